@@ -1,0 +1,1 @@
+"""The attacks that ship with fedpoison, one to a file."""

@@ -1,0 +1,26 @@
+"""Exact, fast simulation of poisoning in federated learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fedpoison.errors import ClientError, ConfigError, ConvergenceWarning
+
+if TYPE_CHECKING:
+    from fedpoison.engines import run
+    from fedpoison.experiment import Experiment
+    from fedpoison.result import Result
+
+__all__ = ["ClientError", "ConfigError", "ConvergenceWarning", "Experiment", "Result", "run"]
+
+# Imported on first use, because PyTorch takes seconds to load and `--help` should not.
+_HOMES = {"Experiment": "experiment", "Result": "result", "run": "engines"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedpoison' has no attribute {name!r}")
+    return getattr(import_module(f"fedpoison.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

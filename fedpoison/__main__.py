@@ -1,0 +1,3 @@
+from fedpoison.cli import app
+
+app(prog_name="fedpoison")

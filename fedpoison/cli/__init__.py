@@ -1,0 +1,77 @@
+"""The `fedpoison` command. Each command imports its own work, so that `--help` is instant."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedpoison.errors import ConfigError
+
+__all__ = ["run_script"]
+
+app = typer.Typer(
+    help="Simulate poisoning in federated learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. A list of values is swept."),
+]
+Out = Annotated[Path | None, typer.Option(help="The result folder.", show_default="results/NAME")]
+Engine = Annotated[str, typer.Option(help="local or flower.")]
+Device = Annotated[
+    str | None, typer.Option(help="cpu or cuda.", show_default="cuda if there is one")
+]
+Jobs = Annotated[int | None, typer.Option(min=1, help="Runs at a time.", show_default="all cores")]
+Threads = Annotated[int, typer.Option(min=1, help="CPU threads for each run.")]
+
+
+@app.command()
+def run(
+    scenario: Annotated[
+        str, typer.Argument(metavar="NAME|FILE", help="A name from `list`, or a .toml or .py file.")
+    ],
+    overrides: Overrides = None,
+    out: Out = None,
+    quick: Annotated[bool, typer.Option("--quick", help="A small version of a script.")] = False,
+    engine: Engine = "local",
+    device: Device = None,
+    jobs: Jobs = None,
+    threads: Threads = 1,
+) -> None:
+    """Run a scenario, and write its table and figure. Finished runs are not done again."""
+    with _one_message():
+        from fedpoison.cli import running
+
+        loaded, name = running.load(scenario, quick=quick, overrides=overrides or [])
+        folder = out or Path("results", name + "-quick" * quick)
+        if not running.run(loaded, folder, running.runtime(engine, device, threads), jobs):
+            raise typer.Exit(1)
+
+
+@app.command("list")
+def list_names() -> None:
+    """List the scenarios, strategies, attacks, models and data sets."""
+    from fedpoison.cli import listing
+
+    listing.show()
+
+
+def run_script(file: str) -> None:
+    """Give a scenario script the options of `fedpoison run`. Call it with `__file__`."""
+    app(["run", file, *sys.argv[1:]], prog_name="fedpoison")
+
+
+@contextmanager
+def _one_message() -> Iterator[None]:
+    try:
+        yield
+    except (ConfigError, OSError) as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None

@@ -1,0 +1,53 @@
+"""`fedpoison list`"""
+
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.table import Table
+
+from fedpoison import scenarios
+from fedpoison.clients import Attack
+from fedpoison.data import Data
+from fedpoison.models import Model
+from fedpoison.optimizer import OPTIMIZERS, Schedule
+from fedpoison.settings import Component
+from fedpoison.strategies import Rule
+
+_KINDS: dict[str, type[Component]] = {
+    "Strategies": Rule,
+    "Attacks": Attack,
+    "Models": Model,
+    "Data": Data,
+    "Schedules": Schedule,
+}
+
+
+def show() -> None:
+    console = Console(markup=False, highlight=False)
+    scripts = ((name, _headline(scenarios.load(name))) for name in scenarios.built_in())
+    _section(console, "Scenarios", scripts)
+    for heading, kind in _KINDS.items():
+        entries = sorted(kind.built_in().items())
+        _section(console, heading, ((name, _headline(c) + _parameters(c)) for name, c in entries))
+    _section(console, "Optimizers", [("torch.optim", ", ".join(sorted(OPTIMIZERS)))])
+
+
+def _section(console: Console, heading: str, rows: Iterable[tuple[str, str]]) -> None:
+    table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
+    table.add_column(style="cyan", min_width=18, no_wrap=True)
+    for row in rows:
+        table.add_row(*row)
+    console.print(heading, style="bold")
+    console.print(table)
+
+
+def _headline(thing: object) -> str:
+    return (thing.__doc__ or "").partition("\n")[0]
+
+
+def _parameters(component: type[Component]) -> str:
+    fields = component.model_fields.items()
+    shown = [
+        key if f.default is None or f.is_required() else f"{key}={f.default}" for key, f in fields
+    ]
+    return f" [{', '.join(shown)}]" if shown else ""

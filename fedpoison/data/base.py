@@ -1,0 +1,84 @@
+"""The interface of a data set."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import ClassVar
+
+from torch import Tensor
+
+from fedpoison.gradients import Features
+from fedpoison.settings import Component
+
+
+class Task(StrEnum):
+    REGRESSION = "real labels"
+    BINARY = "labels 0 and 1"
+    CLASSES = "class labels"
+
+
+class Samples:
+    """(n, k) inputs and their (n,) labels."""
+
+    def __init__(self, inputs: Tensor | Features, labels: Tensor) -> None:
+        self.features = inputs if isinstance(inputs, Features) else Features(inputs)
+        self.labels = labels
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def inputs(self) -> Tensor:
+        return self.features.matrix
+
+    def take(self, index: Tensor) -> "Samples":
+        index = index.to(self.labels.device)
+        return Samples(self.features.take(index), self.labels[index])
+
+    def part(self, start: int, stop: int) -> "Samples":
+        return Samples(self.inputs[start:stop], self.labels[start:stop])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: Samples
+    test: Samples | None = None
+
+
+class Data(Component):
+    """A recipe for a data set. Its size and shape are known before it is loaded."""
+
+    kind = "data"
+    task: ClassVar[Task]
+
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """The number of honest training data."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """Of one input, before it is flattened."""
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def outputs(self) -> int:
+        """The number of scores that a model gives for each input."""
+        return 1
+
+    @property
+    def memory(self) -> int:
+        """The bytes that `load` needs."""
+        return 4 * self.count * self.width
+
+    def prepare(self) -> None:
+        """Fetch whatever `load` will need, or raise a ConfigError."""
+
+    @abstractmethod
+    def load(self, seed: int) -> Dataset:
+        """The data, on the CPU."""

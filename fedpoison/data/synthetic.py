@@ -1,0 +1,124 @@
+"""The paper's synthetic sets, whose statistical error is known exactly."""
+
+from abc import abstractmethod
+from functools import lru_cache
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+from scipy.special import expit
+from torch import Tensor
+
+from fedpoison.data.base import Data, Dataset, Samples, Task
+from fedpoison.gradients import linalg
+from fedpoison.settings import NonNegative, PositiveCount
+from fedpoison.streams import numpy_stream
+
+_CACHED_BYTES = 1 << 28
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(64)
+
+
+class Synthetic(Data):
+    """x ~ N(0, I), labelled by the true model β_j = j^(−decay). Hoang, 2024, §4.1."""
+
+    size: PositiveCount = 5000
+    dim: PositiveCount = 1000
+    decay: NonNegative = 0.5
+
+    @property
+    def count(self) -> int:
+        return self.size
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.dim,)
+
+    @property
+    def true_model(self) -> Tensor:
+        return torch.from_numpy(_true_model(self.dim, self.decay).copy())
+
+    def load(self, seed: int) -> Dataset:
+        # A sweep asks for one data set many times in a row.
+        load = _load if self.memory <= _CACHED_BYTES else _load.__wrapped__
+        return load(self, seed)
+
+    def draw(self, count: int, stream: np.random.Generator) -> Samples:
+        # Stored by coordinate: the first d are then one block, in the order that the kernels read.
+        inputs = torch.from_numpy(stream.standard_normal((self.dim, count), dtype=np.float32)).T
+        scores = linalg.matmul(inputs, self.true_model[:, None])[:, 0]
+        return Samples(inputs, torch.from_numpy(self._labels(scores.numpy(), stream)))
+
+    def error(self, weights: Tensor) -> float:
+        """The expected loss, on a new honest datum, of a linear model of the first features."""
+        padded = np.zeros(self.dim)
+        padded[: len(weights)] = weights.cpu().numpy()
+        with np.errstate(all="ignore"):
+            return float(self._error(padded, _true_model(self.dim, self.decay)))
+
+    @abstractmethod
+    def _labels(self, scores: np.ndarray, stream: np.random.Generator) -> np.ndarray: ...
+
+    @abstractmethod
+    def _error(self, weights: np.ndarray, truth: np.ndarray) -> float: ...
+
+
+class LinearData(Synthetic):
+    """Synthetic regression: y = βᵀx + noise·N(0, 1).
+
+    The error is ‖α − β‖² + noise² (Proposition 3).
+    """
+
+    name = "linear"
+    task = Task.REGRESSION
+    noise: NonNegative = 0.0
+
+    def _labels(self, scores: np.ndarray, stream: np.random.Generator) -> np.ndarray:
+        return scores + self.noise * stream.standard_normal(len(scores))
+
+    def _error(self, weights: np.ndarray, truth: np.ndarray) -> float:
+        return np.square(weights - truth).sum() + self.noise**2
+
+
+class LogisticData(Synthetic):
+    """Synthetic classification: y ~ Bernoulli(σ(βᵀx)), then flipped with probability `noise`.
+
+    The error is the expected cross-entropy.
+    """
+
+    name = "logistic"
+    task = Task.BINARY
+    noise: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+
+    def _labels(self, scores: np.ndarray, stream: np.random.Generator) -> np.ndarray:
+        chance = self.noise + (1 - 2 * self.noise) * expit(scores)
+        return (stream.random(len(scores)) < chance).astype(np.float64)
+
+    def _error(self, weights: np.ndarray, truth: np.ndarray) -> float:
+        # The loss is softplus(s) − y·s, and by Stein's lemma E[σ(βᵀx)·αᵀx] = αᵀβ·E[σ'(βᵀx)].
+        length = np.sqrt(np.square(weights).sum())
+        scores, masses = _half_normal(length)
+        softplus = length / np.sqrt(2 * np.pi) + masses @ np.log1p(np.exp(-scores))
+        scores, masses = _half_normal(np.sqrt(np.square(truth).sum()))
+        slope = masses @ (expit(scores) * expit(-scores))
+        return softplus - (1 - 2 * self.noise) * (weights * truth).sum() * slope
+
+
+def _half_normal(deviation: float) -> tuple[np.ndarray, np.ndarray]:
+    """Quadrature for E[g(|s|)] with s ~ N(0, deviation²), where g falls like exp(−|s|).
+
+    Gauss-Hermite nodes would step over g once the deviation is large, as poison makes it.
+    """
+    reach = 40 / max(deviation, 40 / 9)
+    points = (_NODES + 1) * reach / 2
+    return deviation * points, _WEIGHTS * reach * np.exp(-(points**2) / 2) / np.sqrt(2 * np.pi)
+
+
+@lru_cache(maxsize=8)
+def _true_model(dim: int, decay: float) -> np.ndarray:
+    return np.arange(1.0, dim + 1) ** -decay
+
+
+@lru_cache(maxsize=1)
+def _load(data: Synthetic, seed: int) -> Dataset:
+    return Dataset(data.draw(data.size, numpy_stream(seed, "data")))

@@ -1,0 +1,36 @@
+"""Ways to carry a round's messages. All share one training loop."""
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+import torch
+
+from fedpoison.engines.loop import Listener
+from fedpoison.engines.preflight import check_memory, resolve_device
+from fedpoison.errors import unknown
+from fedpoison.experiment import Experiment
+from fedpoison.result import Result
+from fedpoison.settings import spelling
+
+__all__ = ["run"]
+
+ENGINES = ("local", "flower")
+Engine = Callable[[Sequence[Experiment], torch.device, Listener], None]
+
+
+def resolve_engine(name: str) -> Engine:
+    if spelling(name) not in ENGINES:
+        raise unknown("engine", name, ENGINES)
+    return import_module(f"fedpoison.engines.{spelling(name)}").run_all
+
+
+def run(
+    experiment: Experiment, *, engine: str = "local", device: str | torch.device | None = None
+) -> Result:
+    """Train one model. The device is CUDA where there is one, unless another is named."""
+    run_all, place = resolve_engine(engine), resolve_device(device)
+    check_memory(experiment, place)
+    experiment.data.prepare()
+    results: list[Result] = []
+    run_all([experiment], place, Listener(on_result=lambda _, result: results.append(result)))
+    return results[0]

@@ -1,0 +1,53 @@
+"""Checks of the machine, made before any training."""
+
+import psutil
+import torch
+
+from fedpoison.errors import ConfigError, unknown
+from fedpoison.experiment import Experiment
+
+_VECTORS = 16  # the optimizer's state, and a rule's float64 working vectors
+_BYTES_PER_ROW = 64  # norms, distances and weights in float64, and a kernel's buffer
+_BYTES_PER_ROUND = 500
+
+
+def resolve_device(name: str | torch.device | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = str(name).lower().partition(":")
+    if kind not in ("cpu", "cuda") or (index and not index.isdecimal()):
+        raise unknown("device", str(name), ("cpu", "cuda", "cuda:0"))
+    if kind == "cuda" and int(index or 0) >= (found := torch.cuda.device_count()):
+        raise ConfigError(f"device {str(name)!r} is not there: PyTorch finds {found or 'no'} GPU")
+    return torch.device(str(name).lower())
+
+
+def memory_needed(experiment: Experiment) -> int:
+    """An estimate, in bytes."""
+    data, model = experiment.data, experiment.model
+    dim = model.parameter_count(data)
+    per_datum_rows = 0 if experiment.sources else experiment.honest_rows
+    numbers = model.stored_numbers(data, experiment.torch_dtype, per_datum_rows)
+    numbers += (_VECTORS + 3 * (experiment.sources or 0)) * dim
+    if experiment.sources or not experiment.full_batch:
+        numbers += data.count * data.width  # put in another order
+    return (
+        data.memory
+        + numbers * experiment.torch_dtype.itemsize
+        + _BYTES_PER_ROW * (experiment.honest_rows + experiment.poisons)
+        + _BYTES_PER_ROUND * experiment.rounds
+    )
+
+
+def memory_free(device: torch.device) -> int:
+    free = psutil.virtual_memory().available
+    return min(free, torch.cuda.mem_get_info(device)[0]) if device.type == "cuda" else free
+
+
+def check_memory(experiment: Experiment, device: torch.device) -> None:
+    needed, free = memory_needed(experiment), memory_free(device)
+    if needed > free:
+        raise ConfigError(
+            f"this run needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB are "
+            "free. Use fewer data, a smaller model or a batch."
+        )

@@ -1,0 +1,71 @@
+"""Start Flower's simulation runtime so that nothing leaves this machine."""
+
+import logging
+import os
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import ray
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+from flwr.simulation import run_simulation
+
+_PRIVATE = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this binds Ray to loopback
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # workers see the GPUs that this process sees
+}
+
+
+def simulate(server: ServerApp, client: ClientApp, nodes: int) -> None:
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, _PRIVATE))
+        # Both libraries read their switch on import, which may have happened already.
+        stack.enter_context(patch("flwr.supercore.telemetry.FLWR_TELEMETRY_ENABLED", "0"))
+        stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+        stack.enter_context(_without_deprecation_notice())
+        stack.callback(ray.shutdown)
+        if not ray.is_initialized():
+            _start_ray(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        resources: dict[str, float] = {"num_cpus": 1, "num_gpus": 0}
+        run_simulation(server, client, nodes, backend_config={"client_resources": {**resources}})
+
+
+def _start_ray(scratch: Path) -> None:
+    # Unless its home holds this file, Ray asks cloud metadata addresses where it is running.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    homes = [key for key in ("HOME", "USERPROFILE") if key in os.environ] or ["HOME"]
+    for_workers = dict.fromkeys(homes, str(Path.home()))
+    for_workers["PYTHONPATH"] = os.pathsep.join(sys.path)
+    for_workers["FLWR_LOG_LEVEL"] = "ERROR"
+    for_ray = {**dict.fromkeys(homes, str(scratch)), "PYTHONUSERBASE": site.getuserbase()}
+    with patch.dict(os.environ, for_ray):
+        ray.init(
+            address="local",
+            num_cpus=1,  # one worker process serves every node, and holds the data once
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            runtime_env={"env_vars": for_workers},
+        )
+
+
+@contextmanager
+def _without_deprecation_notice() -> Iterator[None]:
+    """`run_simulation` is deprecated, but no other launcher can be called from Python."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return "`run_simulation` function is deprecated" not in record.getMessage()
+
+    logger = logging.getLogger("flwr")
+    logger.addFilter(keep)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keep)

@@ -1,0 +1,41 @@
+"""Gradients that are written out."""
+
+import torch
+from torch import Tensor
+
+from fedpoison.gradients import linalg
+from fedpoison.gradients.base import Gradients
+from fedpoison.gradients.order import Parts
+
+
+class Dense(Gradients):
+    """An ordinary (n, d) matrix."""
+
+    def __init__(self, rows: Tensor) -> None:
+        super().__init__(rows.shape[0], rows.shape[1], rows)
+        self._rows = rows.detach().contiguous()
+
+    def dense(self) -> Tensor:
+        return self._rows.clone()
+
+    def row(self, index: int) -> Tensor:
+        return self._rows[index].to(torch.float64, copy=True)
+
+    def select(self, index: Tensor) -> "Dense":
+        return Dense(self._rows[index])
+
+    def finite(self) -> Tensor:
+        # A sum is the cheapest pass that keeps every NaN and infinity. It can also overflow.
+        finite = self._rows.sum(1).isfinite()
+        if not finite.all():
+            finite[~finite] = self._rows[~finite].isfinite().all(1)
+        return finite
+
+    def distances(self, point: Tensor) -> Tensor:
+        return linalg.distances(self._rows, point)
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        return linalg.matmul(self._rows.T, weights[:, None])[:, 0]
+
+    def _parts(self) -> Parts:
+        return Parts(blocks=[(self._rows, 1)])

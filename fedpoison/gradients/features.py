@@ -1,0 +1,44 @@
+"""Feature rows that outlive a round, with what has been learnt about them."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from fedpoison.gradients import kernels, linalg
+
+
+class Features:
+    """An (n, k) matrix in either memory order. Nothing may write to it afterwards."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        self.matrix = matrix.detach()
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    @cached_property
+    def columns(self) -> Tensor:
+        """(k, n), contiguous: free if the matrix is already stored by coordinate."""
+        return linalg.transposed(self.matrix)
+
+    @cached_property
+    def norms(self) -> Tensor:
+        """Each row's Euclidean norm, in float64."""
+        return linalg.distances(self.matrix, self.matrix.new_zeros(self.matrix.shape[1]))
+
+    @cached_property
+    def peaks(self) -> Tensor:
+        """Each row's largest magnitude, or NaN if it holds one."""
+        return torch.maximum(self.matrix.amax(1), -self.matrix.amin(1))
+
+    def times(self, weights: Tensor) -> Tensor:
+        """`matrix @ weights`, in float64 where that is also the faster way."""
+        if kernels.serve(self.matrix) and weights.shape[1] == 1:
+            return linalg.matmul(self.matrix, weights)
+        return self.matrix @ weights
+
+    def take(self, index: Tensor) -> "Features":
+        taken = Features(self.matrix.index_select(0, index))
+        taken.peaks = self.peaks[index]
+        return taken

@@ -1,0 +1,157 @@
+"""Vectors of LANES numbers for Numba kernels, as portable LLVM vector instructions.
+
+LLVM leaves plain loops scalar when they hold a masked minimum or two rows of one array.
+Arrays passed here are contiguous, offsets count from their first element, and none is checked.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+LANES = 32  # several registers, so that consecutive instructions do not wait for each other
+
+_INT32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, LANES))
+
+
+def _operation(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
+    """An intrinsic's signature, and its code from `emit(builder, *values)`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        values = [
+            context.make_array(kind)(context, builder, value).data
+            if isinstance(kind, types.Array)
+            else value
+            for kind, value in zip(signature.args, values, strict=True)
+        ]
+        return emit(builder, *values)
+
+    return result(*arguments), generate
+
+
+def _address(builder: Any, data: Any, offset: Any) -> Any:
+    vector = ir.VectorType(data.type.pointee, LANES)
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+
+def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_INT32, len(lanes))(lanes))
+
+
+def _splat(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _INT32(0))
+    return _shuffle(builder, first, [0] * LANES)
+
+
+def _add(builder: Any, a: Any, b: Any) -> Any:
+    return builder.add(a, b) if a.type.element == _INT32 else builder.fadd(a, b)
+
+
+def _minimum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _maximum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _lanewise(combine: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a, b: _operation(a, (a, a), combine))
+
+
+def _across_lanes(combine: Callable[..., Any]) -> Any:
+    def emit(builder: Any, vector: Any) -> Any:
+        while half := vector.type.count // 2:
+            lanes = list(range(2 * half))
+            lower, upper = (_shuffle(builder, vector, s) for s in (lanes[:half], lanes[half:]))
+            vector = combine(builder, lower, upper)
+        return builder.extract_element(vector, _INT32(0))
+
+    return intrinsic(lambda _, vector: _operation(vector.dtype, (vector,), emit))
+
+
+def _where(comparison: str) -> Any:
+    def emit(builder: Any, vector: Any, cut: Any, chosen: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(comparison, vector, cut), chosen, otherwise)
+
+    return intrinsic(lambda _, a, cut, yes, no: _operation(yes, (a, a, yes, yes), emit))
+
+
+add = _lanewise(_add)
+multiply = _lanewise(lambda builder, a, b: builder.fmul(a, b))
+minimum = _lanewise(_minimum)  # of a NaN and a number, in that order, the number
+maximum = _lanewise(_maximum)
+total = _across_lanes(_add)
+least = _across_lanes(_minimum)
+greatest = _across_lanes(_maximum)
+where_above = _where(">")  # (vector, cut, chosen, otherwise)
+where_up_to = _where("<=")
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    return _operation(Vector(value), (value,), _splat)
+
+
+@intrinsic
+def count_up_to(_: Any, counts: Any, vector: Any, cut: Any) -> Any:
+    """The int32 `counts`, plus one where `vector <= cut`."""
+
+    def emit(builder: Any, counts: Any, vector: Any, cut: Any) -> Any:
+        return builder.sub(
+            counts, builder.sext(builder.fcmp_ordered("<=", vector, cut), counts.type)
+        )
+
+    return _operation(counts, (counts, vector, vector), emit)
+
+
+@intrinsic
+def widen(_: Any, vector: Any) -> Any:
+    """To float64."""
+    wide = ir.VectorType(ir.DoubleType(), LANES)
+    return _operation(Vector(types.float64), (vector,), lambda builder, v: builder.fpext(v, wide))
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    def emit(builder: Any, data: Any, offset: Any) -> Any:
+        return builder.load(_address(builder, data, offset), align=1)
+
+    return _operation(Vector(array.dtype), (array, types.intp), emit)
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    def emit(builder: Any, data: Any, offset: Any, vector: Any) -> None:
+        builder.store(vector, _address(builder, data, offset), align=1)
+
+    return _operation(types.void, (array, types.intp, Vector(array.dtype)), emit)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to read one cache line from memory. Any offset is safe."""
+
+    def emit(builder: Any, data: Any, offset: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
+        builder.call(function, [address, _INT32(0), _INT32(2), _INT32(1)])
+
+    return _operation(types.void, (array, types.intp), emit)

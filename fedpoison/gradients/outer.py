@@ -1,0 +1,66 @@
+"""Per-datum gradients of a linear model, kept as their two factors."""
+
+import torch
+from torch import Tensor
+
+from fedpoison.gradients import linalg
+from fedpoison.gradients.base import Gradients
+from fedpoison.gradients.features import Features
+from fedpoison.gradients.order import Parts
+
+# Below this share of ‖a‖² + ‖b‖², the expansion of ‖a − b‖² has lost over two digits.
+_CANCELLED = 1e-2
+
+
+class Outer(Gradients):
+    """Row i is `residuals[i] ⊗ features[i]`, flattened: (n, c) and (n, k) stand for (n, c·k)."""
+
+    def __init__(self, residuals: Tensor, features: Features | Tensor) -> None:
+        self._features = features if isinstance(features, Features) else Features(features)
+        self._residuals = residuals.detach()
+        matrix = self._features.matrix
+        if residuals.ndim != 2 or (len(residuals), residuals.dtype) != (len(matrix), matrix.dtype):
+            raise ValueError("residuals (n, c) and features (n, k) must share n and their dtype")
+        super().__init__(len(matrix), residuals.shape[1] * matrix.shape[1], matrix)
+
+    def dense(self) -> Tensor:
+        return _expand(self._residuals, self._features.matrix)
+
+    def row(self, index: int) -> Tensor:
+        residuals, features = self._residuals[index], self._features.matrix[index]
+        return torch.outer(residuals.double(), features.double()).flatten()
+
+    def select(self, index: Tensor) -> "Outer":
+        return Outer(self._residuals[index], self._features.take(index))
+
+    def finite(self) -> Tensor:
+        return (self._residuals.abs().amax(1) * self._features.peaks).isfinite()
+
+    def norms(self) -> Tensor:
+        return Features(self._residuals).norms * self._features.norms
+
+    def distances(self, point: Tensor) -> Tensor:
+        point = point.double()
+        matrix = self._features.matrix
+        scores = linalg.matmul(matrix, point.view(-1, matrix.shape[1]).T)
+        scale = self.norms().square() + point.square().sum()
+        squares = scale - 2 * (scores * self._residuals).sum(1)
+        distances = squares.sqrt()
+        # Attackers stand exactly where the expansion cancels, so those rows are written out.
+        doubtful = (~(squares > _CANCELLED * scale + linalg.TINY)).nonzero()[:, 0]
+        if len(doubtful):
+            for index in doubtful.split(linalg.rows_per_chunk(self.dim)):
+                rows = _expand(self._residuals[index].double(), matrix[index].double())
+                distances[index] = linalg.distances(rows, point)
+        return distances
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        weighted = self._residuals * weights.double()[:, None]
+        return linalg.matmul(self._features.matrix.T, weighted).T.flatten()
+
+    def _parts(self) -> Parts:
+        return Parts(blocks=[], outer=(self._residuals, self._features))
+
+
+def _expand(residuals: Tensor, features: Tensor) -> Tensor:
+    return (residuals[:, :, None] * features[:, None, :]).flatten(1)

@@ -1,0 +1,37 @@
+"""One gradient sent many times, as colluding attackers do."""
+
+import torch
+from torch import Tensor
+
+from fedpoison.gradients import linalg
+from fedpoison.gradients.base import Gradients
+from fedpoison.gradients.order import Parts
+
+
+class Repeated(Gradients):
+    """`count` copies of one (d,) row."""
+
+    def __init__(self, row: Tensor, count: int) -> None:
+        super().__init__(count, len(row), row)
+        self._row = row.detach().contiguous()
+
+    def dense(self) -> Tensor:
+        return self._row.repeat(len(self), 1)
+
+    def row(self, index: int) -> Tensor:
+        return self._row.to(torch.float64, copy=True)
+
+    def select(self, index: Tensor) -> "Repeated":
+        return Repeated(self._row, len(index))
+
+    def finite(self) -> Tensor:
+        return self._row.isfinite().all().repeat(len(self))
+
+    def distances(self, point: Tensor) -> Tensor:
+        return linalg.distances(self._row[None], point).repeat(len(self))
+
+    def weighted_sum(self, weights: Tensor) -> Tensor:
+        return weights.double().sum() * self._row.double()
+
+    def _parts(self) -> Parts:
+        return Parts(blocks=[(self._row[None], len(self))])

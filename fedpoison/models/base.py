@@ -1,0 +1,69 @@
+"""The interface of a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from fedpoison.data import Data, Samples, Task
+from fedpoison.errors import ConfigError
+from fedpoison.gradients import Gradients
+from fedpoison.settings import Component
+
+
+class Learner(ABC):
+    """A model built for one run. Its parameters are one flat vector, kept by the caller."""
+
+    def __init__(self, dim: int, dtype: torch.dtype, device: torch.device) -> None:
+        self.dim, self.dtype, self.device = dim, dtype, device
+
+    @abstractmethod
+    def initial_parameters(self) -> Tensor: ...
+
+    @abstractmethod
+    def encode(self, samples: Samples) -> Samples:
+        """Raw data as the other methods take them, on the run's device."""
+
+    @abstractmethod
+    def gradients(self, parameters: Tensor, samples: Samples) -> Gradients:
+        """One row for each datum."""
+
+    @abstractmethod
+    def mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
+        """One row for each run of consecutive data, of these sizes."""
+
+    @abstractmethod
+    def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, float]:
+        """The mean loss and, for a classifier, the accuracy."""
+
+    def _placed(self, inputs: Tensor, labels: Tensor) -> Samples:
+        label_type = self.dtype if labels.is_floating_point() else labels.dtype
+        return Samples(inputs.to(self.device, self.dtype), labels.to(self.device, label_type))
+
+
+class Model(Component):
+    """A recipe for a `Learner`."""
+
+    kind = "model"
+    tasks: ClassVar[tuple[Task, ...]]
+    default_optimizer: ClassVar[tuple[str, float]] = ("sgd", 0.1)
+
+    def check(self, data: Data) -> None:
+        """Raise a ConfigError if the model cannot learn from these data."""
+        if data.task not in self.tasks:
+            raise ConfigError(
+                f"model {self.label()!r} needs {' or '.join(self.tasks)}, "
+                f"but data {data.label()!r} has {data.task}"
+            )
+
+    @abstractmethod
+    def parameter_count(self, data: Data) -> int: ...
+
+    @abstractmethod
+    def stored_numbers(self, data: Data, dtype: torch.dtype, per_datum_rows: int) -> int:
+        """How many numbers the encoded data and a round's per-datum gradients take."""
+
+    @abstractmethod
+    def build(self, data: Data, seed: int, dtype: torch.dtype, device: torch.device) -> Learner: ...

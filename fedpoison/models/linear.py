@@ -1,0 +1,94 @@
+"""Models that are linear in fixed features, so that a gradient is `residual ⊗ features`."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fedpoison.data import Data, Samples, Task
+from fedpoison.errors import ConfigError
+from fedpoison.gradients import Outer
+from fedpoison.models.base import Learner, Model
+from fedpoison.models.metrics import summarise
+from fedpoison.settings import PositiveCount
+
+
+class LinearModel(Model):
+    """Scores are linear in `dim` features: by default the first ones, and all of them."""
+
+    dim: PositiveCount | None = None
+
+    @abstractmethod
+    def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """(n, c) scores -> (n,)"""
+
+    @abstractmethod
+    def residuals(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """The derivative of each loss by its scores, (n, c)."""
+
+    def features(
+        self, inputs: Tensor, seed: int, dtype: torch.dtype, device: torch.device
+    ) -> Tensor:
+        return inputs[:, : self.dim]
+
+    def feature_count(self, data: Data) -> int:
+        if self.dim is not None and self.dim > data.width:
+            raise ConfigError(
+                f"model.dim = {self.dim} is more than the data's {data.width} features"
+            )
+        return self.dim or data.width
+
+    def parameter_count(self, data: Data) -> int:
+        return data.outputs * self.feature_count(data)
+
+    def stored_numbers(self, data: Data, dtype: torch.dtype, per_datum_rows: int) -> int:
+        copied = 0 if dtype == torch.float32 else data.count
+        return copied * self.feature_count(data) + 16 * per_datum_rows * data.outputs
+
+    def build(self, data: Data, seed: int, dtype: torch.dtype, device: torch.device) -> Learner:
+        return LinearLearner(self, data, seed, dtype, device)
+
+
+class LinearLearner(Learner):
+    def __init__(
+        self, model: LinearModel, data: Data, seed: int, dtype: torch.dtype, device: torch.device
+    ) -> None:
+        super().__init__(model.parameter_count(data), dtype, device)
+        self.model, self._seed = model, seed
+        self._task: Task = data.task
+        self._outputs = data.outputs
+
+    def initial_parameters(self) -> Tensor:
+        return torch.zeros(self.dim, dtype=self.dtype, device=self.device)
+
+    def encode(self, samples: Samples) -> Samples:
+        features = self.model.features(samples.inputs, self._seed, self.dtype, self.device)
+        return self._placed(features, samples.labels)
+
+    def gradients(self, parameters: Tensor, samples: Samples) -> Outer:
+        return Outer(self._residuals(parameters, samples), samples.features)
+
+    def mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
+        residuals, inputs = self._residuals(parameters, samples), samples.inputs
+        if len(set(sizes)) == 1:
+            groups = (len(sizes), sizes[0])
+            sums = residuals.unflatten(0, groups).mT @ inputs.unflatten(0, groups)
+        else:
+            pairs = zip(residuals.split(list(sizes)), inputs.split(list(sizes)), strict=True)
+            sums = torch.stack([residual.T @ features for residual, features in pairs])
+        return sums.flatten(1) / sums.new_tensor(sizes)[:, None]
+
+    def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, float]:
+        scores = self._scores(parameters, samples)
+        return summarise(
+            self._task, self.model.losses(scores, samples.labels), scores, samples.labels
+        )
+
+    def _scores(self, parameters: Tensor, samples: Samples) -> Tensor:
+        return samples.features.times(parameters.view(self._outputs, -1).T)
+
+    def _residuals(self, parameters: Tensor, samples: Samples) -> Tensor:
+        return self.model.residuals(self._scores(parameters, samples), samples.labels).to(
+            self.dtype
+        )

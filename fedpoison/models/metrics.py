@@ -1,0 +1,14 @@
+"""How well a model's scores fit held-out labels."""
+
+import torch
+from torch import Tensor
+
+from fedpoison.data import Task
+
+
+def summarise(task: Task, losses: Tensor, scores: Tensor, labels: Tensor) -> dict[str, float]:
+    metrics = {"loss": float(losses.mean(dtype=torch.float64))}
+    if task != Task.REGRESSION:
+        predicted = scores[:, 0] > 0 if task == Task.BINARY else scores.argmax(1)
+        metrics["accuracy"] = int((predicted == labels).sum()) / len(labels)
+    return metrics

@@ -1,0 +1,39 @@
+"""Linear and logistic regression on the first d features."""
+
+import torch
+from torch import Tensor
+
+from fedpoison.data import Task
+from fedpoison.models.linear import LinearModel
+
+
+class LinearRegression(LinearModel):
+    """Least squares on the first `dim` features: ½(αᵀx − y)²."""
+
+    name = "linear"
+    tasks = (Task.REGRESSION,)
+    default_optimizer = ("sgd", 0.2)
+
+    def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return (scores[:, 0] - labels).square() / 2
+
+    def residuals(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return scores - labels[:, None]
+
+
+class LogisticRegression(LinearModel):
+    """Cross-entropy of σ(αᵀx) on the first `dim` features."""
+
+    name = "logistic"
+    tasks = (Task.BINARY,)
+    default_optimizer = ("sgd", 2.0)
+
+    def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return torch.nn.functional.binary_cross_entropy_with_logits(
+            scores[:, 0], labels.to(scores.dtype), reduction="none"
+        )
+
+    def residuals(self, scores: Tensor, labels: Tensor) -> Tensor:
+        # σ(s) − y, in a form that keeps its digits when the prediction is nearly right.
+        labels = labels[:, None]
+        return (1 - labels) * scores.sigmoid() - labels * (-scores).sigmoid()

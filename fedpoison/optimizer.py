@@ -1,0 +1,96 @@
+"""How the server steps: an optimizer from torch.optim, and a schedule for its rate."""
+
+import inspect
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedpoison.errors import ConfigError, unknown
+from fedpoison.settings import Component, Positive, PositiveCount, Settings, match_keys, spelling
+
+_UNSUITED = {"Optimizer", "LBFGS", "SparseAdam", "Muon"}  # need a closure, sparsity or matrices
+OPTIMIZERS: dict[str, type[torch.optim.Optimizer]] = {
+    name.lower(): value
+    for name, value in vars(torch.optim).items()
+    if isinstance(value, type)
+    and issubclass(value, torch.optim.Optimizer)
+    and name not in _UNSUITED
+}
+
+
+class Schedule(Component):
+    kind = "schedule"
+
+    def next_rate(self, rate: float, norms: Sequence[float]) -> float:
+        """From the last round's rate, and the aggregate's norm in each round up to this one."""
+        return rate
+
+
+class Constant(Schedule):
+    """The same rate in every round."""
+
+    name = "constant"
+
+
+class AppendixG(Schedule):
+    """The paper's schedule: lr·0.9^k/√t, from lr = 0.05.
+
+    k counts the checks, one in `every` rounds, at which the aggregate's norm had not fallen.
+    """
+
+    name = "appendix-g"
+    shrink: Positive = 0.9
+    every: PositiveCount = 10
+
+    def next_rate(self, rate: float, norms: Sequence[float]) -> float:
+        done = len(norms) - 1
+        if done == 0:
+            return rate
+        failed = done % self.every == 0 and norms[-1] >= norms[-1 - self.every]
+        return rate * math.sqrt(done / (done + 1)) * (self.shrink if failed else 1)
+
+
+class Optimizer(Settings):
+    """`options` go to the torch.optim class that `name` names."""
+
+    name: str
+    lr: Positive
+    schedule: Schedule = Constant()
+    options: dict[str, Any] = {}  # noqa: RUF012
+
+    @classmethod
+    def resolve(cls, spec: Any, default: tuple[str, float]) -> "Optimizer":
+        """From a name or a flat table. What it leaves out comes from the model's default."""
+        if isinstance(spec, Optimizer):
+            return spec
+        table = {"name": spec} if isinstance(spec, str) else spec or {}
+        if not isinstance(table, Mapping):
+            raise ConfigError(f"optimizer must be a name or a table: {spec!r}")
+        name = spelling(next((v for k, v in table.items() if spelling(k) == "name"), default[0]))
+        if name not in OPTIMIZERS:
+            raise unknown("optimizer", name, OPTIMIZERS)
+        accepted = inspect.signature(OPTIMIZERS[name]).parameters
+        options = match_keys(table, {"name", "schedule", *accepted} - {"params"}, name)
+        options.pop("name", None)
+
+        schedule = Schedule.resolve(options.pop("schedule", "constant"))
+        usual_rate = default[1] if name == default[0] else accepted["lr"].default
+        rate = options.pop("lr", 0.05 if isinstance(schedule, AppendixG) else usual_rate)
+        optimizer = cls(name=name, lr=rate, schedule=schedule, options=options)
+        if options:
+            optimizer.build(torch.zeros(1))
+        return optimizer
+
+    def build(self, parameters: Tensor) -> torch.optim.Optimizer:
+        options: dict[str, Any] = {"lr": self.lr, **self.options}
+        try:
+            return OPTIMIZERS[self.name]([parameters], **options)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ConfigError(f"optimizer {self.name!r} with {self.options}: {error}") from None
+
+    def describe(self) -> dict[str, Any]:
+        schedule = self.schedule.describe()
+        return {"name": self.name, "lr": self.lr, "schedule": schedule, **self.options}

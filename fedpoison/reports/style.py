@@ -1,0 +1,85 @@
+"""One look for every figure."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from fedpoison.files import atomic
+
+# Okabe and Ito's palette, which stays distinct with colour blindness.
+COLOURS = ["#0072B2", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999"]
+GREY = "#555555"
+
+_LABELS = {
+    "model.dim": "model dimension d",
+    "data.dim": "dimension D",
+    "data.size": "honest data H",
+    "error": "statistical error",
+    "loss": "test loss",
+    "accuracy": "test accuracy",
+}
+
+
+def label(key: str) -> str:
+    return _LABELS.get(key, key.replace("_", " "))
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with mpl.rc_context(
+        {
+            "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "axes.grid": True,
+            "axes.titlesize": 11,
+            "grid.alpha": 0.25,
+            "legend.frameon": False,
+            "legend.fontsize": 9,
+            "lines.markersize": 4.5,
+            "pdf.fonttype": 42,
+            "text.parse_math": False,  # a user's names stay text
+        }
+    ):
+        yield
+
+
+def panels(count: int, title: str = "") -> tuple[Figure, list[Axes]]:
+    columns = count if count <= 3 else 2 if count == 4 else 3
+    rows = math.ceil(count / columns)
+    width = 6.4 if count == 1 else 4.8 * columns
+    figure = Figure(figsize=(width, 3.8 * rows + 0.5), layout="constrained")
+    figure.suptitle(title)
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def plain_ticks(axis: Axis) -> None:
+    """Label a log axis with plain numbers, and with enough of them when its range is short."""
+    if axis.get_scale() != "log":
+        return
+    low, high = sorted(axis.get_view_interval())
+    steps: tuple[float, ...]
+    steps = (1,) if high > 150 * low else (1, 2, 5) if high > 12 * low else (1, 1.5, 2, 3, 4, 5, 7)
+    if high < 2.5 * low:
+        steps = (1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 7, 8, 9)
+    axis.set_major_locator(LogLocator(subs=steps))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def save(figure: Figure, folder: Path, name: str = "figure") -> list[Path]:
+    for axes in figure.axes:
+        plain_ticks(axes.xaxis)
+        plain_ticks(axes.yaxis)
+    paths = [folder / f"{name}.{suffix}" for suffix in ("png", "pdf")]
+    for path in paths:
+        with atomic(path) as file:
+            figure.savefig(file, format=path.suffix[1:], dpi=150)
+    return paths

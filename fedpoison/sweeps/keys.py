@@ -1,0 +1,42 @@
+"""Dotted keys, such as `model.dim`, into nested settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fedpoison.settings import Settings
+
+
+def canonical(key: str) -> str:
+    return key.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def assign(settings: Mapping[str, Any], key: str, value: Any) -> dict[str, Any]:
+    """A copy of `settings` with one value changed. A name on the way becomes a table."""
+    head, _, rest = key.partition(".")
+    head = next((typed for typed in settings if canonical(typed) == head), head)
+    if rest:
+        value = assign(_as_table(settings.get(head)), rest, value)
+    return {**settings, head: value}
+
+
+def _as_table(component: Any) -> Mapping[str, Any]:
+    if isinstance(component, Mapping):
+        return component
+    if isinstance(component, Settings):
+        return {"name": type(component), **dict(component)}
+    return {} if component is None else {"name": component}
+
+
+def show(value: Any) -> Any:
+    """A swept value as one table cell: `{"name": "cwtm", "f": 2}` is `cwtm(f=2)`."""
+    if isinstance(value, Settings):
+        value = {"name": value.label(), **{k: v for k, v in value if k in value.model_fields_set}}
+    if isinstance(value, Mapping):
+        parameters = ", ".join(f"{key}={show(v)}" for key, v in value.items() if key != "name")
+        name = show(value.get("name", ""))
+        return f"{name}({parameters})" if name and parameters else name or parameters
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(str(show(item)) for item in value)}]"
+    if isinstance(value, str):
+        return value.rpartition(".py:")[2]
+    return value.__name__ if isinstance(value, type) else "none" if value is None else value

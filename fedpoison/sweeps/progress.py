@@ -1,0 +1,54 @@
+"""A progress bar whose time left allows for runs of very different sizes."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+
+from fedpoison.experiment import Experiment
+
+_ROUND_OVERHEAD = 500_000  # in gradient entries, which a round handles at about 1 ns each
+
+
+class Bar:
+    def __init__(self, runs: Mapping[str, Experiment], *, stored: int) -> None:
+        self._rounds = {key: experiment.rounds for key, experiment in runs.items()}
+        self._costs = {key: _round_cost(experiment) for key, experiment in runs.items()}
+        self._reached = dict.fromkeys(runs, 0)
+        self._done, self._total = stored, stored + len(runs)
+        self._progress = Progress(
+            "{task.description}",
+            BarColumn(),
+            TimeElapsedColumn(),
+            "spent,",
+            TimeRemainingColumn(),
+            "left",
+            console=Console(stderr=True),
+            speed_estimate_period=3600,
+        )
+        work = sum(self._rounds[key] * self._costs[key] for key in runs)
+        self._task = self._progress.add_task(self._label(), total=work)
+
+    def __enter__(self) -> Self:
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._progress.stop()
+
+    def reach(self, key: str, round: int) -> None:
+        rounds, self._reached[key] = round - self._reached[key], round
+        if rounds:
+            self._done += round == self._rounds[key]
+            advance = rounds * self._costs[key]
+            self._progress.update(self._task, advance=advance, description=self._label())
+
+    def _label(self) -> str:
+        return f"{self._done}/{self._total} runs"
+
+
+def _round_cost(experiment: Experiment) -> int:
+    count = experiment.data.count
+    used = count if experiment.full_batch else (experiment.batch or 0) * (experiment.sources or 1)
+    return _ROUND_OVERHEAD + used * experiment.model.parameter_count(experiment.data)

@@ -1,0 +1,68 @@
+"""Sweeps that make one figure, from a script or a TOML file."""
+
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fedpoison import plugins
+from fedpoison.errors import ConfigError
+from fedpoison.experiment import Experiment
+from fedpoison.settings import match_keys
+from fedpoison.sweeps.keys import canonical
+from fedpoison.sweeps.sweep import Cell, Sweep
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    """One sweep for each panel. `metric` is what is plotted: by default the error or the loss."""
+
+    panels: Sequence[Sweep]
+    title: str = ""
+    metric: str | None = None
+
+    def override(self, key: str, value: Any) -> "Scenario":
+        return replace(self, panels=[panel.override(key, value) for panel in self.panels])
+
+    def cells(self) -> list[Cell]:
+        return [cell for panel in self.panels for cell in panel.cells()]
+
+
+def read_toml(path: Path) -> Scenario:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} is not TOML in UTF-8: {error}") from None
+
+    known = [*Experiment.model_fields, "seeds", "sweep"]
+    settings = match_keys(_relative_to(path.parent, table), known, "scenario")
+    axes, seeds = settings.pop("sweep", {}), settings.pop("seeds", 1)
+    if not isinstance(axes, dict):
+        raise ConfigError(f"{path}: sweep must be a table, under the heading [sweep]")
+    sweep = Sweep(settings=settings, seeds=seeds)
+    flat = list(_flattened(axes))
+    for key, values in flat:
+        if sum(canonical(key) == canonical(other) for other, _ in flat) > 1:
+            raise ConfigError(f"sweep key {key!r} is given twice")
+        sweep = sweep.override(key, values)
+    return Scenario(panels=[sweep], title=path.stem)
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads `model.dim = […]` as a nested table unless the key is quoted."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _relative_to(folder: Path, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _relative_to(folder, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_relative_to(folder, item) for item in value]
+    return str(folder / Path(value).expanduser()) if plugins.is_reference(value) else value

@@ -1,0 +1,33 @@
+"""The paper's Figure 2: statistical error against model size, on synthetic data."""
+
+from fedpoison.cli import run_script
+from fedpoison.sweeps import Scenario, Sweep
+
+DIMENSIONS = [1, 3, 10, 30, 100, 300, 1000, 2000, 5000]
+FEATURES = {"linear": 5000, "logistic": 1000}
+POISONS = {"CwMed": [0, 10, 50, 200], "CwTM": [0, 2, 10, 50]}
+
+
+def panel(model: str, rule: str, quick: bool) -> Sweep:
+    features = 1000 if quick else FEATURES[model]
+    return Sweep(
+        title=f"{model.capitalize()} regression, {rule}",
+        settings={
+            "data": {"name": model, "size": 2000 if quick else 5000, "dim": features},
+            "model": model,
+            "strategy": rule,
+            "attack": "antimodel",
+            "rounds": 100 if quick else 500,
+        },
+        axes={"model.dim": [d for d in DIMENSIONS if d <= features], "poisons": POISONS[rule]},
+        seeds=2 if quick else 10,
+    )
+
+
+def scenario(quick: bool) -> Scenario:
+    panels = [panel(model, rule, quick) for model in FEATURES for rule in POISONS]
+    return Scenario(title="Statistical error under P antimodel poisons", panels=panels)
+
+
+if __name__ == "__main__":
+    run_script(__file__)

@@ -1,0 +1,23 @@
+from typing import Any
+
+from torch import Tensor
+
+from fedpoison.gradients import Gradients
+from fedpoison.settings import Positive
+from fedpoison.strategies.rule import Aggregate, Context, Rule
+
+
+class ClipMean(Rule):
+    """The mean of the rows, each first clipped to a length of at most `radius`.
+
+    (1/n) Σ min(1, radius/‖g‖)·g. Hoang, 2024, Definition 1.
+    """
+
+    name = "clipmean"
+    radius: Positive = 1.0
+
+    def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
+        return Aggregate(self.clipped_sum(gradients) / len(gradients))
+
+    def clipped_sum(self, gradients: Gradients) -> Tensor:
+        return gradients.weighted_sum(self.radius / gradients.norms().clamp(min=self.radius))

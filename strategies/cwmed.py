@@ -1,0 +1,16 @@
+from typing import Any
+
+from fedpoison.gradients import Gradients
+from fedpoison.strategies.rule import Aggregate, Context, Rule
+
+
+class CwMed(Rule):
+    """The coordinate-wise median.
+
+    Of an even count, the midpoint of the two middle values. Yin et al., 2018.
+    """
+
+    name = "cwmed"
+
+    def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
+        return Aggregate(gradients.median())

@@ -1,0 +1,16 @@
+from typing import Any
+
+from fedpoison.gradients import Gradients
+from fedpoison.strategies.rule import Aggregate, Context, TolerantRule
+
+
+class CwTM(TolerantRule):
+    """The coordinate-wise mean without the f least and the f greatest values.
+
+    Needs 2f < n. Yin et al., 2018.
+    """
+
+    name = "cwtm"
+
+    def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
+        return Aggregate(gradients.trimmed_mean(self.tolerated))

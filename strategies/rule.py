@@ -1,0 +1,123 @@
+"""The interface of an aggregation rule."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self, overload
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from fedpoison.errors import ConfigError
+from fedpoison.gradients import Gradients, as_gradients
+from fedpoison.settings import Component, Count
+from fedpoison.streams import torch_stream
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """A rule's answer, the state for its next round, and numbers for the run's history."""
+
+    vector: Tensor
+    state: Any = None
+    diagnostics: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """What the server gives a rule besides the gradients."""
+
+    seed: int = 0
+    round: int = 1
+
+    @cached_property
+    def generator(self) -> torch.Generator:
+        """A CPU generator, seeded anew for each round."""
+        return torch_stream(self.seed, "rule", self.round)
+
+
+class Rule(Component):
+    """Subclass it, declare parameters as annotated attributes, and write `aggregate`."""
+
+    kind = "strategy"
+
+    @abstractmethod
+    def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
+        """Combine finite rows, changing neither them nor `state`, which is None at first."""
+
+    def check(self, n: int) -> None:
+        """Raise a ValueError if the rule cannot aggregate n rows."""
+        if n < 1:
+            raise ConfigError(f"{self.label()} needs at least one row")
+
+    def assuming(self, poisons: int) -> Self:
+        """The rule for a run with this many Byzantine rows."""
+        return self
+
+    def fitted_to(self, n: int) -> Self:
+        """The rule for a round in which only n rows were usable."""
+        return self
+
+    def apply(self, gradients: Gradients, state: Any, context: Context) -> Aggregate | None:
+        """`aggregate` without the rows that hold NaN or infinity. None if too few are left."""
+        finite = gradients.finite()
+        usable = int(finite.sum())
+        rule = self.fitted_to(usable)
+        if not rule.bears(usable):
+            return None
+        dropped = len(gradients) - usable
+        if dropped:
+            gradients = gradients.select(finite.nonzero()[:, 0])
+        result = rule.aggregate(gradients, state, context)
+        diagnostics = {"dropped": dropped, **result.diagnostics}
+        return Aggregate(result.vector.to(gradients.dtype), result.state, diagnostics)
+
+    def bears(self, n: int) -> bool:
+        try:
+            self.check(n)
+        except ValueError:
+            return False
+        return True
+
+    @overload
+    def __call__(self, vectors: Tensor | Gradients) -> Tensor: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, vectors: ArrayLike) -> np.ndarray: ...
+    def __call__(self, vectors: Any) -> Any:
+        """An (n, d) tensor or array -> (d,), of the same kind, dtype and device."""
+        gradients = as_gradients(vectors)
+        self.check(len(gradients))
+        result = self.apply(gradients, None, Context())
+        if result is None:
+            raise ConfigError(f"too few rows without NaN or infinity for {self.label()}")
+        from_torch = isinstance(vectors, Gradients | Tensor) or isinstance(vectors[0], Tensor)
+        return result.vector if from_torch else result.vector.numpy()
+
+
+class TolerantRule(Rule):
+    """A rule that is told how many rows may be Byzantine: in an experiment, `poisons`, or `f`."""
+
+    f: Count | None = None
+
+    @property
+    def tolerated(self) -> int:
+        if self.f is None:
+            raise ConfigError(f"{self.label()} needs f, the number of rows that may be Byzantine")
+        return self.f
+
+    def check(self, n: int) -> None:
+        if 2 * self.tolerated >= n:
+            raise ConfigError(f"{self.label()} needs 2f < n, but f = {self.f} and n = {n}")
+
+    def assuming(self, poisons: int) -> Self:
+        return self.replace(f=poisons) if self.f is None else self
+
+    def fitted_to(self, n: int) -> Self:
+        # A row that was left out may have been honest, so f falls only as far as it must.
+        rule = self
+        while rule.tolerated and not rule.bears(n):
+            rule = rule.replace(f=min(rule.tolerated - 1, n // 2))
+        return rule
