@@ -26,4 +26,4 @@ class Result:
     @property
     def untrained(self) -> dict[str, float]:
         """The metrics before the first round."""
-        return {name: float(self.history.loc[0, name]) for name in self.metrics}
+        return {name: float(self.history[name].iloc[0]) for name in self.metrics}

@@ -7,11 +7,11 @@ from fedpoison.sweeps import Scenario, Sweep
 def scenario(quick: bool) -> Scenario:
     sweep = Sweep(
         settings={
-            "data": {"name": "linear", "size": 2000, "dim": 1000},
+            "data": {"name": "linear", "size": 2000, "dim": 2000},
             "model": "linear",
             "strategy": "cwtm",
             "attack": "antimodel",
-            "rounds": 100 if quick else 200,
+            "rounds": 60 if quick else 150,
         },
         axes={"model.dim": [1, 3, 10, 30, 100, 300, 600, 1000], "poisons": [0, 5, 10, 20]},
         seeds=1 if quick else 3,

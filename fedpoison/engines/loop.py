@@ -9,6 +9,7 @@ import torch
 
 from fedpoison.engines.federation import Federation
 from fedpoison.experiment import Experiment
+from fedpoison.gradients.linalg import all_finite
 from fedpoison.result import Result, Status
 from fedpoison.strategies.server import Server
 
@@ -61,7 +62,7 @@ def _train(
 
     for round in range(1, experiment.rounds + 1):
         record = play(round)
-        finite = bool(torch.isfinite(server.parameters).all())
+        finite = bool(all_finite(server.parameters))
         settled = (
             experiment.full_batch
             and "aggregate_norm" in record

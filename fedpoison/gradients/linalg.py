@@ -14,6 +14,11 @@ def rows_per_chunk(width: int) -> int:
     return max(1, _CHUNK_ENTRIES // max(1, width))
 
 
+def all_finite(tensor: Tensor) -> Tensor:
+    """As `isfinite().all()`, in one pass and not five."""
+    return torch.linalg.vector_norm(tensor, torch.inf) < torch.inf
+
+
 def transposed(matrix: Tensor) -> Tensor:
     """The transpose, contiguous. It shares memory with a matrix that is stored by column."""
     if kernels.serve(matrix) and matrix.is_contiguous() and not matrix.T.is_contiguous():

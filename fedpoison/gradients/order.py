@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,27 +28,28 @@ def trimmed_mean(parts: Parts, trim: int) -> Tensor:
         return _by_sorting(parts, trim)
     if parts.outer is not None:
         residuals, features = parts.outer
-        width = residuals.shape[1] * features.matrix.shape[1]
-        extras = _merged(parts.blocks, sample.new_empty(0, width))
-        return kernels.call(counting.trimmed_mean, residuals.T, features.columns, *extras, trim)
+        extras, repeats = _merged(parts.blocks, sample)
+        return kernels.call(
+            counting.trimmed_mean, residuals.T, features.columns, extras, repeats, trim
+        )
 
     (rows, copies), *others = parts.blocks
     if copies != 1:
         rows, others = rows[:0], parts.blocks
-    extras, repeats = _merged(others, rows[:0])
+    extras, repeats = _merged(others, sample)
     count = len(rows) + int(repeats.sum())
     if count <= _NETWORK_ROWS:
-        sources, pairs = torch.repeat_interleave(repeats), network.comparators(count)
+        sources, pairs = np.arange(len(extras)).repeat(repeats), network.comparators(count)
         return kernels.call(network.trimmed_mean, rows, extras, sources, pairs, trim)
     ones, columns = rows.new_ones(1, len(rows)), linalg.transposed(rows)
     return kernels.call(counting.trimmed_mean, ones, columns, extras, repeats, trim)
 
 
-def _merged(blocks: list[tuple[Tensor, int]], empty: Tensor) -> tuple[Tensor, Tensor]:
+def _merged(blocks: list[tuple[Tensor, int]], like: Tensor) -> tuple[Tensor, np.ndarray]:
     """One matrix, and the number of copies of each of its rows."""
-    rows = torch.cat([empty, *(matrix for matrix, _ in blocks)])
-    copies = [copies for matrix, copies in blocks for _ in range(len(matrix))]
-    return rows, torch.tensor(copies, dtype=torch.int64)
+    matrices = [matrix for matrix, _ in blocks] or [like[:0]]
+    repeats = [copies for matrix, copies in blocks for _ in range(len(matrix))]
+    return torch.cat(matrices) if matrices[1:] else matrices[0], np.array(repeats, np.int64)
 
 
 def _by_sorting(parts: Parts, trim: int) -> Tensor:

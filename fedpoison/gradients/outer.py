@@ -34,7 +34,7 @@ class Outer(Gradients):
         return Outer(self._residuals[index], self._features.take(index))
 
     def finite(self) -> Tensor:
-        return (self._residuals.abs().amax(1) * self._features.peaks).isfinite()
+        return self._residuals.abs().amax(1).mul_(self._features.peaks) < torch.inf
 
     def norms(self) -> Tensor:
         return Features(self._residuals).norms * self._features.norms

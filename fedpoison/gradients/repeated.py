@@ -25,7 +25,7 @@ class Repeated(Gradients):
         return Repeated(self._row, len(index))
 
     def finite(self) -> Tensor:
-        return self._row.isfinite().all().repeat(len(self))
+        return linalg.all_finite(self._row).expand(len(self)).clone()
 
     def distances(self, point: Tensor) -> Tensor:
         return linalg.distances(self._row[None], point).repeat(len(self))

@@ -40,7 +40,14 @@ def draw(
         for name, look in _MARKS.items()
         if name in used
     ]
-    figure.legend(handles=marks, loc="outside lower center", ncols=len(marks), columnspacing=1.2)
+    figure.legend(
+        handles=marks,
+        loc="outside lower center",
+        ncols=5,
+        columnspacing=1,
+        handlelength=1.3,
+        handletextpad=0.5,
+    )
     return figure
 
 

@@ -48,5 +48,8 @@ def _cell(runs: pd.DataFrame, metric: str) -> str:
         return "diverged" if diverged == len(runs) else f"{diverged}/{len(runs)} diverged"
     if runs.empty:
         return "failed"
-    spread = f" ± {runs[metric].std():.2g}" if len(runs) > 1 else ""
-    return f"{runs[metric].mean():.4g}{spread}"
+    mean, deviation = runs[metric].mean(), runs[metric].std()
+    if not 0.01 <= abs(mean) < 1000:
+        return f"{mean:.1e}" + (f" ± {deviation:.0e}" if len(runs) > 1 else "")
+    digits = 3 if mean < 10 else 1
+    return f"{mean:.{digits}f}" + (f" ± {deviation:.{digits}f}" if len(runs) > 1 else "")

@@ -6,13 +6,12 @@ One coordinate's values at a time are formed in a buffer that stays in the cache
 import numpy as np
 from numba import njit, prange
 
-from fedpoison.gradients.kernels import passes
+from fedpoison.gradients.kernels import groups, passes
 from fedpoison.gradients.kernels.cuts import find_cut
 from fedpoison.gradients.kernels.simd import LANES
 
 _COLUMNS_PER_TASK = 64
 _MAX_TASKS = 128
-_GROUPS_PER_TRIMMED = 24
 
 
 @njit(cache=True, parallel=True)
@@ -25,7 +24,8 @@ def trimmed_mean(
     means = np.empty((len(residuals), width))
     tasks = min(2 * -(-width // (2 * _COLUMNS_PER_TASK)), _MAX_TASKS)
     for task in prange(tasks):
-        start, stop = task * width // tasks, (task + 1) * width // tasks
+        # Last columns first: the clients have just read those, and they may still be cached.
+        start, stop = (tasks - task - 1) * width // tasks, (tasks - task) * width // tasks
         _solve_columns(residuals, columns, extras, copies, trim, start, stop, means)
     return means.ravel()
 
@@ -43,58 +43,86 @@ def _solve_columns(
 ) -> None:
     width, height = columns.shape
     count = height + copies.sum()
-    values = passes.padded(count, columns)
-    groups = -(-_GROUPS_PER_TRIMMED * trim // LANES) * LANES
-    groups = groups if 3 * groups <= count else 0
-    minima, maxima = passes.padded(groups, columns), passes.padded(groups, columns)
+    buffer, grouping = passes.padded(count, columns), groups.plan(height, trim, columns)
     # Neighbouring coordinates are alike, so each output's searches start from their last answers.
-    all_guesses = np.zeros((len(residuals), 2, 2))
-
+    guesses = np.zeros((len(residuals), 4, 2))
+    ahead = np.zeros(1, np.int64)
     for column in range(start, stop):
-        upcoming = columns[min(column + 1, width - 1)]
+        following = np.int64(columns.ctypes.data) + (column + 1) * columns.strides[0]
+        ahead[0] = min(max(ahead[0], following), following + columns.strides[0])
         for output in range(len(residuals)):
-            passes.multiply(residuals[output], columns[column], values)
-            filled = height
+            filled = 0
             for i in range(len(extras)):
-                values[filled : filled + copies[i]] = extras[i, output * width + column]
-                filled += copies[i]
+                for _ in range(copies[i]):
+                    buffer[filled] = extras[i, output * width + column]
+                    filled += 1
+            means[output, column] = _solve_coordinate(
+                residuals[output],
+                columns[column],
+                buffer,
+                filled,
+                trim,
+                grouping,
+                guesses[output],
+                ahead,
+            )
 
-            guesses = all_guesses[output]
-            if count - 2 * trim <= 2:
-                means[output, column] = _median(values, count, guesses[0])
-                continue
-            if groups:
-                # The few extremes mostly lie in different groups, so a cut among the groups'
-                # extremes, which is far cheaper to find, is mostly the cut among all values.
-                passes.fold(values, minima, maxima)
-                find_cut(minima, groups, trim, guesses[0])
-                find_cut(maxima, groups, groups - trim, guesses[1])
-            means[output, column] = _trimmed_mean(values, count, trim, guesses, upcoming)
+
+@njit(cache=True, _nrt=False)
+def _solve_coordinate(
+    residuals: np.ndarray,
+    features: np.ndarray,
+    buffer: np.ndarray,
+    filled: int,
+    trim: int,
+    grouping: groups.Groups,
+    guesses: np.ndarray,
+    ahead: np.ndarray,
+) -> float:
+    """Over the products, and the `filled` values that the buffer starts with."""
+    kept, grouped, settled = filled + len(features) - 2 * trim, grouping.edges[-1], 0.0
+    passes.multiply(residuals[grouped:], features[grouped:], buffer[filled:], ahead)
+    filled += len(features) - grouped
+    if grouped:
+        groups.summarise(grouping, residuals, features, ahead)
+        low, high = groups.choose_cuts(grouping, buffer[:filled], trim, guesses[2:], ahead)
+        opened, settled = groups.open_outside(
+            grouping, residuals, features, low, high, buffer[filled:]
+        )
+        filled += opened
+        guesses[0, 0], guesses[0, 1] = low, guesses[2, 1]
+        guesses[1, 0], guesses[1, 1] = high, guesses[3, 1]
+    values = buffer[: -(-filled // LANES) * LANES]
+    for i in range(filled, len(values)):
+        values[i] = np.nan
+    if kept <= 2:
+        return _median(values, filled, guesses[0], ahead)
+    return (settled + _trimmed_sum(values, filled, trim, guesses, ahead)) / kept
 
 
-@njit(cache=True)
-def _median(values: np.ndarray, count: int, guess: np.ndarray) -> float:
-    cut, below, _ = find_cut(values, count, count // 2, guess)
+@njit(cache=True, _nrt=False)
+def _median(values: np.ndarray, count: int, guess: np.ndarray, ahead: np.ndarray) -> float:
+    cut, below, _ = find_cut(values, count, count // 2, guess, ahead)
     upper = np.float64(passes.least_above(values, cut))
     if count % 2 or below < count // 2:
         return upper
     return upper / 2 + np.float64(passes.greatest_up_to(values, cut)) / 2
 
 
-@njit(cache=True)
-def _trimmed_mean(
-    values: np.ndarray, count: int, trim: int, guesses: np.ndarray, upcoming: np.ndarray
+@njit(cache=True, _nrt=False)
+def _trimmed_sum(
+    values: np.ndarray, count: int, trim: int, guesses: np.ndarray, ahead: np.ndarray
 ) -> float:
     stop = count - trim
-    low, below_low, through_low = find_cut(values, count, trim, guesses[0])
-    high, below_high, _ = find_cut(values, count, stop, guesses[1])
+    low, below_low, through_low = find_cut(values, count, trim, guesses[0], ahead)
+    high, below_high, _ = find_cut(values, count, stop, guesses[1], ahead)
     # Only what is kept is summed: a total less its extremes would cancel against a huge poison.
     ties = 0.0
     if below_low < trim:
         low = passes.least_above(values, low)
         if through_low >= stop:
-            return np.float64(low)
+            return (stop - trim) * np.float64(low)
         ties += (through_low - trim) * np.float64(low)
     if below_high < stop:
         ties += (stop - below_high) * np.float64(passes.least_above(values, high))
-    return (ties + passes.sum_between(values, low, high, upcoming)) / (stop - trim)
+    return ties + passes.sum_between(values, low, high, ahead)

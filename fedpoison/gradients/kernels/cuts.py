@@ -6,9 +6,9 @@ from numba import njit
 from fedpoison.gradients.kernels.passes import count_up_to, greatest_up_to, least_above
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, error_model="numpy", _nrt=False)
 def find_cut(
-    values: np.ndarray, count: int, rank: int, guess: np.ndarray
+    values: np.ndarray, count: int, rank: int, guess: np.ndarray, ahead: np.ndarray
 ) -> tuple[float, int, int]:
     """A cut, and the number of values at or below it, which is `rank` if any cut gives that.
 
@@ -22,7 +22,7 @@ def find_cut(
     probe = real(guess[0])
     step = 0
     while True:
-        below = count_up_to(values, probe)
+        below = count_up_to(values, probe, ahead)
         if below == rank:
             guess[0] = probe
             return probe, rank, rank

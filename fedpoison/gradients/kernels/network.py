@@ -57,8 +57,6 @@ def _copy_block(matrix: np.ndarray, row: int, start: int, wires: np.ndarray, wir
         return
     for j in range(0, _BLOCK, LANES):
         offset = row * width + start + j
-        simd.prefetch(matrix, offset + _BLOCK)
-        simd.prefetch(matrix, offset + _BLOCK + LANES // 2)
         simd.store(wires, wire * _BLOCK + j, simd.load(matrix, offset))
 
 

@@ -1,41 +1,57 @@
-"""Vectorised passes over one coordinate's values, padded with NaN to whole vectors."""
+"""Vectorised passes over one coordinate's values, padded with NaN to whole vectors.
+
+A pass works in the cache, so memory would stand idle meanwhile. Each therefore fetches a little
+of what comes next, from the address in `ahead[0]`, which it moves on.
+"""
 
 import numpy as np
 from numba import njit
 
 from fedpoison.gradients.kernels import simd
-from fedpoison.gradients.kernels.simd import LANES
+from fedpoison.gradients.kernels.simd import CACHE_LINE, LANES
 
-_CACHE_LINE = 64
+_STRIDE = 16  # bytes fetched for each vector: eight passes fetch a whole float32 coordinate
 
 
 @njit(cache=True)
 def padded(count: int, like: np.ndarray) -> np.ndarray:
     """A buffer for `count` values that starts on a cache line."""
     length = -(-count // LANES) * LANES
-    memory = np.full(length + _CACHE_LINE, np.nan, like.dtype)
-    start = -np.int64(memory.ctypes.data) % _CACHE_LINE // memory.itemsize
+    memory = np.full(length + CACHE_LINE, np.nan, like.dtype)
+    start = -np.int64(memory.ctypes.data) % CACHE_LINE // memory.itemsize
     return memory[start : start + length]
 
 
-@njit(cache=True)
-def multiply(first: np.ndarray, second: np.ndarray, products: np.ndarray) -> None:
-    whole = len(first) - len(first) % LANES
+@njit(cache=True, inline="always")
+def fetch(address: int, stride: int) -> int:
+    simd.prefetch(address)
+    return address + stride
+
+
+@njit(cache=True, _nrt=False)
+def multiply(
+    first: np.ndarray, second: np.ndarray, products: np.ndarray, ahead: np.ndarray
+) -> None:
+    whole, address = len(first) - len(first) % LANES, ahead[0]
     for i in range(0, whole, LANES):
+        address = fetch(address, _STRIDE)
         simd.store(products, i, simd.multiply(simd.load(first, i), simd.load(second, i)))
     for i in range(whole, len(first)):
         products[i] = first[i] * second[i]
+    ahead[0] = address
 
 
-@njit(cache=True)
-def count_up_to(values: np.ndarray, cut: float) -> int:
-    cuts, counts = simd.splat(cut), simd.splat(np.int32(0))
+@njit(cache=True, _nrt=False)
+def count_up_to(values: np.ndarray, cut: float, ahead: np.ndarray) -> np.int64:
+    cuts, counts, address = simd.splat(cut), simd.splat(np.int32(0)), ahead[0]
     for i in range(0, len(values), LANES):
+        address = fetch(address, _STRIDE)
         counts = simd.count_up_to(counts, simd.load(values, i), cuts)
+    ahead[0] = address
     return np.int64(simd.total(counts))
 
 
-@njit(cache=True)
+@njit(cache=True, _nrt=False)
 def least_above(values: np.ndarray, cut: float) -> float:
     cuts = simd.splat(cut)
     least = simd.splat(values.dtype.type(np.inf))
@@ -45,7 +61,7 @@ def least_above(values: np.ndarray, cut: float) -> float:
     return simd.least(least)
 
 
-@njit(cache=True)
+@njit(cache=True, _nrt=False)
 def greatest_up_to(values: np.ndarray, cut: float) -> float:
     cuts = simd.splat(cut)
     greatest = simd.splat(values.dtype.type(-np.inf))
@@ -55,27 +71,19 @@ def greatest_up_to(values: np.ndarray, cut: float) -> float:
     return simd.greatest(greatest)
 
 
-@njit(cache=True)
-def sum_between(values: np.ndarray, low: float, high: float, upcoming: np.ndarray) -> float:
-    """Of the values in (low, high], in float64. Meanwhile `upcoming` is fetched from memory."""
+@njit(cache=True, _nrt=False)
+def sum_between(values: np.ndarray, low: float, high: float, ahead: np.ndarray) -> float:
+    """Of the values in (low, high], in float64. The others are overwritten with zero."""
     lows, highs, zeros = simd.splat(low), simd.splat(high), simd.splat(values.dtype.type(0))
-    totals = simd.splat(0.0)
+    totals, address = simd.splat(0.0), ahead[0]
+    # Two loops, because in one LLVM widens before it masks, which is twice as slow.
     for i in range(0, len(values), LANES):
-        simd.prefetch(upcoming, i)
-        simd.prefetch(upcoming, i + LANES // 2)
+        address = fetch(address, _STRIDE)
         vector = simd.load(values, i)
         kept = simd.where_up_to(vector, highs, simd.where_above(vector, lows, vector, zeros), zeros)
-        totals = simd.add(totals, simd.widen(kept))
+        simd.store(values, i, kept)
+    for i in range(0, len(values), LANES):
+        address = fetch(address, 2 * _STRIDE)
+        totals = simd.add(totals, simd.widen(simd.load(values, i)))
+    ahead[0] = address
     return simd.total(totals)
-
-
-@njit(cache=True)
-def fold(values: np.ndarray, minima: np.ndarray, maxima: np.ndarray) -> None:
-    """The extremes of each group of values, where value i is in group i mod len(minima)."""
-    for group in range(0, len(minima), LANES):
-        least = greatest = simd.load(values, group)
-        for i in range(group + len(minima), len(values), len(minima)):
-            vector = simd.load(values, i)
-            least, greatest = simd.minimum(vector, least), simd.maximum(vector, greatest)
-        simd.store(minima, group, least)
-        simd.store(maxima, group, greatest)

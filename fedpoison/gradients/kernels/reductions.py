@@ -3,9 +3,11 @@
 import numpy as np
 from numba import njit, prange
 
-from fedpoison.gradients.kernels import REORDER
+from fedpoison.gradients.kernels import REORDER, simd
+from fedpoison.gradients.kernels.simd import LANES
 
 _SPAN = 1024  # columns whose accumulators stay in the L1 cache
+_TASKS = 16
 _TILE = 16
 
 
@@ -37,25 +39,37 @@ def row_squares(matrix: np.ndarray, point: np.ndarray) -> np.ndarray:
 def combine_rows(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """weights @ matrix"""
     height, width = matrix.shape
-    result = np.empty(width)
-    spans = 2 * -(-width // (4 * _SPAN))
-    for span in prange(spans):
+    spans = -(-width // (8 * _SPAN))
+    bands = max(1, min(_TASKS // max(1, spans), height // 32))
+    totals = np.empty((bands, width))
+    for task in prange(bands * spans):
+        band, span = task // spans, task % spans
+        top, bottom = band * height // bands, (band + 1) * height // bands
         start, stop = span * width // spans, (span + 1) * width // spans
-        totals = np.zeros(stop - start)
-        # Four rows at a time, so that the accumulators are not the bottleneck.
-        for i in range(0, height - 3, 4):
-            a, b = matrix[i, start:stop], matrix[i + 1, start:stop]
-            c, d = matrix[i + 2, start:stop], matrix[i + 3, start:stop]
-            p, q, r, s = weights[i : i + 4]
-            for j in range(len(totals)):
-                totals[j] += (p * a[j] + q * b[j]) + (r * c[j] + s * d[j])
-        for i in range(height - height % 4, height):
-            a = matrix[i, start:stop]
-            for j in range(len(totals)):
-                totals[j] += weights[i] * a[j]
-        for j in range(len(totals)):
-            result[start + j] = totals[j]
-    return result
+        _combine_band(matrix[top:bottom], weights[top:bottom], start, totals[band, start:stop])
+    for band in range(1, bands):
+        for j in range(width):
+            totals[0, j] += totals[band, j]
+    return totals[0]
+
+
+@njit(cache=True)
+def _combine_band(matrix: np.ndarray, weights: np.ndarray, start: int, totals: np.ndarray) -> None:
+    height, width = matrix.shape
+    whole = len(totals) - len(totals) % LANES
+    totals[:] = 0.0
+    # Four distant rows at a time: memory serves four streams faster than one.
+    gap = -(-height // 4)
+    for first in range(gap):
+        for j in range(0, whole, LANES):
+            sums = simd.load(totals, j)
+            for i in range(first, height, gap):
+                entries = simd.widen(simd.load(matrix, i * width + start + j))
+                sums = simd.add(sums, simd.multiply(entries, simd.splat(weights[i])))
+            simd.store(totals, j, sums)
+        for i in range(first, height, gap):
+            for j in range(whole, len(totals)):
+                totals[j] += weights[i] * matrix[i, start + j]
 
 
 @njit(cache=True, parallel=True)

@@ -12,6 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+CACHE_LINE = 64
 LANES = 32  # several registers, so that consecutive instructions do not wait for each other
 
 _INT32 = ir.IntType(32)
@@ -93,6 +94,14 @@ def _where(comparison: str) -> Any:
     return intrinsic(lambda _, a, cut, yes, no: _operation(yes, (a, a, yes, yes), emit))
 
 
+def _bits(comparison: str) -> Any:
+    def emit(builder: Any, vector: Any, cut: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(comparison, vector, cut), ir.IntType(LANES))
+        return builder.zext(bits, ir.IntType(64))
+
+    return intrinsic(lambda _, vector, cut: _operation(types.int64, (vector, vector), emit))
+
+
 add = _lanewise(_add)
 multiply = _lanewise(lambda builder, a, b: builder.fmul(a, b))
 minimum = _lanewise(_minimum)  # of a NaN and a number, in that order, the number
@@ -102,6 +111,8 @@ least = _across_lanes(_minimum)
 greatest = _across_lanes(_maximum)
 where_above = _where(">")  # (vector, cut, chosen, otherwise)
 where_up_to = _where("<=")
+bits_above = _bits(">")  # (vector, cut) -> an integer with a bit for each lane
+bits_up_to = _bits("<=")
 
 
 @intrinsic
@@ -145,13 +156,13 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, offset: Any) -> Any:
-    """Start to read one cache line from memory. Any offset is safe."""
+def prefetch(_: Any, address: Any) -> Any:
+    """Start to read the cache line at an address. Any address is safe."""
 
-    def emit(builder: Any, data: Any, offset: Any) -> None:
+    def emit(builder: Any, address: Any) -> None:
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
-        builder.call(function, [address, _INT32(0), _INT32(2), _INT32(1)])
+        pointer = builder.inttoptr(address, cgutils.voidptr_t)
+        builder.call(function, [pointer, _INT32(0), _INT32(2), _INT32(1)])
 
-    return _operation(types.void, (array, types.intp), emit)
+    return _operation(types.void, (types.intp,), emit)
