@@ -91,7 +91,7 @@ def choose_cuts(
 def open_outside(
     groups: Groups, first: np.ndarray, second: np.ndarray, low: float, high: float, out: np.ndarray
 ) -> tuple[int, float]:
-    """Write out the groups that reach outside (low, high]. Returns how much, and the others' sum."""
+    """Write out groups that reach outside (low, high]. Returns the count and the rest's sum."""
     filled, totals = 0, simd.splat(0.0)
     for block in range(len(groups.edges) - 1):
         lanes = simd.bits_up_to(simd.load(groups.minima, block * LANES), simd.splat(low))

@@ -1,0 +1,47 @@
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import fedpoison as fp
+from fedpoison.cli import app
+from fedpoison.data.images import data_root
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture
+def small():
+    """Makes an experiment that takes a moment."""
+
+    def make(**changes):
+        settings = {
+            "data": {"name": "linear", "size": 120, "dim": 12},
+            "model": "linear",
+            "strategy": "cwtm",
+            "attack": "antimodel",
+            "poisons": 3,
+            "rounds": 20,
+            "dtype": "float64",
+        }
+        return fp.Experiment(**{**settings, **changes})
+
+    return make
+
+
+@pytest.fixture(params=[("mnist", "MNIST"), ("fashion-mnist", "FashionMNIST")], ids=lambda p: p[0])
+def images(request):
+    """The name of each image data set that is at hand. Tests never download one."""
+    name, folder = request.param
+    if not (data_root() / folder / "raw" / "t10k-labels-idx1-ubyte").exists():
+        pytest.skip(f"{folder} is not under FEDPOISON_DATA")
+    return name
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs the command in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return lambda *words: CliRunner().invoke(app, [str(w) for w in words], catch_exceptions=False)

@@ -1,0 +1,147 @@
+import numpy as np
+import pytest
+import torch
+
+from fedpoison.gradients import Dense, Outer, Repeated, Stacked, kernels, order
+from fedpoison.gradients.kernels.network import comparators
+from tests.forms import FORMS, KINDS, cases, make, numbers
+
+DTYPES = [torch.float32, torch.float64]
+
+
+@pytest.fixture(params=["kernels", "pytorch"])
+def path(request, monkeypatch):
+    """`pytorch` is the code that a GPU runs."""
+    if request.param == "pytorch":
+        monkeypatch.setattr(kernels, "serve", lambda tensor: False)
+        monkeypatch.setattr(order, "_SORT_ENTRIES", 20_000)
+
+
+def assert_trimmed_mean(gradients, rows, trim):
+    kept = np.sort(rows, axis=0)[trim : len(rows) - trim]
+    error = np.abs(gradients.trimmed_mean(trim).numpy() - kept.mean(0))
+    assert (error <= 1e-13 * np.abs(kept).mean(0)).all(), (gradients, trim)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("form", FORMS)
+def test_order_statistics_equal_sorting(form, kind, dtype, path):
+    for gradients, rows in cases(form, kind, dtype):
+        most = (len(rows) - 1) // 2
+        for trim in {1, 2, 12, most // 2, most - 1, most} & set(range(1, most + 1)):
+            assert_trimmed_mean(gradients, rows, trim)
+        if len(rows) > 2:
+            np.testing.assert_array_equal(gradients.median(), np.median(rows, axis=0))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("poisons", [0, 4, 10, 25])
+def test_tall_matrices_with_poisons_inside_and_outside_the_honest_range(poisons, kind, dtype):
+    rng = np.random.default_rng(poisons)
+    honest = numbers(rng, kind, (4992 + poisons, 200), dtype)
+    honest[:, :20] = honest[:, :20].sort(0).values
+    poison = torch.cat([honest.amax(0)[:50], honest.amin(0)[50:100], honest[0, 100:] * 3])
+    poison[190:] = 1e30
+    gradients = Stacked([Dense(honest), Repeated(poison, poisons)])
+    rows = np.concatenate([honest, np.tile(poison, (poisons, 1))]).astype(float)
+    for trim in (1, 10, 60, 1000):
+        assert_trimmed_mean(gradients, rows, trim)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_order_statistics_at_the_ends_of_the_number_range(dtype):
+    limits = torch.finfo(dtype)
+    choices = [
+        limits.min,
+        -1,
+        -limits.tiny / 4,
+        -0.0,
+        0.0,
+        limits.tiny / 4,
+        limits.tiny,
+        limits.max,
+    ]
+    rng = np.random.default_rng(0)
+    columns = [rng.choice(choices, 301, p=rng.dirichlet([0.3] * 8)) for _ in range(300)]
+    rows = torch.tensor(np.array(columns).T, dtype=dtype)
+    np.testing.assert_array_equal(Dense(rows).median(), np.sort(rows.numpy(), axis=0)[150])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("form", FORMS)
+def test_reductions_equal_their_definitions(form, kind, path):
+    rng = np.random.default_rng(0)
+    for gradients, rows in cases(form, kind, torch.float64):
+        weights, point = rng.random(len(rows)), rows[-1] * (1 + 1e-9)
+        np.testing.assert_array_equal(gradients.dense(), rows)
+        np.testing.assert_array_equal(gradients.row(len(rows) // 2), rows[len(rows) // 2])
+        np.testing.assert_allclose(gradients.norms(), np.linalg.norm(rows, axis=1), rtol=1e-13)
+        distances = gradients.distances(torch.tensor(point))
+        np.testing.assert_allclose(distances, np.linalg.norm(rows - point, axis=1), rtol=1e-12)
+        error = gradients.weighted_sum(torch.tensor(weights)).numpy() - weights @ rows
+        assert (np.abs(error) <= 1e-13 * (weights @ np.abs(rows))).all()
+        index = np.flatnonzero(weights < 0.5)
+        np.testing.assert_array_equal(gradients.select(torch.tensor(index)).dense(), rows[index])
+
+
+@pytest.mark.parametrize("by_column", [False, True])
+@pytest.mark.parametrize("shape", [(9000, 70), (70, 9000)])
+def test_float32_factors_are_reduced_in_float64(shape, by_column):
+    rng = np.random.default_rng(0)
+    features = numbers(rng, "close", shape, torch.float32)
+    residuals = numbers(rng, "close", (shape[0], 1), torch.float32)
+    gradients = Outer(residuals, features.T.contiguous().T if by_column else features)
+    rows = residuals.double() * features.double()
+    torch.testing.assert_close(gradients.mean(), rows.mean(0), rtol=1e-13, atol=0)
+    for point in (rows[0], -rows[0]):
+        expected = (rows - point).norm(dim=1)
+        torch.testing.assert_close(gradients.distances(point), expected, rtol=1e-12, atol=0)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_norms_survive_squares_that_leave_the_range(scale):
+    row = torch.tensor([[3.0, 4.0]], dtype=torch.float64)
+    for gradients in (Dense(row * scale), Outer(row.new_tensor([[scale]]), row)):
+        assert float(gradients.norms()) == pytest.approx(5 * scale, rel=1e-14, abs=0)
+        assert float(gradients.distances(row[0] * 0)) == pytest.approx(5 * scale, rel=1e-14, abs=0)
+
+
+def test_finite_sees_bad_factors_and_products_that_overflow():
+    residuals = torch.tensor([[1.0], [torch.nan], [0.0], [1e30], [1e30]])
+    features = torch.tensor([[1.0, 2], [1, 2], [-torch.inf, 1], [1e30, 1], [3e8, 3e8]])
+    outer = Outer(residuals, features)
+    assert outer.finite().tolist() == [True, False, False, False, True]
+    assert Dense(outer.dense()).finite().tolist() == outer.finite().tolist()
+    assert Repeated(torch.tensor([1, torch.nan]), 2).finite().tolist() == [False, False]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_writing_to_a_result_leaves_the_gradients_alone(form):
+    gradients, rows = make(form, "normal", 5)
+    for result in (gradients.dense(), gradients.row(0), gradients.norms(), gradients.mean()):
+        result.zero_()
+    np.testing.assert_array_equal(gradients.dense(), rows)
+    np.testing.assert_allclose(gradients.norms(), np.linalg.norm(rows, axis=1))
+
+
+def test_kernels_give_the_same_bits_with_any_number_of_threads():
+    rng = np.random.default_rng(0)
+    features = numbers(rng, "normal", (600, 3000), torch.float32).T
+    gradients = Outer(numbers(rng, "normal", (3000, 1), torch.float32), features)
+    threads, results = torch.get_num_threads(), []
+    for count in (1, 2):
+        torch.set_num_threads(count)
+        results.append(torch.cat([gradients.trimmed_mean(5), gradients.median(), gradients.mean()]))
+        assert torch.get_num_threads() == count
+    torch.set_num_threads(threads)
+    assert torch.equal(*results)
+
+
+@pytest.mark.parametrize("count", range(1, 14))
+def test_the_network_sorts_every_sequence_of_zeros_and_ones(count):
+    wires = (np.arange(2**count) >> np.arange(count)[:, None]) & 1
+    for lower, upper in comparators(count):
+        wires[[lower, upper]] = np.sort(wires[[lower, upper]], axis=0)
+    assert (np.diff(wires, axis=0) >= 0).all()

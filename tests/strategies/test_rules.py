@@ -1,0 +1,122 @@
+"""Each rule against its plain float64 definition, and the contract that all rules share."""
+
+import numpy as np
+import pytest
+import torch
+
+import fedpoison as fp
+from fedpoison.gradients import Dense
+from fedpoison.strategies import ClipMean, Context, CwMed, CwTM, GeoMed, Mean
+from tests.forms import FORMS, KINDS, cases
+
+ROBUST = [GeoMed(), ClipMean(radius=5), CwMed(), CwTM(f=1)]
+RULES = [Mean(), *ROBUST]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def terms(name, rows, f):
+    """What each rule averages."""
+    if name == "clipmean":
+        return rows / np.maximum(1, np.linalg.norm(rows, axis=1, keepdims=True) / 2)
+    trim = {"mean": 0, "cwtm": f, "cwmed": (len(rows) - 1) // 2}[name]
+    return np.sort(rows, axis=0)[trim : len(rows) - trim]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("dtype", "precision"), [(torch.float32, 2e-7), (torch.float64, 1e-13)])
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", ["mean", "clipmean", "cwmed", "cwtm"])
+def test_rule_equals_its_definition(name, form, dtype, precision, device):
+    for kind in KINDS:
+        for gradients, rows in cases(form, kind, dtype, device):
+            f = min(12, (len(rows) - 1) // 2)
+            rules = {
+                "mean": Mean(),
+                "clipmean": ClipMean(radius=2),
+                "cwmed": CwMed(),
+                "cwtm": CwTM(f=f),
+            }
+            result, expected = rules[name](gradients), terms(name, rows, f)
+            assert (result.dtype, result.device.type) == (dtype, device)
+            error = np.abs(result.cpu().numpy() - expected.mean(0))
+            assert (error <= precision * np.abs(expected).mean(0) + 1e-44).all(), (kind, gradients)
+
+
+def test_one_huge_row_does_not_swallow_the_others():
+    assert CwTM(f=1)(torch.tensor([[1.0]] * 9 + [[1e12]])) == 1
+
+
+def test_exactly_f_rows_leave_each_end():
+    rows = torch.arange(5003.0, dtype=torch.float64)[:, None] ** 2
+    assert CwTM(f=3)(rows[torch.randperm(5003)]) == sum(i * i for i in range(3, 5000)) / 4997
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 1e30])
+@pytest.mark.parametrize("rule", ROBUST, ids=repr)
+def test_one_bad_row_leaves_a_robust_rule_near_the_others(rule, bad):
+    rows = 1 + 0.01 * np.random.default_rng(0).standard_normal((11, 4), dtype=np.float32)
+    rows[3] = bad
+    np.testing.assert_allclose(rule(rows), 1, atol=0.15)
+
+
+@pytest.mark.parametrize("rule", RULES, ids=repr)
+def test_non_finite_rows_are_left_out_and_counted(rule):
+    rows = torch.randn(9, 3, generator=torch.Generator().manual_seed(0))
+    spoilt = torch.cat([torch.tensor([[0, torch.nan, 0]]), rows, torch.tensor([[torch.inf, 0, 0]])])
+    result = rule.apply(Dense(spoilt), None, Context())
+    assert torch.equal(result.vector, rule(rows))
+    assert result.diagnostics["dropped"] == 2
+
+
+def test_f_falls_only_as_far_as_the_precondition_needs():
+    rows = np.array([1, 2, 4, 8, 100, np.nan, np.nan, np.nan])[:, None]
+    assert CwTM(f=1)(rows) == pytest.approx(14 / 3)
+    assert CwTM(f=3)(rows) == 4
+    assert CwTM(f=3).fitted_to(5).f == 2
+
+
+@pytest.mark.parametrize("rule", RULES, ids=repr)
+def test_order_does_not_matter_and_the_input_is_unchanged(rule):
+    rng = np.random.default_rng(0)
+    rows = rng.integers(-3, 4, (300, 6)).astype(float)
+    rows.flags.writeable = False
+    np.testing.assert_allclose(rule(rng.permutation(rows)), rule(rows), atol=1e-9)
+    tensor = torch.tensor(rows)
+    assert torch.equal(rule(tensor), rule(tensor))
+    np.testing.assert_array_equal(tensor, rows)
+
+
+@pytest.mark.parametrize("rule", RULES, ids=repr)
+def test_identical_rows_give_that_row(rule):
+    np.testing.assert_allclose(rule(np.tile([0.1, -0.2, 0], (6, 1))), [0.1, -0.2, 0], rtol=1e-15)
+
+
+@pytest.mark.parametrize("rule", RULES, ids=repr)
+def test_the_result_is_of_the_input_s_kind(rule):
+    rows = np.random.default_rng(0).standard_normal((7, 3))
+    for dtype in (np.float16, np.float32, np.float64):
+        result = rule(rows.astype(dtype)[::-1])
+        assert (type(result), result.dtype, result.shape) == (np.ndarray, dtype, (3,))
+        np.testing.assert_allclose(result, rule(rows), atol=2e-3)
+    for dtype in (torch.bfloat16, torch.float32):
+        assert rule(torch.tensor(rows, dtype=dtype, requires_grad=True)).dtype == dtype
+    assert torch.equal(rule(list(torch.tensor(rows))), rule(torch.tensor(rows)))
+    assert rule([[1, 0], [2, 0], [3, 0]]).tolist() == pytest.approx([2, 0])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: CwTM(f=2)(torch.zeros(4, 3)), "2f < n, but f = 2 and n = 4"),
+        (lambda: CwTM()(torch.zeros(4, 3)), "needs f"),
+        (lambda: CwTM(f=-1), "greater than or equal to 0"),
+        (lambda: ClipMean(raduis=1), "Did you mean 'radius'"),
+        (lambda: ClipMean(radius=float("nan")), "finite"),
+        (lambda: Mean()(torch.zeros(3)), r"expected \(n, d\)"),
+        (lambda: Mean()(torch.zeros(0, 3)), "at least one row"),
+        (lambda: CwMed()(torch.full((3, 2), torch.nan)), "too few rows"),
+    ],
+)
+def test_bad_calls_name_their_cause(call, message):
+    with pytest.raises(fp.ConfigError, match=message):
+        call()
