@@ -1,0 +1,24 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint benchmark
+
+run: .venv/.has-test
+	$(BIN)/fedpoison run quickstart
+
+test: .venv/.has-test
+	$(BIN)/pytest
+
+lint: .venv/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: .venv/.has-benchmark
+	$(BIN)/python benchmarks/rounds.py
+
+# Installs the project with the extra that the file's name gives.
+.venv/.has-%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

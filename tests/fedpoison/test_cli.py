@@ -1,0 +1,176 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import fedpoison as fp
+
+SCENARIO = """\
+data = { name = "linear", size = 60, dim = 8 }
+model = "linear"
+strategy = "cwtm"
+attack = "antimodel"
+rounds = 15
+seeds = 2
+
+[sweep]
+"model.dim" = [2, 8]
+poisons = [0, 3]
+"""
+DRIFT = """\
+from fedpoison.clients import Attack, Knowledge
+
+class Drift(Attack):
+    knows = Knowledge.HONEST_GRADIENTS
+    scale: float = 3.0
+
+    def gradients(self, view):
+        return -self.scale * view.honest.mean()
+"""
+
+
+@pytest.fixture
+def run(cli):
+    """Runs a scenario file, and gives the command's outcome and its table."""
+
+    def run(*options, text=SCENARIO, out="out", jobs=1):
+        Path("s.toml").write_bytes(text.encode())
+        outcome = cli("run", "s.toml", "--out", out, "--jobs", jobs, "--device", "cpu", *options)
+        written = Path(out, "results.csv")
+        return outcome, pd.read_csv(written) if written.exists() else None
+
+    return run
+
+
+def test_a_sweep_writes_a_row_for_each_run_and_its_figures(run):
+    outcome, table = run()
+    assert outcome.exit_code == 0
+    assert list(table)[:5] == ["model.dim", "poisons", "seed", "status", "error"]
+    assert len(table) == 8
+    alone = fp.Experiment(
+        data={"name": "linear", "size": 60, "dim": 8},
+        model="linear",
+        strategy="cwtm",
+        attack="antimodel",
+        poisons=3,
+        rounds=15,
+        seed=1,
+    )
+    assert table["error"].iloc[-1] == pytest.approx(fp.run(alone).metrics["error"])
+    assert Path("out/figure.png").read_bytes().startswith(b"\x89PNG")
+    assert Path("out/figure.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_jobs_do_not_change_a_result_even_of_a_plug_in(run):
+    Path("drift.py").write_text(DRIFT)
+    for jobs in (1, 2):
+        options = ["--set", "attack=[antimodel,drift.py:Drift]", "--set", "sources=[none,7]"]
+        assert run(*options, out=f"out{jobs}", jobs=jobs)[0].exit_code == 0
+    assert Path("out1/results.csv").read_bytes() == Path("out2/results.csv").read_bytes()
+
+
+def test_only_missing_or_changed_runs_are_done_again(run):
+    def stored():
+        return {path: path.stat().st_mtime_ns for path in Path("out/runs").iterdir()}
+
+    Path("drift.py").write_text(DRIFT)
+    run("--set", "attack=drift.py:Drift")
+    before = stored()
+    _, table = run("--set", "attack=drift.py:Drift", "--set", "seeds=3")
+    assert before.items() < stored().items()
+    assert len(stored()) == len(table) == 12
+
+    Path("drift.py").write_text(DRIFT.replace("-self.scale", "self.scale"))
+    _, changed = run("--set", "attack=drift.py:Drift", "--set", "seeds=3")
+    assert ((changed["error"] != table["error"]) == (table["poisons"] > 0)).all()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + SCENARIO.replace("\n", "\r\n"),
+        SCENARIO.upper(),
+        SCENARIO.replace('"model.dim"', "model.dim"),
+        "# A title\n\n" + SCENARIO.replace("\n", "  \n\n\t"),
+    ],
+    ids=["windows", "capitals", "unquoted", "spacing"],
+)
+def test_a_file_as_people_type_it_gives_the_same_table(run, text):
+    pd.testing.assert_frame_equal(run(text=text)[1], run()[1])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--set", "round=3"], "Did you mean 'rounds'"),
+        (["--set", "strategy=cwtn"], "Did you mean 'cwtm'"),
+        (["--set", "poisons=[0,60]"], "2f < n"),
+        (["--set", "model.dim=[2,9]"], "more than the data's 8"),
+        (["--set", "poisons=-1"], "greater than or equal to 0"),
+        (["--set", "poisons=[]"], "has no values"),
+        (["--set", "seeds=0"], "seeds must be"),
+        (["--set", "seeds=1000000000"], "the limit is"),
+        (["--set", "data.size=10000000000000"], "GB of memory"),
+        (["--set", "attack=absent.py:Drift"], "cannot read absent.py"),
+        (["--set", "poisons"], "KEY=VALUE"),
+        (["--engine", "flwr"], "Did you mean 'flower'"),
+        (["--device", "cuda:99"], "is not there"),
+        (["--quick"], "--quick is for"),
+    ],
+)
+def test_bad_input_gets_one_message_before_any_training(run, options, message):
+    outcome, _ = run(*options)
+    assert outcome.exit_code == 2
+    assert message in outcome.output
+    assert outcome.output.count("\n") == 1
+    assert not Path("out").exists()
+
+
+def test_a_bad_file_or_name_is_explained(run, cli):
+    assert "line 2" in run(text="rounds = 3\nmodel = linear\n")[0].output
+    assert "Did you mean 'sweep'" in run(text=SCENARIO.replace("[sweep]", "[sweeps]"))[0].output
+    assert "Did you mean 'figure2'" in cli("run", "figur2").output
+    assert "cannot read absent.toml" in cli("run", "absent.toml").output
+
+
+def test_a_failing_attack_is_reported_and_the_other_runs_finish(run):
+    Path("drift.py").write_text(DRIFT.replace("honest.mean", "honest.maen"))
+    outcome, table = run("--set", "attack=drift.py:Drift")
+    assert outcome.exit_code == 1
+    assert "drift.py, line 8" in outcome.output
+    assert ((table["status"] == "failed") == (table["poisons"] > 0)).all()
+
+
+def test_divergence_is_recorded_and_the_command_succeeds(run):
+    outcome, table = run("--set", "strategy=mean")
+    assert outcome.exit_code == 0
+    assert ((table["status"] == "diverged") == (table["poisons"] > 0)).all()
+
+
+@pytest.mark.parametrize("poisons", ["3", "[0,3]"])
+@pytest.mark.parametrize("strategy", ["mean", "[mean,cwmed]"])
+def test_any_shape_of_sweep_has_a_figure(run, strategy, poisons):
+    options = [
+        "--set",
+        "model.dim=4",
+        "--set",
+        f"poisons={poisons}",
+        "--set",
+        f"strategy={strategy}",
+    ]
+    assert run(*options)[0].exit_code == 0
+    assert Path("out/figure.png").stat().st_size > 10_000
+
+
+def test_list_names_everything(cli):
+    listed = cli("list").output
+    assert all(
+        name in listed for name in ("figure3", "geomed", "antimodel", "fashion-mnist", "adam")
+    )
+
+
+def test_help_loads_no_heavy_library():
+    program = "import sys, fedpoison.cli; print({'torch', 'numba', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

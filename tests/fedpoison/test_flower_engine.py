@@ -1,0 +1,114 @@
+"""One real simulation serves all these tests, because starting one is slow."""
+
+import ipaddress
+import os
+from itertools import product
+
+import psutil
+import pytest
+import torch
+
+import fedpoison as fp
+from fedpoison.clients import Attack
+from fedpoison.engines import flower
+from fedpoison.engines.loop import Listener
+
+pytestmark = pytest.mark.flower
+
+
+def experiments():
+    # Defined here, so that they travel to the nodes whole, as a notebook's classes would.
+    class Broken(Attack):
+        def gradients(self, view):
+            raise ZeroDivisionError("no poison today")
+
+    class Wandering(Attack):
+        def gradients(self, view):
+            step = torch.randn(view.poisons, len(view.parameters), generator=view.generator)
+            view.state["place"] = view.state.get("place", 0) + step
+            view.diagnostics["reach"] = view.state["place"].norm()
+            return view.state["place"]
+
+    base = fp.Experiment(
+        data={"name": "linear", "size": 150, "dim": 20, "noise": 0.1},
+        model={"name": "linear", "dim": 15},
+        attack={"name": "antimodel", "scale": 5},
+        poisons=3,
+        rounds=20,
+        tolerance=0,
+        dtype="float64",
+    )
+    rules = ["mean", "geomed", "clipmean", "cwmed", "cwtm"]
+    omniscient = base.replace(strategy="cwtm", attack="gradient-ascent", rounds=6)
+    return {
+        "broken": base.replace(attack=Broken()),
+        **{
+            f"{rule}, {'sources' if sources else 'per datum'}": base.replace(
+                strategy=rule, sources=sources
+            )
+            for rule, sources in product(rules, [None, 11])
+        },
+        "omniscient": omniscient,
+        "batches that miss a node": omniscient.replace(batch=4),
+        "sources with batches": omniscient.replace(sources=9, batch=4),
+        "fewer sources than nodes": base.replace(sources=2, poisons=0, rounds=3),
+        "an attack with state": base.replace(attack=Wandering(), rounds=4),
+    }
+
+
+EXPERIMENTS = experiments()
+
+
+@pytest.fixture(scope="module")
+def simulation():
+    seen = {"results": {}, "listening": set(), "environment": dict(os.environ)}
+    names = list(EXPERIMENTS)
+
+    def keep(run, outcome):
+        from flwr.supercore import telemetry
+
+        seen["results"][names[run]] = outcome
+        if run == 1:
+            seen["telemetry"] = telemetry.FLWR_TELEMETRY_ENABLED
+            seen["children"] = psutil.Process().children(recursive=True)
+            family = {os.getpid(), *(child.pid for child in seen["children"])}
+            seen["listening"] = {
+                connection.laddr.ip
+                for connection in psutil.net_connections()
+                if connection.pid in family and connection.status == psutil.CONN_LISTEN
+            }
+
+    before = set(psutil.Process().children(recursive=True))
+    listener = Listener(on_result=keep, on_failure=keep)
+    flower.run_all(list(EXPERIMENTS.values()), torch.device("cpu"), listener)
+    seen["children"] = set(seen["children"]) - before
+    seen["environment restored"] = seen["environment"] == dict(os.environ)
+    return seen
+
+
+@pytest.mark.parametrize("name", list(EXPERIMENTS)[1:])
+def test_both_engines_give_the_same_model(simulation, name):
+    ours, local = simulation["results"][name], fp.run(EXPERIMENTS[name], device="cpu")
+    assert isinstance(ours, fp.Result), ours
+    gap = float((ours.parameters - local.parameters).norm() / local.parameters.norm())
+    print(f"relative gap {gap:.1e}")
+    assert gap <= 1e-8
+    assert ours.rounds == EXPERIMENTS[name].rounds
+    assert list(ours.history) == list(local.history)
+
+
+def test_a_client_s_exception_reaches_the_user(simulation):
+    error = simulation["results"]["broken"]
+    assert isinstance(error, fp.ClientError)
+    assert "test_flower_engine.py, line" in str(error)
+    assert "ZeroDivisionError: no poison today" in str(error)
+
+
+def test_a_simulation_is_private_and_leaves_nothing_behind(simulation):
+    addresses = [ipaddress.ip_address(ip.removeprefix("::ffff:")) for ip in simulation["listening"]]
+    assert addresses
+    assert all(address.is_loopback for address in addresses), addresses
+    assert simulation["telemetry"] == "0"
+    assert simulation["environment restored"]
+    _, alive = psutil.wait_procs(simulation["children"], timeout=20)
+    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []

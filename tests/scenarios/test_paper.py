@@ -1,0 +1,70 @@
+"""The scenarios, and samples of the paper's results that are quick enough for a test."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fedpoison as fp
+from fedpoison import scenarios
+
+
+def cells(name, **where):
+    every = scenarios.load(name).scenario(False).cells()
+    return [cell.experiment for cell in every if where.items() <= cell.coordinates.items()]
+
+
+def test_figure_2_has_the_paper_s_sizes():
+    experiments = cells("figure2")
+    assert len(experiments) == (9 + 7) * 2 * 4 * 10
+    assert {(e.data.name, e.data.size, e.data.dim) for e in experiments} == {
+        ("linear", 5000, 5000),
+        ("logistic", 5000, 1000),
+    }
+
+
+@pytest.mark.parametrize(
+    ("panel", "dim", "poisons", "reference", "deviation"),
+    [
+        ("Linear regression, CwTM", 100, 10, 4.13, 0.01),
+        ("Linear regression, CwMed", 100, 50, 4.35, 0.05),
+        ("Logistic regression, CwTM", 100, 0, 0.514, 0.001),
+        ("Logistic regression, CwTM", 300, 50, 0.83, 0.03),
+    ],
+)
+def test_figure_2_agrees_with_an_independent_implementation(
+    panel, dim, poisons, reference, deviation
+):
+    experiments = cells("figure2", panel=panel, poisons=poisons, **{"model.dim": dim})[:4]
+    error = np.mean([fp.run(experiment).metrics["error"] for experiment in experiments])
+    assert error == pytest.approx(reference, rel=0.03, abs=3 * deviation)
+
+
+def test_the_clean_error_is_that_of_least_squares():
+    experiments = cells(
+        "figure2", panel="Linear regression, CwTM", poisons=0, **{"model.dim": 1000}
+    )
+    errors = [fp.run(e.replace(strategy="mean")).metrics["error"] for e in experiments]
+    expected = sum(1 / j for j in range(1001, 5001)) * (1 + 1000 / (5000 - 1000 - 1))
+    assert np.mean(errors) == pytest.approx(expected, rel=0.03)
+
+
+def test_figure_3_falls_and_then_rises_under_poison(images):
+    losses = {
+        (e.poisons, e.model.dim): fp.run(e).metrics["loss"]
+        for e in cells("figure3", seed=0)
+        if e.data.name == images and e.poisons in (0, 10) and e.model.dim in (10, 100, 300)
+    }
+    assert losses[0, 10] > losses[0, 100] > losses[0, 300]
+    assert losses[10, 10] > losses[10, 100] < losses[10, 300]
+
+
+def test_the_quickstart_script_draws_a_u(tmp_path):
+    script = scenarios.load("quickstart").__file__
+    subprocess.run([sys.executable, script, "--quick"], cwd=tmp_path, check=True)
+    table = pd.read_csv(tmp_path / "results/quickstart-quick/results.csv")
+    errors = table.pivot(index="model.dim", columns="poisons", values="error")
+    assert errors[0].is_monotonic_decreasing
+    assert errors[20].min() < errors[20].iloc[0] < errors[20].iloc[-1]
