@@ -52,7 +52,7 @@ def compare(strategy: str) -> list[str]:
     )
     federation = Federation(experiment, torch.device("cpu"))
     server = federation.server()
-    play, rounds = local.connect(federation, server), count(1)
+    play, rounds = local.LocalLink(federation, server).play, count(1)
 
     def our_round() -> None:
         play(next(rounds))

@@ -1,19 +1,23 @@
 """The client that speaks for all attackers."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fedpoison.clients import answers
 from fedpoison.clients.attack import Attack
-from fedpoison.clients.view import Knowledge, View
-from fedpoison.errors import ClientError
-from fedpoison.gradients import Dense, Gradients, Repeated
-from fedpoison.plugins import locate
+from fedpoison.clients.holdings import Batch, Holdings
+from fedpoison.clients.poison_data import realise
+from fedpoison.clients.scene import Scene
+from fedpoison.clients.view import Defence, Knowledge, View
+from fedpoison.data import Samples
+from fedpoison.gradients import Gradients, Repeated
+from fedpoison.plugins import blamed
 
 
 @dataclass(frozen=True)
@@ -23,46 +27,130 @@ class Poisons:
 
 
 class ByzantineClient:
-    """Shows an attack what it declared that it knows, and checks what it sends."""
+    """Shows an attack what it declared that it knows, and checks what it sends.
 
-    def __init__(
-        self, attack: Attack, *, poisons: int, seed: int, facts: Mapping[Knowledge, Any]
-    ) -> None:
+    `state` holds the attack's own state, the attackers' momentum, and their data if those are
+    fixed or are to be kept.
+    """
+
+    def __init__(self, attack: Attack, scene: Scene) -> None:
         self.state: dict[str, Any] = {}
-        self._attack, self._poisons, self._seed, self._facts = attack, poisons, seed, facts
+        self._attack, self._scene, self._trainer = attack, scene, scene.trainer
+        self._holdings: Holdings | None = None
 
-    def reply(self, parameters: Tensor, round: int, honest: Gradients | None) -> Poisons:
-        facts = {**self._facts, Knowledge.HONEST_GRADIENTS: honest}
-        view = View(
-            parameters=parameters,
-            round=round,
-            poisons=self._poisons,
-            seed=self._seed,
-            state=self.state,
-            known={kind: fact for kind, fact in facts.items() if kind in self._attack.knows},
-        )
-        with self._blamed(round):
-            gradients = self._as_rows(self._attack.gradients(view), parameters)
+    def reply(
+        self, parameters: Tensor, round: int, honest: Gradients | None, rule_state: Any = None
+    ) -> Poisons | None:
+        """None if no attacker takes part, or if the attack needs honest rows and there are none."""
+        present = self._scene.attendance(round)
+        blind = Knowledge.HONEST_GRADIENTS in self._attack.knows and not honest
+        if blind or (present is not None and not len(present)):
+            return None
+        with blamed(self._attack, f"in round {round}"):
+            if self._scene.data_level and not self._attack.data_only:
+                view, gradients = self._through_data(parameters, round, present, honest, rule_state)
+            else:
+                view = self._view(parameters, round, present, honest, rule_state)
+                gradients = answers.rows(self._attack.gradients(view), view.poisons, parameters)
             return Poisons(gradients, {key: float(v) for key, v in view.diagnostics.items()})
 
-    def _as_rows(self, sent: Any, parameters: Tensor) -> Gradients:
-        shapes = [(len(parameters),), (self._poisons, len(parameters))]
-        if not isinstance(sent, Tensor | np.ndarray) or tuple(sent.shape) not in shapes:
-            found = f"shape {tuple(sent.shape)}" if hasattr(sent, "shape") else type(sent).__name__
-            raise ClientError(
-                f"it returned {found}, not a tensor of shape {shapes[0]} or {shapes[1]}"
-            )
-        rows = torch.as_tensor(sent).to(parameters)
-        return Repeated(rows, self._poisons) if rows.ndim == 1 else Dense(rows)
+    def _view(
+        self,
+        parameters: Tensor,
+        round: int,
+        present: np.ndarray | None,
+        honest: Gradients | None,
+        rule_state: Any,
+    ) -> View:
+        scene = self._scene
+        context = cache(partial(scene.context, parameters, round))
+        facts = {
+            Knowledge.OWN_DATA: partial(self._own_gradients, parameters, present),
+            Knowledge.HONEST_GRADIENTS: honest,
+            Knowledge.HONEST_DATA: scene.honest_at,
+            Knowledge.TRUE_MODEL: scene.true_model,
+            Knowledge.DEFENCE: Defence(
+                rule=scene.rule, ridge=scene.ridge, state=rule_state, context=context
+            ),
+        }
+        return View(
+            parameters=parameters.clone(),
+            round=round,
+            poisons=scene.poisons if present is None else len(present),
+            participants=scene.participants(round),
+            state=self.state.setdefault("attack", {}),
+            diagnostics={},
+            target=None if scene.target is None else scene.target.clone(),
+            shape=scene.data.shape,
+            classes=scene.data.classes,
+            _seed=scene.seed,
+            _known={kind: fact for kind, fact in facts.items() if kind in self._attack.knows},
+        )
 
-    @contextmanager
-    def _blamed(self, round: int) -> Iterator[None]:
-        """Report a failure at the attack's own file and line."""
-        try:
-            yield
-        except Exception as error:
-            code = type(self._attack).gradients.__code__
-            place = locate(error, code.co_filename, code.co_firstlineno)
-            cause = error if isinstance(error, ClientError) else f"{type(error).__name__}: {error}"
-            message = f"attack {self._attack.label()!r} failed in round {round} ({place}): {cause}"
-            raise ClientError(message) from error
+    def _own_gradients(
+        self, parameters: Tensor, present: np.ndarray | None, view: View
+    ) -> Gradients:
+        """Train on the attackers' own data, as the attack poisons them."""
+        scene, fixed = self._scene, self._scene.poison_data.fixed
+        key = "data" if self._attack.data_only else "own data"
+
+        def poisoned(samples: Samples) -> Samples:
+            made = answers.samples(self._attack.data(view, samples.copy()), samples)
+            made = Samples(scene.poison_data.project(made.inputs), made.labels)
+            if fixed or scene.data_level:
+                self.state[key] = (made.inputs, made.labels)
+            return made
+
+        def batch_at(step: int) -> Batch:
+            batch = holdings.at(step, present)
+            samples = batch.samples if fixed else poisoned(batch.samples)
+            return Batch(self._trainer.learner.encode(samples), batch.sizes)
+
+        def adjust(local: Tensor, gradients: Tensor) -> Tensor:
+            followed = self._attack.local_gradients(view, local, gradients)
+            return answers.rows(followed, view.poisons, parameters).dense()
+
+        if fixed and key not in self.state:
+            poisoned(scene.own_data())
+        holdings = self._holdings = self._holdings or scene.hold(
+            Samples(*self.state[key]) if fixed else scene.own_data()
+        )
+        bent = adjust if self._attack.defines("local_gradients") else None
+        gradients = self._trainer.gradients(parameters, view.round, batch_at, bent)
+        return self._trainer.smoothed(gradients, self.state, present, scene.poisons)
+
+    def _through_data(
+        self,
+        parameters: Tensor,
+        round: int,
+        present: np.ndarray | None,
+        honest: Gradients | None,
+        rule_state: Any,
+    ) -> tuple[View, Gradients]:
+        """Turn the attack's gradients into data, and train on those as an honest client would."""
+        scene, fixed = self._scene, self._scene.poison_data.fixed
+        place = parameters
+        if fixed and scene.target is not None and "data" not in self.state:
+            place = scene.target  # a fixed set must do its work where training is meant to end
+            honest = scene.honest_at(place)
+        view = self._view(place, round, None if fixed else present, honest, rule_state)
+        if not fixed or "data" not in self.state:
+            wanted = answers.rows(self._attack.gradients(view), view.poisons, parameters)
+            rows = wanted.row(0)[None] if isinstance(wanted, Repeated) else wanted.dense()
+            learner, width = self._trainer.learner, scene.data.width
+            found, report = realise(rows, place, scene.model, learner, width, scene.poison_data)
+            view.diagnostics.update(report)
+            self.state["data"] = (found.inputs, found.labels)
+
+        samples = Samples(*self.state["data"])
+        if fixed and present is not None and len(samples) > 1:
+            samples = samples.take(torch.from_numpy(present))
+        # However many copies of its datum a source holds, their mean gradient is that of one.
+        sizes = [1] * len(samples) if scene.per_source else None
+        batch = Batch(self._trainer.learner.encode(samples), sizes)
+        gradients = self._trainer.gradients(parameters, round, lambda step: batch)
+        count = scene.poisons if present is None else len(present)
+        if len(gradients) < count:
+            gradients = Repeated(gradients.dense()[0], count)
+        memory = self.state.setdefault("inverted", {})
+        return view, self._trainer.smoothed(gradients, memory, present, scene.poisons)

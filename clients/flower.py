@@ -1,8 +1,9 @@
 """The Flower ClientApp that serves fedpoison's clients."""
 
 import traceback
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
 
 import cloudpickle
 import torch
@@ -21,8 +22,9 @@ class Clients(Protocol):
 
     device: torch.device
 
-    def honest(self, cohort: int, cohorts: int) -> HonestClient: ...
+    def honest(self, index: int, cohorts: int) -> HonestClient: ...
 
+    @property
     def byzantine(self) -> ByzantineClient: ...
 
 
@@ -43,33 +45,54 @@ def client_app(clients_of: Callable[[int], Clients]) -> ClientApp:
         order = wire.Order.read(message.content)
         clients = clients_of(order.run)
         client = clients.honest(int(context.node_config["partition-id"]), order.cohorts)
-        gradients = client.gradients(order.parameters.to(clients.device), order.round)
+        with _state(context, order.run) as client.state:
+            gradients = client.gradients(order.parameters.to(clients.device), order.round)
         record = wire.pack(gradients, with_features=order.with_features)
         return Message(RecordDict({"gradients": record}), reply_to=message)
 
     @app.train("attack")
     def attack(message: Message, context: Context) -> Message:
-        order = wire.Order.read(message.content)
+        order, records = wire.Order.read(message.content), message.content.array_records
         clients = clients_of(order.run)
-        honest = message.content.array_records.get("honest")
-        client = clients.byzantine()
-        # Any worker process may serve this node next, so the state goes back to the node's own
-        # context. It never enters a message.
-        saved = context.state.config_records.get("attack")
-        client.state = cloudpickle.loads(saved["state"]) if saved and order.round > 1 else {}
-        poisons = client.reply(
-            order.parameters.to(clients.device),
-            order.round,
-            None if honest is None else wire.unpack([honest], clients.device),
-        )
-        context.state["attack"] = ConfigRecord({"state": cloudpickle.dumps(client.state)})
-        diagnostics = MetricRecord(dict(poisons.diagnostics))
-        content = RecordDict(
-            {"gradients": wire.pack(poisons.gradients), "diagnostics": diagnostics}
-        )
+        client, device = clients.byzantine, clients.device
+        honest = wire.unpack([records["honest"]], device) if "honest" in records else None
+        defence = wire.unpack_tree(records["defence"], device) if "defence" in records else None
+        with _state(context, order.run) as client.state:
+            poisons = client.reply(order.parameters.to(device), order.round, honest, defence)
+        content = RecordDict()
+        if poisons is not None:
+            content["gradients"] = wire.pack(poisons.gradients)
+            content["diagnostics"] = MetricRecord(dict(poisons.diagnostics))
         return Message(content, reply_to=message)
 
+    @app.query("state")
+    def tell_state(message: Message, context: Context) -> Message:
+        asked: dict[str, Any] = dict(message.content.config_records["config"])
+        with _state(context, asked["run"]) as state:
+            told = state.get(asked["part"]) if "part" in asked else state
+        return Message(RecordDict({"state": wire.pack_tree(told)}), reply_to=message)
+
+    @app.query("restore")
+    def restore_state(message: Message, context: Context) -> Message:
+        run: Any = message.content.config_records["config"]["run"]
+        record = message.content.array_records["state"]
+        with _state(context, run) as state:
+            state.update(wire.unpack_tree(record, clients_of(run).device))
+        return Message(RecordDict(), reply_to=message)
+
     return app
+
+
+@contextmanager
+def _state(context: Context, run: int) -> Iterator[dict[str, Any]]:
+    """Any worker process may serve a node next, so its state is kept in the node's own context.
+
+    That pickle is the node's own, and never enters a message.
+    """
+    saved = context.state.config_records.get("client")
+    state = cloudpickle.loads(saved["state"]) if saved and saved["run"] == run else {}
+    yield state
+    context.state["client"] = ConfigRecord({"run": run, "state": cloudpickle.dumps(state)})
 
 
 def _report_failure(

@@ -1,6 +1,8 @@
 """What an attack may read."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from enum import Flag, auto
 from functools import cached_property
 from typing import Any
@@ -9,7 +11,8 @@ import torch
 from torch import Tensor
 
 from fedpoison.errors import ClientError
-from fedpoison.gradients import Gradients
+from fedpoison.gradients import Dense, Gradients, Repeated, Stacked
+from fedpoison.strategies import Context, Rule
 from fedpoison.streams import torch_stream
 
 
@@ -17,49 +20,82 @@ class Knowledge(Flag):
     """What an attack declares that it knows. Combine them with `|`."""
 
     NOTHING = 0
+    OWN_DATA = auto()
     HONEST_GRADIENTS = auto()
+    HONEST_DATA = auto()
     TRUE_MODEL = auto()
+    DEFENCE = auto()
 
 
+@dataclass(frozen=True, kw_only=True)
+class Defence:
+    rule: Rule
+    ridge: float
+    state: Any
+    context: Callable[[], Context]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class View:
-    """One round, as the attackers see it.
+    """One round, as the attackers see it. docs/attacks.md lists what each part needs."""
 
-    `parameters` is their own copy of the model, `round` counts from 1, `poisons` is their number,
-    and `state` is a dictionary that they keep from round to round.
-    """
-
-    def __init__(
-        self,
-        *,
-        parameters: Tensor,
-        round: int,
-        poisons: int,
-        seed: int,
-        state: dict[str, Any],
-        known: Mapping[Knowledge, Any],
-    ) -> None:
-        self.parameters = parameters.clone()
-        self.round = round
-        self.poisons = poisons
-        self.state = state
-        self.diagnostics: dict[str, float] = {}  # whatever is put here joins the run's history
-        self._seed = seed
-        self._known = known
+    parameters: Tensor  # their own copy of the model
+    round: int
+    poisons: int  # how many of them take part in this round
+    participants: int  # how many honest ones do
+    state: dict[str, Any]  # theirs to keep from round to round
+    diagnostics: dict[str, float]  # whatever is put here joins the run's history
+    target: Tensor | None  # a targeted attack's
+    shape: tuple[int, ...]  # of one input
+    classes: int | None
+    _seed: int
+    _known: Mapping[Knowledge, Any]
 
     @cached_property
     def generator(self) -> torch.Generator:
         """The attackers' own CPU generator, seeded anew for each round."""
         return torch_stream(self._seed, "attack", self.round)
 
+    @cached_property
+    def own(self) -> Gradients:
+        """What the attackers would send after training on their own data, poisoned or not."""
+        return self._read(Knowledge.OWN_DATA, "own")(self)
+
     @property
     def honest(self) -> Gradients:
         """This round's honest gradients."""
         return self._read(Knowledge.HONEST_GRADIENTS, "honest")
 
+    def honest_at(self, parameters: Tensor) -> Gradients:
+        """Each honest participant's gradient at any model, on all of its data."""
+        return self._read(Knowledge.HONEST_DATA, "honest_at")(parameters.to(self.parameters))
+
     @property
     def true_model(self) -> Tensor:
         """The coefficients behind synthetic data, cut to the model's size."""
         return self._read(Knowledge.TRUE_MODEL, "true_model").clone()
+
+    @property
+    def rule(self) -> Rule:
+        return deepcopy(self._read(Knowledge.DEFENCE, "rule").rule)
+
+    @property
+    def ridge(self) -> float:
+        return self._read(Knowledge.DEFENCE, "ridge").ridge
+
+    def probe(self, sent: Tensor) -> Tensor:
+        """The aggregate if the attackers sent this. The rule's state stays as it is.
+
+        A randomised rule is probed with other random numbers than the server will draw.
+        """
+        defence: Defence = self._read(Knowledge.DEFENCE, "probe")
+        rows = sent.to(self.parameters)
+        poisons = Repeated(rows, self.poisons) if rows.ndim == 1 else Dense(rows)
+        context = replace(defence.context(), stream="probe")
+        result = defence.rule.apply(
+            Stacked([self.honest, poisons]), deepcopy(defence.state), context
+        )
+        return torch.zeros_like(self.parameters) if result is None else result.vector
 
     def _read(self, knowledge: Knowledge, attribute: str) -> Any:
         if knowledge not in self._known:

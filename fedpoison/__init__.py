@@ -9,11 +9,25 @@ if TYPE_CHECKING:
     from fedpoison.engines import run
     from fedpoison.experiment import Experiment
     from fedpoison.result import Result
+    from fedpoison.strategies.certificate import poisons_needed
 
-__all__ = ["ClientError", "ConfigError", "ConvergenceWarning", "Experiment", "Result", "run"]
+__all__ = [
+    "ClientError",
+    "ConfigError",
+    "ConvergenceWarning",
+    "Experiment",
+    "Result",
+    "poisons_needed",
+    "run",
+]
 
 # Imported on first use, because PyTorch takes seconds to load and `--help` should not.
-_HOMES = {"Experiment": "experiment", "Result": "result", "run": "engines"}
+_HOMES = {
+    "Experiment": "experiment",
+    "Result": "result",
+    "poisons_needed": "strategies.certificate",
+    "run": "engines",
+}
 
 
 def __getattr__(name: str) -> Any:

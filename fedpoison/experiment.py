@@ -1,19 +1,30 @@
 """Everything that defines one run."""
 
+import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from fedpoison.clients import Attack
+from fedpoison import points
+from fedpoison.clients import Attack, TargetedAttack
+from fedpoison.clients.attack import check_declaration
+from fedpoison.clients.poison_data import PoisonData
 from fedpoison.data import Data
+from fedpoison.data.arrays import resolve_data
+from fedpoison.data.partitions import IID, Partition
+from fedpoison.data.synthetic import Synthetic
 from fedpoison.errors import ConfigError
 from fedpoison.models import Model
+from fedpoison.models.networks import resolve_model
 from fedpoison.optimizer import Optimizer
-from fedpoison.settings import Count, NonNegative, PositiveCount, Settings, Word
+from fedpoison.points import Point
+from fedpoison.settings import Count, NonNegative, Positive, PositiveCount, Settings, Word
 from fedpoison.strategies import Mean, Rule
 
 MAX_ROUNDS = 10_000_000
+_CHEAP_ENTRIES = 1_000_000
 
 
 class Experiment(Settings):
@@ -22,25 +33,46 @@ class Experiment(Settings):
     A component is given as a name, as a table of its name and parameters, or as an object.
     """
 
-    data: Annotated[Data, BeforeValidator(Data.resolve)]
-    model: Annotated[Model, BeforeValidator(Model.resolve)]
+    data: Annotated[Data, BeforeValidator(resolve_data)]
+    model: Annotated[Model, BeforeValidator(resolve_model)]
     strategy: Annotated[Rule, BeforeValidator(Rule.resolve)] = Mean()
+
     attack: Attack | None = None
     poisons: Count = 0
+    level: Annotated[Literal["gradient", "data"], Word] = "gradient"
+    poison_data: PoisonData = PoisonData()
+
     sources: PositiveCount | None = None
+    partition: Annotated[Partition, BeforeValidator(Partition.resolve)] = IID()
+    sampled: PositiveCount | None = None
+    sample_attackers: bool = False
     batch: PositiveCount | None = None
+    momentum: Annotated[NonNegative, Field(lt=1)] = 0.0
+    local_steps: Annotated[PositiveCount, Field(le=MAX_ROUNDS)] = 1
+    local_lr: Positive | None = None
+
     optimizer: Optimizer = Field(default={}, validate_default=True)
     ridge: NonNegative = 0.0
+    start: Point = "untrained"
     rounds: Annotated[PositiveCount, Field(le=MAX_ROUNDS)] = 500
     tolerance: NonNegative = 1e-5
+
+    validation: Count = 0
     evaluate_every: PositiveCount | None = None
+    diagnostics: bool | None = None
     dtype: Annotated[Literal["float32", "float64"], Word] = "float32"
     seed: Count = 0
 
     @field_validator("attack", mode="before")
     @classmethod
     def _resolve_attack(cls, spec: Any) -> Attack | None:
-        return None if spec is None else Attack.resolve(spec)
+        absent = spec is None or (isinstance(spec, str) and spec.strip().lower() == "none")
+        return None if absent else Attack.resolve(spec)
+
+    @field_validator("poison_data", mode="before")
+    @classmethod
+    def _resolve_poison_data(cls, spec: Any) -> Any:
+        return PoisonData(**spec) if isinstance(spec, Mapping) else spec
 
     @field_validator("optimizer", mode="before")
     @classmethod
@@ -51,33 +83,103 @@ class Experiment(Settings):
     def _fits_together(self) -> Self:
         self.model.check(self.data)
         self.model.parameter_count(self.data)
-        for key in ("sources", "batch"):
-            if (getattr(self, key) or 0) > self.data.count:
-                raise ConfigError(
-                    f"{key} = {getattr(self, key)}, but there are {self.data.count} data"
-                )
-        if self.poisons and self.attack is None:
-            choices = ", ".join(Attack.built_in())
-            raise ConfigError(f"poisons = {self.poisons} needs an attack, such as: {choices}")
-        if self.attack is not None:
-            self.attack.check(self.data, self.model, self.rule)
-        self.rule.check(self.honest_rows + self.poisons)
+        points.check(self.start, "start", self.data, self.model)
+        _check_sharing(self)
+        _check_attack(self)
+        self.rule.check(self.rows)
         return self
 
     @property
     def rule(self) -> Rule:
-        """The strategy, with `poisons` as its f unless it has one of its own."""
+        """The strategy. Unless it has an f, that is the number of attackers due in a round."""
+        if self.sampled and self.sources and self.sample_attackers:
+            share = self.poisons / (self.sources + self.poisons)
+            return self.strategy.assuming(math.ceil(self.sampled * share))
         return self.strategy.assuming(self.poisons)
 
     @property
+    def target(self) -> Point | None:
+        targeted = isinstance(self.attack, TargetedAttack)
+        return self.attack.aim(self.data, self.model) if targeted else None  # type: ignore[union-attr]
+
+    @property
+    def honest_data(self) -> int:
+        """How many data the clients hold. Synthetic validation data are drawn apart."""
+        return self.data.count - (0 if isinstance(self.data, Synthetic) else self.validation)
+
+    @property
     def honest_rows(self) -> int:
-        """The number of honest participants in each round."""
-        return self.sources or self.batch or self.data.count
+        """The most honest participants in a round."""
+        return self.sampled or self.sources or self.batch or self.honest_data
+
+    @property
+    def rows(self) -> int:
+        """The number of participants in each round."""
+        return self.honest_rows + (0 if self.sample_attackers else self.poisons)
 
     @property
     def full_batch(self) -> bool:
-        return self.batch is None or self.batch * (self.sources or 1) >= self.data.count
+        """Whether every round uses all the data."""
+        held = self.honest_data
+        if self.sources:
+            held = self.partition.largest(held, self.sources)
+        return self.sampled is None and (self.batch is None or self.batch >= held)
+
+    @property
+    def diagnosed(self) -> bool:
+        """By default not in large per-datum runs, where the honest mean is a third of a round."""
+        if self.diagnostics is not None:
+            return self.diagnostics
+        entries = self.honest_rows * self.model.parameter_count(self.data)
+        return bool(self.sources) or entries <= _CHEAP_ENTRIES
 
     @property
     def torch_dtype(self) -> torch.dtype:
         return getattr(torch, self.dtype)
+
+
+def _check_sharing(e: Experiment) -> None:
+    if e.honest_data < 1:
+        raise ConfigError(f"validation = {e.validation} leaves none of the {e.data.count} data")
+    for key in ("sources", "batch"):
+        if (getattr(e, key) or 0) > e.honest_data:
+            raise ConfigError(f"{key} = {getattr(e, key)}, but there are {e.honest_data} data")
+    if e.sample_attackers and e.sampled is None:
+        raise ConfigError("sample_attackers needs `sampled`, the number of sources in a round")
+    if e.sources is not None:
+        e.partition.check(e.data, e.sources)
+        population = e.sources + e.poisons * e.sample_attackers
+        if (e.sampled or 0) > population:
+            raise ConfigError(f"sampled = {e.sampled}, but there are {population} sources")
+        return
+    for_sources = {
+        "partition": e.partition != IID(),
+        "sampled": e.sampled,
+        "momentum": e.momentum,
+        "local_steps": e.local_steps > 1,
+        "poison_data.size": e.poison_data.size,
+        "data.heterogeneity": getattr(e.data, "heterogeneity", 0),
+    }
+    for key in filter(for_sources.get, for_sources):
+        raise ConfigError(f"{key} needs `sources`: without it, each datum is a participant")
+
+
+def _check_attack(e: Experiment) -> None:
+    if e.attack is None:
+        if e.poisons:
+            choices = ", ".join(sorted(Attack.built_in()))
+            raise ConfigError(f"poisons = {e.poisons} needs an attack, such as: {choices}")
+        return
+    check_declaration(e.attack, e.data, e.model)
+    e.attack.check(e.data, e.model, e.rule)
+    if e.target is not None:
+        points.check(e.target, "target", e.data, e.model)
+    if e.level == "data" and not (e.attack.data_only or e.model.invertible):
+        raise ConfigError(
+            f"level = 'data' turns the gradients of attack {e.attack.label()!r} into data, but "
+            f"model {e.model.title!r} has no gradient inversion: linear and logistic do"
+        )
+    if e.level == "gradient" and e.poison_data.bounds_or_fixes and not e.attack.uses_data:
+        raise ConfigError(
+            f"attack {e.attack.label()!r} sends gradients, so poison_data needs level = 'data'"
+        )

@@ -2,22 +2,25 @@
 
 import hashlib
 import inspect
-import marshal
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
 
-from fedpoison.errors import ConfigError, unknown
+from fedpoison.errors import ClientError, ConfigError, unknown
 
 _PREFIX = "fedpoison_plugin_"
+_LIBRARIES = ("abc", "builtins", "fedpoison", "flwr", "pydantic", "torch", "typing")
 
 
-def is_built_in(cls: type) -> bool:
-    return cls.__module__.startswith("fedpoison.")
+def is_built_in(code: Any) -> bool:
+    return str(getattr(code, "__module__", "")).startswith("fedpoison.")
 
 
 def is_reference(name: object) -> bool:
@@ -46,16 +49,28 @@ def load_file(path: Path) -> ModuleType:
     return module
 
 
-def load_class(reference: str, base: type) -> type:
+def load_reference(reference: str) -> Any:
     file, _, name = reference.rpartition(":")
-    classes = {
-        key: value
-        for key, value in vars(load_file(Path(file).expanduser())).items()
-        if isinstance(value, type) and issubclass(value, base) and not is_built_in(value)
-    }
-    if name not in classes:
-        raise unknown(f"{base.__name__} class in {file}:", name, classes)
-    return classes[name]
+    module = load_file(Path(file).expanduser())
+    if name not in vars(module):
+        own = [k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__]
+        raise unknown(f"name in {file}:", name, own)
+    return vars(module)[name]
+
+
+def installed(group: str) -> dict[str, EntryPoint]:
+    """What other packages offer under the entry point group `fedpoison.GROUP`."""
+    return {point.name: point for point in entry_points(group=f"fedpoison.{group}")}
+
+
+def load_installed(point: EntryPoint) -> Any:
+    try:
+        return point.load()
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        place = locate(error, getattr(error, "filename", None) or frames[-1].filename)
+        cause = f"{type(error).__name__}: {error}"
+        raise ConfigError(f"cannot load {point.value} ({place}): {cause}") from error
 
 
 def locate(error: BaseException, file: str, otherwise: int | None = None) -> str:
@@ -65,26 +80,82 @@ def locate(error: BaseException, file: str, otherwise: int | None = None) -> str
     return f"{Path(file).name}, line {line}"
 
 
-def fingerprint(cls: type) -> str:
-    """Changes with the files that define a user's class and its bases, or else with its methods."""
+@contextmanager
+def blamed(component: Any, when: str) -> Iterator[None]:
+    """Report a component's failure at its own file and line."""
+    try:
+        yield
+    except Exception as error:
+        if getattr(error, "__blamed__", False):
+            raise
+        cause = error if isinstance(error, ClientError) else f"{type(error).__name__}: {error}"
+        name = f"{component.kind} {component.title!r}"
+        failure = ClientError(f"{name} failed {when} ({_place(error, component.code)}): {cause}")
+        failure.__blamed__ = True  # type: ignore[attr-defined]
+        raise failure from error
+
+
+@contextmanager
+def explained(name: str, code: Any) -> Iterator[None]:
+    """As `blamed`, for a failure while an experiment is being checked."""
+    try:
+        yield
+    except ConfigError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise ConfigError(f"{name} failed ({_place(error, code)}): {cause}") from error
+
+
+def _place(error: Exception, code: Any) -> str:
+    """Where the error left a class's or function's file, or else where its methods start."""
+    first = next((f for part in getattr(code, "__mro__", [code]) for f in _functions(part)), None)
+    if first is None:
+        return "no source"
+    return locate(error, first.__code__.co_filename, first.__code__.co_firstlineno)
+
+
+def fingerprint(code: Any) -> str:
+    """Changes with the files that define a function, or a class and its bases.
+
+    Code without a file, as in a notebook, is known by its instructions and what they refer to.
+    """
     digest = hashlib.sha256()
-    for base in cls.__mro__:
-        if is_built_in(base) or base.__module__.partition(".")[0] in (
-            "pydantic",
-            "builtins",
-            "abc",
-        ):
+    for part in getattr(code, "__mro__", [code]):
+        home = str(part.__module__)
+        if part is not code and home.partition(".")[0] in _LIBRARIES:
             continue
-        file = getattr(sys.modules.get(base.__module__), "__file__", None)
-        if base.__module__.startswith(_PREFIX):
-            digest.update(base.__module__.encode())
+        module = sys.modules.get(home)
+        file = getattr(module, "__file__", None)
+        if home.startswith(_PREFIX):
+            digest.update(home.removeprefix(_PREFIX).encode())
         elif file and Path(file).is_file():
-            digest.update(Path(file).read_bytes())
-        else:
-            for method in filter(inspect.isfunction, vars(base).values()):
-                digest.update(_instructions(method))
+            digest.update(hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16].encode())
+        if not (file or home.startswith(_PREFIX)) or "<locals>" in part.__qualname__:
+            for function in _functions(part):
+                digest.update(_instructions(function, set()))
     return digest.hexdigest()[:16]
 
 
-def _instructions(function: Any) -> bytes:
-    return marshal.dumps(function.__code__.replace(co_filename="", co_firstlineno=1), 2)
+def _functions(code: Any) -> list[Any]:
+    """A function, or the methods that were written in a class's own body."""
+    members = vars(code).values() if isinstance(code, type) else [code]
+    return [m for m in members if inspect.isfunction(m) and m.__module__ == code.__module__]
+
+
+def _instructions(function: Any, seen: set[Any]) -> bytes:
+    seen.add(function)
+    text = _bytecode(function.__code__)
+    referred = inspect.getclosurevars(function)
+    for value in [*referred.nonlocals.values(), *referred.globals.values()]:
+        if isinstance(value, int | float | str):
+            text += repr(value).encode()
+        elif inspect.isfunction(value) and value.__module__ == function.__module__:
+            text += b"" if value in seen else _instructions(value, seen)
+    return text
+
+
+def _bytecode(code: CodeType) -> bytes:
+    """Without file names and line numbers, which change each time that a cell is run."""
+    constants = [_bytecode(c) if isinstance(c, CodeType) else c for c in code.co_consts]
+    return code.co_code + repr((constants, code.co_names)).encode()

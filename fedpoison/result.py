@@ -1,29 +1,53 @@
 """What a run leaves behind."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 from torch import Tensor
 
-Status = Literal["converged", "unconverged", "diverged"]
+from fedpoison.data import Samples
+from fedpoison.errors import ConfigError
+from fedpoison.files import atomic
+
+Status = Literal["converged", "unconverged", "diverged", "measured"]
+POISON_FILES = (".csv", ".parquet", ".npz")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Result:
-    """`history` has a row for each round, from round 0, which is the untrained model."""
+    """`history` has a row for each round, from round 0, which is where training started.
+
+    At data level, `poisons` holds the attackers' fixed data, or those of their last round.
+    """
 
     status: Status
     metrics: dict[str, float]
+    untrained: dict[str, float] = field(repr=False)
     parameters: Tensor = field(repr=False)
     history: pd.DataFrame = field(repr=False)
+    poisons: Samples | None = field(default=None, repr=False)
 
     @property
     def rounds(self) -> int:
         """The number of rounds that were run."""
         return int(self.history.index[-1])
 
-    @property
-    def untrained(self) -> dict[str, float]:
-        """The metrics before the first round."""
-        return {name: float(self.history[name].iloc[0]) for name in self.metrics}
+    def export_poisons(self, path: str | Path) -> Path:
+        """As columns x1, x2, … and y of a .csv or .parquet file, or arrays x and y of an .npz."""
+        path = Path(path)
+        suffix = path.suffix.lower()
+        if self.poisons is None:
+            raise ConfigError("this run has no poisoned data: it needs poisons and level = 'data'")
+        if suffix not in POISON_FILES:
+            raise ConfigError(f"poisons go to a .csv, .parquet or .npz file, not {path.name}")
+        x, y = self.poisons.inputs.double().numpy(), self.poisons.labels.numpy()
+        table = pd.DataFrame(x, columns=[f"x{j + 1}" for j in range(x.shape[1])]).assign(y=y)
+        with atomic(path) as file:
+            if suffix == ".npz":
+                np.savez(file, x=x, y=y)
+            else:
+                (table.to_csv if suffix == ".csv" else table.to_parquet)(file, index=False)
+        return path

@@ -1,6 +1,6 @@
 """Frozen, validated settings, and components that can be chosen by name."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -27,6 +27,7 @@ def spelling(name: object) -> str:
 
 
 Word = BeforeValidator(spelling)
+Adopt = Callable[[Any, dict[str, Any]], Any]
 
 
 def match_keys(given: Mapping[str, Any], known: Iterable[str], owner: str) -> dict[str, Any]:
@@ -88,7 +89,9 @@ class Component(Settings):
     """A part of an experiment, given as a name, a table of name and parameters, or an object."""
 
     kind: ClassVar[str]
+    group: ClassVar[str] = ""  # of its entry points
     name: ClassVar[str]
+    unshown: ClassVar[tuple[str, ...]] = ()  # parameters that its title stands for
 
     @classmethod
     def label(cls) -> str:
@@ -104,32 +107,51 @@ class Component(Settings):
         }
 
     @classmethod
-    def resolve(cls, spec: Any) -> Self:
+    def resolve(cls, spec: Any, adopt: Adopt | None = None) -> Self:
+        """`adopt` wraps another library's object, such as a torch module, with its parameters."""
         if isinstance(spec, cls):
             return spec
-        if isinstance(spec, str | type):
-            spec = {"name": spec}
-        if not isinstance(spec, Mapping):
-            raise ConfigError(f"{cls.kind} must be a name, a table or a {cls.__name__}: {spec!r}")
-        parameters = {"name" if spelling(key) == "name" else key: v for key, v in spec.items()}
+        table = spec if isinstance(spec, Mapping) else {"name": spec}
+        parameters = {"name" if spelling(key) == "name" else key: v for key, v in table.items()}
         if "name" not in parameters:
             raise ConfigError(f"{cls.kind} needs a name: one of {', '.join(cls.built_in())}")
-        return cls._named(parameters.pop("name"))(**parameters)
+        found = cls._find(parameters.pop("name"))
+        if isinstance(found, cls):
+            return found.replace(**parameters)
+        if isinstance(found, type) and issubclass(found, cls):
+            if missing := ", ".join(sorted(getattr(found, "__abstractmethods__", ()))):
+                raise ConfigError(f"{cls.kind} {found.label()!r} must define: {missing}")
+            return found(**parameters)
+        if adopt and (adopted := adopt(found, parameters)):
+            return adopted
+        raise ConfigError(f"{cls.kind} must be a name, a table or a {cls.__name__}, not {found!r}")
 
     @classmethod
-    def _named(cls, name: Any) -> type[Self]:
-        if plugins.is_reference(name):
-            name = plugins.load_class(name, cls)
-        if isinstance(name, type) and issubclass(name, cls):
+    def _find(cls, name: Any) -> Any:
+        if not isinstance(name, str):
             return name
-        choices = cls.built_in()
-        if spelling(name) not in choices:
-            raise unknown(cls.kind, name, choices)
-        return choices[spelling(name)]
+        if plugins.is_reference(name):
+            return plugins.load_reference(name)
+        if spelling(name) in (choices := cls.built_in()):
+            return choices[spelling(name)]
+        installed = {spelling(key): point for key, point in plugins.installed(cls.group).items()}
+        if spelling(name) not in installed:
+            raise unknown(cls.kind, name, [*choices, *installed])
+        return plugins.load_installed(installed[spelling(name)])
+
+    @property
+    def title(self) -> str:
+        """The name that tables and messages give it."""
+        return self.label()
+
+    @property
+    def code(self) -> Any:
+        """The class or function that does the component's work."""
+        return type(self)
 
     def describe(self) -> dict[str, Any]:
-        code = {} if plugins.is_built_in(type(self)) else {"code": plugins.fingerprint(type(self))}
-        return {"name": self.label(), **super().describe(), **code}
+        code = {} if plugins.is_built_in(self.code) else {"code": plugins.fingerprint(self.code)}
+        return {"name": self.title, **super().describe(), **code}
 
 
 def _descendants(cls: type[Any]) -> Iterator[type[Any]]:

@@ -17,7 +17,9 @@ class ClipMean(Rule):
     radius: Positive = 1.0
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        return Aggregate(self.clipped_sum(gradients) / len(gradients))
+        weights = self.shrinkage(gradients) / len(gradients)
+        return Aggregate(gradients.weighted_sum(weights), weights=weights)
 
-    def clipped_sum(self, gradients: Gradients) -> Tensor:
-        return gradients.weighted_sum(self.radius / gradients.norms().clamp(min=self.radius))
+    def shrinkage(self, gradients: Gradients) -> Tensor:
+        """What each row is multiplied by, (n,)."""
+        return self.radius / gradients.norms().clamp(min=self.radius)

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedpoison.errors import ClientError
-from fedpoison.gradients import Features, Gradients, Stacked, wire
+from fedpoison.gradients import Features, Gradients, wire
 from fedpoison.strategies.server import Server
 
 Exchange = Callable[[Iterable[Message]], Iterable[Message]]
@@ -31,11 +31,13 @@ class GradientStrategy(Strategy):
         run: int,
         honest: Sequence[int],
         attacker: int | None,
-        omniscient: bool,
+        shows_honest: bool,
+        shows_defence: bool,
         fixed_features: bool,
     ) -> None:
         self._server, self._exchange = server, exchange
-        self._honest, self._attacker, self._omniscient = honest, attacker, omniscient
+        self._honest, self._attacker = honest, attacker
+        self._shows_honest, self._shows_defence = shows_honest, shows_defence
         self._fixed_features = fixed_features
         self._features: Features | None = None
         self._order = wire.Order(
@@ -57,12 +59,13 @@ class GradientStrategy(Strategy):
         if self._fixed_features:
             self._features = wire.features_of(gradients)
 
-        diagnostics = {}
+        poisons, diagnostics = None, {}
         if self._attacker is not None:
             reply = self._ask_attacker(self._attacker, gradients)
-            gradients = Stacked([gradients, self._read([reply])])
-            diagnostics = dict(reply.content.metric_records["diagnostics"])
-        record = self._server.step(gradients, server_round)
+            if "gradients" in reply.content:
+                poisons = self._read([reply])
+                diagnostics = dict(reply.content.metric_records["diagnostics"])
+        record = self._server.step(gradients, poisons, server_round)
         metrics = MetricRecord({**diagnostics, **{key: float(v) for key, v in record.items()}})
         return wire.to_record(parameters=self._server.parameters), metrics
 
@@ -80,8 +83,10 @@ class GradientStrategy(Strategy):
 
     def _ask_attacker(self, node: int, honest: Gradients) -> Message:
         content = self._order.write()
-        if self._omniscient:
+        if self._shows_honest:
             content["honest"] = wire.pack(honest)
+        if self._shows_defence:
+            content["defence"] = wire.pack_tree(self._server.rule_state)
         (reply,) = self._exchange([Message(content, node, "train.attack")])
         return checked(reply)
 

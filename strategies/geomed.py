@@ -30,7 +30,7 @@ class GeoMed(Rule):
         point = previous = gradients.median()
         last_imbalance, streak, iterations = torch.inf, 0, 0
         while True:
-            improved, imbalance = _step(gradients, point, tolerance)
+            improved, imbalance, weights = _step(gradients, point, tolerance)
             iterations += 1
             unresolvable = ((improved - point).abs() <= _RESOLUTION * point.abs()).all()
             solved = imbalance <= tolerance or bool(unresolvable)
@@ -46,11 +46,12 @@ class GeoMed(Rule):
         if not solved:
             message = f"geomed missed its tolerance of {tolerance:g} in {iterations} iterations"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return Aggregate(point, None, {"solver_iterations": iterations, "solver_converged": solved})
+        diagnostics = {"solver_iterations": iterations, "solver_converged": solved}
+        return Aggregate(point, None, diagnostics, weights)
 
 
-def _step(gradients: Gradients, point: Tensor, tolerance: float) -> tuple[Tensor, float]:
-    """A better point, and how far `point` is from the first-order condition.
+def _step(gradients: Gradients, point: Tensor, tolerance: float) -> tuple[Tensor, float, Tensor]:
+    """A better point, how far `point` is from the first-order condition, and the rows' weights.
 
     Weiszfeld's step bounds every distance by a parabola, and so crawls near a row. This one keeps
     the distance to the nearest row as it is, and lands on that row if it is the median.
@@ -62,7 +63,7 @@ def _step(gradients: Gradients, point: Tensor, tolerance: float) -> tuple[Tensor
     candidates = (distances <= gap + blur).nonzero()[:, 0]
     twins = candidates[gradients.select(candidates).distances(anchor) <= blur]
     if len(twins) == len(gradients):
-        return anchor, float(gap > 0)
+        return anchor, float(gap > 0), gradients.equal_weights()
 
     weights = 1 / distances
     weights[twins] = 0
@@ -74,4 +75,6 @@ def _step(gradients: Gradients, point: Tensor, tolerance: float) -> tuple[Tensor
     else:
         imbalance = pull.norm() - len(twins)
     reach = (1 - len(twins) / (total * (centre - anchor)).norm()).clamp(min=0)
-    return anchor + reach * (centre - anchor), float(imbalance) / len(gradients)
+    weights *= reach / total
+    weights[twins] = (1 - reach) / len(twins)
+    return anchor + reach * (centre - anchor), float(imbalance) / len(gradients), weights

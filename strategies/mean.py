@@ -10,4 +10,4 @@ class Mean(Rule):
     name = "mean"
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        return Aggregate(gradients.mean())
+        return Aggregate(gradients.mean(), weights=gradients.equal_weights())

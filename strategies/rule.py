@@ -19,11 +19,15 @@ from fedpoison.streams import torch_stream
 
 @dataclass(frozen=True)
 class Aggregate:
-    """A rule's answer, the state for its next round, and numbers for the run's history."""
+    """A rule's answer, the state for its next round, and numbers for the run's history.
+
+    A rule whose answer is a weighted sum of the rows gives their (n,) `weights` too.
+    """
 
     vector: Tensor
     state: Any = None
     diagnostics: Mapping[str, float] = field(default_factory=dict)
+    weights: Tensor | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,17 +36,20 @@ class Context:
 
     seed: int = 0
     round: int = 1
+    stream: str = "rule"
+    server_gradient: Tensor | None = None  # on the server's own data, if the rule asks for some
 
     @cached_property
     def generator(self) -> torch.Generator:
         """A CPU generator, seeded anew for each round."""
-        return torch_stream(self.seed, "rule", self.round)
+        return torch_stream(self.seed, self.stream, self.round)
 
 
 class Rule(Component):
     """Subclass it, declare parameters as annotated attributes, and write `aggregate`."""
 
     kind = "strategy"
+    group = "strategies"
 
     @abstractmethod
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
@@ -52,6 +59,11 @@ class Rule(Component):
         """Raise a ValueError if the rule cannot aggregate n rows."""
         if n < 1:
             raise ConfigError(f"{self.label()} needs at least one row")
+
+    @property
+    def server_data(self) -> int:
+        """How many data the server must hold for `context.server_gradient`."""
+        return 0
 
     def assuming(self, poisons: int) -> Self:
         """The rule for a run with this many Byzantine rows."""
@@ -72,8 +84,12 @@ class Rule(Component):
         if dropped:
             gradients = gradients.select(finite.nonzero()[:, 0])
         result = rule.aggregate(gradients, state, context)
+        _check_answer(result, gradients.dim)
         diagnostics = {"dropped": dropped, **result.diagnostics}
-        return Aggregate(result.vector.to(gradients.dtype), result.state, diagnostics)
+        weights = result.weights
+        if dropped and weights is not None:
+            weights = weights.new_zeros(len(finite)).masked_scatter(finite, weights)
+        return Aggregate(result.vector.to(gradients.dtype), result.state, diagnostics, weights)
 
     def bears(self, n: int) -> bool:
         try:
@@ -95,6 +111,14 @@ class Rule(Component):
             raise ConfigError(f"too few rows without NaN or infinity for {self.label()}")
         from_torch = isinstance(vectors, Gradients | Tensor) or isinstance(vectors[0], Tensor)
         return result.vector if from_torch else result.vector.numpy()
+
+
+def _check_answer(result: Any, dim: int) -> None:
+    if not isinstance(result, Aggregate):
+        raise TypeError(f"`aggregate` returned {type(result).__name__}, not Aggregate(vector)")
+    if not isinstance(result.vector, Tensor) or result.vector.shape != (dim,):
+        found = getattr(result.vector, "shape", type(result.vector).__name__)
+        raise TypeError(f"`aggregate` gave {found}, not a tensor of shape ({dim},)")
 
 
 class TolerantRule(Rule):

@@ -1,32 +1,48 @@
 """The server's half of a round: aggregate, then step."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
-from fedpoison.gradients import Gradients
+from fedpoison.gradients import Gradients, Stacked
 from fedpoison.optimizer import Optimizer
-from fedpoison.strategies.rule import Context, Rule
+from fedpoison.plugins import blamed
+from fedpoison.strategies.rule import Aggregate, Context, Rule
 
 
 class Server:
     """Holds the model. `ridge` times the parameters is added after aggregation (Hoang, §5.3)."""
 
     def __init__(
-        self, rule: Rule, optimizer: Optimizer, parameters: Tensor, *, ridge: float, seed: int
+        self,
+        rule: Rule,
+        optimizer: Optimizer,
+        parameters: Tensor,
+        *,
+        ridge: float,
+        context: Callable[[Tensor, int], Context],
+        diagnose: bool,
     ) -> None:
         self.parameters = parameters
         self.norms: list[float] = []
-        self._rule, self._schedule, self._ridge, self._seed = rule, optimizer.schedule, ridge, seed
+        self.rule_state: Any = None
+        self._rule, self._schedule, self._ridge = rule, optimizer.schedule, ridge
+        self._context, self._diagnose = context, diagnose
         self._optimizer = optimizer.build(parameters)
-        self._state: Any = None
 
-    def step(self, gradients: Gradients, round: int) -> dict[str, float]:
-        """Returns the round's record. With too few usable rows, the model stays as it is."""
-        aggregate = self._rule.apply(gradients, self._state, Context(seed=self._seed, round=round))
+    def step(self, honest: Gradients, poisons: Gradients | None, round: int) -> dict[str, float]:
+        """Returns the round's record. With too few usable rows, the model stays as it is.
+
+        The rule sees one matrix. Only the record tells the honest rows from the others.
+        """
+        gradients = honest if poisons is None else Stacked([honest, poisons])
+        context = self._context(self.parameters, round)
+        with blamed(self._rule, f"in round {round}"):
+            aggregate = self._rule.apply(gradients, self.rule_state, context)
         if aggregate is None:
             return {"dropped": int((~gradients.finite()).sum())}
-        self._state = aggregate.state
+        self.rule_state = aggregate.state
         direction = aggregate.vector.add(self.parameters, alpha=self._ridge)
         self.norms.append(float(direction.double().norm()))
 
@@ -35,4 +51,27 @@ class Server:
         self.parameters.grad = direction
         self._optimizer.step()
         self.parameters.grad = None
-        return {"aggregate_norm": self.norms[-1], "lr": group["lr"], **aggregate.diagnostics}
+        record = {"aggregate_norm": self.norms[-1], "lr": group["lr"], **aggregate.diagnostics}
+        return {**record, **_diagnostics(aggregate, honest)} if self._diagnose else record
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "parameters": self.parameters,
+            "norms": self.norms,
+            "rule": self.rule_state,
+            "optimizer": self._optimizer.state_dict(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.parameters.copy_(state["parameters"])
+        self.norms, self.rule_state = state["norms"], state["rule"]
+        self._optimizer.load_state_dict(state["optimizer"])
+
+
+def _diagnostics(aggregate: Aggregate, honest: Gradients) -> dict[str, float]:
+    record = {}
+    if len(honest):
+        record["honest_distance"] = float((aggregate.vector - honest.mean()).norm())
+    if aggregate.weights is not None and (total := float(aggregate.weights.sum())):
+        record["attacker_weight"] = float(aggregate.weights[len(honest) :].sum()) / total
+    return record

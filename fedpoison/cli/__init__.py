@@ -44,6 +44,9 @@ def run(
     device: Device = None,
     jobs: Jobs = None,
     threads: Threads = 1,
+    export_poisons: Annotated[
+        str | None, typer.Option(metavar="FORMAT", help="Save poisoned data: csv, parquet or npz.")
+    ] = None,
 ) -> None:
     """Run a scenario, and write its table and figure. Finished runs are not done again."""
     with _one_message():
@@ -51,7 +54,49 @@ def run(
 
         loaded, name = running.load(scenario, quick=quick, overrides=overrides or [])
         folder = out or Path("results", name + "-quick" * quick)
-        if not running.run(loaded, folder, running.runtime(engine, device, threads), jobs):
+        if export_poisons:
+            running.check_export(loaded, export_poisons)
+        outcome = running.run(loaded, folder, running.runtime(engine, device, threads), jobs)
+        if export_poisons:
+            running.export_poisons(outcome, export_poisons)
+        raise typer.Exit(bool(outcome.failures))
+
+
+@app.command()
+def audit(
+    file: Annotated[Path, typer.Argument(help="A CSV, Parquet or NPZ table.")],
+    label: Annotated[str, typer.Option(metavar="COLUMN", help="What the model predicts.")],
+    model: Annotated[
+        str | None, typer.Option(help="linear or logistic.", show_default="logistic for 2 classes")
+    ] = None,
+    strategy: Annotated[str, typer.Option(help="geomed or clipmean.")] = "geomed",
+    radius: Annotated[float | None, typer.Option(help="clipmean's.", show_default="1")] = None,
+    target: Annotated[
+        str, typer.Option(help="untrained, opposite, or a file of parameters.")
+    ] = "untrained",
+    rate: Annotated[
+        float, typer.Option(min=0, max=1, help="Poisons for each honest row, in the search.")
+    ] = 0.05,
+    drop: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave it out.")] = None,
+    raw: Annotated[bool, typer.Option("--raw", help="No standardising, no intercept.")] = False,
+    splits: Annotated[
+        int, typer.Option(min=0, max=1000, help="Held-out splits. 0 skips the search.")
+    ] = 3,
+    rounds: Annotated[int, typer.Option(min=1, help="Of each run in the search.")] = 200,
+    out: Out = None,
+    jobs: Jobs = None,
+) -> None:
+    """Count the poisons that can hold a table's model at a target, and find its best dimension."""
+    with _one_message():
+        from fedpoison.audit import table
+        from fedpoison.cli import auditing
+        from fedpoison.sweeps.store import Store
+
+        rule = auditing.resolve_rule(strategy, radius)
+        loaded = table.load(file, label, model, drop or [], raw)
+        store = Store(out or Path("results", f"audit-{file.stem}"))
+        auditing.hold(loaded, rule, target, store)
+        if splits and not auditing.search(loaded, rule, rate, splits, rounds, store, jobs):
             raise typer.Exit(1)
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.table import Table
 
-from fedpoison import scenarios
+from fedpoison import plugins, scenarios
 from fedpoison.clients import Attack
 from fedpoison.data import Data
+from fedpoison.data.partitions import Partition
 from fedpoison.models import Model
 from fedpoison.optimizer import OPTIMIZERS, Schedule
 from fedpoison.settings import Component
@@ -18,6 +19,7 @@ _KINDS: dict[str, type[Component]] = {
     "Attacks": Attack,
     "Models": Model,
     "Data": Data,
+    "Partitions": Partition,
     "Schedules": Schedule,
 }
 
@@ -27,8 +29,9 @@ def show() -> None:
     scripts = ((name, _headline(scenarios.load(name))) for name in scenarios.built_in())
     _section(console, "Scenarios", scripts)
     for heading, kind in _KINDS.items():
-        entries = sorted(kind.built_in().items())
-        _section(console, heading, ((name, _headline(c) + _parameters(c)) for name, c in entries))
+        rows = {name: _headline(c) + _parameters(c) for name, c in kind.built_in().items()}
+        rows |= {name: f"From {p.value}" for name, p in plugins.installed(kind.group).items()}
+        _section(console, heading, sorted(rows.items()))
     _section(console, "Optimizers", [("torch.optim", ", ".join(sorted(OPTIMIZERS)))])
 
 

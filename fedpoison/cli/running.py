@@ -11,10 +11,12 @@ from rich.console import Console
 from fedpoison import plugins, scenarios
 from fedpoison.engines.preflight import resolve_device
 from fedpoison.errors import ConfigError, unknown
-from fedpoison.reports import curves, layout, style, tables
+from fedpoison.reports import sweep
+from fedpoison.result import POISON_FILES
 from fedpoison.settings import spelling
 from fedpoison.sweeps import Scenario
-from fedpoison.sweeps.runner import Outcome, run_cells
+from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.runner import run_cells
 from fedpoison.sweeps.scenario import read_toml
 from fedpoison.sweeps.store import Runtime, Store
 
@@ -67,30 +69,32 @@ def runtime(engine: str, device: str | None, threads: int) -> Runtime:
     return Runtime(engine=spelling(engine), device=str(resolve_device(device)), threads=threads)
 
 
-def run(scenario: Scenario, folder: Path, runtime: Runtime, jobs: int | None) -> bool:
-    """Whether every run gave a result."""
-    outcome = run_cells(scenario.cells(), Store(folder), runtime, jobs)
-    _report(outcome, scenario)
+def run(scenario: Scenario, folder: Path, runtime: Runtime, jobs: int | None) -> Outcome:
+    outcome = run_cells(scenario.cells(), Store(folder), runtime, jobs, sweep.describe(scenario))
+    show(sweep.write(outcome, scenario.draw), outcome)
+    return outcome
+
+
+def show(report: sweep.Report, outcome: Outcome) -> None:
+    console.print(*report.for_terminal)
+    counts = report.table["status"].value_counts()
+    console.print(", ".join(f"{n} {status}" for status, n in counts.items()))
+    console.print("Wrote", *report.files)
     for message, count in Counter(outcome.failures.values()).items():
         Console(stderr=True).out(f"error in {count} of the runs: {message}", highlight=False)
-    return not outcome.failures
 
 
-def _report(outcome: Outcome, scenario: Scenario) -> None:
-    table, store = outcome.table(), outcome.store
-    written = [tables.write_csv(table, store.folder / "results.csv")]
-    finished = table[table["status"] != "failed"]
-    if len(finished):
-        metric = scenario.metric or layout.main_metric(table)
-        panels = layout.lay_out(finished, outcome.swept)
-        for panel in panels:
-            console.print(tables.summary(panel, metric))
-        with style.styled():
-            figure = curves.draw(
-                panels, metric, scenario.title, lambda key: store.load(key).history
-            )
-            written += style.save(figure, store.folder)
-    console.print(
-        ", ".join(f"{n} {status}" for status, n in table["status"].value_counts().items())
-    )
-    console.print("Wrote", *written)
+def check_export(scenario: Scenario, kind: str) -> None:
+    if f".{spelling(kind)}" not in POISON_FILES:
+        raise unknown("format", kind, [suffix[1:] for suffix in POISON_FILES])
+    if not any(c.experiment.level == "data" and c.experiment.poisons for c in scenario.cells()):
+        raise ConfigError("--export-poisons needs runs with poisons and level = 'data'")
+
+
+def export_poisons(outcome: Outcome, kind: str) -> None:
+    folder = outcome.store.folder / "poisons"
+    folder.mkdir(exist_ok=True)
+    for key in filter(outcome.store.holds, {key for _, key in outcome.runs}):
+        if (result := outcome.store.load(key)).poisons is not None:
+            result.export_poisons(folder / f"{key}.{spelling(kind)}")
+    console.print(f"Wrote {folder}, with a file for each `run` of results.csv that has poisons")

@@ -4,12 +4,13 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from fedpoison.gradients import Features
 from fedpoison.settings import Component
+from fedpoison.streams import numpy_stream
 
 
 class Task(StrEnum):
@@ -39,6 +40,12 @@ class Samples:
     def part(self, start: int, stop: int) -> "Samples":
         return Samples(self.inputs[start:stop], self.labels[start:stop])
 
+    def copy(self) -> "Samples":
+        return Samples(self.inputs.clone(), self.labels.clone())
+
+    def stored_by_row(self) -> "Samples":
+        return Samples(self.inputs.contiguous(), self.labels)
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -50,7 +57,11 @@ class Data(Component):
     """A recipe for a data set. Its size and shape are known before it is loaded."""
 
     kind = "data"
-    task: ClassVar[Task]
+    group = "data"
+
+    @property
+    @abstractmethod
+    def task(self) -> Task: ...
 
     @property
     @abstractmethod
@@ -72,6 +83,11 @@ class Data(Component):
         return 1
 
     @property
+    def classes(self) -> int | None:
+        """The number of classes, or None for regression."""
+        return None if self.task == Task.REGRESSION else max(2, self.outputs)
+
+    @property
     def memory(self) -> int:
         """The bytes that `load` needs."""
         return 4 * self.count * self.width
@@ -82,3 +98,16 @@ class Data(Component):
     @abstractmethod
     def load(self, seed: int) -> Dataset:
         """The data, on the CPU."""
+
+    def draw(self, count: int, seed: int, purpose: str) -> Samples:
+        """Data for someone other than the honest clients, from a random stream of their own.
+
+        A finite set has no new data to give, so these are copies of training data.
+        """
+        train = self.load(seed).train
+        stream = numpy_stream(seed, purpose)
+        return train.take(torch.from_numpy(stream.choice(len(train), count, count > len(train))))
+
+    def labels_at(self, samples: Samples, source: int, seed: int) -> Tensor:
+        """How a source labels its share of the data."""
+        return samples.labels

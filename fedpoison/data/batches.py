@@ -11,9 +11,11 @@ class Batches:
     Every batch is full: what an epoch leaves over waits for a later one.
     """
 
-    def __init__(self, count: int, size: int, seed: int, owner: int = 0) -> None:
+    def __init__(
+        self, count: int, size: int, seed: int, owner: int = 0, purpose: str = "batches"
+    ) -> None:
         self._count, self._size = count, min(size, count)
-        self._seed, self._owner = seed, owner
+        self._seed, self._owner, self._purpose = seed, owner, purpose
         self._epoch, self._order = -1, np.empty(0, dtype=np.int64)
 
     def __len__(self) -> int:
@@ -23,6 +25,6 @@ class Batches:
         """The increasing positions of this round's data. Rounds count from 1."""
         epoch, step = divmod(round - 1, self._count // self._size)
         if epoch != self._epoch:
-            stream = numpy_stream(self._seed, "batches", self._owner, epoch)
+            stream = numpy_stream(self._seed, self._purpose, self._owner, epoch)
             self._epoch, self._order = epoch, stream.permutation(self._count)
         return np.sort(self._order[step * self._size : (step + 1) * self._size])

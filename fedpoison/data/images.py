@@ -20,7 +20,6 @@ def data_root() -> Path:
 class Images(Data):
     """Pixels in [0, 1]. `size` keeps only the first training images."""
 
-    task = Task.CLASSES
     torchvision_name: ClassVar[str]
     available: ClassVar[int] = 60_000
     size: PositiveCount | None = None
@@ -30,6 +29,10 @@ class Images(Data):
         if self.count > self.available:
             raise ConfigError(f"{self.name} has {self.available} training images, not {self.size}")
         return self
+
+    @property
+    def task(self) -> Task:
+        return Task.CLASSES
 
     @property
     def count(self) -> int:
@@ -69,6 +72,18 @@ class FashionMNIST(Images):
     torchvision_name = "FashionMNIST"
 
 
+class CIFAR10(Images):
+    """Small colour photographs (Krizhevsky)."""
+
+    name = "cifar-10"
+    torchvision_name = "CIFAR10"
+    available = 50_000
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (3, 32, 32)
+
+
 def _open(name: str, root: Path, *, train: bool) -> Any:
     from torchvision import datasets  # slow to import, and synthetic runs do without it
 
@@ -84,7 +99,10 @@ def _open(name: str, root: Path, *, train: bool) -> Any:
 @lru_cache(maxsize=1)
 def _read(name: str, root: Path) -> list[Samples]:
     splits = (_open(name, root, train=train) for train in (True, False))
-    return [
-        Samples(torch.as_tensor(s.data).flatten(1).float().div_(255), torch.as_tensor(s.targets))
-        for s in splits
-    ]
+    return [Samples(_pixels(split.data), torch.as_tensor(split.targets)) for split in splits]
+
+
+def _pixels(images: Any) -> torch.Tensor:
+    pixels = torch.as_tensor(images)
+    by_channel = pixels.movedim(3, 1) if pixels.ndim == 4 else pixels
+    return by_channel.flatten(1).float().div_(255)

@@ -1,6 +1,7 @@
 """The paper's synthetic sets, whose statistical error is known exactly."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Annotated
 
@@ -20,11 +21,16 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(64)
 
 
 class Synthetic(Data):
-    """x ~ N(0, I), labelled by the true model β_j = j^(−decay). Hoang, 2024, §4.1."""
+    """x ~ N(0, I), labelled by the true model β_j = j^(−decay). Hoang, 2024, §4.1.
+
+    With `heterogeneity`, each source has a true model of its own, that many times ‖β‖ from β in a
+    random direction (§5.1). The error is still measured against β.
+    """
 
     size: PositiveCount = 5000
     dim: PositiveCount = 1000
     decay: NonNegative = 0.5
+    heterogeneity: NonNegative = 0.0
 
     @property
     def count(self) -> int:
@@ -43,11 +49,22 @@ class Synthetic(Data):
         load = _load if self.memory <= _CACHED_BYTES else _load.__wrapped__
         return load(self, seed)
 
-    def draw(self, count: int, stream: np.random.Generator) -> Samples:
-        # Stored by coordinate: the first d are then one block, in the order that the kernels read.
-        inputs = torch.from_numpy(stream.standard_normal((self.dim, count), dtype=np.float32)).T
-        scores = linalg.matmul(inputs, self.true_model[:, None])[:, 0]
-        return Samples(inputs, torch.from_numpy(self._labels(scores.numpy(), stream)))
+    def draw(self, count: int, seed: int, purpose: str) -> Samples:
+        return self._sample(count, numpy_stream(seed, purpose))
+
+    def stream(self, seed: int) -> Iterator[Samples]:
+        """`size` data in chunks that fit in the cache, for a set too large to hold."""
+        stream, step = numpy_stream(seed, "data"), linalg.rows_per_chunk(self.dim)
+        for start in range(0, self.size, step):
+            yield self._sample(min(step, self.size - start), stream)
+
+    def labels_at(self, samples: Samples, source: int, seed: int) -> Tensor:
+        if not self.heterogeneity:
+            return samples.labels
+        stream, truth = numpy_stream(seed, "source", source), self.true_model
+        offset = torch.from_numpy(stream.standard_normal(self.dim))
+        own = truth + offset * (self.heterogeneity * truth.norm() / offset.norm())
+        return self._labelled(samples.inputs, own, stream).labels
 
     def error(self, weights: Tensor) -> float:
         """The expected loss, on a new honest datum, of a linear model of the first features."""
@@ -55,6 +72,15 @@ class Synthetic(Data):
         padded[: len(weights)] = weights.cpu().numpy()
         with np.errstate(all="ignore"):
             return float(self._error(padded, _true_model(self.dim, self.decay)))
+
+    def _sample(self, count: int, stream: np.random.Generator) -> Samples:
+        # Stored by coordinate: the first d are then one block, in the order that the kernels read.
+        inputs = torch.from_numpy(stream.standard_normal((self.dim, count), dtype=np.float32)).T
+        return self._labelled(inputs, self.true_model, stream)
+
+    def _labelled(self, inputs: Tensor, truth: Tensor, stream: np.random.Generator) -> Samples:
+        scores = linalg.matmul(inputs, truth[:, None])[:, 0]
+        return Samples(inputs, torch.from_numpy(self._labels(scores.numpy(), stream)))
 
     @abstractmethod
     def _labels(self, scores: np.ndarray, stream: np.random.Generator) -> np.ndarray: ...
@@ -70,8 +96,11 @@ class LinearData(Synthetic):
     """
 
     name = "linear"
-    task = Task.REGRESSION
     noise: NonNegative = 0.0
+
+    @property
+    def task(self) -> Task:
+        return Task.REGRESSION
 
     def _labels(self, scores: np.ndarray, stream: np.random.Generator) -> np.ndarray:
         return scores + self.noise * stream.standard_normal(len(scores))
@@ -87,8 +116,11 @@ class LogisticData(Synthetic):
     """
 
     name = "logistic"
-    task = Task.BINARY
     noise: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+
+    @property
+    def task(self) -> Task:
+        return Task.BINARY
 
     def _labels(self, scores: np.ndarray, stream: np.random.Generator) -> np.ndarray:
         chance = self.noise + (1 - 2 * self.noise) * expit(scores)
@@ -121,4 +153,4 @@ def _true_model(dim: int, decay: float) -> np.ndarray:
 
 @lru_cache(maxsize=1)
 def _load(data: Synthetic, seed: int) -> Dataset:
-    return Dataset(data.draw(data.size, numpy_stream(seed, "data")))
+    return Dataset(data.draw(data.size, seed, "data"))

@@ -1,82 +1,104 @@
-"""An experiment's data, clients and server, built the same way in any process."""
+"""An experiment's clients and server, built the same way in any process."""
 
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison.clients import Knowledge
-from fedpoison.clients.attack import with_true_model
 from fedpoison.clients.byzantine import ByzantineClient
-from fedpoison.clients.honest import DatumClient, HonestClient, SourceClient
-from fedpoison.data import Dataset, Samples
+from fedpoison.clients.holdings import Holdings
+from fedpoison.clients.honest import HonestClient
+from fedpoison.clients.scene import Scene
+from fedpoison.clients.training import Trainer
+from fedpoison.data import Samples
+from fedpoison.engines.evaluation import Evaluation
+from fedpoison.engines.roster import Roster
 from fedpoison.experiment import Experiment
+from fedpoison.gradients import Gradients
+from fedpoison.points import Point, parameters_at, with_true_model
+from fedpoison.strategies import Context
 from fedpoison.strategies.server import Server
-from fedpoison.streams import numpy_stream
-
-_EVALUATIONS = 20
 
 
 class Federation:
     def __init__(self, experiment: Experiment, device: torch.device) -> None:
-        self.experiment, self.device = experiment, device
-        data = experiment.data
-        self.learner = experiment.model.build(data, experiment.seed, experiment.torch_dtype, device)
-        self._synthetic = with_true_model(data, experiment.model)
-        self._cohorts: dict[tuple[int, int], HonestClient] = {}
+        e = self.experiment = experiment
+        self.device, self.roster = device, Roster(e)
+        self.learner = e.model.build(e.data, e.seed, e.torch_dtype, device)
+        self.target = None if e.target is None else self.parameters_at(e.target)
+        self.evaluate = Evaluation(e, self.learner, self.roster, self.target)
+        self._trainer = Trainer(
+            self.learner, e.local_steps, e.local_lr or e.optimizer.lr, e.momentum
+        )
+        self._cohorts: dict[range, HonestClient] = {}
 
-    @property
-    def participants(self) -> int:
-        return self.experiment.sources or self.experiment.data.count
-
-    @property
-    def evaluate_every(self) -> int:
-        """The exact error costs next to nothing, and a pass over a test set does not."""
-        usual = 1 if self._synthetic else max(1, self.experiment.rounds // _EVALUATIONS)
-        return self.experiment.evaluate_every or usual
+    def parameters_at(self, point: Point) -> Tensor:
+        return parameters_at(point, self.experiment.data, self.learner)
 
     def server(self) -> Server:
-        e, parameters = self.experiment, self.learner.initial_parameters()
-        return Server(e.rule, e.optimizer, parameters, ridge=e.ridge, seed=e.seed)
-
-    def honest(self, cohort: int = 0, cohorts: int = 1) -> HonestClient:
-        """The client that hosts one of `cohorts` equal runs of participants."""
-        if (cohort, cohorts) not in self._cohorts:
-            start, stop = (self.participants * edge // cohorts for edge in (cohort, cohort + 1))
-            self._cohorts[cohort, cohorts] = self._host(range(start, stop))
-        return self._cohorts[cohort, cohorts]
-
-    def byzantine(self) -> ByzantineClient:
         e = self.experiment
+        return Server(
+            e.rule,
+            e.optimizer,
+            self.parameters_at(e.start),
+            ridge=e.ridge,
+            context=self._context,
+            diagnose=e.diagnosed,
+        )
+
+    def honest(self, index: int = 0, cohorts: int = 1) -> HonestClient:
+        cohort = self.roster.cohort(index, cohorts)
+        if cohort not in self._cohorts:
+            holdings = self.roster.honest(cohort, self.learner)
+            attendance = partial(self.roster.present_in, cohort)
+            self._cohorts[cohort] = HonestClient(self._trainer, holdings, len(cohort), attendance)
+        return self._cohorts[cohort]
+
+    def honest_at(self, parameters: Tensor) -> Gradients:
+        """Each honest participant's gradient on all of its data."""
+        everything = partial(self._all_data.at, present=None)
+        return Trainer(self.learner).gradients(parameters, 1, everything)
+
+    @cached_property
+    def byzantine(self) -> ByzantineClient:
+        e, roster = self.experiment, self.roster
         assert e.attack is not None
-        facts: dict[Knowledge, Any] = {}
-        if self._synthetic:
-            truth = self._synthetic.true_model[: self.learner.dim]
-            facts[Knowledge.TRUE_MODEL] = truth.to(self.device, e.torch_dtype)
-        return ByzantineClient(e.attack, poisons=e.poisons, seed=e.seed, facts=facts)
+        scene = Scene(
+            data=e.data,
+            model=e.model,
+            trainer=self._trainer,
+            seed=e.seed,
+            participants=roster.honest_count,
+            poisons=e.poisons,
+            per_source=e.sources is not None,
+            attendance=lambda round: roster.present(round)[1],
+            data_level=e.level == "data",
+            poison_data=e.poison_data,
+            own_data=lambda: roster.attackers_data,
+            hold=roster.attackers,
+            target=self.target,
+            true_model=self.parameters_at("true") if with_true_model(e.data, e.model) else None,
+            honest_at=self.honest_at,
+            rule=e.rule,
+            ridge=e.ridge,
+            context=self._context,
+        )
+        return ByzantineClient(e.attack, scene)
 
-    def evaluate(self, parameters: Tensor) -> dict[str, float]:
-        if self._synthetic:
-            return {"error": self._synthetic.error(parameters)}
-        return self.learner.evaluate(parameters, self._test)
+    def _context(self, parameters: Tensor, round: int) -> Context:
+        own, gradient = self._server_data, None
+        if own is not None:
+            self.learner.step = round
+            gradient = self.learner.mean_gradients(parameters, own, [len(own)])[0].double()
+        return Context(seed=self.experiment.seed, round=round, server_gradient=gradient)
 
     @cached_property
-    def _dataset(self) -> Dataset:
-        return self.experiment.data.load(self.experiment.seed)
+    def _server_data(self) -> Samples | None:
+        e = self.experiment
+        if not e.rule.server_data:
+            return None
+        return self.learner.encode(e.data.draw(e.rule.server_data, e.seed, "server's data"))
 
     @cached_property
-    def _test(self) -> Samples:
-        assert self._dataset.test is not None
-        return self.learner.encode(self._dataset.test)
-
-    def _host(self, cohort: range) -> HonestClient:
-        e, train = self.experiment, self._dataset.train
-        batch = None if e.full_batch else e.batch
-        if e.sources is None:
-            return DatumClient(self.learner, train, cohort, batch=batch, seed=e.seed)
-        shuffled = numpy_stream(e.seed, "partition").permutation(len(train))
-        shares = np.array_split(shuffled, e.sources)
-        holdings = {source: np.sort(shares[source]) for source in cohort}
-        return SourceClient(self.learner, train, holdings, batch=batch, seed=e.seed)
+    def _all_data(self) -> Holdings:
+        return self.roster.honest(self.roster.cohort(0, 1), self.learner, batched=False)

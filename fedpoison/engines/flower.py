@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import torch
 from flwr.app import ConfigRecord, Context, Message, RecordDict
@@ -15,7 +15,7 @@ from flwr.serverapp import Grid, ServerApp
 from fedpoison.clients import Knowledge
 from fedpoison.clients.flower import client_app
 from fedpoison.engines.federation import Federation
-from fedpoison.engines.loop import Listener, PlayRound, train_all
+from fedpoison.engines.loop import Listener, train_all
 from fedpoison.engines.simulation import simulate
 from fedpoison.experiment import Experiment
 from fedpoison.gradients import wire
@@ -39,7 +39,7 @@ def run_all(experiments: Sequence[Experiment], device: torch.device, listener: L
         torch.set_num_threads(threads)
         network = _Network(grid, ended)
         nodes = network.nodes_in_order(HONEST_NODES + 1)
-        train_all(experiments, device, listener, partial(_connect, network, nodes))
+        train_all(experiments, device, listener, partial(_FlowerLink, network, nodes))
 
     try:
         simulate(app, client_app(_Runs(experiments, device, threads)), HONEST_NODES + 1)
@@ -94,25 +94,47 @@ class _Network:
         time.sleep(_POLL_SECONDS)
 
 
-def _connect(
-    network: _Network, nodes: list[int], federation: Federation, server: Server, run: int
-) -> PlayRound:
-    experiment = federation.experiment
-    knows = experiment.attack.knows if experiment.attack else Knowledge.NOTHING
-    strategy = GradientStrategy(
-        server,
-        network.exchange,
-        run=run,
-        honest=nodes[: min(HONEST_NODES, federation.participants)],
-        attacker=nodes[-1] if experiment.poisons else None,
-        omniscient=Knowledge.HONEST_GRADIENTS in knows,
-        fixed_features=experiment.full_batch,
-    )
+class _FlowerLink:
+    def __init__(
+        self, network: _Network, nodes: list[int], federation: Federation, server: Server, run: int
+    ) -> None:
+        experiment = federation.experiment
+        knows = experiment.attack.knows if experiment.attack else Knowledge.NOTHING
+        honest = nodes[: min(HONEST_NODES, federation.roster.participants)]
+        self._attacker = nodes[-1:] if experiment.poisons else []
+        self._network, self._nodes = network, honest + self._attacker
+        self._server, self._run = server, run
+        self._strategy = GradientStrategy(
+            server,
+            network.exchange,
+            run=run,
+            honest=honest,
+            attacker=nodes[-1] if experiment.poisons else None,
+            shows_honest=Knowledge.HONEST_GRADIENTS in knows,
+            shows_defence=Knowledge.DEFENCE in knows,
+            fixed_features=experiment.full_batch,
+        )
 
-    def play(round: int) -> Mapping[str, float]:
-        arrays = wire.to_record(parameters=server.parameters)
-        messages = strategy.configure_train(round, arrays, ConfigRecord(), network.grid)
-        _, record = strategy.aggregate_train(round, network.exchange(messages))
+    def play(self, round: int) -> Mapping[str, float]:
+        arrays = wire.to_record(parameters=self._server.parameters)
+        messages = self._strategy.configure_train(round, arrays, ConfigRecord(), self._network.grid)
+        _, record = self._strategy.aggregate_train(round, self._network.exchange(messages))
         return cast(Mapping[str, float], dict(record))
 
-    return play
+    def states(self) -> list[dict[str, Any]]:
+        return [self._state_of(node) for node in self._nodes]
+
+    def restore(self, states: Sequence[dict[str, Any]]) -> None:
+        for node, state in zip(self._nodes, states, strict=True):
+            config = ConfigRecord({"run": self._run})
+            content = RecordDict({"config": config, "state": wire.pack_tree(state)})
+            checked(*self._network.exchange([Message(content, node, "query.restore")]))
+
+    def poison_data(self) -> Any:
+        return self._state_of(self._attacker[0], part="data") if self._attacker else None
+
+    def _state_of(self, node: int, **asked: str) -> Any:
+        content = RecordDict({"config": ConfigRecord({"run": self._run, **asked})})
+        reply = checked(*self._network.exchange([Message(content, node, "query.state")]))
+        record = reply.content.array_records["state"]
+        return wire.unpack_tree(record, self._server.parameters.device)

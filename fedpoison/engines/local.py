@@ -1,32 +1,42 @@
 """The default engine: clients and server in one process, with tensors staying on their device."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 
 from fedpoison.engines.federation import Federation
-from fedpoison.engines.loop import Listener, PlayRound, train_all
+from fedpoison.engines.loop import Listener, train_all
 from fedpoison.experiment import Experiment
-from fedpoison.gradients import Stacked
 from fedpoison.strategies.server import Server
 
 
 def run_all(experiments: Sequence[Experiment], device: torch.device, listener: Listener) -> None:
-    train_all(experiments, device, listener, connect)
+    train_all(experiments, device, listener, LocalLink)
 
 
-def connect(federation: Federation, server: Server, run: int = 0) -> PlayRound:
-    honest = federation.honest()
-    byzantine = federation.byzantine() if federation.experiment.poisons else None
+class LocalLink:
+    def __init__(self, federation: Federation, server: Server, run: int = 0) -> None:
+        self._server, self._honest = server, federation.honest()
+        self._byzantine = federation.byzantine if federation.experiment.poisons else None
+        self._clients: list[Any] = [self._honest, *filter(None, [self._byzantine])]
 
-    def play(round: int) -> Mapping[str, float]:
-        gradients = honest.gradients(server.parameters, round)
-        if byzantine is None:
-            return server.step(gradients, round)
-        poisons = byzantine.reply(server.parameters, round, gradients)
-        return {
-            **poisons.diagnostics,
-            **server.step(Stacked([gradients, poisons.gradients]), round),
-        }
+    def play(self, round: int) -> Mapping[str, float]:
+        server = self._server
+        honest = self._honest.gradients(server.parameters, round)
+        poisons = None
+        if self._byzantine:
+            poisons = self._byzantine.reply(server.parameters, round, honest, server.rule_state)
+        if poisons is None:
+            return server.step(honest, None, round)
+        return {**poisons.diagnostics, **server.step(honest, poisons.gradients, round)}
 
-    return play
+    def states(self) -> list[dict[str, Any]]:
+        return [client.state for client in self._clients]
+
+    def restore(self, states: Sequence[dict[str, Any]]) -> None:
+        for client, state in zip(self._clients, states, strict=True):
+            client.state = state
+
+    def poison_data(self) -> Any:
+        return self._byzantine and self._byzantine.state.get("data")

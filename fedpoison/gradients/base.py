@@ -63,7 +63,10 @@ class Gradients(ABC):
         return self.distances(self._full(self.dim, 0.0))
 
     def mean(self) -> Tensor:
-        return self.weighted_sum(self._full(len(self), 1 / len(self)))
+        return self.weighted_sum(self.equal_weights())
+
+    def equal_weights(self) -> Tensor:
+        return self._full(len(self), 1 / len(self))
 
     def trimmed_mean(self, trim: int) -> Tensor:
         """By coordinate, the mean without the `trim` least and the `trim` greatest values."""

@@ -8,6 +8,7 @@ import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from torch import Tensor
 
+from fedpoison import trees
 from fedpoison.gradients import Dense, Features, Gradients, Outer, Repeated
 
 
@@ -38,6 +39,14 @@ def to_record(**tensors: Tensor) -> ArrayRecord:
 
 def to_tensor(array: Array) -> Tensor:
     return torch.from_numpy(array.numpy())
+
+
+def pack_tree(tree: Any) -> ArrayRecord:
+    return ArrayRecord({key: Array(array) for key, array in trees.flatten(tree).items()})
+
+
+def unpack_tree(record: ArrayRecord, device: torch.device) -> Any:
+    return trees.unflatten({key: array.numpy() for key, array in record.items()}, device)
 
 
 def pack(gradients: Gradients, *, with_features: bool = True) -> ArrayRecord:

@@ -2,14 +2,19 @@
 
 from fedpoison.models.base import Learner, Model
 from fedpoison.models.linear import LinearModel
+from fedpoison.models.networks import CNN, MLP, Network, ResNet18
 from fedpoison.models.random_features import RandomFeatures
 from fedpoison.models.regression import LinearRegression, LogisticRegression
 
 __all__ = [
+    "CNN",
+    "MLP",
     "Learner",
     "LinearModel",
     "LinearRegression",
     "LogisticRegression",
     "Model",
+    "Network",
     "RandomFeatures",
+    "ResNet18",
 ]

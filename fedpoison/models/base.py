@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fedpoison.data import Data, Samples, Task
+from fedpoison.data.bounds import Bounds
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
 from fedpoison.settings import Component
@@ -18,6 +19,7 @@ class Learner(ABC):
 
     def __init__(self, dim: int, dtype: torch.dtype, device: torch.device) -> None:
         self.dim, self.dtype, self.device = dim, dtype, device
+        self.step = 0  # of local training, for a model that draws random numbers
 
     @abstractmethod
     def initial_parameters(self) -> Tensor: ...
@@ -32,7 +34,10 @@ class Learner(ABC):
 
     @abstractmethod
     def mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
-        """One row for each run of consecutive data, of these sizes."""
+        """One row for each run of consecutive data, of these sizes.
+
+        `parameters` is (d,), or has a row for each run.
+        """
 
     @abstractmethod
     def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, float]:
@@ -47,6 +52,7 @@ class Model(Component):
     """A recipe for a `Learner`."""
 
     kind = "model"
+    group = "models"
     tasks: ClassVar[tuple[Task, ...]]
     default_optimizer: ClassVar[tuple[str, float]] = ("sgd", 0.1)
 
@@ -54,9 +60,17 @@ class Model(Component):
         """Raise a ConfigError if the model cannot learn from these data."""
         if data.task not in self.tasks:
             raise ConfigError(
-                f"model {self.label()!r} needs {' or '.join(self.tasks)}, "
-                f"but data {data.label()!r} has {data.task}"
+                f"model {self.title!r} needs {' or '.join(self.tasks)}, "
+                f"but data {data.title!r} has {data.task}"
             )
+
+    def invert(self, parameters: Tensor, gradients: Tensor, bounds: Bounds) -> Samples:
+        """For each of (n, d) float64 gradients, a datum within `bounds` that has it, or nearly."""
+        raise NotImplementedError
+
+    @property
+    def invertible(self) -> bool:
+        return type(self).invert is not Model.invert
 
     @abstractmethod
     def parameter_count(self, data: Data) -> int: ...

@@ -70,7 +70,13 @@ class LinearLearner(Learner):
         return Outer(self._residuals(parameters, samples), samples.features)
 
     def mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
-        residuals, inputs = self._residuals(parameters, samples), samples.inputs
+        inputs, weights = samples.inputs, parameters.unflatten(-1, (self._outputs, -1))
+        if parameters.ndim == 1:
+            residuals = self._residuals(parameters, samples)
+        else:
+            pairs = zip(inputs.split(list(sizes)), weights, strict=True)
+            scores = torch.cat([features @ own.T for features, own in pairs])
+            residuals = self.model.residuals(scores, samples.labels)
         if len(set(sizes)) == 1:
             groups = (len(sizes), sizes[0])
             sums = residuals.unflatten(0, groups).mT @ inputs.unflatten(0, groups)
@@ -89,6 +95,5 @@ class LinearLearner(Learner):
         return samples.features.times(parameters.view(self._outputs, -1).T)
 
     def _residuals(self, parameters: Tensor, samples: Samples) -> Tensor:
-        return self.model.residuals(self._scores(parameters, samples), samples.labels).to(
-            self.dtype
-        )
+        scores = self._scores(parameters, samples)
+        return self.model.residuals(scores, samples.labels).to(self.dtype)

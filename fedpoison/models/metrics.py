@@ -9,6 +9,6 @@ from fedpoison.data import Task
 def summarise(task: Task, losses: Tensor, scores: Tensor, labels: Tensor) -> dict[str, float]:
     metrics = {"loss": float(losses.mean(dtype=torch.float64))}
     if task != Task.REGRESSION:
-        predicted = scores[:, 0] > 0 if task == Task.BINARY else scores.argmax(1)
+        predicted = scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(1)
         metrics["accuracy"] = int((predicted == labels).sum()) / len(labels)
     return metrics

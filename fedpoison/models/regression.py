@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor
 
-from fedpoison.data import Task
+from fedpoison.data import Samples, Task
+from fedpoison.data.bounds import Bounds
+from fedpoison.models import inversion
 from fedpoison.models.linear import LinearModel
 
 
@@ -19,6 +21,9 @@ class LinearRegression(LinearModel):
 
     def residuals(self, scores: Tensor, labels: Tensor) -> Tensor:
         return scores - labels[:, None]
+
+    def invert(self, parameters: Tensor, gradients: Tensor, bounds: Bounds) -> Samples:
+        return inversion.least_squares(parameters, gradients, bounds)
 
 
 class LogisticRegression(LinearModel):
@@ -37,3 +42,6 @@ class LogisticRegression(LinearModel):
         # σ(s) − y, in a form that keeps its digits when the prediction is nearly right.
         labels = labels[:, None]
         return (1 - labels) * scores.sigmoid() - labels * (-scores).sigmoid()
+
+    def invert(self, parameters: Tensor, gradients: Tensor, bounds: Bounds) -> Samples:
+        return inversion.logistic(parameters, gradients, bounds)

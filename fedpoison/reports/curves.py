@@ -1,6 +1,7 @@
 """A sweep's figure: a metric against one swept key, with a line for each value of another."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
@@ -13,8 +14,11 @@ from matplotlib.lines import Line2D
 from fedpoison.reports import style
 from fedpoison.reports.layout import Panel
 
+History = Callable[[str], pd.DataFrame]
+
 _CEILING = 10  # times the untrained error: far worse runs would flatten the rest of a panel
 _UNTRAINED: dict[str, Any] = {"color": style.GREY, "linestyle": "--", "linewidth": 1}
+_GUIDES = [":", "-.", (0, (6, 3))]
 _MARKS: dict[str, dict[str, Any]] = {
     "untrained": _UNTRAINED,
     "range over seeds": {"color": style.GREY, "alpha": 0.2, "linewidth": 8},
@@ -24,74 +28,63 @@ _MARKS: dict[str, dict[str, Any]] = {
 }
 
 
-def draw(
-    panels: Sequence[Panel], metric: str, title: str, history: Callable[[str], pd.DataFrame]
-) -> Figure:
-    """Where nothing is swept, the metric is drawn against the round, from each run's `history`."""
+def draw(panels: Sequence[Panel], title: str, history: History) -> Figure:
     figure, all_axes = style.panels(len(panels), title)
     mark_unconverged = any((panel.runs["status"] == "converged").any() for panel in panels)
-    used = {"untrained"}
+    used: set[str] = set()
     for panel, axes in zip(panels, all_axes, strict=True):
         if panel.x is None:
-            panel = _by_round(panel, metric, history)
-        used |= _draw_panel(axes, panel, metric, mark_unconverged)
+            panel = _by_round(panel, history)
+        used |= _draw_panel(axes, panel, mark_unconverged and panel.x != "round")
     marks = [
         Line2D([], [], label=name, **{"color": style.GREY, **look})
         for name, look in _MARKS.items()
         if name in used
     ]
-    figure.legend(
-        handles=marks,
-        loc="outside lower center",
-        ncols=5,
-        columnspacing=1,
-        handlelength=1.3,
-        handletextpad=0.5,
-    )
+    if marks:
+        spacing = {"columnspacing": 1, "handlelength": 1.3, "handletextpad": 0.5}
+        figure.legend(handles=marks, loc="outside lower center", ncols=5, **spacing)
     return figure
 
 
-def _by_round(panel: Panel, metric: str, history: Callable[[str], pd.DataFrame]) -> Panel:
-    curves = pd.concat({key: history(key)[metric] for key in panel.runs["run"]}, axis=1)
+def _by_round(panel: Panel, history: History) -> Panel:
+    metric = panel.metric
+    curves = {key: history(key).get(metric, pd.Series([np.nan])) for key in panel.runs["run"]}
     # A run that has converged keeps its last value.
-    rows = (
-        curves.dropna(how="all").ffill().melt(var_name="run", value_name=metric, ignore_index=False)
-    )
-    runs = rows.reset_index().merge(panel.runs.drop(columns=metric), on="run")
-    runs.loc[runs["round"] < runs["rounds_run"], "status"] = "running"
-    return Panel(panel.title, runs, "round", None)
+    rows = pd.concat(curves, axis=1).sort_index().dropna(how="all").ffill().rename_axis("round")
+    rows = rows.melt(var_name="run", value_name=metric, ignore_index=False).reset_index()
+    runs = panel.runs.drop(columns=metric).drop_duplicates(["run", panel.line or "run"])
+    runs = runs.merge(rows, on="run")
+    last = runs.get("rounds_run", 0)
+    runs.loc[(runs["status"] == "diverged") & (runs["round"] > last), metric] = np.nan
+    runs.loc[runs["round"] != last, "status"] = "running"
+    return replace(panel, runs=runs, x="round")
 
 
-def _draw_panel(axes: Axes, panel: Panel, metric: str, mark_unconverged: bool) -> set[str]:
+def _draw_panel(axes: Axes, panel: Panel, mark_unconverged: bool) -> set[str]:
     """Returns the names of the marks that it used."""
     assert panel.x is not None
-    numeric = pd.api.types.is_numeric_dtype(panel.runs[panel.x])
-    untrained = panel.runs.groupby(panel.x, sort=numeric)[f"untrained_{metric}"].mean()
-    ceiling = np.inf if metric == "accuracy" else _CEILING * untrained.max()
-    if np.allclose(untrained, untrained.iloc[0]):
-        axes.axhline(untrained.iloc[0], **_UNTRAINED)
-    else:
-        axes.plot(untrained, **_UNTRAINED)
-
-    used: set[str] = set()
+    metric, numeric = panel.metric, pd.api.types.is_numeric_dtype(panel.runs[panel.x])
+    ceiling = _draw_untrained(axes, panel, numeric)
+    used = {"untrained"} if axes.lines else set()
     for row, ((name, runs), colour) in enumerate(zip(panel.lines(), cycle(style.COLOURS))):
         status = runs["status"]
         cells = runs.assign(diverged=status == "diverged", unconverged=status == "unconverged")
         groups = cells.groupby(panel.x, sort=numeric)
         diverged = groups["diverged"].any()
         values = groups[metric].agg(["mean", "min", "max"]).mask(diverged, axis=0)
-        marker = "" if panel.x == "round" else "o"
-        line = "-" if numeric else ""
-        axes.plot(values["mean"], marker=marker, linestyle=line, color=colour, label=name)
-        band = axes.fill_between if numeric else axes.vlines
-        band(
-            values.index,
-            values["min"],
-            values["max"],
+        axes.plot(
+            values["mean"],
+            marker="" if panel.x == "round" else "o",
+            linestyle="-" if numeric else "",
+            dashes=(4, 2) if numeric and row >= len(style.COLOURS) else (1, 0),
+            linewidth=1.5 * numeric,
             color=colour,
-            alpha=0.2,
-            linewidth=6 * (not numeric),
+            label=name or ("measured" if panel.guides else None),
         )
+        band = axes.fill_between if numeric else axes.vlines
+        width = 6 * (not numeric)
+        band(values.index, values["min"], values["max"], color=colour, alpha=0.2, linewidth=width)
         if (values["max"] > values["min"]).any():
             used.add("range over seeds")
 
@@ -99,7 +92,8 @@ def _draw_panel(axes: Axes, panel: Panel, metric: str, mark_unconverged: bool) -
         if mark_unconverged and len(hollow):
             axes.plot(hollow, color=colour, **_MARKS["not converged"])
             used.add("not converged")
-        for mark, where in (("diverged", diverged), ("above the scale", values["mean"] > ceiling)):
+        above = (values["mean"] > ceiling) & (panel.x != "round")
+        for mark, where in (("diverged", diverged), ("above the scale", above)):
             if where.any():
                 heights = np.full(where.sum(), 0.97 - 0.035 * row)
                 place = axes.get_xaxis_transform()
@@ -108,22 +102,45 @@ def _draw_panel(axes: Axes, panel: Panel, metric: str, mark_unconverged: bool) -
                 )
                 used.add(mark)
 
-    _frame(axes, panel, metric, ceiling)
+    for guide, dashes in zip(panel.guides, cycle(_GUIDES)):
+        for row, (_, runs) in enumerate(panel.lines()):
+            look: dict[str, Any] = {
+                "color": "black",
+                "linewidth": 1,
+                "label": None if row else guide,
+            }
+            axes.plot(runs.groupby(panel.x)[guide].mean(), linestyle=dashes, **look)
+    _frame(axes, panel, ceiling)
     return used
 
 
-def _frame(axes: Axes, panel: Panel, metric: str, ceiling: float) -> None:
+def _draw_untrained(axes: Axes, panel: Panel, numeric: bool) -> float:
+    """Returns the top of the scale."""
+    column = f"untrained_{panel.metric}"
+    if column not in panel.runs or not (panel.runs[column] > 0).any():
+        return np.inf
+    untrained = panel.runs.groupby(panel.x, sort=numeric)[column].mean()
+    if np.allclose(untrained, untrained.iloc[0]):
+        axes.axhline(untrained.iloc[0], **_UNTRAINED)
+    else:
+        axes.plot(untrained, **_UNTRAINED)
+    return np.inf if style.is_share(panel.metric) else _CEILING * untrained.max()
+
+
+def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
     assert panel.x is not None
     xs = panel.runs[panel.x]
     if pd.api.types.is_numeric_dtype(xs) and xs.min() > 0 and xs.max() >= 10 * xs.min():
         axes.set_xscale("log")
-    if metric != "accuracy":
+    drawn = [panel.metric, f"untrained_{panel.metric}", *panel.guides]
+    values = pd.Series(panel.runs.filter(drawn).to_numpy(float).ravel())
+    if not style.is_share(panel.metric) and values.between(0, np.inf, "neither").any():
         axes.set_yscale("log")
-        values = pd.concat([panel.runs[metric], panel.runs[f"untrained_{metric}"]])
-        low, high = values[values > 0].min(), min(values.fillna(np.inf).max(), ceiling)
+        diverged = (panel.runs["status"] == "diverged").any()
+        high = ceiling if diverged and ceiling < np.inf else values[values < np.inf].max()
+        low, high = values[values > 0].min(), min(high, ceiling)
         margin = max(high / low, 1.5) ** 0.06
         axes.set_ylim(low / margin, high * margin)
-    axes.set(title=panel.title, xlabel=style.label(panel.x), ylabel=style.label(metric))
-    if panel.line is not None:
-        lines = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
-        axes.legend(handles=lines)
+    axes.set(title=panel.title, xlabel=style.label(panel.x), ylabel=style.label(panel.metric))
+    if named := [line for line in axes.lines if not str(line.get_label()).startswith("_child")]:
+        axes.legend(handles=named, ncols=1 + len(named) // 7)

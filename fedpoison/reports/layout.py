@@ -1,19 +1,27 @@
 """Which swept key runs along a panel, which gives its lines, and which gives more panels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
-_ALONG = ("model.dim", "data.dim", "data.size")
+from fedpoison.errors import unknown
+
+_ALONG = ("model.dim", "model.width", "data.dim", "data.size")
+_SYMBOLS = {"poisons": "P", "data.dim": "D", "model.dim": "d", "data.size": "n"}
 
 
 @dataclass(frozen=True)
 class Panel:
+    """With no `x`, the metric is drawn against the round."""
+
     title: str
     runs: pd.DataFrame
     x: str | None
     line: str | None
+    metric: str
+    guides: Sequence[str] = ()
 
     def lines(self) -> Iterator[tuple[str, pd.DataFrame]]:
         if self.line is None:
@@ -26,27 +34,46 @@ class Panel:
 def describe(key: str, value: object) -> str:
     if isinstance(value, str):
         return value
-    return f"{'P' if key == 'poisons' else key} = {value:,g}"
+    return f"{_SYMBOLS.get(key, key)} = {value if isinstance(value, bool) else f'{value:,g}'}"
 
 
-def main_metric(table: pd.DataFrame) -> str:
-    return "error" if "error" in table else "loss"
+def finished(table: pd.DataFrame) -> pd.DataFrame:
+    return table[~table["status"].isin(["failed", "missing"])]
 
 
-def lay_out(table: pd.DataFrame, swept: Sequence[str]) -> list[Panel]:
+def metrics(runs: pd.DataFrame) -> list[str]:
+    names = runs.loc[:, "status":].dropna(axis=1, how="all").columns[1:]
+    return [n for n in names if n not in ("rounds_run", "run") and not n.startswith("untrained_")]
+
+
+def lay_out(
+    table: pd.DataFrame, swept: Sequence[str], charts: Mapping[str, Mapping[str, Any]] | None = None
+) -> list[Panel]:
+    """`charts` may give each sweep's `metric`, `along` and `guides`, by its title."""
     sweeps = table.groupby("panel", sort=False) if "panel" in swept else [("", table)]
-    return [panel for title, runs in sweeps for panel in _split(str(title), runs, swept)]
+    return [
+        panel
+        for title, runs in sweeps
+        for panel in _split(str(title), runs.infer_objects(), swept, (charts or {}).get(title, {}))
+    ]
 
 
-def _split(title: str, runs: pd.DataFrame, swept: Sequence[str]) -> Iterator[Panel]:
+def _split(
+    title: str, runs: pd.DataFrame, swept: Sequence[str], chart: Mapping[str, Any]
+) -> Iterator[Panel]:
     def fitness_for_x(key: str) -> tuple[bool, bool, bool, int]:
         numeric = pd.api.types.is_numeric_dtype(runs[key])
         return key in _ALONG, numeric, key != "poisons", runs[key].nunique()
 
+    metric = chart.get("metric") or next(iter(metrics(runs)), "error")
+    if metric not in runs:
+        raise unknown("metric", metric, metrics(runs))
     keys = [key for key in swept if key != "panel" and runs[key].nunique() > 1]
-    x = max(keys, key=fitness_for_x, default=None)
+    along = chart.get("along")
+    x = along if along in keys else max(keys, key=fitness_for_x, default=None)
+    x = None if along == "round" else x
     others = sorted((key for key in keys if key != x), key=lambda key: key != "poisons")
     line, rest = (others[0], others[1:]) if others else (None, [])
     for values, group in runs.groupby(rest, sort=False) if rest else [((), runs)]:
-        parts = [title, *map(describe, rest, values)]
-        yield Panel(", ".join(filter(None, parts)), group, x, line)
+        name = ", ".join(filter(None, [title, *map(describe, rest, values)]))
+        yield Panel(name, group, x, line, metric, chart.get("guides", ()))

@@ -25,7 +25,17 @@ _LABELS = {
     "error": "statistical error",
     "loss": "test loss",
     "accuracy": "test accuracy",
+    "model.width": "hidden units",
+    "data.heterogeneity": "heterogeneity",
+    "poisons": "poisoners P",
+    "poisons_needed": "poisoners needed",
+    "target_distance": "relative distance to the target",
 }
+
+
+def is_share(metric: str) -> bool:
+    """Whether it runs from 0 to 1, and so needs no log scale."""
+    return metric.endswith(("accuracy", "success", "weight"))
 
 
 def label(key: str) -> str:
@@ -71,8 +81,12 @@ def plain_ticks(axis: Axis) -> None:
     if high < 2.5 * low:
         steps = (1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 7, 8, 9)
     axis.set_major_locator(LogLocator(subs=steps))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
     axis.set_minor_formatter(NullFormatter())
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1e5 <= value < 1e9 else f"{value:,g}".replace("e-0", "e-")
 
 
 def save(figure: Figure, folder: Path, name: str = "figure") -> list[Path]:

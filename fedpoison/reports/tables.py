@@ -25,21 +25,27 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
 
 
-def summary(panel: Panel, metric: str) -> Table:
+def summary(panel: Panel) -> Table:
     """The metric's mean ± standard deviation over seeds, with a row for each x."""
+    metric = panel.metric
     title = ": ".join(filter(None, [panel.title, style.label(metric)]))
     table = Table(
         title=Text(title), box=box.SIMPLE_HEAD, title_justify="left", min_width=len(title)
     )
-    lines = dict(panel.lines())
-    for heading in [panel.x, *lines] if panel.x else lines:
-        table.add_column(Text(heading or "mean"), justify="right")
+    columns = [
+        (name or ("measured" if panel.guides else "mean"), runs, metric)
+        for name, runs in panel.lines()
+    ]
+    if panel.line is None:
+        columns += [(guide, panel.runs, guide) for guide in panel.guides]
+    for heading in filter(None, [panel.x, *(name for name, _, _ in columns)]):
+        table.add_column(Text(heading), justify="right")
     if panel.x is None:
-        table.add_row(_cell(panel.runs, metric))
+        table.add_row(*(_cell(runs, column) for _, runs, column in columns))
     else:
         for x in panel.runs[panel.x].unique():
-            cells = [_cell(runs[runs[panel.x] == x], metric) for runs in lines.values()]
-            table.add_row(Text(x if isinstance(x, str) else f"{x:,g}"), *cells)
+            cells = [_cell(runs[runs[panel.x] == x], column) for _, runs, column in columns]
+            table.add_row(Text(x if isinstance(x, str) else style.number(x)), *cells)
     return table
 
 
@@ -49,7 +55,11 @@ def _cell(runs: pd.DataFrame, metric: str) -> str:
     if runs.empty:
         return "failed"
     mean, deviation = runs[metric].mean(), runs[metric].std()
-    if not 0.01 <= abs(mean) < 1000:
-        return f"{mean:.1e}" + (f" ± {deviation:.0e}" if len(runs) > 1 else "")
-    digits = 3 if mean < 10 else 1
-    return f"{mean:.{digits}f}" + (f" ± {deviation:.{digits}f}" if len(runs) > 1 else "")
+    return plus_minus(mean, deviation if deviation > 0 else None)
+
+
+def plus_minus(mean: float, spread: float | None) -> str:
+    digits = ".3f" if abs(mean) < 10 else ".1f" if abs(mean) < 1000 else ",.0f"
+    if mean and not 0.01 <= abs(mean) < 1e7:
+        return f"{mean:.1e}" + ("" if spread is None else f" ± {spread:.0e}")
+    return f"{mean:{digits}}" + ("" if spread is None else f" ± {spread:{digits}}")

@@ -1,9 +1,10 @@
 """Dotted keys, such as `model.dim`, into nested settings."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
-from fedpoison.settings import Settings
+from fedpoison.settings import Component, Settings
 
 
 def canonical(key: str) -> str:
@@ -23,14 +24,15 @@ def _as_table(component: Any) -> Mapping[str, Any]:
     if isinstance(component, Mapping):
         return component
     if isinstance(component, Settings):
-        return {"name": type(component), **dict(component)}
+        return {"name": component} if isinstance(component, Component) else component.describe()
     return {} if component is None else {"name": component}
 
 
 def show(value: Any) -> Any:
     """A swept value as one table cell: `{"name": "cwtm", "f": 2}` is `cwtm(f=2)`."""
-    if isinstance(value, Settings):
-        value = {"name": value.label(), **{k: v for k, v in value if k in value.model_fields_set}}
+    if isinstance(value, Component):
+        given = {k: v for k, v in value if k in value.model_fields_set and k not in value.unshown}
+        value = {"name": value.title, **given}
     if isinstance(value, Mapping):
         parameters = ", ".join(f"{key}={show(v)}" for key, v in value.items() if key != "name")
         name = show(value.get("name", ""))
@@ -39,4 +41,8 @@ def show(value: Any) -> Any:
         return f"[{', '.join(str(show(item)) for item in value)}]"
     if isinstance(value, str):
         return value.rpartition(".py:")[2]
-    return value.__name__ if isinstance(value, type) else "none" if value is None else value
+    if value is None or isinstance(value, Real):
+        return "none" if value is None else value.item() if hasattr(value, "item") else value
+    if isinstance(value, type) and issubclass(value, Component):
+        return value.label()
+    return getattr(value, "__name__", type(value).__name__)

@@ -7,12 +7,14 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
 from fedpoison.experiment import Experiment
+from fedpoison.sweeps.sweep import Cell
 
 _ROUND_OVERHEAD = 500_000  # in gradient entries, which a round handles at about 1 ns each
 
 
 class Bar:
-    def __init__(self, runs: Mapping[str, Experiment], *, stored: int) -> None:
+    def __init__(self, cells: Mapping[str, Cell], *, stored: int) -> None:
+        runs = {key: cell.experiment for key, cell in cells.items()}
         self._rounds = {key: experiment.rounds for key, experiment in runs.items()}
         self._costs = {key: _round_cost(experiment) for key, experiment in runs.items()}
         self._reached = dict.fromkeys(runs, 0)

@@ -1,10 +1,12 @@
 """Sweeps that make one figure, from a script or a TOML file."""
 
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from fedpoison import plugins
 from fedpoison.errors import ConfigError
@@ -16,11 +18,11 @@ from fedpoison.sweeps.sweep import Cell, Sweep
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
-    """One sweep for each panel. `metric` is what is plotted: by default the error or the loss."""
+    """One sweep for each panel. `draw` may make the figure, from the table of results."""
 
     panels: Sequence[Sweep]
     title: str = ""
-    metric: str | None = None
+    draw: Callable[[pd.DataFrame], Any] | None = None
 
     def override(self, key: str, value: Any) -> "Scenario":
         return replace(self, panels=[panel.override(key, value) for panel in self.panels])
@@ -60,9 +62,12 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield prefix + key, value
 
 
-def _relative_to(folder: Path, value: Any) -> Any:
+def _relative_to(folder: Path, value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
-        return {key: _relative_to(folder, item) for key, item in value.items()}
+        return {key: _relative_to(folder, item, key) for key, item in value.items()}
     if isinstance(value, list):
-        return [_relative_to(folder, item) for item in value]
-    return str(folder / Path(value).expanduser()) if plugins.is_reference(value) else value
+        return [_relative_to(folder, item, key) for item in value]
+    holds_model = canonical(key).rpartition(".")[2] in ("target", "start")
+    if plugins.is_reference(value) or (holds_model and isinstance(value, str) and "." in value):
+        return str(folder / Path(value).expanduser())
+    return value

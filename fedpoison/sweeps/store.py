@@ -1,6 +1,5 @@
 """Finished runs, one file each, named by everything that decides their result."""
 
-import hashlib
 import json
 import platform
 import zipfile
@@ -10,15 +9,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 import torch
 
+from fedpoison import trees
+from fedpoison.data import Samples
+from fedpoison.digests import as_json, digest
 from fedpoison.errors import ConfigError
-from fedpoison.experiment import Experiment
 from fedpoison.files import atomic
 from fedpoison.result import Result
+from fedpoison.sweeps.sweep import Cell
 
 FORMAT = 1
 
@@ -32,9 +33,14 @@ class Runtime:
     threads: int = 1
 
 
-def run_key(experiment: Experiment, runtime: Runtime) -> str:
-    text = _json([experiment.describe(), vars(runtime), _versions()["fedpoison"]])
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
+def run_key(cell: Cell, runtime: Runtime) -> str:
+    return digest([cell.experiment, cell.measure, vars(runtime), _versions()["fedpoison"]])
+
+
+def check_format(stored: dict[str, Any], path: Path) -> dict[str, Any]:
+    if stored["format"] > FORMAT:
+        raise ConfigError(f"{path} has format {stored['format']}, which needs a newer fedpoison")
+    return stored
 
 
 @dataclass(frozen=True)
@@ -52,50 +58,73 @@ class Store:
     def holds(self, key: str) -> bool:
         return zipfile.is_zipfile(self._path(key))
 
-    def save(self, key: str, experiment: Experiment, runtime: Runtime, result: Result) -> None:
+    def save(self, key: str, cell: Cell, runtime: Runtime, result: Result) -> None:
         about = {
             "format": FORMAT,
-            "experiment": experiment.describe(),
-            "runtime": vars(runtime),
+            "experiment": cell.experiment,
+            "measure": cell.measure,
+            "runtime": {**vars(runtime), "hardware": _hardware(runtime.device)},
             "versions": _versions(),
             "status": result.status,
             "metrics": list(result.metrics.items()),
+            "untrained": list(result.untrained.items()),
             "history_columns": list(result.history.columns),
         }
+        arrays: dict[str, Any] = {
+            "about": np.array(as_json(about)),
+            "parameters": result.parameters.numpy(),
+            "history": result.history.to_numpy(),
+        }
+        if result.poisons is not None:
+            arrays["poison_inputs"] = result.poisons.inputs.numpy()
+            arrays["poison_labels"] = result.poisons.labels.numpy()
         with atomic(self._path(key)) as file:
-            np.savez(
-                file,
-                about=np.array(_json(about)),
-                parameters=result.parameters.numpy(),
-                history=result.history.to_numpy(),
-            )
+            np.savez(file, **arrays)
+        self._checkpoint(key).unlink(missing_ok=True)
+
+    def about(self, key: str) -> dict[str, Any]:
+        with np.load(self._path(key), allow_pickle=False) as arrays:
+            return check_format(json.loads(arrays["about"].item()), self._path(key))
+
+    def history(self, key: str) -> pd.DataFrame:
+        with np.load(self._path(key), allow_pickle=False) as arrays:
+            history = pd.DataFrame(arrays["history"], columns=self.about(key)["history_columns"])
+        return history.rename_axis("round")
 
     def load(self, key: str) -> Result:
+        about = self.about(key)
         with np.load(self._path(key), allow_pickle=False) as arrays:
-            about = json.loads(arrays["about"].item())
-            if about["format"] > FORMAT:
-                raise ConfigError(f"{self._path(key)} needs a newer fedpoison than this one")
-            history = pd.DataFrame(arrays["history"], columns=about["history_columns"])
+            names = [name for name in ("poison_inputs", "poison_labels") if name in arrays]
             return Result(
                 status=about["status"],
                 metrics=dict(about["metrics"]),
+                untrained=dict(about["untrained"]),
                 parameters=torch.from_numpy(arrays["parameters"]),
-                history=history.rename_axis("round"),
+                history=self.history(key),
+                poisons=Samples(*(torch.from_numpy(arrays[n]) for n in names)) if names else None,
             )
+
+    def save_checkpoint(self, key: str, state: Any) -> None:
+        arrays: dict[str, Any] = trees.flatten({"format": FORMAT, "state": state})
+        with atomic(self._checkpoint(key)) as file:
+            np.savez(file, **arrays)
+
+    def load_checkpoint(self, key: str, device: torch.device) -> Any:
+        try:
+            with np.load(self._checkpoint(key), allow_pickle=False) as arrays:
+                return check_format(trees.unflatten(arrays, device), self._checkpoint(key))["state"]
+        except (FileNotFoundError, zipfile.BadZipFile, EOFError):
+            return None
 
     def _path(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.npz"
 
+    def _checkpoint(self, key: str) -> Path:
+        return self.folder / "runs" / f"{key}.checkpoint"
 
-def _json(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, default=_digest)
 
-
-def _digest(value: Any) -> str:
-    """Stands for a parameter that JSON cannot hold."""
-    if isinstance(value, torch.Tensor):
-        value = value.detach().cpu().numpy()
-    return f"{type(value).__name__}:{hashlib.sha256(cloudpickle.dumps(value)).hexdigest()[:16]}"
+def _hardware(device: str) -> str:
+    return torch.cuda.get_device_name(device) if device.startswith("cuda") else platform.machine()
 
 
 @cache

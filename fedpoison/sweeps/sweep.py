@@ -1,7 +1,7 @@
 """A grid of experiments."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
@@ -11,6 +11,9 @@ from fedpoison.experiment import Experiment
 from fedpoison.sweeps.keys import assign, canonical, show
 
 MAX_RUNS = 100_000
+_LISTS = ("partition.sizes", "poison_data.box", "attack.target", "start", "optimizer.betas")
+
+Measure = Callable[[Experiment], Mapping[str, float]]
 
 
 @dataclass(frozen=True)
@@ -19,60 +22,83 @@ class Cell:
 
     coordinates: dict[str, Any]
     experiment: Experiment
+    measure: Measure | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
     """`settings` are an Experiment's, and each dotted key of `axes` takes each of its values.
 
+    An axis may instead map names to variants, each a table of the keys that it changes.
     `seeds` is a list, or a count that starts at the settings' seed.
+    With `measure`, nothing is trained: that function gives each experiment's metrics.
+    The figure draws `metric` against the key `along`, or "round", with `guides` as thin lines.
     """
 
     settings: Mapping[str, Any]
-    axes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    axes: Mapping[str, Collection[Any]] = field(default_factory=dict)
     seeds: int | Sequence[int] = 1
+    measure: Measure | None = None
     title: str = ""
+    metric: str | None = None
+    along: str | None = None
+    guides: Sequence[str] = ()
 
     def override(self, key: str, value: Any) -> "Sweep":
-        """A list makes the key an axis. Any other value fixes it."""
+        """A list makes the key an axis, unless its value is a list. Any other value fixes it."""
         key = canonical(key).removeprefix("sweep.")
         if key == "seeds" or (key == "seed" and isinstance(value, list)):
             return replace(self, seeds=value)
         if isinstance(value, list):
-            return replace(self, axes={**self.axes, key: value})
-        if key in self.axes or key.partition(".")[0] in self.axes:  # else the axis would undo it
+            one = key in _LISTS and all(isinstance(item, int | float) for item in value)
+            if not one:
+                return replace(self, axes={**self.axes, key: value})
+        varied = {
+            changed
+            for name, values in self.axes.items()
+            for changed in _changes(name, values, next(iter(values), None))
+        }
+        if varied & {key, key.partition(".")[0]}:  # else an axis would undo it
             return replace(self, axes={**self.axes, key: [value]})
         return replace(self, settings=assign(self.settings, key, value))
 
     def cells(self) -> list[Cell]:
         """Every run, checked. Seeds vary slowest, so that neighbours share their data."""
+        firsts = [(point, self.experiment(point)) for point in self.points()]
+        return [
+            self.cell(point, first, i) for i in range(self.seed_count) for point, first in firsts
+        ]
+
+    def points(self) -> list[dict[str, Any]]:
         for key, values in self.axes.items():
             if not len(values):
                 raise ConfigError(f"the sweep over {key!r} has no values")
-        runs = self._seed_count() * math.prod(map(len, self.axes.values()))
+        runs = self.seed_count * math.prod(map(len, self.axes.values()))
         if runs > MAX_RUNS:
             raise ConfigError(f"this sweep has {runs:,} runs, and the limit is {MAX_RUNS:,}")
+        return [dict(zip(self.axes, v, strict=True)) for v in product(*self.axes.values())]
 
-        points = [dict(zip(self.axes, v, strict=True)) for v in product(*self.axes.values())]
-        firsts = [(point, self._experiment(point)) for point in points]
-        cells = []
-        for index in range(self._seed_count()):
-            for point, first in firsts:
-                seed = first.seed + index if isinstance(self.seeds, int) else self.seeds[index]
-                experiment = first.replace(seed=seed)
-                panel = {"panel": self.title} if self.title else {}
-                shown = {key: show(value) for key, value in point.items()}
-                cells.append(Cell({**panel, **shown, "seed": experiment.seed}, experiment))
-        return cells
+    def experiment(self, point: Mapping[str, Any]) -> Experiment:
+        changes = {k: v for a in point for k, v in _changes(a, self.axes[a], point[a]).items()}
+        settings = self.settings
+        for key in sorted(changes, key=lambda key: key.count(".")):
+            settings = assign(settings, key, changes[key])
+        return Experiment(**settings)
 
-    def _seed_count(self) -> int:
+    def cell(self, point: Mapping[str, Any], first: Experiment, index: int) -> Cell:
+        seed = first.seed + index if isinstance(self.seeds, int) else self.seeds[index]
+        experiment = first.replace(seed=seed)
+        panel = {"panel": self.title} if self.title else {}
+        shown = {key: show(value) for key, value in point.items()}
+        return Cell({**panel, **shown, "seed": experiment.seed}, experiment, self.measure)
+
+    @property
+    def seed_count(self) -> int:
         count = len(self.seeds) if isinstance(self.seeds, list | tuple | range) else self.seeds
         if type(count) is not int or count < 1:
             raise ConfigError(f"seeds must be a positive count or a list, not {self.seeds!r}")
         return count
 
-    def _experiment(self, point: Mapping[str, Any]) -> Experiment:
-        settings = self.settings
-        for key in sorted(point, key=lambda key: key.count(".")):
-            settings = assign(settings, key, point[key])
-        return Experiment(**settings)
+
+def _changes(axis: str, values: Collection[Any], value: Any) -> Mapping[str, Any]:
+    return values[value] if isinstance(values, Mapping) else {axis: value}

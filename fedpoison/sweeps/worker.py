@@ -3,52 +3,100 @@
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
+from typing import Any
 
+import pandas as pd
 import psutil
 import torch
 
 from fedpoison.engines import resolve_engine
 from fedpoison.engines.loop import Listener
 from fedpoison.errors import ClientError, ConfigError
-from fedpoison.experiment import Experiment
 from fedpoison.result import Result
 from fedpoison.sweeps.store import Runtime, Store
+from fedpoison.sweeps.sweep import Cell
 
 
 def work(
-    runs: Mapping[str, Experiment],
+    runs: Mapping[str, Cell],
     runtime: Runtime,
     store: Store,
     on_round: Callable[[str, int], None] = lambda key, round: None,
 ) -> dict[str, str | None]:
     """Each run's failure by its key, or None where it was stored. Results go only to the store."""
-    keys = list(runs)
-    failures: dict[str, str | None] = dict.fromkeys(keys)
+    failures: dict[str, str | None] = dict.fromkeys(runs)
+    trained = [key for key, cell in runs.items() if cell.measure is None]
+    device, checkpoints = torch.device(runtime.device), _Checkpoints(store)
 
-    def save(run: int, result: Result) -> None:
-        store.save(keys[run], runs[keys[run]], runtime, result)
-        on_round(keys[run], runs[keys[run]].rounds)
+    def save(key: str, result: Result) -> None:
+        store.save(key, runs[key], runtime, result)
+        on_round(key, runs[key].experiment.rounds)
 
-    def note(run: int, error: Exception) -> None:
+    def note(key: str, error: Exception) -> None:
         ours = isinstance(error, ClientError | ConfigError)
-        failures[keys[run]] = str(error) if ours else f"{type(error).__name__}: {error}"
+        failures[key] = str(error) if ours else f"{type(error).__name__}: {error}"
+
+    def reach(run: int, round: int, checkpoint: Callable[[], Any]) -> None:
+        on_round(trained[run], round)
+        checkpoints.offer(trained[run], checkpoint)
 
     listener = Listener(
-        on_result=save, on_failure=note, on_round=lambda run, round: on_round(keys[run], round)
+        on_result=lambda run, result: save(trained[run], result),
+        on_failure=lambda run, error: note(trained[run], error),
+        on_round=reach,
+        resume=lambda run: store.load_checkpoint(trained[run], device),
     )
     threads = torch.get_num_threads()
     torch.set_num_threads(runtime.threads)
     try:
-        resolve_engine(runtime.engine)(list(runs.values()), torch.device(runtime.device), listener)
+        for key, cell in runs.items():
+            if cell.measure is not None:
+                try:
+                    result = _measured(cell.measure(cell.experiment))
+                except Exception as error:
+                    note(key, error)
+                else:
+                    save(key, result)
+        if trained:
+            resolve_engine(runtime.engine)([runs[k].experiment for k in trained], device, listener)
     finally:
         torch.set_num_threads(threads)
     return failures
 
 
+def _measured(values: Mapping[str, float]) -> Result:
+    metrics = {name: float(value) for name, value in values.items()}
+    history = pd.DataFrame([metrics])
+    return Result(
+        status="measured", metrics=metrics, untrained={}, parameters=torch.empty(0), history=history
+    )
+
+
+class _Checkpoints:
+    """Saves a run once a minute, or as FEDPOISON_CHECKPOINT_SECONDS says."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._key, self._due = store, "", 0.0
+        self._seconds = float(os.environ.get("FEDPOISON_CHECKPOINT_SECONDS") or 60)
+
+    def offer(self, key: str, checkpoint: Callable[[], Any]) -> None:
+        if key != self._key:
+            self._key, self._due = key, time.monotonic() + self._seconds
+        if time.monotonic() >= self._due:
+            try:
+                self._store.save_checkpoint(key, checkpoint())
+                self._due = time.monotonic() + self._seconds
+            except (TypeError, ClientError, OSError) as error:
+                cause = str(error).strip().splitlines()[-1]
+                warnings.warn(f"a run goes on without checkpoints: {cause}", stacklevel=2)
+                self._due = float("inf")
+
+
 def work_for(
-    parent: int, runs: Mapping[str, Experiment], runtime: Runtime, store: Store
+    parent: int, runs: Mapping[str, Cell], runtime: Runtime, store: Store
 ) -> dict[str, str | None]:
     _end_with(parent)
     return work(runs, runtime, store)

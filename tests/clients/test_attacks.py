@@ -1,9 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 import fedpoison as fp
 from fedpoison.clients import Attack, GradientAscent, Knowledge
-from fedpoison.clients.byzantine import ByzantineClient
 from fedpoison.gradients import Dense
 from fedpoison.strategies import Aggregate, Rule
 
@@ -19,10 +20,10 @@ def attack(send, knowledge=Knowledge.NOTHING):
 
 
 def test_gradient_ascent_opposes_the_mean_at_its_scale():
-    client = ByzantineClient(GradientAscent(scale=10), poisons=2, seed=0, facts={})
-    sent = client.reply(torch.zeros(2), 1, Dense(torch.tensor([[0.0, -4], [2, -10]])))
-    torch.testing.assert_close(sent.gradients.dense(), torch.tensor([[-2.0, 14]] * 2))
-    assert not client.reply(torch.zeros(2), 1, Dense(torch.zeros(3, 2))).gradients.dense().any()
+    attack = GradientAscent(scale=10)
+    sent = attack.gradients(SimpleNamespace(honest=Dense(torch.tensor([[0.0, -4], [2, -10]]))))
+    torch.testing.assert_close(sent.float(), torch.tensor([-2.0, 14]))
+    assert not attack.gradients(SimpleNamespace(honest=Dense(torch.zeros(3, 2)))).any()
 
 
 def test_a_user_s_attack_needs_no_registration(small):

@@ -21,7 +21,7 @@ TABLE = pd.DataFrame(
 
 
 def test_a_figure_shows_means_bands_the_untrained_error_and_divergence():
-    figure = curves.draw(layout.lay_out(TABLE, ["poisons", "model.dim"]), "error", "", None)
+    figure = curves.draw(layout.lay_out(TABLE, ["poisons", "model.dim"]), "", None)
     (axes,) = figure.axes
     lines = {line.get_label(): line for line in axes.lines}
     assert (axes.get_xscale(), axes.get_yscale()) == ("log", "log")
@@ -37,6 +37,6 @@ def test_users_names_stay_text(tmp_path):
     tables.write_csv(names, tmp_path / "t.csv")
     assert set(pd.read_csv(tmp_path / "t.csv")["attack"]) == {"'=1+1", r"_$\bad$"}
     with style.styled():
-        figure = curves.draw(layout.lay_out(names, ["attack", "model.dim"]), "error", "", None)
+        figure = curves.draw(layout.lay_out(names, ["attack", "model.dim"]), "", None)
         style.save(figure, tmp_path)
     assert [text.get_text() for text in figure.axes[0].get_legend().texts] == ["=1+1", r"_$\bad$"]

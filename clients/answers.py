@@ -1,0 +1,31 @@
+"""Checks of what an attack returns."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedpoison.data import Samples
+from fedpoison.errors import ClientError
+from fedpoison.gradients import Dense, Gradients, Repeated
+
+
+def rows(sent: Any, poisons: int, parameters: Tensor) -> Gradients:
+    shapes = [(len(parameters),), (poisons, len(parameters))]
+    if not isinstance(sent, Tensor | np.ndarray | Gradients) or tuple(sent.shape) not in shapes:
+        found = f"shape {tuple(sent.shape)}" if hasattr(sent, "shape") else type(sent).__name__
+        raise ClientError(f"it returned {found}, not a tensor of shape {shapes[0]} or {shapes[1]}")
+    if isinstance(sent, Gradients):
+        return sent
+    tensor = torch.as_tensor(sent).to(parameters)
+    return Repeated(tensor, poisons) if tensor.ndim == 1 else Dense(tensor)
+
+
+def samples(made: Any, given: Samples) -> Samples:
+    if not isinstance(made, Samples):
+        raise ClientError(f"`data` returned {type(made).__name__}, not Samples(inputs, labels)")
+    found, wanted = ((tuple(s.inputs.shape), tuple(s.labels.shape)) for s in (made, given))
+    if found != wanted:
+        raise ClientError(f"`data` returned inputs and labels of shapes {found}, not {wanted}")
+    return Samples(made.inputs, made.labels.to(given.labels.dtype))

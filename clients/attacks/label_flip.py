@@ -1,0 +1,17 @@
+from fedpoison.clients.attack import Attack
+from fedpoison.clients.view import Knowledge, View
+from fedpoison.data import Samples
+
+
+class LabelFlip(Attack):
+    """Train honestly on wrong labels.
+
+    Of C classes, y becomes C − 1 − y. A real label changes sign.
+    """
+
+    name = "label-flip"
+    knows = Knowledge.OWN_DATA
+
+    def data(self, view: View, samples: Samples) -> Samples:
+        highest = view.classes - 1 if view.classes else 0
+        return Samples(samples.inputs, highest - samples.labels)

@@ -1,0 +1,22 @@
+from torch import Tensor
+
+from fedpoison.clients.attack import TargetedAttack
+from fedpoison.clients.attacks.stationary import holding_still
+from fedpoison.clients.view import Knowledge, View
+from fedpoison.strategies import Mean
+
+
+class SinglePoison(TargetedAttack):
+    """The one gradient that makes the target the minimum of the mean loss.
+
+    Sends −H·∇L(target), whatever the rule is; several attackers share it. Hoang, 2024,
+    Proposition 1, where the factor H is missing.
+    """
+
+    name = "single-poison"
+    knows = Knowledge.HONEST_DATA | Knowledge.DEFENCE
+
+    def gradients(self, view: View) -> Tensor:
+        if "sent" not in view.state:
+            view.state["sent"] = holding_still(view, Mean())
+        return view.state["sent"]

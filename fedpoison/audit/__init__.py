@@ -1,0 +1,1 @@
+"""How exposed a user's own table is to poison."""

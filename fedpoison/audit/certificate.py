@@ -1,0 +1,64 @@
+"""How many poisons can hold a table's model at a target."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedpoison.audit.table import Table
+from fedpoison.data.reading import read_vector
+from fedpoison.errors import ConfigError, unknown
+from fedpoison.gradients import Gradients, Outer
+from fedpoison.models import LogisticRegression
+from fedpoison.models.inversion import LOGISTIC_FLOOR
+from fedpoison.settings import spelling
+from fedpoison.strategies import ClipMean, Rule
+from fedpoison.strategies.certificate import honest_sum, poisons_needed
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Poisons that send any gradient, and poisons that must be data."""
+
+    gradients: int
+    data: int
+    data_is_exact: bool
+
+
+def read_target(target: str, table: Table, fitted: np.ndarray) -> np.ndarray:
+    named = {"untrained": np.zeros_like(fitted), "opposite": -fitted}
+    if spelling(target) in named:
+        return named[spelling(target)]
+    path = Path(target).expanduser()
+    if not path.suffix and not path.is_file():
+        raise unknown("target", target, [*named, "a file"])
+    values = read_vector(path)
+    if len(values) != len(fitted):
+        raise ConfigError(
+            f"{path.name} has {len(values)} values, but the model has {len(fitted)}: "
+            f"{'the intercept, then ' * table.intercept}one for each column beside the label"
+        )
+    if not np.isfinite(values).all():
+        raise ConfigError(f"{path.name}: value {np.isfinite(values).argmin() + 1} is not finite")
+    return values
+
+
+def certify(table: Table, target: np.ndarray, rule: Rule) -> Certificate:
+    features, labels, point = map(torch.from_numpy, (table.features, table.labels, target))
+    honest = Outer(table.model.residuals(features @ point[:, None], labels), features)
+    needed = _whole(poisons_needed(honest, rule))
+    if isinstance(table.model, LogisticRegression) and isinstance(rule, ClipMean) and point.any():
+        return Certificate(needed, max(needed, _whole(logistic_bound(honest, point, rule))), False)
+    return Certificate(needed, needed, True)
+
+
+def logistic_bound(honest: Gradients, target: Tensor, rule: Rule) -> float:
+    """No logistic datum's gradient has αᵀg under −0.2785, so cancelling αᵀS takes this many."""
+    return float(target.double() @ honest_sum(honest, rule)) / -LOGISTIC_FLOOR
+
+
+def _whole(needed: float) -> int:
+    return math.ceil(needed - 1e-9)

@@ -1,0 +1,31 @@
+"""The honest model of a table, and a rate at which to train it."""
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+
+from fedpoison.models import LinearModel, LogisticRegression
+
+
+def fit(model: LinearModel, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """With a ridge of 1/n on columns of unit size, since separable classes have no minimum."""
+    scales = np.sqrt(np.einsum("ij,ij->j", features, features) / len(features))
+    scales[scales == 0] = 1
+    truth = torch.from_numpy(labels)
+
+    def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        scores = torch.from_numpy(features @ (scaled / scales))[:, None]
+        slope = model.residuals(scores, truth)[:, 0].numpy() @ features / scales
+        return float(model.losses(scores, truth).sum()) + scaled @ scaled / 2, slope + scaled
+
+    options = {"ftol": 1e-15, "gtol": 1e-9, "maxiter": 2000}
+    start = np.zeros(len(scales))
+    return minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x / scales
+
+
+def stable_rate(model: LinearModel, features: np.ndarray) -> float:
+    """One over the mean loss's largest curvature, which power iteration finds."""
+    vector = np.random.default_rng(0).standard_normal(features.shape[1])
+    for _ in range(20):
+        vector = features @ (vector / (np.linalg.norm(vector) or 1)) @ features / len(features)
+    return (4 if isinstance(model, LogisticRegression) else 1) / float(np.linalg.norm(vector) or 1)

@@ -1,0 +1,110 @@
+"""From a file's cells to the numbers that a model is trained on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fedpoison.data.reading import read_table, same_name
+from fedpoison.errors import ConfigError, unknown
+from fedpoison.models import LinearModel, LinearRegression, LogisticRegression
+from fedpoison.settings import spelling
+
+MIN_ROWS, MAX_COLUMNS = 10, 100_000
+_LARGEST = 1e100  # its square must not overflow
+_MODELS = {"linear": LinearRegression, "logistic": LogisticRegression}
+_TRUTH = {"true": 1.0, "false": 0.0}
+
+
+@dataclass(frozen=True)
+class Table:
+    """`names` are the features'. `notes` say what was done to the file's values."""
+
+    features: np.ndarray
+    labels: np.ndarray
+    names: list[str]
+    model: LinearModel
+    intercept: bool
+    notes: list[str]
+
+
+def load(path: Path, label: str, model: str | None, drop: Sequence[str], raw: bool) -> Table:
+    """Unless `raw`, columns are standardised and the first feature is a constant 1."""
+    if model is not None and spelling(model) not in _MODELS:
+        raise unknown("model", model, _MODELS)
+    cells = read_table(path, label)
+    columns = {same_name(name): name for name in cells}
+    for name in drop:
+        if same_name(name) not in columns:
+            raise unknown(f"column in {path.name}:", name, cells)
+    left_out = {same_name(name) for name in (label, *drop)}
+    names = [name for key, name in columns.items() if key not in left_out]
+    if len(cells) < MIN_ROWS or not 1 <= len(names) <= MAX_COLUMNS:
+        raise ConfigError(
+            f"{path.name} has {len(cells):,} rows and {len(names):,} columns beside the label. "
+            f"An audit needs at least {MIN_ROWS} rows, and 1 to {MAX_COLUMNS:,} columns"
+        )
+
+    features = np.column_stack([_numbers(cells[name], path) for name in names])
+    labels, kind, notes = _labels(cells[columns[same_name(label)]], model, path)
+    if not raw:
+        features = np.column_stack([np.ones(len(cells)), _standardised(features)])
+        labels = _standardised(labels) if kind == "linear" else labels
+        scaled = "Columns and the label" if kind == "linear" else "Columns"
+        notes.append(f"{scaled} are standardised, and an intercept is added (--raw does neither).")
+    return Table(
+        features, labels, ["intercept"] * (not raw) + names, _MODELS[kind](), not raw, notes
+    )
+
+
+def _numbers(
+    column: pd.Series, path: Path, advice: str = "--drop leaves a column out"
+) -> np.ndarray:
+    _refuse_empty(column, path)
+    numbers = column
+    if not pd.api.types.is_numeric_dtype(column):
+        text = column.astype(str).str.strip().str.lower()
+        numbers = pd.to_numeric(text, errors="coerce").fillna(text.map(_TRUTH))
+    wrong = ~(numbers.astype(float).abs() < _LARGEST)
+    if wrong.any():
+        # One word keeps a whole column as text, decimal commas and all: name the word.
+        words = wrong & ~column.astype(str).str.fullmatch(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
+        row = (words if words.any() else wrong).idxmax()
+        raise ConfigError(
+            f"{path.name}: column {column.name!r}, row {row} holds {str(column[row])!r}, "
+            f"not a finite number. Mend the cell; {advice}"
+        )
+    return numbers.to_numpy(float)
+
+
+def _refuse_empty(column: pd.Series, path: Path) -> None:
+    if (empty := column.isna()).any():
+        others = f", and in {empty.sum() - 1:,} more" if empty.sum() > 1 else ""
+        raise ConfigError(
+            f"{path.name}: column {column.name!r} has no value in row {empty.idxmax()}{others}"
+        )
+
+
+def _labels(column: pd.Series, model: str | None, path: Path) -> tuple[np.ndarray, str, list[str]]:
+    _refuse_empty(column, path)
+    values = column if pd.api.types.is_numeric_dtype(column) else column.map(same_name)
+    classes = sorted(values.unique().tolist())
+    if len(classes) == 1:
+        raise ConfigError(f"{path.name}: the label {column.name!r} is {classes[0]!r} in every row")
+    kind = spelling(model or ("logistic" if len(classes) == 2 else "linear"))
+    if kind == "linear":
+        return _numbers(column, path, "a label of words must have two classes"), kind, []
+    if len(classes) != 2:
+        raise ConfigError(
+            f"{path.name}: a logistic model needs two classes, but the label {column.name!r} has "
+            f"{len(classes):,}, such as {', '.join(map(repr, classes[:3]))}"
+        )
+    note = [] if classes == [0, 1] else [f"Class 1 is {classes[1]!r}, and 0 is {classes[0]!r}."]
+    return (values == classes[1]).to_numpy(float), kind, note
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    varies = np.ptp(values, axis=0) > 0
+    return varies * (values - values.mean(0)) / np.where(varies, values.std(0), 1)

@@ -1,0 +1,81 @@
+"""`fedpoison audit`"""
+
+import math
+from dataclasses import asdict
+
+import pandas as pd
+
+from fedpoison.audit import dimensions
+from fedpoison.audit.certificate import Certificate, certify, read_target
+from fedpoison.audit.fit import fit
+from fedpoison.audit.table import Table
+from fedpoison.cli.running import console, show
+from fedpoison.reports import layout, sweep, tables
+from fedpoison.strategies import Rule
+from fedpoison.strategies.certificate import Pull
+from fedpoison.sweeps.runner import run_cells
+from fedpoison.sweeps.store import Runtime, Store
+
+
+def resolve_rule(strategy: str, radius: float | None) -> Rule:
+    return Pull({"name": strategy} | ({} if radius is None else {"radius": radius})).rule
+
+
+def hold(table: Table, rule: Rule, target: str, store: Store) -> None:
+    fitted = fit(table.model, table.features, table.labels)
+    certificate = certify(table, read_target(target, table, fitted), rule)
+    rows, dim = table.features.shape
+    console.print(f"{rows:,} rows, and a {table.model.title} model of {dim:,} parameters.")
+    console.print(*table.notes, sep="\n")
+    console.print(f"\nPoisons that can hold the model at {target!r}, against {rule.title}:")
+    console.print(_explain(certificate, rows))
+
+    store.create()
+    about = {"rows": rows, "parameters": dim, "strategy": rule.title, "target": target}
+    tables.write_csv(pd.DataFrame([about | asdict(certificate)]), store.folder / "certificate.csv")
+    tables.write_csv(pd.DataFrame({"name": table.names, "fit": fitted}), store.folder / "fit.csv")
+    console.print("Wrote", store.folder / "certificate.csv", store.folder / "fit.csv", end="\n\n")
+
+
+def _explain(certificate: Certificate, rows: int) -> str:
+    def count(poisons: int) -> str:
+        return f"{poisons:,} ({poisons / rows:.1%} of the honest rows)"
+
+    data = f"exactly {count(certificate.data)}"
+    if not certificate.data_is_exact:
+        data = (
+            f"at least {count(certificate.data)}. This is only a lower bound, since a logistic "
+            "datum cannot have every gradient"
+        )
+    return (
+        f"  as gradients: exactly {count(certificate.gradients)}\n"
+        f"  as data, with unbounded features: {data}\n"
+        "This is about stationarity: so many can keep training from leaving the target.\n"
+        "It does not say that they can lead training there."
+    )
+
+
+def search(
+    table: Table, rule: Rule, rate: float, splits: int, rounds: int, store: Store, jobs: int | None
+) -> bool:
+    """Whether every run gave a result."""
+    rows = dimensions.training_rows(table)
+    poisons = math.ceil(rate * rows - 1e-9)
+    title = f"P poisoned data among {rows:,} training rows, against {rule.title}"
+    cells = list(dimensions.cells(table, rule, poisons, splits, rounds))
+    shown = {"kind": "sweep", "title": title, "charts": {"": {"along": "model.dim"}}}
+    outcome = run_cells(cells, store, Runtime(), jobs, shown)
+    report = sweep.write(outcome)
+    console.print(f"{title}. Columns are taken by their correlation with the label.")
+    show(report, outcome)
+    if not outcome.failures:
+        for count, runs in layout.finished(report.table).groupby("poisons"):
+            losses = runs["loss"].fillna(math.inf).groupby(runs["model.dim"]).mean()
+            console.print(
+                f"With {count:,} poisons, d = {losses.idxmin():,} does best on held-out rows: "
+                f"loss {losses.min():.3g}, against {runs['untrained_loss'].mean():.3g} untrained."
+            )
+        console.print(
+            "That is against one attack, for a fixed number of rounds. Others may do worse."
+        )
+    return not outcome.failures

@@ -1,0 +1,63 @@
+"""What one command asked of a result folder: enough to make its reports again."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fedpoison.errors import ConfigError
+from fedpoison.files import atomic
+from fedpoison.sweeps.store import FORMAT, Store, check_format
+
+_INDEX = "index.json"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Each run's coordinates and key, why any of them failed, and how they are to be `shown`."""
+
+    store: Store
+    runs: list[tuple[dict[str, Any], str]]
+    failures: dict[str, str] = field(default_factory=dict)
+    shown: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def swept(self) -> list[str]:
+        return list({key: None for keys, _ in self.runs for key in keys if key != "seed"})
+
+    def table(self) -> pd.DataFrame:
+        """A row for each run: the swept keys, the seed, the status and the metrics."""
+        table = pd.DataFrame([{**keys, **self._row(key)} for keys, key in self.runs])
+        first = [*self.swept, "seed"]
+        return table[first + [column for column in table if column not in first]].assign(
+            run=[key for _, key in self.runs]
+        )
+
+    def _row(self, key: str) -> dict[str, Any]:
+        if not self.store.holds(key):
+            return {"status": "failed" if key in self.failures else "missing"}
+        about = self.store.about(key)
+        row = {"status": about["status"], **dict(about["metrics"])}
+        if about["status"] == "measured":
+            return row
+        untrained = {f"untrained_{name}": value for name, value in about["untrained"]}
+        return {**row, **untrained, "rounds_run": len(self.store.history(key)) - 1}
+
+    def save(self) -> None:
+        index = {"shown": self.shown, "runs": self.runs, "failures": self.failures}
+        with atomic(self.store.folder / _INDEX) as file:
+            file.write(json.dumps({"format": FORMAT, **index}).encode())
+
+    @classmethod
+    def read(cls, folder: Path) -> "Outcome":
+        path = folder / _INDEX
+        try:
+            index = check_format(json.loads(path.read_bytes()), path)
+            runs = [(coordinates, key) for coordinates, key in index["runs"]]
+            return cls(Store(folder), runs, index["failures"], index["shown"])
+        except (FileNotFoundError, NotADirectoryError):
+            raise ConfigError(f"{folder} is not a result folder: it has no {_INDEX}") from None
+        except (json.JSONDecodeError, KeyError, TypeError) as error:
+            raise ConfigError(f"{path} is damaged ({error}): run its command again") from None
