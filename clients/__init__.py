@@ -1,20 +1,43 @@
 """Honest and Byzantine clients, and the attacks that the latter carry."""
 
 from fedpoison.clients.attack import Attack, TargetedAttack
+from fedpoison.clients.attacks.alie import ALIE
 from fedpoison.clients.attacks.antimodel import Antimodel
+from fedpoison.clients.attacks.backdoor import Backdoor
+from fedpoison.clients.attacks.benign import Benign
+from fedpoison.clients.attacks.fang import Fang
+from fedpoison.clients.attacks.gaussian import Gaussian
 from fedpoison.clients.attacks.gradient_ascent import GradientAscent
+from fedpoison.clients.attacks.ipm import IPM
 from fedpoison.clients.attacks.label_flip import LabelFlip
+from fedpoison.clients.attacks.mimic import Mimic
+from fedpoison.clients.attacks.min_distance import MinMax, MinSum
+from fedpoison.clients.attacks.non_finite import NonFinite
+from fedpoison.clients.attacks.optimal import Optimal
+from fedpoison.clients.attacks.sign_flip import SignFlip
 from fedpoison.clients.attacks.single_poison import SinglePoison
 from fedpoison.clients.attacks.stationary import Stationary
 from fedpoison.clients.attacks.takeover import Takeover
 from fedpoison.clients.view import Knowledge, View
 
 __all__ = [
+    "ALIE",
+    "IPM",
     "Antimodel",
     "Attack",
+    "Backdoor",
+    "Benign",
+    "Fang",
+    "Gaussian",
     "GradientAscent",
     "Knowledge",
     "LabelFlip",
+    "Mimic",
+    "MinMax",
+    "MinSum",
+    "NonFinite",
+    "Optimal",
+    "SignFlip",
     "SinglePoison",
     "Stationary",
     "Takeover",

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fedpoison.clients import answers
 from fedpoison.errors import ClientError
-from fedpoison.gradients import Dense, Gradients, Repeated, Stacked
+from fedpoison.gradients import Gradients, Stacked
 from fedpoison.strategies import Context, Rule
 from fedpoison.streams import torch_stream
 
@@ -83,14 +84,13 @@ class View:
     def ridge(self) -> float:
         return self._read(Knowledge.DEFENCE, "ridge").ridge
 
-    def probe(self, sent: Tensor) -> Tensor:
+    def probe(self, sent: Tensor | Gradients) -> Tensor:
         """The aggregate if the attackers sent this. The rule's state stays as it is.
 
         A randomised rule is probed with other random numbers than the server will draw.
         """
         defence: Defence = self._read(Knowledge.DEFENCE, "probe")
-        rows = sent.to(self.parameters)
-        poisons = Repeated(rows, self.poisons) if rows.ndim == 1 else Dense(rows)
+        poisons = answers.rows(sent, self.poisons, self.parameters)
         context = replace(defence.context(), stream="probe")
         result = defence.rule.apply(
             Stacked([self.honest, poisons]), deepcopy(defence.state), context

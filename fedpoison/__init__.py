@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fedpoison.errors import ClientError, ConfigError, ConvergenceWarning
 
 if TYPE_CHECKING:
+    from fedpoison.comparison.running import compare
     from fedpoison.engines import run
     from fedpoison.experiment import Experiment
     from fedpoison.result import Result
@@ -17,6 +18,7 @@ __all__ = [
     "ConvergenceWarning",
     "Experiment",
     "Result",
+    "compare",
     "poisons_needed",
     "run",
 ]
@@ -25,6 +27,7 @@ __all__ = [
 _HOMES = {
     "Experiment": "experiment",
     "Result": "result",
+    "compare": "comparison.running",
     "poisons_needed": "strategies.certificate",
     "run": "engines",
 }

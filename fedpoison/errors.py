@@ -8,6 +8,10 @@ class ConfigError(ValueError):
     """An experiment, a scenario or an input file asks for something that cannot be done."""
 
 
+class PluginError(ConfigError):
+    """A user's code failed while an experiment was being checked. Other experiments may run."""
+
+
 class ClientError(RuntimeError):
     """A client raised an exception, or answered with something other than gradients."""
 

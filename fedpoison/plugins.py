@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from typing import Any
 
 import cloudpickle
 
-from fedpoison.errors import ClientError, ConfigError, unknown
+from fedpoison.errors import ClientError, ConfigError, PluginError, unknown
 
 _PREFIX = "fedpoison_plugin_"
 _LIBRARIES = ("abc", "builtins", "fedpoison", "flwr", "pydantic", "torch", "typing")
@@ -25,6 +26,12 @@ def is_built_in(code: Any) -> bool:
 
 def is_reference(name: object) -> bool:
     return isinstance(name, str) and name.rpartition(":")[0].endswith(".py")
+
+
+def links(name: str) -> list[str]:
+    """The parts of a chain such as `nnm+cwtm`. A file's path may hold a + too."""
+    head = re.match(r"\s*([\w -]+|.*?\.py:\w+\s*)\+(?!\+)", name)
+    return [head[1].strip(), *links(name[head.end() :])] if head else [name.strip()]
 
 
 def load_file(path: Path) -> ModuleType:
@@ -43,7 +50,7 @@ def load_file(path: Path) -> ModuleType:
     except Exception as error:
         del sys.modules[name]
         place = locate(error, module.__file__)
-        raise ConfigError(f"cannot load {place}: {type(error).__name__}: {error}") from error
+        raise PluginError(f"cannot load {place}: {type(error).__name__}: {error}") from error
     # Worker processes cannot import it by this name, so its classes travel whole.
     cloudpickle.register_pickle_by_value(module)
     return module
@@ -70,7 +77,7 @@ def load_installed(point: EntryPoint) -> Any:
         frames = traceback.extract_tb(error.__traceback__)
         place = locate(error, getattr(error, "filename", None) or frames[-1].filename)
         cause = f"{type(error).__name__}: {error}"
-        raise ConfigError(f"cannot load {point.value} ({place}): {cause}") from error
+        raise PluginError(f"cannot load {point.value} ({place}): {cause}") from error
 
 
 def locate(error: BaseException, file: str, otherwise: int | None = None) -> str:
@@ -104,7 +111,7 @@ def explained(name: str, code: Any) -> Iterator[None]:
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
-        raise ConfigError(f"{name} failed ({_place(error, code)}): {cause}") from error
+        raise PluginError(f"{name} failed ({_place(error, code)}): {cause}") from error
 
 
 def _place(error: Exception, code: Any) -> str:

@@ -56,7 +56,7 @@ class Settings(BaseModel):
         try:
             super().__init__(**match_keys(values, type(self).model_fields, self.label()))
         except ValidationError as error:
-            raise ConfigError(_explain(self.label(), error)) from None
+            raise _explain(self.label(), error) from None
 
     @classmethod
     def label(cls) -> str:
@@ -73,16 +73,16 @@ class Settings(BaseModel):
         return {key: v.describe() if isinstance(v, Settings) else v for key, v in self}
 
 
-def _explain(owner: str, error: ValidationError) -> str:
+def _explain(owner: str, error: ValidationError) -> ConfigError:
     problem = error.errors()[0]
     cause = problem.get("ctx", {}).get("error")
     if isinstance(cause, ConfigError):
-        return str(cause)
+        return cause
     subject = f"{owner} key {problem['loc'][0]!r}" if problem["loc"] else owner
     if problem["type"] == "missing":
-        return f"{subject} is missing"
+        return ConfigError(f"{subject} is missing")
     message = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, not {problem['input']!r}"
-    return f"{subject}: {cause or message}"
+    return ConfigError(f"{subject}: {cause or message}")
 
 
 class Component(Settings):
@@ -91,6 +91,7 @@ class Component(Settings):
     kind: ClassVar[str]
     group: ClassVar[str] = ""  # of its entry points
     name: ClassVar[str]
+    wraps: ClassVar[str] = ""  # the parameter that holds the next link of a chain
     unshown: ClassVar[tuple[str, ...]] = ()  # parameters that its title stands for
 
     @classmethod
@@ -115,7 +116,14 @@ class Component(Settings):
         parameters = {"name" if spelling(key) == "name" else key: v for key, v in table.items()}
         if "name" not in parameters:
             raise ConfigError(f"{cls.kind} needs a name: one of {', '.join(cls.built_in())}")
-        found = cls._find(parameters.pop("name"))
+        name = parameters.pop("name")
+        chain = plugins.links(name) if isinstance(name, str) else name
+        first, *rest = chain if isinstance(chain, list) and chain else [name]
+        if rest:
+            return cls._chained(first, rest, parameters)
+        if isinstance(first, Mapping):
+            return cls.resolve({**first, **parameters}, adopt)
+        found = cls._find(first)
         if isinstance(found, cls):
             return found.replace(**parameters)
         if isinstance(found, type) and issubclass(found, cls):
@@ -125,6 +133,21 @@ class Component(Settings):
         if adopt and (adopted := adopt(found, parameters)):
             return adopted
         raise ConfigError(f"{cls.kind} must be a name, a table or a {cls.__name__}, not {found!r}")
+
+    @classmethod
+    def _chained(cls, first: Any, rest: list[Any], parameters: dict[str, Any]) -> Self:
+        """Each parameter goes to the first link that has it."""
+        table = dict(first) if isinstance(first, Mapping) else {"name": first}
+        link = cls._find(table.get("name"))
+        if not getattr(link, "wraps", ""):
+            wrappers = ", ".join(name for name, c in cls.built_in().items() if c.wraps) or "none"
+            raise ConfigError(
+                f"{cls.kind} {table.get('name')!r} cannot come before another in a chain "
+                f"(these can: {wrappers}). To try each in turn, sweep them"
+            )
+        fields = link.__pydantic_fields__
+        table |= {k: parameters.pop(k) for k in list(parameters) if spelling(k) in fields}
+        return cls.resolve({**table, link.wraps: {"name": rest, **parameters}})
 
     @classmethod
     def _find(cls, name: Any) -> Any:
@@ -142,7 +165,8 @@ class Component(Settings):
     @property
     def title(self) -> str:
         """The name that tables and messages give it."""
-        return self.label()
+        inner = f"+{getattr(self, self.wraps).title}" if self.wraps else ""
+        return self.label() + inner
 
     @property
     def code(self) -> Any:

@@ -1,10 +1,45 @@
 """Rules that aggregate a round's gradients into one."""
 
+from fedpoison.strategies.arc import ARC
+from fedpoison.strategies.bucketing import Bucketing
+from fedpoison.strategies.bulyan import Bulyan
+from fedpoison.strategies.caf import CAF
+from fedpoison.strategies.centered_clipping import CenteredClipping
 from fedpoison.strategies.clipmean import ClipMean
 from fedpoison.strategies.cwmed import CwMed
 from fedpoison.strategies.cwtm import CwTM
+from fedpoison.strategies.dnc import DnC
+from fedpoison.strategies.fltrust import FLTrust
 from fedpoison.strategies.geomed import GeoMed
+from fedpoison.strategies.krum import Krum, MultiKrum
+from fedpoison.strategies.mda import MDA
+from fedpoison.strategies.meamed import MeaMed
 from fedpoison.strategies.mean import Mean
-from fedpoison.strategies.rule import Aggregate, Context, Rule
+from fedpoison.strategies.nnm import NNM
+from fedpoison.strategies.prerule import PreRule
+from fedpoison.strategies.rule import Aggregate, Context, Rule, TolerantRule
 
-__all__ = ["Aggregate", "ClipMean", "Context", "CwMed", "CwTM", "GeoMed", "Mean", "Rule"]
+__all__ = [
+    "ARC",
+    "CAF",
+    "MDA",
+    "NNM",
+    "Aggregate",
+    "Bucketing",
+    "Bulyan",
+    "CenteredClipping",
+    "ClipMean",
+    "Context",
+    "CwMed",
+    "CwTM",
+    "DnC",
+    "FLTrust",
+    "GeoMed",
+    "Krum",
+    "MeaMed",
+    "Mean",
+    "MultiKrum",
+    "PreRule",
+    "Rule",
+    "TolerantRule",
+]

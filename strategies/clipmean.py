@@ -4,7 +4,7 @@ from torch import Tensor
 
 from fedpoison.gradients import Gradients
 from fedpoison.settings import Positive
-from fedpoison.strategies.rule import Aggregate, Context, Rule
+from fedpoison.strategies.rule import Aggregate, Context, Rule, weighted
 
 
 class ClipMean(Rule):
@@ -17,8 +17,7 @@ class ClipMean(Rule):
     radius: Positive = 1.0
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        weights = self.shrinkage(gradients) / len(gradients)
-        return Aggregate(gradients.weighted_sum(weights), weights=weights)
+        return weighted(gradients, self.shrinkage(gradients) / len(gradients))
 
     def shrinkage(self, gradients: Gradients) -> Tensor:
         """What each row is multiplied by, (n,)."""

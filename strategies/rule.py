@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self, overload
+from typing import Any, ClassVar, Self, overload
 
 import numpy as np
 import torch
@@ -121,9 +121,14 @@ def _check_answer(result: Any, dim: int) -> None:
         raise TypeError(f"`aggregate` gave {found}, not a tensor of shape ({dim},)")
 
 
+def weighted(gradients: Gradients, weights: Tensor) -> Aggregate:
+    return Aggregate(gradients.weighted_sum(weights), weights=weights)
+
+
 class TolerantRule(Rule):
     """A rule that is told how many rows may be Byzantine: in an experiment, `poisons`, or `f`."""
 
+    max_rows: ClassVar[int | None] = None
     f: Count | None = None
 
     @property
@@ -133,8 +138,13 @@ class TolerantRule(Rule):
         return self.f
 
     def check(self, n: int) -> None:
-        if 2 * self.tolerated >= n:
-            raise ConfigError(f"{self.label()} needs 2f < n, but f = {self.f} and n = {n}")
+        self._require(2 * self.tolerated < n, "2f < n", n)
+
+    def _require(self, holds: bool, condition: str, n: int) -> None:
+        if self.max_rows and n > self.max_rows:
+            raise ConfigError(f"{self.label()} is for at most {self.max_rows:,} rows, not {n:,}")
+        if not holds:
+            raise ConfigError(f"{self.label()} needs {condition}, but f = {self.f} and n = {n}")
 
     def assuming(self, poisons: int) -> Self:
         return self.replace(f=poisons) if self.f is None else self

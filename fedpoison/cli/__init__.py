@@ -29,6 +29,9 @@ Device = Annotated[
     str | None, typer.Option(help="cpu or cuda.", show_default="cuda if there is one")
 ]
 Jobs = Annotated[int | None, typer.Option(min=1, help="Runs at a time.", show_default="all cores")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Check every run, and estimate memory and time.")
+]
 Threads = Annotated[int, typer.Option(min=1, help="CPU threads for each run.")]
 
 
@@ -39,6 +42,7 @@ def run(
     ],
     overrides: Overrides = None,
     out: Out = None,
+    dry_run: DryRun = False,
     quick: Annotated[bool, typer.Option("--quick", help="A small version of a script.")] = False,
     engine: Engine = "local",
     device: Device = None,
@@ -50,16 +54,79 @@ def run(
 ) -> None:
     """Run a scenario, and write its table and figure. Finished runs are not done again."""
     with _one_message():
-        from fedpoison.cli import running
+        from fedpoison.cli import output, running
+        from fedpoison.sweeps.store import Runtime, Store
 
         loaded, name = running.load(scenario, quick=quick, overrides=overrides or [])
-        folder = out or Path("results", name + "-quick" * quick)
+        store = Store(out or Path("results", name + "-quick" * quick))
+        runtime = Runtime.of(engine, device, threads)
         if export_poisons:
             running.check_export(loaded, export_poisons)
-        outcome = running.run(loaded, folder, running.runtime(engine, device, threads), jobs)
+        if dry_run:
+            raise typer.Exit(0 if output.dry_run(loaded.plan(), store, runtime, jobs) else 2)
+        outcome = running.run(loaded, name, store, runtime, jobs)
         if export_poisons:
             running.export_poisons(outcome, export_poisons)
-        raise typer.Exit(bool(outcome.failures))
+        raise typer.Exit(int(bool(outcome.failures)))
+
+
+@app.command()
+def compare(
+    file: Annotated[
+        str | None,
+        typer.Argument(
+            help="A scenario with the shared settings.", show_default="a small regression"
+        ),
+    ] = None,
+    strategy: Annotated[
+        list[str] | None, typer.Option(help="Such as cwtm, nnm+cwtm, 'clipmean(radius=2)'.")
+    ] = None,
+    attack: Annotated[
+        list[str] | None, typer.Option(help="Such as alie, optimal+ipm, drift.py:Drift.")
+    ] = None,
+    overrides: Overrides = None,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, show_default="the file's; with no file, 3")
+    ] = None,
+    metric: Annotated[str | None, typer.Option(show_default="accuracy, error or loss")] = None,
+    tune: Annotated[
+        bool, typer.Option("--tune", help="Pick each rate and radius on validation data.")
+    ] = False,
+    rate: Annotated[list[float] | None, typer.Option(help="A rate for tuning to try.")] = None,
+    radius: Annotated[list[float] | None, typer.Option(help="A radius for tuning to try.")] = None,
+    out: Out = None,
+    dry_run: DryRun = False,
+    engine: Engine = "local",
+    device: Device = None,
+    jobs: Jobs = None,
+    threads: Threads = 1,
+) -> None:
+    """Run each strategy against each attack. Repeat those options, or use commas."""
+    with _one_message():
+        from fedpoison.cli import comparing, output
+        from fedpoison.comparison import report, running
+        from fedpoison.sweeps.store import Runtime, Store
+
+        design = comparing.design(file, strategy or [], attack or [], overrides or [], seeds)
+        grid = running.Grid(rate or (), radius or ()) if tune or rate or radius else None
+        store = Store(out or Path("results", Path(file).stem if file else "compare"))
+        runtime = Runtime.of(engine, device, threads)
+        if dry_run:
+            raise typer.Exit(
+                0 if output.dry_run(running.plan(design, grid), store, runtime, jobs) else 2
+            )
+        outcome = running.run(design, grid, metric, store, runtime, jobs)
+        output.show(report.write(outcome), outcome)
+        raise typer.Exit(int(bool(outcome.failures)))
+
+
+@app.command()
+def report(folder: Annotated[Path, typer.Argument(help="A result folder.")]) -> None:
+    """Make a folder's tables, figures and page again, from its stored runs."""
+    with _one_message():
+        from fedpoison.cli import running
+
+        running.report(folder)
 
 
 @app.command()
@@ -120,3 +187,6 @@ def _one_message() -> Iterator[None]:
     except (ConfigError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
+    except KeyboardInterrupt:
+        typer.echo("Stopped. Finished runs are kept: the same command goes on from them.", err=True)
+        raise typer.Exit(130) from None

@@ -9,7 +9,7 @@ from fedpoison.audit import dimensions
 from fedpoison.audit.certificate import Certificate, certify, read_target
 from fedpoison.audit.fit import fit
 from fedpoison.audit.table import Table
-from fedpoison.cli.running import console, show
+from fedpoison.cli.output import console, show
 from fedpoison.reports import layout, sweep, tables
 from fedpoison.strategies import Rule
 from fedpoison.strategies.certificate import Pull
@@ -69,7 +69,7 @@ def search(
     console.print(f"{title}. Columns are taken by their correlation with the label.")
     show(report, outcome)
     if not outcome.failures:
-        for count, runs in layout.finished(report.table).groupby("poisons"):
+        for count, runs in layout.finished(report.runs).groupby("poisons"):
             losses = runs["loss"].fillna(math.inf).groupby(runs["model.dim"]).mean()
             console.print(
                 f"With {count:,} poisons, d = {losses.idxmin():,} does best on held-out rows: "

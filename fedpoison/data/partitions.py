@@ -8,7 +8,7 @@ from pydantic import Field
 
 from fedpoison.data.base import Data
 from fedpoison.errors import ConfigError
-from fedpoison.settings import Component, Positive
+from fedpoison.settings import Component, Positive, PositiveCount
 
 
 class Partition(Component):
@@ -57,6 +57,55 @@ class IID(Partition):
     def _counts(self, count: int, sources: int) -> np.ndarray:
         shares = np.array(self.sizes or np.geomspace(1, self.spread, sources))
         return none_empty(apportion(count, shares))
+
+
+class Dirichlet(Partition):
+    """Each class is shared in proportions drawn from Dirichlet(alpha): the lower, the more skewed.
+
+    A source that gets nothing takes one datum from the largest. Hsu et al., 2019.
+    """
+
+    name = "dirichlet"
+    alpha: Positive = 1.0
+
+    def check(self, data: Data, sources: int) -> None:
+        if not data.classes:
+            raise ConfigError(f"a dirichlet partition needs classes, and {data.title!r} has none")
+
+    def split(
+        self, labels: np.ndarray, sources: int, stream: np.random.Generator
+    ) -> list[np.ndarray]:
+        owners = np.empty(len(labels), np.int64)
+        for label in np.unique(labels):
+            members = stream.permutation(np.flatnonzero(labels == label))
+            counts = apportion(len(members), stream.dirichlet([self.alpha] * sources))
+            owners[members] = np.arange(sources).repeat(counts)
+        counts = np.bincount(owners, minlength=sources)
+        spare = counts - none_empty(counts.copy())
+        shares = np.split(owners.argsort(kind="stable"), counts.cumsum()[:-1])
+        given = iter(np.concatenate([s[: max(0, n)] for s, n in zip(shares, spare, strict=True)]))
+        return [
+            share[n:] if n >= 0 else np.array([next(given)])
+            for share, n in zip(shares, spare, strict=True)
+        ]
+
+
+class Shards(Partition):
+    """Sort by label, cut into equal shards, and deal `each` to a source. McMahan et al., 2017."""
+
+    name = "shards"
+    each: PositiveCount = 2
+
+    def check(self, data: Data, sources: int) -> None:
+        if sources * self.each > data.count:
+            raise ConfigError(f"{data.count} data cannot make {sources * self.each} shards")
+
+    def split(
+        self, labels: np.ndarray, sources: int, stream: np.random.Generator
+    ) -> list[np.ndarray]:
+        shards = np.array_split(labels.argsort(kind="stable"), sources * self.each)
+        hands = stream.permutation(len(shards)).reshape(sources, self.each)
+        return [np.concatenate([shards[index] for index in hand]) for hand in hands]
 
 
 def apportion(count: int, shares: np.ndarray) -> np.ndarray:

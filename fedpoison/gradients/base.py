@@ -1,11 +1,17 @@
 """The operations that rules and attacks are written against."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from fedpoison.gradients.order import Parts, trimmed_mean
+from fedpoison.gradients import linalg
+from fedpoison.gradients.order import Parts, mean_around_median, trimmed_mean
+
+MAX_PAIRWISE = 12_000
+_SPAN_ENTRIES = 1 << 18
 
 
 class Gradients(ABC):
@@ -55,6 +61,21 @@ class Gradients(ABC):
         """Σ weights[i] · row i, (d,)."""
 
     @abstractmethod
+    def dots(self, vector: Tensor) -> Tensor:
+        """Each row's inner product with `vector`, (n,)."""
+
+    @abstractmethod
+    def scaled(self, factors: Tensor) -> "Gradients":
+        """Row i times factors[i]."""
+
+    @abstractmethod
+    def coordinates(self, index: Tensor | slice) -> Tensor:
+        """A new (n, k) tensor of these coordinates alone."""
+
+    @abstractmethod
+    def _pairwise(self) -> Tensor: ...
+
+    @abstractmethod
     def _parts(self) -> Parts:
         """The rows as the order-statistics kernels take them."""
 
@@ -62,8 +83,26 @@ class Gradients(ABC):
         """Each row's Euclidean norm, (n,)."""
         return self.distances(self._full(self.dim, 0.0))
 
+    def pairwise(self) -> Tensor:
+        """The squared distance between each two rows, (n, n), to 12 digits."""
+        if len(self) > MAX_PAIRWISE:
+            raise ValueError(f"pairwise distances are for at most {MAX_PAIRWISE:,} rows")
+        return self._squares.clone()
+
+    def mixed(self, weights: Tensor) -> Tensor:
+        """`weights @ rows`, (m, d). It is summed in float64, and rounded to the rows' dtype."""
+        return self._by_spans(lambda span: (weights @ span.double()).to(self.dtype))
+
     def mean(self) -> Tensor:
-        return self.weighted_sum(self.equal_weights())
+        return self._mean.clone()
+
+    def deviation(self) -> Tensor:
+        """By coordinate, the sample standard deviation; 0 for a single row."""
+        return self._deviation.clone()
+
+    def extremes(self) -> Tensor:
+        """By coordinate, the least and the greatest value, (2, d)."""
+        return self._by_spans(lambda span: torch.stack([span.amin(0), span.amax(0)]).double())
 
     def equal_weights(self) -> Tensor:
         return self._full(len(self), 1 / len(self))
@@ -77,6 +116,32 @@ class Gradients(ABC):
     def median(self) -> Tensor:
         """By coordinate, the middle value, or the midpoint of the two middle values."""
         return self.trimmed_mean((len(self) - 1) // 2)
+
+    def mean_around_median(self, keep: int) -> Tensor:
+        """By coordinate, the mean of the `keep` values nearest the median. Ties go low."""
+        return self._by_spans(lambda span: mean_around_median(span, keep))
+
+    @cached_property
+    def _mean(self) -> Tensor:
+        return self.weighted_sum(self.equal_weights())
+
+    @cached_property
+    def _deviation(self) -> Tensor:
+        def squares(span: Tensor) -> Tensor:
+            span = span.double()
+            return span.sub_(span.mean(0)).square_().sum(0)
+
+        return (self._by_spans(squares) / max(1, len(self) - 1)).sqrt()
+
+    @cached_property
+    def _squares(self) -> Tensor:
+        return linalg.rounded(self._pairwise(), bits=12)
+
+    def _by_spans(self, reduce: Callable[[Tensor], Tensor]) -> Tensor:
+        """Write out a few coordinates at a time."""
+        step = max(1, _SPAN_ENTRIES // len(self))
+        spans = (self.coordinates(slice(i, i + step)) for i in range(0, self.dim, step))
+        return torch.cat([reduce(span) for span in spans], dim=-1)
 
     def _full(self, length: int, value: float) -> Tensor:
         return torch.full((length,), value, dtype=torch.float64, device=self.device)

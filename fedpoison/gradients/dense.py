@@ -37,5 +37,20 @@ class Dense(Gradients):
     def weighted_sum(self, weights: Tensor) -> Tensor:
         return linalg.matmul(self._rows.T, weights[:, None])[:, 0]
 
+    def dots(self, vector: Tensor) -> Tensor:
+        return linalg.matmul(self._rows, vector[:, None])[:, 0]
+
+    def scaled(self, factors: Tensor) -> "Dense":
+        return Dense(linalg.scale_rows(self._rows, factors))
+
+    def coordinates(self, index: Tensor | slice) -> Tensor:
+        return self._rows[:, index].clone()
+
+    def mixed(self, weights: Tensor, extras: Tensor | None = None) -> Tensor:
+        return linalg.mixed(weights, self._rows, self._rows[:0] if extras is None else extras)
+
+    def _pairwise(self) -> Tensor:
+        return linalg.pairwise(self._rows)
+
     def _parts(self) -> Parts:
         return Parts(blocks=[(self._rows, 1)])

@@ -32,6 +32,14 @@ class Features:
         """Each row's largest magnitude, or NaN if it holds one."""
         return torch.maximum(self.matrix.amax(1), -self.matrix.amin(1))
 
+    @cached_property
+    def gram(self) -> Tensor:
+        """The rows' inner products, (n, n), in float64."""
+        gram = self.matrix.new_zeros(len(self), len(self), dtype=torch.float64)
+        for span in self.matrix.split(1024, dim=1):
+            gram.addmm_(wide := span.double(), wide.T)
+        return gram
+
     def times(self, weights: Tensor) -> Tensor:
         """`matrix @ weights`, in float64 where that is also the faster way."""
         if kernels.serve(self.matrix) and weights.shape[1] == 1:

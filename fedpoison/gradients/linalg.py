@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fedpoison.gradients import kernels
-from fedpoison.gradients.kernels import reductions
+from fedpoison.gradients.kernels import pairs, reductions
 
 TINY = 1e-290  # a sum of squares under this may have lost terms to underflow
 _CHUNK_ENTRIES = 1 << 20
@@ -17,6 +17,11 @@ def rows_per_chunk(width: int) -> int:
 def all_finite(tensor: Tensor) -> Tensor:
     """As `isfinite().all()`, in one pass and not five."""
     return torch.linalg.vector_norm(tensor, torch.inf) < torch.inf
+
+
+def rounded(values: Tensor, bits: int) -> Tensor:
+    """Float64 without its last bits, so that equal values tie however they were computed."""
+    return ((values.view(torch.int64) + (1 << bits - 1)) >> bits << bits).view(torch.float64)
 
 
 def transposed(matrix: Tensor) -> Tensor:
@@ -56,6 +61,36 @@ def distances(rows: Tensor, point: Tensor) -> Tensor:
         for index in out_of_range.split(step):
             result[index] = _rescaled_norms(rows[index] - point)
     return result
+
+
+def pairwise(rows: Tensor) -> Tensor:
+    """Squared distances between rows, from the differences themselves."""
+    if kernels.serve(rows):
+        return kernels.call(pairs.squared_distances, rows)
+    squares = rows.new_zeros(len(rows), len(rows), dtype=torch.float64)
+    for span in rows.split(16 * rows_per_chunk(len(rows)), dim=1):
+        wide = span.double()
+        squares += torch.cdist(wide, wide, compute_mode="donot_use_mm_for_euclid_dist").square()
+    return squares
+
+
+def mixed(weights: Tensor, rows: Tensor, extras: Tensor) -> Tensor:
+    """`weights` @ `rows` over `extras`, summed in float64 and rounded to their dtype."""
+    out = rows.new_empty(len(weights), rows.shape[1])
+    if kernels.serve(rows):
+        padded = torch.nn.functional.pad(weights, (0, 0, 0, -len(weights) % 4))
+        return kernels.call(pairs.mixed, padded, rows, extras, out)
+    step = 16 * rows_per_chunk(weights.shape[1])
+    for place, *spans in zip(*(t.split(step, 1) for t in (out, rows, extras)), strict=True):
+        place.copy_(weights @ torch.cat(spans).double())
+    return out
+
+
+def scale_rows(rows: Tensor, factors: Tensor) -> Tensor:
+    """Only rows that change go through float64, where a factor of 1e-40 keeps its digits."""
+    scaled, changed = rows.clone(), (factors != 1).nonzero()[:, 0]
+    scaled[changed] = (rows[changed] * factors[changed, None].double()).to(rows.dtype)
+    return scaled
 
 
 def _rescaled_norms(rows: Tensor) -> Tensor:

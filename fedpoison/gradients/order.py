@@ -45,6 +45,18 @@ def trimmed_mean(parts: Parts, trim: int) -> Tensor:
     return kernels.call(counting.trimmed_mean, ones, columns, extras, repeats, trim)
 
 
+def mean_around_median(rows: Tensor, keep: int) -> Tensor:
+    count = len(rows)
+    if kernels.serve(rows):  # NumPy's sort is vectorised
+        values = torch.from_numpy(np.sort(linalg.transposed(rows).numpy())).double()
+    else:
+        values = rows.T.sort().values.double()
+    median = (values[:, (count - 1) // 2] / 2 + values[:, count // 2] / 2)[:, None]
+    # The nearest are a window of the sorted values, which slides up while that brings it nearer.
+    start = (median - values[:, : count - keep] > values[:, keep:] - median).sum(1, keepdim=True)
+    return values.gather(1, start + torch.arange(keep, device=rows.device)).mean(1)
+
+
 def _merged(blocks: list[tuple[Tensor, int]], like: Tensor) -> tuple[Tensor, np.ndarray]:
     """One matrix, and the number of copies of each of its rows."""
     matrices = [matrix for matrix, _ in blocks] or [like[:0]]

@@ -42,9 +42,8 @@ class Outer(Gradients):
     def distances(self, point: Tensor) -> Tensor:
         point = point.double()
         matrix = self._features.matrix
-        scores = linalg.matmul(matrix, point.view(-1, matrix.shape[1]).T)
         scale = self.norms().square() + point.square().sum()
-        squares = scale - 2 * (scores * self._residuals).sum(1)
+        squares = scale - 2 * self.dots(point)
         distances = squares.sqrt()
         # Attackers stand exactly where the expansion cancels, so those rows are written out.
         doubtful = (~(squares > _CANCELLED * scale + linalg.TINY)).nonzero()[:, 0]
@@ -57,6 +56,30 @@ class Outer(Gradients):
     def weighted_sum(self, weights: Tensor) -> Tensor:
         weighted = self._residuals * weights.double()[:, None]
         return linalg.matmul(self._features.matrix.T, weighted).T.flatten()
+
+    def dots(self, vector: Tensor) -> Tensor:
+        matrix = self._features.matrix
+        return (linalg.matmul(matrix, vector.view(-1, matrix.shape[1]).T) * self._residuals).sum(1)
+
+    def scaled(self, factors: Tensor) -> "Outer":
+        return Outer(linalg.scale_rows(self._residuals, factors), self._features)
+
+    def coordinates(self, index: Tensor | slice) -> Tensor:
+        if isinstance(index, slice):
+            index = torch.arange(*index.indices(self.dim), device=self.device)
+        matrix = self._features.matrix
+        return self._residuals[:, index // matrix.shape[1]] * matrix[:, index % matrix.shape[1]]
+
+    def _pairwise(self) -> Tensor:
+        residuals = self._residuals.double()
+        products = (residuals @ residuals.T).mul_(self._features.gram)
+        scale = products.diagonal() + products.diagonal()[:, None]
+        squares = scale - products - products.T
+        doubtful = (~(squares > _CANCELLED * scale + linalg.TINY)).triu_(1).nonzero()
+        for pairs in doubtful.split(linalg.rows_per_chunk(self.dim)):
+            first, second = (_expand(residuals[i], self._features.matrix[i]) for i in pairs.T)
+            squares[pairs[:, 0], pairs[:, 1]] = (first - second).square().sum(1)
+        return squares.triu_(1) + squares.T
 
     def _parts(self) -> Parts:
         return Parts(blocks=[], outer=(self._residuals, self._features))

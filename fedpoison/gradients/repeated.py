@@ -5,6 +5,7 @@ from torch import Tensor
 
 from fedpoison.gradients import linalg
 from fedpoison.gradients.base import Gradients
+from fedpoison.gradients.dense import Dense
 from fedpoison.gradients.order import Parts
 
 
@@ -32,6 +33,20 @@ class Repeated(Gradients):
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         return weights.double().sum() * self._row.double()
+
+    def dots(self, vector: Tensor) -> Tensor:
+        return (self._row.double() @ vector.double()).repeat(len(self))
+
+    def scaled(self, factors: Tensor) -> Gradients:
+        if len(self) and (factors == factors[0]).all():
+            return Repeated(linalg.scale_rows(self._row[None], factors[:1])[0], len(self))
+        return Dense(self.dense()).scaled(factors)
+
+    def coordinates(self, index: Tensor | slice) -> Tensor:
+        return self._row[index].repeat(len(self), 1)
+
+    def _pairwise(self) -> Tensor:
+        return self._full(len(self) ** 2, 0.0).view(len(self), len(self))
 
     def _parts(self) -> Parts:
         return Parts(blocks=[(self._row[None], len(self))])

@@ -1,13 +1,15 @@
 """Blocks of gradients, one under another."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, combinations
 
 import torch
 from torch import Tensor
 
 from fedpoison.gradients.base import Gradients
+from fedpoison.gradients.dense import Dense
 from fedpoison.gradients.order import Parts
+from fedpoison.gradients.repeated import Repeated
 
 
 class Stacked(Gradients):
@@ -56,6 +58,33 @@ class Stacked(Gradients):
         shares = zip(self._blocks, weights.split(self._sizes), strict=True)
         return torch.stack([block.weighted_sum(share) for block, share in shares]).sum(0)
 
+    def dots(self, vector: Tensor) -> Tensor:
+        return torch.cat([block.dots(vector) for block in self._blocks])
+
+    def scaled(self, factors: Tensor) -> "Stacked":
+        shares = zip(self._blocks, factors.split(self._sizes), strict=True)
+        return Stacked([block.scaled(share) for block, share in shares])
+
+    def coordinates(self, index: Tensor | slice) -> Tensor:
+        return torch.cat([block.coordinates(index) for block in self._blocks])
+
+    def mixed(self, weights: Tensor) -> Tensor:
+        first, *others = self._blocks
+        if not isinstance(first, Dense) or len(others) != 1:
+            return super().mixed(weights)
+        # The usual round: honest rows, which need not be copied, over the attackers'.
+        extras, (own, theirs) = others[0], weights.split(self._sizes, dim=1)
+        if isinstance(extras, Repeated):
+            extras, theirs = extras.select(torch.arange(1)), theirs.sum(1, keepdim=True)
+        return first.mixed(torch.cat([own, theirs], dim=1), extras.dense())
+
+    def _pairwise(self) -> Tensor:
+        grid = [[block._squares for _ in self._blocks] for block in self._blocks]
+        for (i, first), (j, second) in combinations(enumerate(self._blocks), 2):
+            grid[i][j] = _between(first, second)
+            grid[j][i] = grid[i][j].T
+        return torch.cat([torch.cat(row, dim=1) for row in grid])
+
     def _parts(self) -> Parts:
         # The kernels take one outer product, so the largest stays factored.
         largest, *others = sorted(self._blocks, key=len, reverse=True)
@@ -66,3 +95,12 @@ class Stacked(Gradients):
                 more = Parts(blocks=[(block.dense(), 1)])
             parts = Parts(blocks=parts.blocks + more.blocks, outer=parts.outer or more.outer)
         return parts
+
+
+def _between(first: Gradients, second: Gradients) -> Tensor:
+    """Squared distances from each row of one block to each of another."""
+    distinct = [1 if isinstance(block, Repeated) else len(block) for block in (first, second)]
+    if distinct[0] < distinct[1]:
+        return _between(second, first).T
+    columns = [first.distances(second.row(index)).square() for index in range(distinct[1])]
+    return torch.stack(columns, dim=1).expand(len(first), len(second))

@@ -28,23 +28,43 @@ _MARKS: dict[str, dict[str, Any]] = {
 }
 
 
-def draw(panels: Sequence[Panel], title: str, history: History) -> Figure:
+def draw(
+    panels: Sequence[Panel], title: str, history: History, lines: Sequence[str] = ()
+) -> Figure:
+    """`lines` may name the lines of all panels, which then share their colours and one legend."""
     figure, all_axes = style.panels(len(panels), title)
     mark_unconverged = any((panel.runs["status"] == "converged").any() for panel in panels)
     used: set[str] = set()
     for panel, axes in zip(panels, all_axes, strict=True):
         if panel.x is None:
             panel = _by_round(panel, history)
-        used |= _draw_panel(axes, panel, mark_unconverged and panel.x != "round")
+        order = list(lines or dict(panel.lines()))
+        used |= _draw_panel(axes, panel, order, mark_unconverged and panel.x != "round")
     marks = [
         Line2D([], [], label=name, **{"color": style.GREY, **look})
         for name, look in _MARKS.items()
         if name in used
     ]
+    if lines:
+        marks = _shared_legend(all_axes) + marks
     if marks:
-        spacing = {"columnspacing": 1, "handlelength": 1.3, "handletextpad": 0.5}
-        figure.legend(handles=marks, loc="outside lower center", ncols=5, **spacing)
+        spacing = {"columnspacing": 1, "handlelength": 1.8, "handletextpad": 0.5}
+        figure.legend(
+            handles=marks, loc="outside lower center", ncols=2 + 2 * min(len(panels), 3), **spacing
+        )
     return figure
+
+
+def _shared_legend(all_axes: Sequence[Axes]) -> list[Line2D]:
+    lines = {line.get_label(): line for axes in all_axes for line in _named(axes)}
+    for axes in all_axes:
+        if legend := axes.get_legend():
+            legend.remove()
+    return list(lines.values())
+
+
+def _named(axes: Axes) -> list[Line2D]:
+    return [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
 
 
 def _by_round(panel: Panel, history: History) -> Panel:
@@ -53,7 +73,9 @@ def _by_round(panel: Panel, history: History) -> Panel:
     # A run that has converged keeps its last value.
     rows = pd.concat(curves, axis=1).sort_index().dropna(how="all").ffill().rename_axis("round")
     rows = rows.melt(var_name="run", value_name=metric, ignore_index=False).reset_index()
-    runs = panel.runs.drop(columns=metric).drop_duplicates(["run", panel.line or "run"])
+    runs = panel.runs.drop(columns=metric, errors="ignore").drop_duplicates(
+        ["run", panel.line or "run"]
+    )
     runs = runs.merge(rows, on="run")
     last = runs.get("rounds_run", 0)
     runs.loc[(runs["status"] == "diverged") & (runs["round"] > last), metric] = np.nan
@@ -61,13 +83,15 @@ def _by_round(panel: Panel, history: History) -> Panel:
     return replace(panel, runs=runs, x="round")
 
 
-def _draw_panel(axes: Axes, panel: Panel, mark_unconverged: bool) -> set[str]:
-    """Returns the names of the marks that it used."""
+def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bool) -> set[str]:
+    """A line's place in `order` gives its colour. Returns the names of the marks that it used."""
     assert panel.x is not None
     metric, numeric = panel.metric, pd.api.types.is_numeric_dtype(panel.runs[panel.x])
     ceiling = _draw_untrained(axes, panel, numeric)
     used = {"untrained"} if axes.lines else set()
-    for row, ((name, runs), colour) in enumerate(zip(panel.lines(), cycle(style.COLOURS))):
+    for name, runs in panel.lines():
+        row = order.index(name)
+        colour = style.COLOURS[row % len(style.COLOURS)]
         status = runs["status"]
         cells = runs.assign(diverged=status == "diverged", unconverged=status == "unconverged")
         groups = cells.groupby(panel.x, sort=numeric)
@@ -142,5 +166,5 @@ def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
         margin = max(high / low, 1.5) ** 0.06
         axes.set_ylim(low / margin, high * margin)
     axes.set(title=panel.title, xlabel=style.label(panel.x), ylabel=style.label(panel.metric))
-    if named := [line for line in axes.lines if not str(line.get_label()).startswith("_child")]:
+    if named := _named(axes):
         axes.legend(handles=named, ncols=1 + len(named) // 7)

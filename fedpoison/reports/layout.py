@@ -50,6 +50,8 @@ def lay_out(
     table: pd.DataFrame, swept: Sequence[str], charts: Mapping[str, Mapping[str, Any]] | None = None
 ) -> list[Panel]:
     """`charts` may give each sweep's `metric`, `along` and `guides`, by its title."""
+    if table.empty:
+        return []
     sweeps = table.groupby("panel", sort=False) if "panel" in swept else [("", table)]
     return [
         panel

@@ -27,6 +27,8 @@ _LABELS = {
     "accuracy": "test accuracy",
     "model.width": "hidden units",
     "data.heterogeneity": "heterogeneity",
+    "honest_distance": "distance from the honest mean",
+    "attacker_weight": "attackers' share of the weight",
     "poisons": "poisoners P",
     "poisons_needed": "poisoners needed",
     "target_distance": "relative distance to the target",
@@ -85,7 +87,9 @@ def plain_ticks(axis: Axis) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def number(value: float) -> str:
+def number(value: float | str) -> str:
+    if isinstance(value, str):
+        return value
     return f"{value:,.0f}" if 1e5 <= value < 1e9 else f"{value:,g}".replace("e-0", "e-")
 
 

@@ -1,23 +1,15 @@
 """Everything that is made from a sweep's stored runs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from rich.console import RenderableType
 
-from fedpoison.reports import curves, layout, style, tables
+from fedpoison.reports import curves, layout, style
+from fedpoison.reports.report import Report, publish
+from fedpoison.reports.tables import Table, plus_minus
 from fedpoison.sweeps import Scenario
 from fedpoison.sweeps.outcome import Outcome
-
-
-@dataclass(frozen=True)
-class Report:
-    table: pd.DataFrame
-    for_terminal: list[RenderableType]
-    files: list[Path]
 
 
 def describe(scenario: Scenario) -> dict[str, Any]:
@@ -30,13 +22,34 @@ def describe(scenario: Scenario) -> dict[str, Any]:
 
 
 def write(outcome: Outcome, draw: Callable[[pd.DataFrame], Any] | None = None) -> Report:
-    table, store, title = outcome.table(), outcome.store, outcome.shown["title"]
-    files = [tables.write_csv(table, store.folder / "results.csv")]
-    finished = layout.finished(table)
-    if finished.empty:
-        return Report(table, [], files)
+    runs, title, figures = outcome.table(), outcome.shown["title"], {}
+    finished = layout.finished(runs)
     panels = layout.lay_out(finished, outcome.swept, outcome.shown["charts"])
     with style.styled():
-        figure = draw(finished) if draw else curves.draw(panels, title, store.history)
-        files += style.save(figure, store.folder)
-    return Report(table, [tables.summary(panel) for panel in panels], files)
+        if panels:
+            history = outcome.store.history
+            figures["figure"] = draw(finished) if draw else curves.draw(panels, title, history)
+        return publish(outcome, runs, title or "Results", [*map(summary, panels)], figures)
+
+
+def summary(panel: layout.Panel) -> Table:
+    """The metric's mean ± standard deviation over seeds, with a row for each x."""
+    alone = "measured" if panel.guides else "mean"
+    columns = [(name or alone, runs, panel.metric) for name, runs in panel.lines()]
+    if panel.line is None:
+        columns += [(guide, panel.runs, guide) for guide in panel.guides]
+    if panel.x is None:
+        rows = [["last round", *(_cell(runs, metric) for _, runs, metric in columns)]]
+    else:
+        rows = [
+            [style.number(x), *(_cell(runs[runs[panel.x] == x], m) for _, runs, m in columns)]
+            for x in panel.runs[panel.x].unique()
+        ]
+    title = ": ".join(filter(None, [panel.title, style.label(panel.metric)]))
+    return Table(title, [panel.x or "", *(name for name, _, _ in columns)], rows)
+
+
+def _cell(runs: pd.DataFrame, metric: str) -> str:
+    if diverged := int((runs["status"] == "diverged").sum()):
+        return "diverged" if diverged == len(runs) else f"{diverged}/{len(runs)} diverged"
+    return "failed" if runs.empty else plus_minus(runs[metric].mean(), runs[metric].std())

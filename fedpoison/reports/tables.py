@@ -1,16 +1,76 @@
-"""Results as a CSV file, and as tables for the terminal."""
+"""Tables for the terminal, Markdown, LaTeX and spreadsheets. Users' text stays text in each."""
 
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pylatexenc.latexencode import unicode_to_latex
 from rich import box
-from rich.table import Table
+from rich.table import Table as RichTable
 from rich.text import Text
 
 from fedpoison.files import atomic
-from fedpoison.reports import style
-from fedpoison.reports.layout import Panel
+
+
+@dataclass(frozen=True)
+class Table:
+    """Each row starts with its name. `strong` holds (row, column) places."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    strong: set[tuple[int, int]] = field(default_factory=set)
+    notes: Sequence[str] = ()
+
+    def for_terminal(self) -> RichTable:
+        table = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
+        for place, heading in enumerate(self.header):
+            table.add_column(Text(heading), justify="right" if place else "left", overflow="fold")
+        for i, row in enumerate(self.rows):
+            table.add_row(*(Text(c, "bold" * ((i, j) in self.strong)) for j, c in enumerate(row)))
+        return table
+
+    def markdown(self) -> str:
+        header, *rows = self._cells(_markdown, "**{}**")
+        rule = [":--", *["--:"] * (len(header) - 1)]
+        lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
+        return "\n\n".join([_markdown(self.title), "\n".join(lines), *map(_markdown, self.notes)])
+
+    def latex(self) -> str:
+        header, *rows = (" & ".join(row) + r" \\" for row in self._cells(_latex, r"\textbf{{{}}}"))
+        comments = [f"% {_latex(text)}" for text in (self.title, *self.notes)]
+        start = r"\begin{tabular}{l" + "r" * (len(self.header) - 1) + "}"
+        body = [start, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
+        return "\n".join([*comments, r"% Needs \usepackage{booktabs}.", *body])
+
+    def _cells(self, escape: Any, strong: str) -> list[list[str]]:
+        return [
+            [
+                (strong if (i, j) in self.strong else "{}").format(escape(c))
+                for j, c in enumerate(row)
+            ]
+            for i, row in enumerate([self.header, *self.rows], start=-1)
+        ]
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&#~$!]", r"\\\g<0>", " ".join(text.split()))
+
+
+def _latex(text: str) -> str:
+    escaped = unicode_to_latex(
+        " ".join(text.split()), unknown_char_policy="unihex", unknown_char_warning=False
+    ).replace("|", r"{\textbar}")
+    return re.sub(r"^[\[*]", r"{\g<0>}", escaped)  # else the \\ before it would take it
+
+
+def write_text(text: str, path: Path) -> Path:
+    with atomic(path) as file:
+        file.write(f"{text}\n".encode())
+    return path
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> Path:
@@ -25,41 +85,9 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
 
 
-def summary(panel: Panel) -> Table:
-    """The metric's mean ± standard deviation over seeds, with a row for each x."""
-    metric = panel.metric
-    title = ": ".join(filter(None, [panel.title, style.label(metric)]))
-    table = Table(
-        title=Text(title), box=box.SIMPLE_HEAD, title_justify="left", min_width=len(title)
-    )
-    columns = [
-        (name or ("measured" if panel.guides else "mean"), runs, metric)
-        for name, runs in panel.lines()
-    ]
-    if panel.line is None:
-        columns += [(guide, panel.runs, guide) for guide in panel.guides]
-    for heading in filter(None, [panel.x, *(name for name, _, _ in columns)]):
-        table.add_column(Text(heading), justify="right")
-    if panel.x is None:
-        table.add_row(*(_cell(runs, column) for _, runs, column in columns))
-    else:
-        for x in panel.runs[panel.x].unique():
-            cells = [_cell(runs[runs[panel.x] == x], column) for _, runs, column in columns]
-            table.add_row(Text(x if isinstance(x, str) else style.number(x)), *cells)
-    return table
-
-
-def _cell(runs: pd.DataFrame, metric: str) -> str:
-    if diverged := int((runs["status"] == "diverged").sum()):
-        return "diverged" if diverged == len(runs) else f"{diverged}/{len(runs)} diverged"
-    if runs.empty:
-        return "failed"
-    mean, deviation = runs[metric].mean(), runs[metric].std()
-    return plus_minus(mean, deviation if deviation > 0 else None)
-
-
-def plus_minus(mean: float, spread: float | None) -> str:
+def plus_minus(mean: float, spread: float) -> str:
+    """A spread that is zero or unknown is left out."""
     digits = ".3f" if abs(mean) < 10 else ".1f" if abs(mean) < 1000 else ",.0f"
     if mean and not 0.01 <= abs(mean) < 1e7:
-        return f"{mean:.1e}" + ("" if spread is None else f" ± {spread:.0e}")
-    return f"{mean:{digits}}" + ("" if spread is None else f" ± {spread:{digits}}")
+        return f"{mean:.1e}" + f" ± {spread:.0e}" * bool(spread > 0)
+    return f"{mean:{digits}}" + f" ± {spread:{digits}}" * bool(spread > 0)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+from fedpoison import plugins
 from fedpoison.settings import Component, Settings
 
 
@@ -28,11 +29,16 @@ def _as_table(component: Any) -> Mapping[str, Any]:
     return {} if component is None else {"name": component}
 
 
+def _given(component: Component) -> dict[str, Any]:
+    given = component.model_fields_set - {*component.unshown, component.wraps}
+    inner = _given(getattr(component, component.wraps)) if component.wraps else {}
+    return {key: value for key, value in component if key in given} | inner
+
+
 def show(value: Any) -> Any:
     """A swept value as one table cell: `{"name": "cwtm", "f": 2}` is `cwtm(f=2)`."""
     if isinstance(value, Component):
-        given = {k: v for k, v in value if k in value.model_fields_set and k not in value.unshown}
-        value = {"name": value.title, **given}
+        value = {"name": value.title, **_given(value)}
     if isinstance(value, Mapping):
         parameters = ", ".join(f"{key}={show(v)}" for key, v in value.items() if key != "name")
         name = show(value.get("name", ""))
@@ -40,7 +46,7 @@ def show(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return f"[{', '.join(str(show(item)) for item in value)}]"
     if isinstance(value, str):
-        return value.rpartition(".py:")[2]
+        return "+".join(link.rpartition(".py:")[2] for link in plugins.links(value))
     if value is None or isinstance(value, Real):
         return "none" if value is None else value.item() if hasattr(value, "item") else value
     if isinstance(value, type) and issubclass(value, Component):

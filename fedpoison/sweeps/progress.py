@@ -16,7 +16,7 @@ class Bar:
     def __init__(self, cells: Mapping[str, Cell], *, stored: int) -> None:
         runs = {key: cell.experiment for key, cell in cells.items()}
         self._rounds = {key: experiment.rounds for key, experiment in runs.items()}
-        self._costs = {key: _round_cost(experiment) for key, experiment in runs.items()}
+        self._costs = {key: round_cost(experiment) for key, experiment in runs.items()}
         self._reached = dict.fromkeys(runs, 0)
         self._done, self._total = stored, stored + len(runs)
         self._progress = Progress(
@@ -50,7 +50,13 @@ class Bar:
         return f"{self._done}/{self._total} runs"
 
 
-def _round_cost(experiment: Experiment) -> int:
+def round_cost(experiment: Experiment) -> int:
     count = experiment.data.count
-    used = count if experiment.full_batch else (experiment.batch or 0) * (experiment.sources or 1)
-    return _ROUND_OVERHEAD + used * experiment.model.parameter_count(experiment.data)
+    used = (
+        count
+        if experiment.full_batch
+        else (experiment.batch or 0) * (experiment.sampled or experiment.sources or 1)
+    )
+    return _ROUND_OVERHEAD + experiment.local_steps * used * experiment.model.parameter_count(
+        experiment.data
+    )

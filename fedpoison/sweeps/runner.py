@@ -2,26 +2,24 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import joblib
 import torch
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
-from fedpoison.engines import resolve_engine
 from fedpoison.engines.preflight import check_memory, memory_free, memory_needed
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.progress import Bar
 from fedpoison.sweeps.store import Runtime, Store, run_key
-from fedpoison.sweeps.sweep import Cell
+from fedpoison.sweeps.sweep import Broken, Cell, runnable
 from fedpoison.sweeps.worker import work, work_for
 
 _BYTES_PER_PROCESS = 700_000_000
 
 
 def run_cells(
-    cells: Sequence[Cell],
+    plan: Sequence[Cell | Broken],
     store: Store,
     runtime: Runtime,
     jobs: int | None,
@@ -31,24 +29,23 @@ def run_cells(
 
     With `shown`, these runs become the folder's index, from which its reports are made.
     """
-    resolve_engine(runtime.engine)
-    keys = [run_key(cell, runtime) for cell in cells]
-    runs = [(cell.coordinates, key) for cell, key in zip(cells, keys, strict=True)]
-    outcome = Outcome(store, runs, shown=shown or {})
-    missing = {k: cell for k, cell in zip(keys, cells, strict=True) if not store.holds(k)}
+    runnable(plan)
+    keyed = [(run_key(entry, runtime), entry) for entry in plan]
+    cells = {key: entry for key, entry in keyed if isinstance(entry, Cell)}
+    failures = {key: str(entry.error) for key, entry in keyed if isinstance(entry, Broken)}
+    outcome = Outcome(store, [(e.coordinates, key) for key, e in keyed], failures, shown or {})
+    missing = {key: cell for key, cell in cells.items() if not store.holds(key)}
     if missing:
         jobs = preflight(list(missing.values()), runtime, jobs)
         store.create()
         if shown:
             outcome.save()
-        failures = {}
-        with Bar(missing, stored=len(set(keys)) - len(missing)) as bar:
+        with Bar(missing, stored=len(cells) - len(missing)) as bar:
             for finished in _dispatch(missing, store, runtime, jobs, bar):
                 for key, failure in finished.items():
                     bar.reach(key, missing[key].experiment.rounds)
                     if failure is not None:
                         failures[key] = failure
-        outcome = replace(outcome, failures=failures)
     if shown:
         outcome.save()
     return outcome

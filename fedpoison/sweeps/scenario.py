@@ -13,7 +13,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.settings import match_keys
 from fedpoison.sweeps.keys import canonical
-from fedpoison.sweeps.sweep import Cell, Sweep
+from fedpoison.sweeps.sweep import Broken, Cell, Sweep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +27,8 @@ class Scenario:
     def override(self, key: str, value: Any) -> "Scenario":
         return replace(self, panels=[panel.override(key, value) for panel in self.panels])
 
-    def cells(self) -> list[Cell]:
-        return [cell for panel in self.panels for cell in panel.cells()]
+    def plan(self) -> list[Cell | Broken]:
+        return [entry for panel in self.panels for entry in panel.plan()]
 
 
 def read_toml(path: Path) -> Scenario:
@@ -68,6 +68,11 @@ def _relative_to(folder: Path, value: Any, key: str = "") -> Any:
     if isinstance(value, list):
         return [_relative_to(folder, item, key) for item in value]
     holds_model = canonical(key).rpartition(".")[2] in ("target", "start")
-    if plugins.is_reference(value) or (holds_model and isinstance(value, str) and "." in value):
+    if not isinstance(value, str):
+        return value
+    if holds_model and "." in value:
         return str(folder / Path(value).expanduser())
-    return value
+    return "+".join(
+        str(folder / Path(link).expanduser()) if plugins.is_reference(link) else link
+        for link in plugins.links(value)
+    )

@@ -16,10 +16,13 @@ import torch
 from fedpoison import trees
 from fedpoison.data import Samples
 from fedpoison.digests import as_json, digest
+from fedpoison.engines import resolve_engine
+from fedpoison.engines.preflight import resolve_device
 from fedpoison.errors import ConfigError
 from fedpoison.files import atomic
 from fedpoison.result import Result
-from fedpoison.sweeps.sweep import Cell
+from fedpoison.settings import spelling
+from fedpoison.sweeps.sweep import Broken, Cell
 
 FORMAT = 1
 
@@ -32,8 +35,15 @@ class Runtime:
     device: str = "cpu"
     threads: int = 1
 
+    @classmethod
+    def of(cls, engine: str, device: str | torch.device | None, threads: int) -> "Runtime":
+        resolve_engine(engine)
+        return cls(engine=spelling(engine), device=str(resolve_device(device)), threads=threads)
 
-def run_key(cell: Cell, runtime: Runtime) -> str:
+
+def run_key(cell: Cell | Broken, runtime: Runtime) -> str:
+    if isinstance(cell, Broken):
+        return digest(cell.coordinates)
     return digest([cell.experiment, cell.measure, vars(runtime), _versions()["fedpoison"]])
 
 

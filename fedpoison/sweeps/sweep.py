@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
-from fedpoison.errors import ConfigError
+from fedpoison.errors import ConfigError, PluginError
 from fedpoison.experiment import Experiment
 from fedpoison.sweeps.keys import assign, canonical, show
 
@@ -23,6 +23,23 @@ class Cell:
     coordinates: dict[str, Any]
     experiment: Experiment
     measure: Measure | None = None
+
+
+@dataclass(frozen=True)
+class Broken:
+    """A run whose experiment cannot be made."""
+
+    coordinates: dict[str, Any]
+    error: ConfigError
+
+
+def runnable(plan: Sequence[Cell | Broken]) -> list[Cell]:
+    """A faulty plug-in spoils only its own runs. Any other fault is raised."""
+    cells = [entry for entry in plan if isinstance(entry, Cell)]
+    for entry in plan:
+        if isinstance(entry, Broken) and not (cells and isinstance(entry.error, PluginError)):
+            raise entry.error
+    return cells
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,12 +79,17 @@ class Sweep:
             return replace(self, axes={**self.axes, key: [value]})
         return replace(self, settings=assign(self.settings, key, value))
 
-    def cells(self) -> list[Cell]:
+    def plan(self) -> list[Cell | Broken]:
         """Every run, checked. Seeds vary slowest, so that neighbours share their data."""
-        firsts = [(point, self.experiment(point)) for point in self.points()]
-        return [
-            self.cell(point, first, i) for i in range(self.seed_count) for point, first in firsts
-        ]
+        firsts: list[tuple[dict[str, Any], Experiment | ConfigError]] = []
+        for point in self.points():
+            shown = {"panel": self.title} if self.title else {}
+            shown |= {key: show(value) for key, value in point.items()}
+            try:
+                firsts.append((shown, self.experiment(point)))
+            except ConfigError as error:
+                firsts.append((shown, error))
+        return [self.entry(*first, index) for index in range(self.seed_count) for first in firsts]
 
     def points(self) -> list[dict[str, Any]]:
         for key, values in self.axes.items():
@@ -78,19 +100,23 @@ class Sweep:
             raise ConfigError(f"this sweep has {runs:,} runs, and the limit is {MAX_RUNS:,}")
         return [dict(zip(self.axes, v, strict=True)) for v in product(*self.axes.values())]
 
-    def experiment(self, point: Mapping[str, Any]) -> Experiment:
-        changes = {k: v for a in point for k, v in _changes(a, self.axes[a], point[a]).items()}
+    def experiment(self, point: Mapping[str, Any], **changes: Any) -> Experiment:
+        changes |= {k: v for a in point for k, v in _changes(a, self.axes[a], point[a]).items()}
         settings = self.settings
         for key in sorted(changes, key=lambda key: key.count(".")):
             settings = assign(settings, key, changes[key])
         return Experiment(**settings)
 
-    def cell(self, point: Mapping[str, Any], first: Experiment, index: int) -> Cell:
-        seed = first.seed + index if isinstance(self.seeds, int) else self.seeds[index]
+    def entry(
+        self, coordinates: dict[str, Any], first: Experiment | ConfigError, index: int
+    ) -> Cell | Broken:
+        """The run with the seed at this index."""
+        start = getattr(first, "seed", 0)
+        seed = start + index if isinstance(self.seeds, int) else self.seeds[index]
+        if isinstance(first, ConfigError):
+            return Broken({**coordinates, "seed": seed}, first)
         experiment = first.replace(seed=seed)
-        panel = {"panel": self.title} if self.title else {}
-        shown = {key: show(value) for key, value in point.items()}
-        return Cell({**panel, **shown, "seed": experiment.seed}, experiment, self.measure)
+        return Cell({**coordinates, "seed": experiment.seed}, experiment, self.measure)
 
     @property
     def seed_count(self) -> int:

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 from itertools import product
+from pathlib import Path
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ from fedpoison.clients import Attack
 from fedpoison.engines import flower
 from fedpoison.engines.loop import Listener
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 pytestmark = pytest.mark.flower
 
 
@@ -52,6 +54,20 @@ def experiments():
         "batches that miss a node": omniscient.replace(batch=4),
         "sources with batches": omniscient.replace(sources=9, batch=4),
         "fewer sources than nodes": base.replace(sources=2, poisons=0, rounds=3),
+        "data level": omniscient.replace(level="data", poison_data={"ball": 1}),
+        "probing a rule with state": omniscient.replace(
+            strategy="nnm+centered-clipping", attack="optimal+alie", sources=9, momentum=0.5
+        ),
+        "a network, sampled": omniscient.replace(
+            model={"name": "mlp", "width": 3},
+            attack="label-flip",
+            sources=9,
+            sampled=5,
+            sample_attackers=True,
+            local_steps=2,
+            momentum=0.5,
+        ),
+        "a plug-in file": omniscient.replace(attack=f"{EXAMPLES}/attacks.py:Drift"),
         "an attack with state": base.replace(attack=Wandering(), rounds=4),
     }
 

@@ -12,7 +12,7 @@ from fedpoison import scenarios
 
 
 def cells(name, **where):
-    every = scenarios.load(name).scenario(False).cells()
+    every = scenarios.load(name).scenario(False).plan()
     return [cell.experiment for cell in every if where.items() <= cell.coordinates.items()]
 
 

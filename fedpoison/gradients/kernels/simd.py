@@ -103,6 +103,7 @@ def _bits(comparison: str) -> Any:
 
 
 add = _lanewise(_add)
+subtract = _lanewise(lambda builder, a, b: builder.fsub(a, b))
 multiply = _lanewise(lambda builder, a, b: builder.fmul(a, b))
 minimum = _lanewise(_minimum)  # of a NaN and a number, in that order, the number
 maximum = _lanewise(_maximum)
@@ -118,6 +119,16 @@ bits_up_to = _bits("<=")
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     return _operation(Vector(value), (value,), _splat)
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, in one instruction where there is one."""
+
+    def emit(builder: Any, a: Any, b: Any, c: Any) -> Any:
+        return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
+
+    return _operation(a, (a, a, a), emit)
 
 
 @intrinsic
@@ -137,6 +148,17 @@ def widen(_: Any, vector: Any) -> Any:
     """To float64."""
     wide = ir.VectorType(ir.DoubleType(), LANES)
     return _operation(Vector(types.float64), (vector,), lambda builder, v: builder.fpext(v, wide))
+
+
+@intrinsic
+def convert(_: Any, vector: Any, like: Any) -> Any:
+    """From float64 to an array's dtype."""
+    narrow = ir.VectorType(ir.FloatType(), LANES)
+
+    def emit(builder: Any, vector: Any, _: Any) -> Any:
+        return builder.fptrunc(vector, narrow) if like.dtype == types.float32 else vector
+
+    return _operation(Vector(like.dtype), (vector, like), emit)
 
 
 @intrinsic

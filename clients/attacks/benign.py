@@ -1,0 +1,13 @@
+from fedpoison.clients.attack import Attack
+from fedpoison.clients.view import Knowledge, View
+from fedpoison.data import Samples
+
+
+class Benign(Attack):
+    """No attack: train honestly on the attackers' own data, which are drawn from all classes."""
+
+    name = "benign"
+    knows = Knowledge.OWN_DATA
+
+    def data(self, view: View, samples: Samples) -> Samples:
+        return samples

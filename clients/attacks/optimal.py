@@ -1,0 +1,60 @@
+from copy import deepcopy
+from dataclasses import replace
+from functools import cache
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from fedpoison.clients import answers
+from fedpoison.clients.attack import Attack
+from fedpoison.clients.view import Knowledge, View
+from fedpoison.data import Data
+from fedpoison.errors import ConfigError
+from fedpoison.gradients import Gradients
+from fedpoison.models import Model
+from fedpoison.plugins import blamed
+from fedpoison.strategies import Rule
+
+_GRID, _REFINEMENTS = range(-4, 7), (1 / 2, 1 / 4, 1 / 8)
+
+
+class Optimal(Attack):
+    """Any attack with a `scale`, at the one that moves the aggregate farthest: `optimal+alie`.
+
+    Each round it probes the rule at 1/16 to 64 times the attack's own scale, and then around the
+    best of those: 17 probes. The distance is from the honest mean.
+    """
+
+    name = "optimal"
+    wraps = "attack"
+    attack: Annotated[Attack, BeforeValidator(Attack.resolve)]
+
+    @property
+    def knows(self) -> Knowledge:  # type: ignore[override]
+        return self.attack.knows | Knowledge.HONEST_GRADIENTS | Knowledge.DEFENCE
+
+    def check(self, data: Data, model: Model, rule: Rule) -> None:
+        if "scale" not in type(self.attack).model_fields or Knowledge.OWN_DATA in self.attack.knows:
+            raise ConfigError(
+                f"optimal needs an attack that has a `scale` and no data, not {self.attack.title!r}"
+            )
+        self.attack.check(data, model, rule)
+
+    def gradients(self, view: View) -> Gradients:
+        usual, mean = dict(self.attack)["scale"] or 1.0, view.honest.mean()
+
+        @cache
+        def harm(power: float) -> float:
+            trial = replace(view, state=deepcopy(view.state), diagnostics={})
+            return float((view.probe(self._at(usual * 2.0**power, trial)) - mean).norm())
+
+        best: float = max(_GRID, key=harm)
+        for step in _REFINEMENTS:
+            best = max((best, best - step, best + step), key=harm)
+        view.diagnostics["scale"] = usual * 2.0**best
+        return self._at(usual * 2.0**best, view)
+
+    def _at(self, scale: float, view: View) -> Gradients:
+        with blamed(self.attack, f"in round {view.round}"):
+            sent = self.attack.replace(scale=scale).gradients(view)
+            return answers.rows(sent, view.poisons, view.parameters)

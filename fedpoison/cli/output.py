@@ -1,0 +1,64 @@
+"""What the commands print."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+
+import torch
+from rich.console import Console
+
+from fedpoison.engines.preflight import memory_free, memory_needed
+from fedpoison.reports.report import Report
+from fedpoison.sweeps.estimate import estimate
+from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.runner import preflight
+from fedpoison.sweeps.store import Runtime, Store, run_key
+from fedpoison.sweeps.sweep import Broken, Cell
+
+console = Console(markup=False, highlight=False, soft_wrap=True, emoji=False)
+
+
+def show(report: Report, outcome: Outcome) -> None:
+    for table in report.tables:
+        console.print(f"\n{table.title}", style="bold")
+        # Only a terminal has a width to keep to.
+        Console(width=None if console.is_terminal else 1000).print(table.for_terminal())
+        for note in table.notes:
+            console.print(note)
+    counts = report.runs["status"].value_counts()
+    console.print("\n" + ", ".join(f"{n} {status}" for status, n in counts.items()))
+    console.print(f"Wrote to {outcome.store.folder}:", *report.files)
+    _errors(outcome.failures[key] for _, key in outcome.runs if key in outcome.failures)
+
+
+def dry_run(
+    plan: Sequence[Cell | Broken], store: Store, runtime: Runtime, jobs: int | None
+) -> bool:
+    """Whether every run can be done. Nothing is written."""
+    faults = [str(entry.error) for entry in plan if isinstance(entry, Broken)]
+    cells = {run_key(entry, runtime): entry for entry in plan if isinstance(entry, Cell)}
+    missing = [cell for key, cell in cells.items() if not store.holds(key)]
+    console.print(
+        f"{len(missing):,} runs to do, {len(cells) - len(missing):,} stored, "
+        f"{len(faults):,} that cannot be done."
+    )
+    _errors(faults)
+    if trained := [cell.experiment for cell in missing if cell.measure is None]:
+        jobs, device = preflight(missing, runtime, jobs), torch.device(runtime.device)
+        console.print(
+            f"Memory: about {max(map(memory_needed, trained)) / 1e9:,.2f} GB for the largest run, "
+            f"of {memory_free(device) / 1e9:,.1f} GB free."
+        )
+        found = estimate(trained, device, runtime.threads)
+        console.print(
+            f"Time: about {timedelta(seconds=round(found.seconds / jobs))} of training on the "
+            f"local engine, {jobs} at a time, from a round of {found.tried} of them."
+        )
+        _errors(found.failures)
+        faults += found.failures
+    return not faults
+
+
+def _errors(messages: Iterable[str]) -> None:
+    for message, count in Counter(messages).items():
+        Console(stderr=True).out(f"error in {count} of the runs: {message}", highlight=False)

@@ -1,0 +1,1 @@
+"""Strategies against attacks, on equal terms."""

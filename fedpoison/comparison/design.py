@@ -1,0 +1,116 @@
+"""Which runs a comparison needs."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fedpoison.errors import ConfigError
+from fedpoison.experiment import Experiment
+from fedpoison.strategies import PreRule, Rule
+from fedpoison.sweeps.keys import show
+from fedpoison.sweeps.sweep import Broken, Cell, Sweep
+
+CEILING, NO_ATTACK = "clean mean", "none"
+_RATES, _RADII = (0.25, 1, 4), (0.1, 1, 10)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A strategy's tuned settings. None leaves one as it was given."""
+
+    rate: float | None = None
+    radius: float | None = None
+
+    def applied(self, experiment: Experiment) -> Experiment:
+        optimizer = experiment.optimizer.replace(lr=self.rate or experiment.optimizer.lr)
+        rule = _with_radius(experiment.strategy, self.radius) if self.radius else None
+        return experiment.replace(optimizer=optimizer, strategy=rule or experiment.strategy)
+
+
+class Design:
+    """A row for each strategy and a column for each attack, over the settings of `base`."""
+
+    def __init__(self, base: Sweep, strategies: Sequence[Any], attacks: Sequence[Any]) -> None:
+        if base.axes:
+            raise ConfigError(
+                f"a comparison sweeps strategies and attacks, not {', '.join(base.axes)}"
+            )
+        attacks = [attack for attack in attacks if str(show(attack)).strip().lower() != NO_ATTACK]
+        self.base = base
+        self._rows, self._columns = _named("strategy", strategies), _named("attack", attacks)
+        replace(base, axes={"strategy": strategies, "attack": attacks}).points()  # within the limit
+        # The shared settings are checked first, so that a fault of theirs is told once.
+        self._clean = base.experiment({}, strategy="mean", attack="benign")
+        if not self._clean.poisons:
+            raise ConfigError("a comparison needs attackers: set `poisons`")
+
+    def for_tuning(self) -> "Design":
+        """With validation data: a tenth of the data, unless the settings hold some out."""
+        held_out = self._clean.validation or -(-self._clean.data.count // 10)
+        base = self.base.override("validation", held_out)
+        return Design(base, [*self._rows.values()], [*self._columns.values()])
+
+    def plan(self, choices: Mapping[str, Choice] | None = None) -> list[Cell | Broken]:
+        firsts = [
+            (where, _chosen(first, (choices or {}).get(where["strategy"], Choice())))
+            for where, first in self._firsts()
+        ]
+        return [self.base.entry(*first, i) for i in range(self.base.seed_count) for first in firsts]
+
+    def trials(self, rates: Sequence[float], radii: Sequence[float]) -> list[Cell | Broken]:
+        """Every cell, on its first seed, at each point of one grid."""
+        rates = rates or [factor * self._clean.optimizer.lr for factor in _RATES]
+        return [
+            self.base.entry({**where, "rate": rate, "radius": radius}, _chosen(first, choice), 0)
+            for where, first in self._firsts()
+            for radius in ((radii or _RADII) if _has_radius(first) else [None])
+            for rate in rates
+            for choice in [Choice(rate, radius)]
+        ]
+
+    def _firsts(self) -> Iterator[tuple[dict[str, Any], Experiment | ConfigError]]:
+        diagnose = self._clean.diagnostics is not False
+        ceiling = _unattacked(self._clean.replace(diagnostics=diagnose))
+        yield {"strategy": CEILING, "attack": NO_ATTACK}, ceiling
+        for row, strategy in self._rows.items():
+            for column, attack in {NO_ATTACK: "benign", **self._columns}.items():
+                where = {"strategy": row, "attack": column}
+                try:
+                    changes = {"strategy": strategy, "attack": attack, "diagnostics": diagnose}
+                    first = self.base.experiment({}, **changes)
+                    yield where, _unattacked(first) if column == NO_ATTACK else first
+                except ConfigError as error:
+                    yield where, error
+
+
+def _named(kind: str, specs: Sequence[Any]) -> dict[str, Any]:
+    names = [str(show(spec)) for spec in specs]
+    if not names:
+        raise ConfigError(f"a comparison needs at least one {kind}")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ConfigError(f"{kind} {repeated[0]!r} is given twice")
+    return dict(zip(names, specs, strict=True))
+
+
+def _unattacked(benign: Experiment) -> Experiment:
+    """With the same f. Where the rule then has too few rows, the attackers stay, and behave."""
+    try:
+        return benign.replace(strategy=benign.rule, attack=None, poisons=0)
+    except ConfigError:
+        return benign
+
+
+def _chosen(first: Experiment | ConfigError, choice: Choice) -> Experiment | ConfigError:
+    return first if isinstance(first, ConfigError) else choice.applied(first)
+
+
+def _has_radius(first: Experiment | ConfigError) -> bool:
+    return isinstance(first, Experiment) and _with_radius(first.strategy, 1) is not None
+
+
+def _with_radius(rule: Rule, radius: float) -> Rule | None:
+    if "radius" in type(rule).model_fields:
+        return rule.replace(radius=radius)
+    inner = _with_radius(rule.then, radius) if isinstance(rule, PreRule) else None
+    return None if inner is None else rule.replace(then=inner)

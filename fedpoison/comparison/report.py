@@ -1,0 +1,103 @@
+"""Everything that is made from a comparison's stored runs."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fedpoison.comparison import scores
+from fedpoison.comparison.design import CEILING
+from fedpoison.reports import curves, heat_map, layout, style
+from fedpoison.reports.report import Report, publish
+from fedpoison.reports.tables import Table, plus_minus, write_csv
+from fedpoison.sweeps.keys import canonical, show
+from fedpoison.sweeps.outcome import Outcome
+
+_TITLE, _WORST = "Strategies against attacks", "worst case"
+
+
+def describe(settings: Mapping[str, Any]) -> dict[str, str]:
+    varied = ("strategy", "attack")
+    return {key: str(show(v)) for key, v in settings.items() if canonical(key) not in varied}
+
+
+def write(outcome: Outcome) -> Report:
+    runs, settings = outcome.table(), outcome.shown["settings"]
+    if layout.finished(runs).empty:
+        return publish(outcome, runs, _TITLE, [], {}, settings)
+    metric = scores.main_metric(runs, outcome.shown["metric"])
+    board = scores.leaderboard(runs, metric)
+    write_csv(board, outcome.store.folder / "leaderboard.csv")
+
+    # The ceiling first, and then the strategies by their worst case.
+    worst = board[board["worst"]].assign(attack=_WORST)
+    badness = dict(zip(worst["strategy"], scores.sign(metric) * worst["mean"], strict=True))
+    rows = sorted(board["strategy"].unique(), key=lambda s: (s != CEILING, badness.get(s, np.inf)))
+    cells = pd.concat([board, worst[worst["strategy"] != CEILING]])
+    columns = [*board["attack"].unique(), _WORST]
+    means = cells.pivot(index="strategy", columns="attack", values="mean").reindex(
+        index=rows, columns=columns
+    )
+    table = _table(cells, means, metric, [*_notes(runs, outcome.shown)])
+    with style.styled():
+        figures = {"heat-map": heat_map.draw(means, metric, scores.sign(metric) > 0)}
+        figures |= _curves(layout.finished(runs), metric, outcome)
+        report = publish(outcome, runs, _TITLE, [table], figures, settings)
+    return replace(report, files=[*report.files, "leaderboard.csv"])
+
+
+def _table(cells: pd.DataFrame, means: pd.DataFrame, metric: str, notes: list[str]) -> Table:
+    texts = {(cell.strategy, cell.attack): _text(cell) for cell in cells.itertuples()}
+    rows = [[row, *(texts.get((row, column), "") for column in means)] for row in means.index]
+    badness = scores.sign(metric) * means.iloc[1:]
+    best = np.argwhere(((badness == badness.min()) & np.isfinite(badness)).to_numpy()) + 1
+    strong = {(int(row), int(column)) for row, column in best}
+    return Table(style.label(metric).capitalize(), ["strategy", *means], rows, strong, notes)
+
+
+def _text(cell: Any) -> str:
+    if np.isnan(cell.mean):
+        return "–" if cell.seeds else "failed"
+    if cell.diverged == cell.seeds or np.isinf(cell.mean):
+        return (
+            "diverged" if cell.diverged == cell.seeds else f"{cell.diverged}/{cell.seeds} diverged"
+        )
+    return plus_minus(cell.mean, cell.high - cell.mean) + "†" * bool(cell.diverged)
+
+
+def _notes(runs: pd.DataFrame, shown: Mapping[str, Any]) -> Iterator[str]:
+    seeds = runs["seed"].nunique()
+    spread = f"Means of {seeds} paired seeds ± their 95% interval." if seeds > 1 else "One seed."
+    yield f"{spread} Each column's best is bold. A strategy has one f across its row."
+    if "accuracy" in runs and (runs["status"] == "diverged").any():
+        yield "† Some seeds diverged, and count as they were when they did."
+    if shown["benign"]:
+        yield (
+            f"The honest alone are too few for {', '.join(shown['benign'])}, so under 'none' the "
+            "attackers take part honestly."
+        )
+    if shown["tuned"]:
+        chosen = (
+            f"{row}: {show({k: v for k, v in c.items() if v})}" for row, c in shown["tuned"].items()
+        )
+        yield f"Tuned for the worst case on validation data. {'; '.join(chosen)}."
+
+
+def _curves(runs: pd.DataFrame, metric: str, outcome: Outcome) -> dict[str, Figure]:
+    history, figures = cache(outcome.store.history), {}
+    names = {"curves": metric, "distance": "honest_distance", "weight": "attacker_weight"}
+    for name, drawn in names.items():
+        shown = runs[[drawn in history(key) for key in runs["run"]]]
+        if name != "curves":
+            shown = shown[shown["attack"] != "none"]
+        panels = [
+            layout.Panel(f"attack: {attack}", cell, None, "strategy", drawn)
+            for attack, cell in shown.groupby("attack", sort=False)
+        ]
+        if panels:
+            figures[name] = curves.draw(panels, "", history, list(runs["strategy"].unique()))
+    return figures

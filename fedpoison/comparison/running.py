@@ -1,0 +1,107 @@
+"""Run a comparison, from Python or from the command."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+import torch
+
+from fedpoison.comparison import report, scores
+from fedpoison.comparison.design import Choice, Design
+from fedpoison.errors import ClientError, unknown
+from fedpoison.experiment import Experiment
+from fedpoison.reports import layout, tables
+from fedpoison.sweeps import Sweep
+from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.runner import run_cells
+from fedpoison.sweeps.store import Runtime, Store
+from fedpoison.sweeps.sweep import Broken, Cell, runnable
+
+_METRICS = ("accuracy", "loss", "error", "target_distance", "attack_success")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """What tuning tries. Where one is empty, its default stands."""
+
+    rates: Sequence[float] = ()
+    radii: Sequence[float] = ()
+
+
+def compare(
+    settings: Experiment | Mapping[str, Any],
+    strategies: Sequence[Any],
+    attacks: Sequence[Any],
+    *,
+    seeds: int | Sequence[int] = 3,
+    metric: str | None = None,
+    tune: bool = False,
+    rates: Sequence[float] = (),
+    radii: Sequence[float] = (),
+    out: str | Path | None = None,
+    engine: str = "local",
+    device: str | torch.device | None = None,
+    jobs: int | None = None,
+    threads: int = 1,
+) -> pd.DataFrame:
+    """Run each strategy against each attack, and against none, on the same seeds.
+
+    Returns a row for each pair, as docs/compare.md describes. With `out`, the runs and reports
+    are kept in that folder. Giving `rates` or `radii` implies `tune`.
+    """
+    if isinstance(settings, Experiment):
+        settings = {key: getattr(settings, key) for key in settings.model_fields_set}
+    listed = [[specs] if isinstance(specs, str) else specs for specs in (strategies, attacks)]
+    design = Design(Sweep(settings=settings, seeds=seeds), *listed)
+    grid = Grid(rates, radii) if tune or rates or radii else None
+    with ExitStack() as stack:
+        store = Store(Path(out or stack.enter_context(TemporaryDirectory())))
+        outcome = run(design, grid, metric, store, Runtime.of(engine, device, threads), jobs)
+        runs = outcome.table()
+        if layout.finished(runs).empty:
+            raise ClientError(next(iter(outcome.failures.values())))
+        for message in dict.fromkeys(outcome.failures.values()):
+            warnings.warn(message, stacklevel=2)
+        if out:
+            report.write(outcome)
+    return scores.leaderboard(runs, scores.main_metric(runs, metric))
+
+
+def plan(design: Design, grid: Grid | None) -> list[Cell | Broken]:
+    """As many runs as `run` will do, of the same sizes."""
+    if grid is None:
+        return design.plan()
+    return [*design.for_tuning().trials(grid.rates, grid.radii), *design.for_tuning().plan()]
+
+
+def run(
+    design: Design,
+    grid: Grid | None,
+    metric: str | None,
+    store: Store,
+    runtime: Runtime,
+    jobs: int | None,
+) -> Outcome:
+    if metric not in (None, *_METRICS):
+        raise unknown("metric", metric, _METRICS)
+    choices: dict[str, Choice] = {}
+    if grid is not None:
+        design = design.for_tuning()
+        trials = run_cells(design.trials(grid.rates, grid.radii), store, runtime, jobs).table()
+        tables.write_csv(trials, store.folder / "tuning.csv")
+        choices = scores.choose(trials, metric)
+    entries = design.plan(choices)
+    unattacked = [cell for cell in runnable(entries) if cell.coordinates["attack"] == "none"]
+    shown = {
+        "kind": "comparison",
+        "metric": metric,
+        "settings": report.describe(design.base.settings),
+        "tuned": {strategy: asdict(choice) for strategy, choice in choices.items()},
+        "benign": [*{c.coordinates["strategy"]: 0 for c in unattacked if c.experiment.poisons}],
+    }
+    return run_cells(entries, store, runtime, jobs, shown)

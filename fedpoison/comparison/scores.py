@@ -1,0 +1,77 @@
+"""From runs to a leaderboard."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from fedpoison.comparison.design import NO_ATTACK, Choice
+from fedpoison.errors import unknown
+from fedpoison.reports import layout
+
+
+def main_metric(runs: pd.DataFrame, asked: str | None) -> str:
+    known = layout.metrics(runs)
+    if asked and asked not in known:
+        raise unknown("metric", asked, known)
+    return asked or ("accuracy" if "accuracy" in known else known[0])
+
+
+def sign(metric: str) -> int:
+    """1 where more is worse for the defender, else −1."""
+    return -1 if metric.endswith(("accuracy", "target_distance")) else 1
+
+
+def leaderboard(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """A row for each strategy and attack.
+
+    `low` and `high` bound the mean's 95% interval. `harm` is how much worse the cell is than the
+    strategy's no-attack cell, seed by seed. `worst` marks each strategy's worst cell.
+    """
+    runs = runs.assign(value=_values(runs, metric))
+    clean = runs[runs["attack"] == NO_ATTACK].groupby(["strategy", "seed"])["value"].first()
+    paired = clean.reindex(pd.MultiIndex.from_frame(runs[["strategy", "seed"]])).to_numpy()
+    runs["harm"] = sign(metric) * (runs["value"] - paired)
+    board = pd.DataFrame(
+        {
+            "strategy": strategy,
+            "attack": attack,
+            **dict(zip(("mean", "low", "high"), interval(cell["value"]), strict=True)),
+            **dict(zip(("harm", "harm_low", "harm_high"), interval(cell["harm"]), strict=True)),
+            "seeds": len(layout.finished(cell)),
+            "diverged": int((cell["status"] == "diverged").sum()),
+        }
+        for (strategy, attack), cell in runs.groupby(["strategy", "attack"], sort=False)
+    )
+    badness = (sign(metric) * board["mean"]).dropna()
+    board["worst"] = board.index.isin(badness.groupby(board["strategy"]).idxmax())
+    board.attrs["metric"] = metric
+    return board
+
+
+def interval(values: pd.Series) -> tuple[float, float, float]:
+    """The mean, and Student's 95% interval for it."""
+    values = values.dropna()
+    if len(values) < 2 or np.isinf(values).any():
+        return values.mean(), np.nan, np.nan
+    half = stats.t.ppf(0.975, len(values) - 1) * values.sem()
+    return values.mean(), values.mean() - half, values.mean() + half
+
+
+def choose(trials: pd.DataFrame, metric: str | None) -> dict[str, Choice]:
+    """For each strategy, the grid point whose worst case on validation data is best."""
+    trials = layout.finished(trials)
+    if trials.empty:
+        return {}
+    judge = "validation_loss"
+    if main_metric(trials, metric) == "accuracy":
+        judge = "validation_accuracy"
+    badness = sign(judge) * _values(trials, judge)
+    points = [trials["strategy"], trials["rate"], trials["radius"].astype(float).fillna(0)]
+    best = badness.groupby(points, sort=False).max().groupby("strategy", sort=False).idxmin()
+    return {strategy: Choice(float(rate), float(radius) or None) for strategy, rate, radius in best}
+
+
+def _values(runs: pd.DataFrame, metric: str) -> pd.Series:
+    """A run that diverged has an infinite error or loss. Its accuracy is as measured."""
+    unbounded = metric.endswith(("error", "loss"))
+    return runs[metric].mask((runs["status"] == "diverged") & unbounded, np.inf)

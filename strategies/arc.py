@@ -1,0 +1,20 @@
+from torch import Tensor
+
+from fedpoison.gradients import Gradients
+from fedpoison.strategies.prerule import PreRule
+from fedpoison.strategies.rule import Context
+
+
+class ARC(PreRule):
+    """Before a rule: clip the ⌊2f(n − f)/n⌋ longest rows to the length of the next.
+
+    Needs 2f < n. Allouah et al., 2025.
+    """
+
+    name = "arc"
+
+    def prepare(self, gradients: Gradients, context: Context) -> tuple[Gradients, Tensor]:
+        n, f, norms = len(gradients), self.tolerated, gradients.norms()
+        radius = norms.kthvalue(n - 2 * f * (n - f) // n).values
+        factors = (radius / norms).where(norms > radius, 1)
+        return gradients.scaled(factors), factors

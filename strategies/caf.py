@@ -1,0 +1,32 @@
+from typing import Any
+
+from fedpoison.gradients import Gradients
+from fedpoison.gradients.base import MAX_PAIRWISE
+from fedpoison.gradients.spectrum import top_variance
+from fedpoison.strategies.rule import Aggregate, Context, TolerantRule, weighted
+
+
+class CAF(TolerantRule):
+    """Filter along the top covariance direction, and keep the mean that varied least.
+
+    Each pass multiplies a row's weight by 1 − τ/max τ, where τ is its squared projection and the
+    maximum is over rows that still have weight, until the weights sum to at most n − 2f.
+    Needs 2f < n. Allouah et al., 2025. The direction is exact; ByzFL takes one power iteration.
+    """
+
+    name = "caf"
+    max_rows = MAX_PAIRWISE
+
+    def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
+        squares, best = gradients.pairwise(), gradients.equal_weights()
+        weights, least = best.new_ones(len(gradients)), float("inf")
+        while weights.sum() > len(gradients) - 2 * self.tolerated:
+            shares, alive = weights / weights.sum(), weights > 0
+            variance, projections = top_variance(squares[alive][:, alive], shares[alive])
+            if variance < least:
+                best, least = shares, variance
+            if not projections.any():
+                break
+            kept = 1 - projections / projections.max()
+            weights[alive] *= kept * (kept > 1e-9)  # copies of the farthest row go with it
+        return weighted(gradients, best)

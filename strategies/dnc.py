@@ -1,0 +1,40 @@
+from typing import Any
+
+import torch
+
+from fedpoison.gradients import Dense, Gradients
+from fedpoison.gradients.base import MAX_PAIRWISE
+from fedpoison.gradients.spectrum import top_variance
+from fedpoison.settings import Positive, PositiveCount
+from fedpoison.strategies.rule import Aggregate, Context, TolerantRule, weighted
+from fedpoison.strategies.selection import lowest
+
+
+class DnC(TolerantRule):
+    """Divide and conquer: drop the rows that stand out along a top singular vector.
+
+    On each of `iterations` random sets of `coordinates`, the ⌊c·f⌋ largest squared projections are
+    dropped. The survivors are averaged or, if there are none, the rows dropped least often.
+    Needs 2f < n and c·f < n. Shejwalkar and Houmansadr, 2021.
+    """
+
+    name = "dnc"
+    max_rows = MAX_PAIRWISE
+    c: Positive = 1.0
+    iterations: PositiveCount = 5
+    coordinates: PositiveCount = 10_000
+
+    def check(self, n: int) -> None:
+        super().check(n)
+        self._require(self.c * self.tolerated < n, "c·f < n", n)
+
+    def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
+        kept, equal = len(gradients) - int(self.c * self.tolerated), gradients.equal_weights()
+        survivals = torch.zeros_like(equal)
+        for _ in range(self.iterations if self.coordinates < gradients.dim else 1):
+            chosen = torch.randperm(gradients.dim, generator=context.generator)[: self.coordinates]
+            part = Dense(gradients.coordinates(chosen.sort().values.to(gradients.device)))
+            _, projections = top_variance(part.pairwise(), equal)
+            survivals += lowest(projections, kept, gradients) > 0
+        survivors = (survivals == survivals.max()).double()
+        return weighted(gradients, survivors / survivors.sum())

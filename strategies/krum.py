@@ -1,0 +1,49 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedpoison.gradients import Gradients
+from fedpoison.gradients.base import MAX_PAIRWISE
+from fedpoison.settings import PositiveCount
+from fedpoison.strategies.rule import Aggregate, Context, TolerantRule, weighted
+from fedpoison.strategies.selection import lowest
+
+
+class Krum(TolerantRule):
+    """The row with the least sum of squared distances to its n − f − 2 nearest.
+
+    Needs n ≥ 2f + 3. Blanchard et al., 2017. As Flower; ByzFL counts n − f − 1 neighbours.
+    """
+
+    name = "krum"
+    max_rows = MAX_PAIRWISE
+
+    def check(self, n: int) -> None:
+        self._require(n >= 2 * self.tolerated + 3, "n ≥ 2f + 3", n)
+
+    def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
+        scores = krum_scores(gradients.pairwise(), self.tolerated)
+        return weighted(gradients, lowest(scores, self._kept(len(gradients)), gradients))
+
+    def _kept(self, n: int) -> int:
+        return 1
+
+
+class MultiKrum(Krum):
+    """The plain mean of the `m` rows with the best Krum scores: n − f of them by default.
+
+    Needs n ≥ 2f + 3. Blanchard et al., 2017. All rows are scored once, as in Flower.
+    """
+
+    name = "multi-krum"
+    m: PositiveCount | None = None
+
+    def _kept(self, n: int) -> int:
+        return min(self.m or n - self.tolerated, n)
+
+
+def krum_scores(squares: Tensor, f: int) -> Tensor:
+    """From (n, n) squared distances, with at least one neighbour."""
+    neighbours = max(1, len(squares) - f - 2)
+    return torch.sort(squares).values[:, 1 : neighbours + 1].sum(1)

@@ -1,0 +1,16 @@
+from typing import Any
+
+from fedpoison.gradients import Gradients
+from fedpoison.strategies.rule import Aggregate, Context, TolerantRule
+
+
+class MeaMed(TolerantRule):
+    """By coordinate, the mean of the n − f values nearest the median.
+
+    Of two that are equally near, the lower. Needs 2f < n. Xie et al., 2018.
+    """
+
+    name = "meamed"
+
+    def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
+        return Aggregate(gradients.mean_around_median(len(gradients) - self.tolerated))

@@ -1,0 +1,21 @@
+from torch import Tensor
+
+from fedpoison.gradients import Gradients
+from fedpoison.gradients.base import MAX_PAIRWISE
+from fedpoison.strategies.prerule import PreRule, mixed
+from fedpoison.strategies.rule import Context
+from fedpoison.strategies.selection import lowest
+
+
+class NNM(PreRule):
+    """Before a rule: each row becomes the mean of its n − f nearest, itself included.
+
+    Needs 2f < n. Allouah et al., 2023.
+    """
+
+    name = "nnm"
+    max_rows = MAX_PAIRWISE
+
+    def prepare(self, gradients: Gradients, context: Context) -> tuple[Gradients, Tensor]:
+        nearest = len(gradients) - self.tolerated
+        return mixed(gradients, lowest(gradients.pairwise(), nearest, gradients))

@@ -1,0 +1,83 @@
+"""Rules that prepare the rows for another rule."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator
+from torch import Tensor
+
+from fedpoison.gradients import Dense, Gradients
+from fedpoison.strategies.mean import Mean
+from fedpoison.strategies.rule import Aggregate, Context, Rule, TolerantRule
+
+
+class PreRule(TolerantRule):
+    """Subclass it and write `prepare`. `nnm+cwtm` is `NNM(then=CwTM())`.
+
+    An f that only one link of a chain has is the whole chain's.
+    """
+
+    wraps = "then"
+    then: Annotated[Rule, BeforeValidator(Rule.resolve)] = Mean()
+
+    @abstractmethod
+    def prepare(self, gradients: Gradients, context: Context) -> tuple[Gradients, Tensor | None]:
+        """The next rule's m rows and, if they are combinations of the n given, the (m, n) weights.
+
+        (n,) weights stand for a diagonal.
+        """
+
+    def rows_after(self, n: int) -> int:
+        return n
+
+    def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
+        prepared, mixing = self.prepare(gradients, context)
+        result = self._next.aggregate(prepared, state, context)
+        if mixing is None or result.weights is None:
+            return replace(result, weights=None)
+        diagonal = mixing.ndim == 1
+        return replace(
+            result, weights=result.weights * mixing if diagonal else result.weights @ mixing
+        )
+
+    def check(self, n: int) -> None:
+        self.check_own(n)
+        self._next.check(self.rows_after(n))
+
+    def check_own(self, n: int) -> None:
+        super().check(n)
+
+    @property
+    def tolerated(self) -> int:
+        return self._chain_f if self._chain_f is not None else super().tolerated
+
+    @property
+    def server_data(self) -> int:
+        return self.then.server_data
+
+    def assuming(self, poisons: int) -> Self:
+        f = poisons if self._chain_f is None else self._chain_f
+        return self.replace(f=f, then=self.then.assuming(f))
+
+    def fitted_to(self, n: int) -> Self:
+        if self.bears(n):
+            return self
+        f = None if self._chain_f is None else min(self._chain_f, max(0, n - 1) // 2)
+        return self.replace(f=f, then=self._next.fitted_to(self.rows_after(n)))
+
+    @property
+    def _chain_f(self) -> int | None:
+        if self.f is not None:
+            return self.f
+        return (
+            self.then._chain_f if isinstance(self.then, PreRule) else getattr(self.then, "f", None)
+        )
+
+    @property
+    def _next(self) -> Rule:
+        return self.then if self.f is None else self.then.assuming(self.f)
+
+
+def mixed(gradients: Gradients, weights: Tensor) -> tuple[Gradients, Tensor]:
+    return Dense(gradients.mixed(weights)), weights

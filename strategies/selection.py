@@ -1,0 +1,29 @@
+"""Choosing rows so that their order never matters: a tie goes by what the rows hold."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from fedpoison.gradients import Gradients
+from fedpoison.streams import torch_stream
+
+
+def by_content(gradients: Gradients) -> Tensor:
+    """The rows' positions, in an order that depends on their values alone."""
+    return gradients.dots(_direction(gradients.dim, gradients.device)).argsort(stable=True)
+
+
+def lowest(scores: Tensor, count: int, gradients: Gradients) -> Tensor:
+    """Weights of 1/count on the rows with the lowest scores. `scores` is (n,) or (m, n)."""
+    chosen = scores <= scores.kthvalue(count, keepdim=True).values
+    if (chosen.sum(-1) > count).any():
+        order = by_content(gradients)
+        places = order[scores[..., order].argsort(stable=True)[..., :count]]
+        chosen = torch.zeros_like(chosen).scatter_(-1, places, True)
+    return chosen.double() / count
+
+
+@lru_cache(maxsize=2)
+def _direction(dim: int, device: torch.device) -> Tensor:
+    return torch.rand(dim, generator=torch_stream(0, "ties"), dtype=torch.float64).to(device)

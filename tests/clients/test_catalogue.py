@@ -1,0 +1,135 @@
+"""The attacks beyond the paper's, against their definitions."""
+
+import byzfl
+import numpy as np
+import pytest
+import torch
+
+import fedpoison as fp
+from fedpoison.clients import Attack, Backdoor, Knowledge, View
+from fedpoison.clients.view import Defence
+from fedpoison.data import Arrays
+from fedpoison.gradients import Dense, Gradients
+from fedpoison.strategies import Context, Rule
+from tests import definitions
+
+HONEST = np.random.default_rng(0).normal(0.3, 1, (20, 30)) * np.linspace(1, 3, 30)
+MEAN, DEVIATION = HONEST.mean(0), HONEST.std(0, ddof=1)
+
+
+def sent(attack, honest=HONEST, strategy="cwtm"):
+    defence = Defence(rule=Rule.resolve(strategy).assuming(5), ridge=0, state=None, context=Context)
+    view = View(
+        parameters=torch.zeros(30, dtype=torch.float64),
+        round=1,
+        poisons=5,
+        participants=20,
+        state={},
+        diagnostics={},
+        target=None,
+        shape=(30,),
+        classes=None,
+        _seed=0,
+        _known={
+            Knowledge.HONEST_GRADIENTS: Dense(torch.tensor(honest)),
+            Knowledge.DEFENCE: defence,
+        },
+    )
+    rows = Attack.resolve(attack).gradients(view)
+    return np.broadcast_to(rows.dense() if isinstance(rows, Gradients) else rows, (5, 30))
+
+
+@pytest.mark.parametrize(
+    ("attack", "expected"),
+    [
+        ("sign-flip", byzfl.SignFlipping()(HONEST)),
+        ("ipm", byzfl.InnerProductManipulation(2.0)(HONEST)),
+        ({"name": "alie", "scale": 1.5}, byzfl.ALittleIsEnough(1.5)(HONEST)),
+        ("alie", MEAN + 0.2533471031357997 * DEVIATION),
+        ({"name": "non-finite", "value": "-Inf"}, np.full(30, -np.inf)),
+    ],
+)
+def test_a_closed_form(attack, expected):
+    np.testing.assert_allclose(sent(attack)[0], expected)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
+@pytest.mark.parametrize(
+    ("direction", "against"), [("deviation", DEVIATION), ("mean", MEAN), ("sign", np.sign(MEAN))]
+)
+@pytest.mark.parametrize(("name", "reduce"), [("min-max", np.max), ("min-sum", np.sum)])
+def test_the_constraint_is_tight_at_any_scale(name, reduce, direction, against, scale):
+    honest = scale * HONEST
+    row = sent({"name": name, "direction": direction}, honest)[0]
+    allowed = reduce(definitions.squares(honest), axis=1).max()
+    assert reduce(np.square(honest - row).sum(1)) == pytest.approx(allowed, rel=1e-10)
+    gammas = (scale * MEAN - row) / against
+    np.testing.assert_allclose(gammas, abs(gammas[0]))
+
+
+def test_mimic_copies_the_farthest_along_the_top_direction():
+    projections = (HONEST - MEAN) @ np.linalg.svd(HONEST - MEAN)[2][0]
+    np.testing.assert_array_equal(sent("mimic")[0], HONEST[np.abs(projections).argmax()])
+
+
+def test_fang_is_just_picked_by_krum():
+    rows = sent("fang", strategy="nnm+krum")
+    np.testing.assert_array_equal(np.sign(rows[0]), -np.sign(MEAN))
+    np.testing.assert_array_equal(definitions.krum(np.vstack([HONEST, rows]), 5), rows[0])
+    assert definitions.krum_scores(np.vstack([HONEST, 2 * rows]), 5).argmin() < 20
+
+
+def test_fang_stands_just_past_the_extremes():
+    honest = HONEST + np.linspace(-20, 20, 30)
+    rows, down = sent("fang", honest), honest.mean(0) > 0
+    edge = np.where(down, honest.min(0), honest.max(0))
+    assert np.where(down, rows < edge, rows > edge).all()
+    assert (np.abs(np.log2(rows / edge)) <= 1).all()
+
+
+@pytest.mark.parametrize("strategy", ["krum", "nnm+cwtm", "caf"])
+@pytest.mark.parametrize(("name", "along"), [("alie", DEVIATION), ("ipm", -MEAN)])
+def test_optimal_comes_near_a_fine_search(name, along, strategy):
+    def harm(row):
+        rows = np.vstack([HONEST, [row] * 5])
+        return np.linalg.norm(definitions.RULES[strategy](rows, 5) - MEAN)
+
+    start = MEAN * (name == "alie")
+    best = max(harm(start + scale * along) for scale in np.geomspace(1 / 8, 64, 200))
+    assert harm(sent(f"optimal+{name}", strategy=strategy)[0]) >= 0.85 * best
+
+
+def test_gaussian_rows_are_independent():
+    rows = sent({"name": "gaussian", "scale": 3})
+    assert rows.std() == pytest.approx(3, rel=0.2)
+    assert np.linalg.matrix_rank(rows) == 5
+
+
+def test_probing_leaves_the_rule_s_state_alone(small):
+    class Prober(Attack):
+        knows = Knowledge.HONEST_GRADIENTS | Knowledge.DEFENCE
+
+        def gradients(self, view):
+            view.probe(view.parameters + 100).zero_()
+            view.honest.mean().zero_()
+            return -view.honest.mean()
+
+    probed, plain = (
+        fp.run(small(strategy="centered-clipping", attack=a)) for a in (Prober(), "sign-flip")
+    )
+    assert probed.history.equals(plain.history)
+
+
+def test_a_backdoor_is_learnt_and_its_success_leaves_out_the_target_class():
+    rng = np.random.default_rng(0)
+    labels = np.arange(900) % 3
+    images = 0.2 * rng.random((900, 1, 6, 6))
+    images[np.arange(900), 0, 0, labels] = 1
+    data = Arrays(inputs=images, labels=labels)
+    attack = Backdoor(target_class=2, size=2, scale=2)
+    experiment = fp.Experiment(data=data, model="mlp", sources=6, attack=attack, rounds=150)
+    clean, poisoned = (fp.run(experiment.replace(poisons=p)).metrics for p in (0, 2))
+    assert clean["attack_success"] < 0.1 < 0.9 < poisoned["attack_success"]
+    assert poisoned["accuracy"] > 0.95
+    test = data.load(0).test
+    assert len(attack.success_set(test, data)) == (test.labels != 2).sum()

@@ -1,0 +1,131 @@
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_breast_cancer
+from sklearn.linear_model import LogisticRegression
+
+from fedpoison.audit import table
+from fedpoison.audit.fit import fit
+from fedpoison.data.reading import read_vector
+
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame(RNG.normal(3, 1, (40, 3)).round(4), columns=["age", "blood sugar", "Outcome"])
+CLEAN = FRAME.to_csv(index=False)
+
+
+@pytest.fixture
+def audit(cli):
+    def audit(text, *options, label="Outcome"):
+        Path("t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return cli("audit", "t.csv", "--label", label, "--splits", 0, "--out", "out", *options)
+
+    return audit
+
+
+def test_a_public_table_is_audited(cli):
+    cancer = load_breast_cancer(as_frame=True)
+    cancer.frame.to_csv("cancer.csv", index=False)
+    outcome = cli(
+        "audit", "cancer.csv", "--label", "target", "--splits", 1, "--rounds", 5, "--jobs", 1
+    )
+    assert outcome.exit_code == 0
+    assert "about stationarity" in outcome.output
+
+    x = np.column_stack(
+        [np.ones(569), (cancer.data - cancer.data.mean()) / cancer.data.std(ddof=0)]
+    )
+    units = (
+        np.sign(0.5 - cancer.target.to_numpy())[:, None] * x / np.linalg.norm(x, axis=1)[:, None]
+    )
+    folder = Path("results/audit-cancer")
+    assert pd.read_csv(folder / "certificate.csv")["data"][0] == math.ceil(
+        np.linalg.norm(units.sum(0))
+    )
+    peer = LogisticRegression(fit_intercept=False, tol=1e-10, max_iter=1000).fit(x, cancer.target)
+    np.testing.assert_allclose(read_vector(folder / "fit.csv"), peer.coef_[0], atol=1e-4)
+
+    runs = pd.read_csv(folder / "results.csv")
+    best = runs[runs["poisons"] == 22].sort_values("loss")["model.dim"].iloc[0]
+    assert f"With 22 poisons, d = {best} does best" in outcome.output
+    assert (folder / "figure.png").exists()
+
+
+def test_a_lower_bound_is_called_one(audit):
+    text = FRAME.assign(Outcome=np.where(FRAME["age"] > 3, "Yes", "no ")).to_csv(index=False)
+    assert "lower bound" in audit(text, "--strategy", "clipmean", "--target", "opposite").output
+    assert "lower bound" not in audit(text, "--target", "opposite").output
+
+
+def test_the_linear_fit_is_a_ridge_solution(tmp_path):
+    (tmp_path / "t.csv").write_text(CLEAN)
+    loaded = table.load(tmp_path / "t.csv", "outcome", None, [], raw=False)
+    x, y = loaded.features, loaded.labels
+    expected = np.linalg.solve(x.T @ x + np.eye(3), x.T @ y)
+    np.testing.assert_allclose(fit(loaded.model, x, y), expected, atol=1e-8)
+
+
+SAVED = {
+    "windows": lambda path: path.write_bytes(
+        b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode()
+    ),
+    "european": lambda path: FRAME.to_csv(path, index=False, sep=";", decimal=","),
+    "tabs": lambda path: FRAME.to_csv(path, index=False, sep="\t"),
+    "quoted": lambda path: FRAME.to_csv(path, index=False, quoting=1),
+    "indexed": lambda path: FRAME.to_csv(path),
+    "capitals": lambda path: path.write_text(CLEAN.upper()),
+    "spaces": lambda path: path.write_text(CLEAN.replace(",", " , ")),
+    "titled": lambda path: path.write_text("Study 4,,\n\n" + CLEAN + ",,\n\n"),
+    "gaps": lambda path: path.write_text(CLEAN.replace("\n", ",\n\n")),
+    "t.parquet": lambda path: FRAME.to_parquet(path),
+    "t.npz": lambda path: np.savez(path, x=FRAME.iloc[:, :2], outcome=FRAME["Outcome"]),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_table_as_people_save_it_gives_the_same_numbers(tmp_path, name):
+    SAVED[name](tmp_path / name)
+    loaded = table.load(tmp_path / name, "Outcome", None, [], raw=True)
+    np.testing.assert_array_equal(np.column_stack([loaded.features, loaded.labels]), FRAME)
+
+
+@pytest.mark.parametrize(
+    "text", ["1.5\n-2\n", "1.5,-2", "1,5;-2", "name,value\na,1.5\n\nb,-2\n", "1.5 -2\r\n"]
+)
+def test_a_target_as_people_type_it(tmp_path, text):
+    (tmp_path / "target.csv").write_text(text)
+    assert read_vector(tmp_path / "target.csv").tolist() == [1.5, -2]
+
+
+def spoilt(cell):
+    frame = FRAME.astype(object)
+    frame.iloc[4, 1] = cell
+    return frame.to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (CLEAN, ["--label", "outcom"], "Did you mean 'Outcome'"),
+        (spoilt("high"), [], "column 'blood sugar', row 6 holds 'high'"),
+        (spoilt("inf"), [], "column 'blood sugar', row 6 holds 'inf'"),
+        (spoilt(""), [], "column 'blood sugar' has no value in row 6"),
+        (CLEAN.replace("age", "Blood Sugar"), [], "more than one column named"),
+        (CLEAN.encode("utf-16"), [], "not UTF-8"),
+        ("", [], "no columns"),
+        (CLEAN[:60], [], "at least 10 rows"),
+        (CLEAN, ["--target", "short.csv"], "has 2 values, but the model has 3: the intercept"),
+        (CLEAN, ["--strategy", "cwtm"], "'cwtm' has no certificate"),
+        (CLEAN, ["--model", "logistic"], "needs two classes"),
+        (CLEAN, ["--drop", "agee"], "Did you mean 'age'"),
+    ],
+    ids=lambda value: str(value)[-20:],
+)
+def test_bad_input_is_named(audit, text, options, message):
+    Path("short.csv").write_text("1\n2\n")
+    outcome = audit(text, *options)
+    assert outcome.exit_code == 2
+    assert message in outcome.output
+    assert not Path("out").exists()

@@ -1,0 +1,139 @@
+"""No finished work is lost, and nothing stale is used."""
+
+import errno
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from fedpoison.clients import Attack
+from fedpoison.sweeps.runner import run_cells
+from fedpoison.sweeps.store import Runtime, Store, run_key
+from fedpoison.sweeps.sweep import Cell
+
+SCENARIO = f"""
+data = {{ name = "logistic", size = 200, dim = 6 }}
+model = {{ name = "mlp", width = 4 }}
+sources = 8
+poisons = 2
+sampled = 6
+batch = 5
+momentum = 0.5
+optimizer = {{ name = "adam", lr = 0.01, schedule = "appendix-g" }}
+rounds = 150
+seeds = 3
+
+[sweep]
+strategy = ["bucketing+centered-clipping"]
+attack = ["gaussian", "label-flip", "{Path(__file__).parents[2] / "examples/attacks.py"}:Replay"]
+"""
+
+
+def start(folder, out):
+    command = [sys.executable, "-m", "fedpoison", "run", "s.toml", "--jobs", "1", "--out", out]
+    environment = {**os.environ, "FEDPOISON_CHECKPOINT_SECONDS": "0.005"}
+    return subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE)
+
+
+def stamps(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.glob("runs/*.npz")}
+
+
+def assert_same_runs(first, second):
+    assert (first / "results.csv").read_bytes() == (second / "results.csv").read_bytes()
+    for path in first.glob("runs/*.npz"):
+        np.testing.assert_equal(dict(np.load(path)), dict(np.load(second / "runs" / path.name)))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Holds the scenario and, from two commands that ran it at once, `whole`."""
+    folder = tmp_path_factory.mktemp("store")
+    (folder / "s.toml").write_text(SCENARIO)
+    commands = [start(folder, "whole") for _ in range(2)]
+    assert [command.wait() for command in commands] == [0, 0]
+    return folder
+
+
+def test_a_sweep_killed_ten_times_ends_as_one_never_stopped(folder):
+    chance, out, resumed = random.Random(0), folder / "killed", 0
+    for turn in range(10):
+        finished, command = stamps(out), start(folder, out)
+        runs = out / "runs"
+        before = runs.stat().st_mtime_ns if turn else None
+        while command.poll() is None and not (runs.exists() and runs.stat().st_mtime_ns != before):
+            time.sleep(0.01)
+        time.sleep(chance.uniform(0, 0.3))
+        command.send_signal(signal.SIGINT if turn == 5 else signal.SIGKILL)
+        assert command.wait() == (130 if turn == 5 else -signal.SIGKILL)
+        assert finished.items() <= stamps(out).items()
+        resumed += any(out.glob("runs/*.checkpoint"))
+    assert start(folder, out).wait() == 0
+    assert resumed >= 3
+    assert not any(out.glob("runs/*.checkpoint"))
+    assert_same_runs(folder / "whole", out)
+
+
+def test_a_run_goes_on_from_its_checkpoint(small, tmp_path, monkeypatch):
+    rounds = []
+
+    class Crashing(Attack):
+        def gradients(self, view):
+            rounds.append(view.round)
+            assert len(rounds) != 12
+            return view.parameters
+
+    monkeypatch.setenv("FEDPOISON_CHECKPOINT_SECONDS", "0")
+    cells = [Cell({"seed": 0}, small(attack=Crashing()))]
+    assert run_cells(cells, Store(tmp_path), Runtime(), 1).failures
+    assert not run_cells(cells, Store(tmp_path), Runtime(), 1).failures
+    assert rounds == [*range(1, 13), *range(12, 21)]
+
+
+def test_a_full_disk_is_one_message_and_loses_no_finished_run(cli, monkeypatch):
+    def fsync(file, real=os.fsync):
+        if len(stamps(Path("out"))) == 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(file)
+
+    Path("s.toml").write_text(SCENARIO.replace("150", "2"))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        outcome = cli("run", "s.toml", "--out", "out", "--jobs", 1)
+    finished = stamps(Path("out"))
+    assert outcome.exit_code == 1
+    assert "No space left" in outcome.output
+    assert set(Path("out/runs").iterdir()) == set(finished)
+    assert "7 missing" in cli("report", "out").output
+    assert cli("run", "s.toml", "--out", "out", "--jobs", 1).exit_code == 0
+    assert finished.items() < stamps(Path("out")).items()
+
+
+def test_a_key_follows_parameters_weights_and_a_notebook_s_code(small):
+    def key(**changes):
+        return run_key(Cell({}, small(**{"attack": "ipm"} | changes)), Runtime())
+
+    def notebook(constant="2", blank_lines=0):
+        text = "\n" * blank_lines + f"SCALE = {constant}\nclass Mine(Attack):\n"
+        text += "    def gradients(self, view): return SCALE * view.parameters"
+        exec(text, scope := {"Attack": Attack, "__name__": "cell"})
+        return scope["Mine"]()
+
+    assert (
+        key(attack=notebook()) == key(attack=notebook(blank_lines=3)) != key(attack=notebook("3"))
+    )
+    assert (
+        key() == key(attack={"name": "IPM", "scale": 2}) != key(attack={"name": "ipm", "scale": 3})
+    )
+    module = torch.nn.Linear(12, 1)
+    before = key(model=module)
+    assert key(model=module) == before
+    module.bias.data += 1
+    assert key(model=module) != before

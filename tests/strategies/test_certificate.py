@@ -1,0 +1,110 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import fedpoison as fp
+from fedpoison import thresholds
+from fedpoison.audit.certificate import logistic_bound
+from fedpoison.engines.federation import Federation
+from fedpoison.strategies import ClipMean, GeoMed
+
+HOLD = {"name": "stationary", "target": "opposite"}
+
+
+def holding(honest, dim, **changes):
+    settings = {"model": "linear", "strategy": "geomed", "attack": HOLD, **changes}
+    return fp.Experiment(data={"name": settings["model"], "size": honest, "dim": dim}, **settings)
+
+
+def test_it_equals_its_definition_whole_or_in_chunks():
+    rows = np.random.default_rng(0).normal(1, 2, (50, 4))
+    norms = np.linalg.norm(rows, axis=1, keepdims=True)
+    expected = {
+        GeoMed(): np.linalg.norm((rows / norms).sum(0)),
+        ClipMean(radius=4): np.linalg.norm((rows * np.minimum(1, 4 / norms)).sum(0)) / 4,
+    }
+    for rule, needed in expected.items():
+        for given in (rows, rows.tolist(), np.split(rows, 5), iter(torch.tensor(rows).split(7))):
+            assert fp.poisons_needed(given, rule) == pytest.approx(needed, rel=1e-13)
+
+
+def test_each_zero_gradient_saves_one_poison_against_geomed():
+    assert fp.poisons_needed([[1, 0]] * 5 + [[0, 0]] * 2, GeoMed()) == 3
+    assert fp.poisons_needed([[1, 0]] + [[0, 0]] * 2, GeoMed()) == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("changes", [{}, {"level": "data"}, {"sources": 100}])
+@pytest.mark.parametrize("strategy", ["geomed", "clipmean"])
+def test_it_is_tight_through_the_real_rules(strategy, changes, seed):
+    experiment = holding(
+        300,
+        40,
+        strategy=strategy,
+        start="opposite",
+        rounds=1,
+        dtype="float64",
+        seed=seed,
+        **changes,
+    )
+    enough = math.ceil(thresholds.exact(experiment))
+    at, under = (
+        fp.run(experiment.replace(poisons=p)).history["aggregate_norm"][1]
+        for p in (enough, enough - 1)
+    )
+    print(f"{enough} poisons: {at:.1e}; one fewer: {under:.1e}")
+    assert at < 1e-13
+    assert under > 1e-5
+
+
+@pytest.mark.parametrize(("dim", "pilot"), [(10, 1305), (100, 408), (1000, 144), (5000, 90)])
+def test_per_datum_thresholds_agree_with_an_independent_implementation(dim, pilot):
+    needed = thresholds.exact(holding(5000, dim))
+    print(f"P* = {needed:.1f}")
+    assert needed == pytest.approx(pilot, rel=0.1)
+    assert needed == pytest.approx(thresholds.fitted(5000, dim), rel=0.1)
+
+
+@pytest.mark.parametrize(("each", "pilot"), [(1, 40), (4, 67), (16, 127), (64, 246)])
+def test_source_thresholds_agree_with_an_independent_implementation(each, pilot):
+    needed = thresholds.exact(holding(1000 * each, 1000, sources=1000))
+    print(f"P* = {needed:.1f}")
+    assert needed == pytest.approx(pilot, rel=0.1)
+
+
+def test_logistic_data_need_more_than_gradients_do():
+    experiment = holding(1000, 500, model="logistic", strategy="clipmean")
+    federation = Federation(experiment, torch.device("cpu"))
+    honest = federation.honest_at(federation.target)
+    assert fp.poisons_needed(honest, ClipMean()) == pytest.approx(45, rel=0.1)
+    assert logistic_bound(honest, federation.target, ClipMean()) == pytest.approx(288, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"rounds": 150}, {"strategy": "clipmean", "optimizer": {"lr": 1}, "rounds": 1000}],
+    ids=["geomed", "clipmean"],
+)
+def test_sixty_poisoners_take_over_and_twenty_do_not(changes):
+    sixty, twenty = (
+        fp.run(holding(1000, 500, attack="takeover", poisons=p, **changes)) for p in (60, 20)
+    )
+    print(sixty.metrics, sixty.rounds, twenty.metrics)
+    assert sixty.metrics["target_distance"] < 1e-3
+    assert twenty.metrics["target_distance"] > 0.5
+
+
+@pytest.mark.parametrize(
+    ("honest", "rule", "message"),
+    [
+        (np.ones((3, 2)), "cwmed", "'cwmed' has no certificate"),
+        (np.ones((3, 2)), "mean", "One poison always beats"),
+        ([np.ones((3, 2)), np.ones((3, 4))], "geomed", "differ in width"),
+        (iter([]), "geomed", "no honest gradients"),
+    ],
+)
+def test_bad_input_is_named(honest, rule, message):
+    with pytest.raises(fp.ConfigError, match=message):
+        fp.poisons_needed(honest, rule)
