@@ -19,6 +19,7 @@ def scenario(quick: bool) -> Scenario:
             "strategy": "geomed",
             "poisons": poisons,
             "level": "data",
+            "optimizer": {"lr": 1},
             "rounds": 100 if quick else 300,
         },
         axes={

@@ -88,7 +88,15 @@ def _notes(runs: pd.DataFrame, shown: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _curves(runs: pd.DataFrame, metric: str, outcome: Outcome) -> dict[str, Figure]:
-    history, figures = cache(outcome.store.history), {}
+    @cache
+    def history(key: str) -> pd.DataFrame:
+        """A diagnostic swings from round to round, so it is drawn as a moving average."""
+        rounds = outcome.store.history(key)
+        noisy = rounds.columns.intersection(["honest_distance", "attacker_weight"])
+        window = max(1, (int(runs["rounds_run"].max()) // 20))
+        return rounds.assign(**rounds[noisy].rolling(window, min_periods=1).mean())
+
+    figures = {}
     names = {"curves": metric, "distance": "honest_distance", "weight": "attacker_weight"}
     for name, drawn in names.items():
         shown = runs[[drawn in history(key) for key in runs["run"]]]

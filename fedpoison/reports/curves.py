@@ -31,7 +31,7 @@ _MARKS: dict[str, dict[str, Any]] = {
 def draw(
     panels: Sequence[Panel], title: str, history: History, lines: Sequence[str] = ()
 ) -> Figure:
-    """`lines` may name the lines of all panels, which then share their colours and one legend."""
+    """`lines` may name the lines of all panels, which then share colours, scale and legend."""
     figure, all_axes = style.panels(len(panels), title)
     mark_unconverged = any((panel.runs["status"] == "converged").any() for panel in panels)
     used: set[str] = set()
@@ -46,6 +46,7 @@ def draw(
         if name in used
     ]
     if lines:
+        _same_scale(all_axes)
         marks = _shared_legend(all_axes) + marks
     if marks:
         spacing = {"columnspacing": 1, "handlelength": 1.8, "handletextpad": 0.5}
@@ -53,6 +54,13 @@ def draw(
             handles=marks, loc="outside lower center", ncols=2 + 2 * min(len(panels), 3), **spacing
         )
     return figure
+
+
+def _same_scale(all_axes: Sequence[Axes]) -> None:
+    limits = np.array([axes.get_ylim() for axes in all_axes])
+    if len({axes.get_yscale() for axes in all_axes}) == 1:
+        for axes in all_axes:
+            axes.set_ylim(limits.min(), limits.max())
 
 
 def _shared_legend(all_axes: Sequence[Axes]) -> list[Line2D]:
@@ -154,7 +162,7 @@ def _draw_untrained(axes: Axes, panel: Panel, numeric: bool) -> float:
 def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
     assert panel.x is not None
     xs = panel.runs[panel.x]
-    if pd.api.types.is_numeric_dtype(xs) and xs.min() > 0 and xs.max() >= 10 * xs.min():
+    if panel.x != "round" and pd.api.types.is_numeric_dtype(xs) and 0 < 10 * xs.min() <= xs.max():
         axes.set_xscale("log")
     drawn = [panel.metric, f"untrained_{panel.metric}", *panel.guides]
     values = pd.Series(panel.runs.filter(drawn).to_numpy(float).ravel())

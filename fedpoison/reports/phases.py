@@ -2,12 +2,13 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.colors import LogNorm
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
 
 from fedpoison.reports import layout, style
 
 _NEAREST, _FARTHEST = 1e-4, 2
+_SHADES = LinearSegmentedColormap.from_list("taken", ["#F08A4B", "#FBD9B5", "#DDEBF5"])
 
 
 def draw(runs: pd.DataFrame, lines: pd.DataFrame, title: str) -> Figure:
@@ -17,7 +18,7 @@ def draw(runs: pd.DataFrame, lines: pd.DataFrame, title: str) -> Figure:
         cells = cells.fillna({"target_distance": _FARTHEST})
         grid = cells.pivot_table("target_distance", "poisons", "data.dim").clip(_NEAREST, _FARTHEST)
         edges = _edges(grid.columns), _edges(grid.index)
-        mesh = axes.pcolormesh(*edges, grid, norm=LogNorm(_NEAREST, _FARTHEST), cmap="Oranges_r")
+        mesh = axes.pcolormesh(*edges, grid, norm=LogNorm(_NEAREST, _FARTHEST), cmap=_SHADES)
         thresholds = lines[lines["rule"] == rule].groupby("data.dim")
         for name, dashes in zip(layout.metrics(lines), ["-", ":", "--"], strict=False):
             axes.plot(thresholds[name].mean(), color="black", linestyle=dashes, label=name)

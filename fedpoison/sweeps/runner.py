@@ -74,7 +74,7 @@ def _dispatch(
         yield work(runs, runtime, store, bar.reach)
         return
     # A simulation is slow to start, so each job gets one. Local runs are handed out singly.
-    keys = list(runs)
+    keys, store = list(runs), Store(store.folder.resolve())  # a reused worker keeps its old cwd
     shares = jobs if runtime.engine == "flower" else len(keys)
     tasks = (
         joblib.delayed(work_for)(os.getpid(), {k: runs[k] for k in keys[i::shares]}, runtime, store)

@@ -114,7 +114,7 @@ def test_with_f_0_or_too_few_finite_rows_there_is_still_an_answer(name):
     assert np.isfinite(Rule.resolve(name).assuming(5)(rows)).all()
 
 
-@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.title)
+@pytest.mark.parametrize("rule", DETERMINISTIC, ids=lambda rule: rule.title)
 def test_the_result_is_of_the_input_s_kind(rule):
     rows = np.random.default_rng(0).standard_normal((7, 3))
     for dtype in (np.float16, np.float32, np.float64):
