@@ -15,7 +15,7 @@ lint: .venv/.has-lint
 	$(BIN)/mypy
 
 benchmark: .venv/.has-benchmark
-	$(BIN)/python benchmarks/rounds.py
+	$(BIN)/python -m benchmarks
 
 # Installs the project with the extra that the file's name gives.
 .venv/.has-%: pyproject.toml

@@ -1,92 +1,101 @@
-"""Time whole per-datum rounds beside ByzFL, in one run: python benchmarks/rounds.py
+"""Per-datum rounds of linear models. A peer expands the gradients, aggregates and steps."""
 
-The peer gets the same round as its users would write it: expand the gradients, append the
-poisons, aggregate, step. It is timed on both of its back ends, and the faster one counts.
-"""
-
-import statistics
-import time
-from collections.abc import Callable
-from itertools import count
+from collections.abc import Iterator
+from functools import cache, partial
 from typing import Any
 
-import byzfl
 import numpy as np
 import torch
-from rich.console import Console
-from rich.table import Table
+from torch import Tensor
 
-import fedpoison as fp
-from fedpoison.engines import local
-from fedpoison.engines.federation import Federation
+from benchmarks.peers import HAS_BYZFL, Peer, peers, takes_array
+from benchmarks.runs import Run, images
+from benchmarks.timing import Line, race
+from fedpoison.strategies import GeoMed
 
 SIZE, POISONS, RATE = 5000, 10, 0.2
-PEERS = {"cwtm": byzfl.TrMean(POISONS), "cwmed": byzfl.Median()}
 
 
-def milliseconds(action: Callable[[], object], repeats: int) -> float:
-    """The median, after one call to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times[1:])
-
-
-def peer_round(library: Any, rule: Any, x: Any, y: Any, truth: Any, parameters: Any) -> Any:
-    gradients = library.empty((SIZE + POISONS, SIZE), dtype=x.dtype)
-    library.multiply((x @ parameters - y)[:, None], x, out=gradients[:SIZE])
-    gradients[SIZE:] = 1000 * (truth - parameters)
-    return parameters - RATE * rule(gradients)
-
-
-def compare(strategy: str) -> list[str]:
-    experiment = fp.Experiment(
-        data={"name": "linear", "size": SIZE, "dim": SIZE},
+def regression(device: torch.device, rule: str, size: int = SIZE, dim: int = SIZE) -> Run:
+    return Run(
+        device,
+        data={"name": "linear", "size": size, "dim": dim},
         model="linear",
-        strategy=strategy,
+        strategy=rule,
         attack="antimodel",
         poisons=POISONS,
         optimizer={"name": "sgd", "lr": RATE},
     )
-    federation = Federation(experiment, torch.device("cpu"))
-    server = federation.server()
-    play, rounds = local.LocalLink(federation, server).play, count(1)
-
-    def our_round() -> None:
-        play(next(rounds))
-        federation.evaluate(server.parameters)
-
-    train = experiment.data.load(experiment.seed).train
-    truth = torch.arange(1, SIZE + 1) ** -0.5
-    tensors = [train.inputs.contiguous(), train.labels.float(), truth, server.parameters.clone()]
-    arrays = [tensor.numpy() for tensor in tensors]
-    rule = PEERS[strategy]
-    turns = [
-        (
-            milliseconds(tensors[0].sum, 5),
-            milliseconds(our_round, 20),
-            milliseconds(lambda: peer_round(np, rule, *arrays), 1),
-            milliseconds(lambda: peer_round(torch, rule, *tensors), 1),
-        )
-        for _ in range(5)  # in turns, so that a busy moment on the machine slows all alike
-    ]
-    read, ours, on_numpy, on_torch = np.median(turns, axis=0)
-
-    tensors[-1].copy_(server.parameters)
-    our_round()
-    gap = np.abs(peer_round(np, rule, *arrays) - server.parameters.numpy()).max()
-    assert gap < 1e-4, f"the two rounds differ by {gap}"
-    times = [f"{value:.1f}" for value in (read, ours, on_numpy, on_torch)]
-    return [strategy, *times, f"{min(on_torch, on_numpy) / ours:.0f}×", f"{gap:.0e}"]
 
 
-if __name__ == "__main__":
-    table = Table(
-        *("rule", "one read", "fedpoison", "ByzFL NumPy", "ByzFL torch", "ratio", "largest gap"),
-        title=f"ms a round: H = d = {SIZE}, P = {POISONS}, {torch.get_num_threads()} threads",
+def figure2(device: torch.device) -> Iterator[Line]:
+    for rule in ("cwtm", "cwmed", "clipmean", "geomed"):
+        yield _figure2(device, rule)
+
+
+def _figure2(device: torch.device, rule: str) -> Line:
+    run = regression(device, rule)
+    train = run.federation.learner.encode(run.federation.roster.dataset.train)
+    tensors = [train.inputs.contiguous(), train.labels, run.federation.parameters_at("true")]
+
+    def expanded(as_array: bool) -> Any:
+        x, y, truth, alpha = (t.numpy() if as_array else t for t in (*tensors, run.before))
+        shape = (SIZE + POISONS, SIZE)
+        rows = np.empty(shape, x.dtype) if as_array else x.new_empty(shape)
+        (np if as_array else torch).multiply((x @ alpha - y)[:, None], x, out=rows[:SIZE])
+        rows[SIZE:] = 1000 * (truth - alpha)
+        return rows
+
+    steps = _equal_accuracy(expanded(False), device) if rule == "geomed" else 0
+    rounds = {
+        name: partial(lambda peer, kind: RATE * peer(expanded(kind)), peer, takes_array(name))
+        for name, peer in peers(rule, POISONS, device, steps).items()
+    }
+    # The peers sum each score in float32, which moves a median in its fourth digit.
+    return race(f"per datum, 5,000 × 5,000: {rule}", tensors[0].sum, run, rounds, 1e-3)
+
+
+def _equal_accuracy(rows: Tensor, device: torch.device) -> int:
+    """The fewest Weiszfeld steps that come as near the median as we do, or as float32 lets them."""
+    if not HAS_BYZFL:
+        return 0
+    exact = GeoMed()(rows.double())
+
+    def error(found: Tensor) -> float:
+        return float((found - exact).norm() / exact.norm())
+
+    ours = error(GeoMed()(rows))
+    theirs = cache(lambda steps: error(peers("geomed", 0, device, steps)["ByzFL torch"](rows)))
+    return next(n for n in range(1, 100) if theirs(n) <= max(ours, 2 * theirs(n + 1)))
+
+
+def figure3(device: torch.device) -> Iterator[Line]:
+    run = Run(
+        device,
+        data=images(),
+        model="random-features",
+        strategy="cwtm",
+        attack="gradient-ascent",
+        poisons=POISONS,
+        batch=1000,
+        optimizer={"name": "sgd", "lr": 0.01},
     )
-    for name in PEERS:
-        table.add_row(*compare(name))
-    Console().print(table)
+    roster, learner = run.federation.roster, run.federation.learner
+    holdings = roster.honest(roster.cohort(0, 1), learner)
+
+    def peer_round(peer: Peer, as_array: bool) -> Any:
+        batch = holdings.at(run.round, None).samples
+        residuals = (batch.inputs @ run.before.view(10, -1).T).softmax(1)
+        residuals[torch.arange(1000), batch.labels] -= 1
+        shape = (1000 + POISONS, 10, 1000)
+        rows = torch.from_numpy(np.empty(shape, "f")) if as_array else residuals.new_empty(shape)
+        mean = torch.mul(residuals[:, :, None], batch.inputs[:, None], out=rows[:1000]).mean(0)
+        rows[1000:] = -1000 * mean / mean.square().mean().sqrt()
+        return 0.01 * peer(rows.flatten(1).numpy() if as_array else rows.flatten(1))
+
+    rounds = {
+        name: partial(peer_round, peer, takes_array(name))
+        for name, peer in peers("cwtm", POISONS, device).items()
+    }
+    read = holdings.at(1, None).samples.inputs.sum
+    yield race("Figure 3, batch 1,000, d = 1,000: cwtm", read, run, rounds, 1e-4)

@@ -24,8 +24,8 @@ OPTIMIZERS: dict[str, type[torch.optim.Optimizer]] = {
 class Schedule(Component):
     kind = "schedule"
 
-    def next_rate(self, rate: float, norms: Sequence[float]) -> float:
-        """From the last round's rate, and the aggregate's norm in each round up to this one."""
+    def next_rate(self, rate: float, earlier: Sequence[float], norm: Tensor) -> float:
+        """From the last round's rate, and the aggregate's norm in earlier rounds and in this."""
         return rate
 
 
@@ -45,11 +45,11 @@ class AppendixG(Schedule):
     shrink: Positive = 0.9
     every: PositiveCount = 10
 
-    def next_rate(self, rate: float, norms: Sequence[float]) -> float:
-        done = len(norms) - 1
+    def next_rate(self, rate: float, earlier: Sequence[float], norm: Tensor) -> float:
+        done = len(earlier)
         if done == 0:
             return rate
-        failed = done % self.every == 0 and norms[-1] >= norms[-1 - self.every]
+        failed = done % self.every == 0 and float(norm) >= earlier[-self.every]
         return rate * math.sqrt(done / (done + 1)) * (self.shrink if failed else 1)
 
 

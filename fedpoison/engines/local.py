@@ -1,6 +1,6 @@
 """The default engine: clients and server in one process, with tensors staying on their device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ import torch
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.loop import Listener, train_all
 from fedpoison.experiment import Experiment
-from fedpoison.strategies.server import Server
+from fedpoison.strategies.server import Record, Server
 
 
 def run_all(experiments: Sequence[Experiment], device: torch.device, listener: Listener) -> None:
@@ -21,7 +21,7 @@ class LocalLink:
         self._byzantine = federation.byzantine if federation.experiment.poisons else None
         self._clients: list[Any] = [self._honest, *filter(None, [self._byzantine])]
 
-    def play(self, round: int) -> Mapping[str, float]:
+    def play(self, round: int) -> Record:
         server = self._server
         honest = self._honest.gradients(server.parameters, round)
         poisons = None

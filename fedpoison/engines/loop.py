@@ -1,19 +1,20 @@
 """The training loop."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from fedpoison.data import Samples
 from fedpoison.engines.federation import Federation
 from fedpoison.experiment import Experiment
-from fedpoison.gradients.linalg import all_finite
+from fedpoison.gradients.linalg import peak
 from fedpoison.result import Result, Status
-from fedpoison.strategies.server import Server
+from fedpoison.strategies.server import Record, Server
 
 DIVERGED = 1e6  # times the untrained error
 
@@ -21,7 +22,7 @@ DIVERGED = 1e6  # times the untrained error
 class Link(Protocol):
     """An engine's whole part: it joins one run's server to its clients."""
 
-    def play(self, round: int) -> Mapping[str, float]:
+    def play(self, round: int) -> Record:
         """Collect a round's gradients, have the server step, and return the round's record."""
 
     def states(self) -> list[dict[str, Any]]:
@@ -60,68 +61,79 @@ def train_all(
         try:
             federation = Federation(experiment, device)
             server = federation.server()
-            link, on_round = connect(federation, server, run), partial(listener.on_round, run)
-            result = _train(federation, server, link, on_round, listener.resume(run))
+            training = Training(federation, server, connect(federation, server, run))
+            if (checkpoint := listener.resume(run)) is not None:
+                training.restore(checkpoint)
+            while (status := training.play()) is None:
+                listener.on_round(run, len(training.history) - 1, training.checkpoint)
+            result = training.result(status)
         except Exception as error:
             listener.on_failure(run, error)
         else:
             listener.on_result(run, result)
 
 
-def _train(
-    federation: Federation,
-    server: Server,
-    link: Link,
-    on_round: Callable[[int, Callable[[], Any]], None],
-    resumed: Any,
-) -> Result:
-    experiment, evaluate = federation.experiment, federation.evaluate
-    every, full_batch = evaluate.every, experiment.full_batch
-    history: list[dict[str, float]] = [evaluate(server.parameters)]
-    names, error = list(history[0]), "error" if "error" in history[0] else "loss"
-    untrained = history[0]
-    if experiment.start != "untrained":
-        untrained = evaluate(federation.parameters_at("untrained"))
-    if resumed is not None:
-        history = resumed["history"]
-        server.restore(resumed["server"])
-        link.restore(resumed["clients"])
+class Training:
+    """One run, a round at a time."""
 
-    def checkpoint() -> Any:
-        return {"history": history, "server": server.state(), "clients": link.states()}
+    def __init__(self, federation: Federation, server: Server, link: Link) -> None:
+        e = self._experiment = federation.experiment
+        self._server, self._link, self._evaluate = server, link, federation.evaluate
+        self._every, self._full_batch = self._evaluate.every, e.full_batch
+        first = self._untrained = read(self._evaluate(server.parameters))
+        if e.start != "untrained":
+            self._untrained = read(self._evaluate(federation.parameters_at("untrained")))
+        self._error = "error" if "error" in first else "loss"
+        self._limit = DIVERGED * max(self._untrained[self._error], first[self._error])
+        self.history = [first]
 
-    status: Status | None = None
-    while status is None:
-        round = len(history)
-        record = {key: float(value) for key, value in link.play(round).items()}
-        finite = bool(all_finite(server.parameters))
-        settled = (
-            full_batch
-            and "aggregate_norm" in record
-            and server.norms[-1] <= experiment.tolerance * server.norms[0]
+    def play(self) -> Status | None:
+        """The run's status, if this round ends it."""
+        e, server, round = self._experiment, self._server, len(self.history)
+        played = self._link.play(round)
+        due = round % self._every == 0
+        metrics = self._evaluate(server.parameters) if due else {}
+        record = read({**played, **metrics, "peak": peak(server.parameters)})
+        finite = math.isfinite(record.pop("peak"))
+        norm = record.get("aggregate_norm")
+        if norm is not None:
+            server.norms.append(norm)
+        settled = self._full_batch and norm is not None and norm <= e.tolerance * server.norms[0]
+        last = round == e.rounds or (settled and e.tolerance > 0)
+        if (last or not finite) and not due:
+            record |= read(self._evaluate(server.parameters))
+        self.history.append(record)
+        if not (finite and record.get(self._error, 0) <= self._limit):
+            return "diverged"
+        return ("converged" if settled else "unconverged") if last else None
+
+    def checkpoint(self) -> dict[str, Any]:
+        server, clients = self._server.state(), self._link.states()
+        return {"history": self.history, "server": server, "clients": clients}
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        self.history = checkpoint["history"]
+        self._server.restore(checkpoint["server"])
+        self._link.restore(checkpoint["clients"])
+
+    def result(self, status: Status) -> Result:
+        e = self._experiment
+        kept = self._link.poison_data() if e.level == "data" else None
+        return Result(
+            status=status,
+            metrics={name: self.history[-1][name] for name in self.history[0]},
+            untrained=self._untrained,
+            parameters=self._server.parameters.cpu(),
+            history=pd.DataFrame(self.history, dtype=float).rename_axis("round"),
+            poisons=_as_held(Samples(*(part.cpu() for part in kept)), e) if kept else None,
         )
-        last = round == experiment.rounds or (settled and experiment.tolerance > 0)
-        if last or not finite or round % every == 0:
-            record |= evaluate(server.parameters)
-        history.append(record)
-        if not (
-            finite and record.get(error, 0) <= DIVERGED * max(untrained[error], history[0][error])
-        ):
-            status = "diverged"
-        elif last:
-            status = "converged" if settled else "unconverged"
-        else:
-            on_round(round, checkpoint)
 
-    kept = link.poison_data() if experiment.level == "data" else None
-    return Result(
-        status=status,
-        metrics={name: history[-1][name] for name in names},
-        untrained=untrained,
-        parameters=server.parameters.cpu(),
-        history=pd.DataFrame(history, dtype=float).rename_axis("round"),
-        poisons=_as_held(Samples(*(part.cpu() for part in kept)), experiment) if kept else None,
-    )
+
+def read(record: Record) -> dict[str, float]:
+    """As plain numbers, with one transfer for all of those that are on a device."""
+    away = {k: v for k, v in record.items() if isinstance(v, Tensor) and not v.is_cpu}
+    values = torch.stack([v.double().reshape(()) for v in away.values()]).tolist() if away else []
+    return {k: float(v) for k, v in {**record, **dict(zip(away, values, strict=True))}.items()}
 
 
 def _as_held(samples: Samples, experiment: Experiment) -> Samples:

@@ -14,9 +14,9 @@ def rows_per_chunk(width: int) -> int:
     return max(1, _CHUNK_ENTRIES // max(1, width))
 
 
-def all_finite(tensor: Tensor) -> Tensor:
-    """As `isfinite().all()`, in one pass and not five."""
-    return torch.linalg.vector_norm(tensor, torch.inf) < torch.inf
+def peak(tensor: Tensor) -> Tensor:
+    """The largest magnitude, or NaN: a test for finite values in two passes and not five."""
+    return tensor.abs().max()
 
 
 def rounded(values: Tensor, bits: int) -> Tensor:

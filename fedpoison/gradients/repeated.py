@@ -26,7 +26,7 @@ class Repeated(Gradients):
         return Repeated(self._row, len(index))
 
     def finite(self) -> Tensor:
-        return linalg.all_finite(self._row).expand(len(self)).clone()
+        return (linalg.peak(self._row) < torch.inf).expand(len(self)).clone()
 
     def distances(self, point: Tensor) -> Tensor:
         return linalg.distances(self._row[None], point).repeat(len(self))

@@ -1,0 +1,1 @@
+"""Timings beside other libraries: `python -m benchmarks`."""

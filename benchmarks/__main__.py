@@ -1,0 +1,54 @@
+import argparse
+
+import torch
+from rich.console import Console
+
+from benchmarks import dense, networks, rounds, scaling
+from benchmarks.timing import Line
+from fedpoison.engines.preflight import resolve_device
+from fedpoison.reports.tables import Table
+
+RACES = [rounds.figure2, rounds.figure3, dense.dense, networks.networks]
+OTHERS = [scaling.overhead, scaling.million, scaling.start]
+PEERS = ["ByzFL NumPy", "ByzFL torch", "Flower", "torch.sort"]
+
+
+def row(line: Line) -> list[str]:
+    theirs = [f"{line.peers[name]:,.4g}" if name in line.peers else "" for name in PEERS]
+    if not line.peers:
+        return [line.work, f"{line.read:.2g}", f"{line.ours:.3g}", *theirs, "", ""]
+    ratio = min(line.peers.values()) / line.ours
+    return [
+        line.work,
+        f"{line.read:.2g}",
+        f"{line.ours:.3g}",
+        *theirs,
+        f"{ratio:.1f}",
+        f"{line.gap:.0e}",
+    ]
+
+
+def main() -> None:
+    names = [part.__name__ for part in (*RACES, *OTHERS)]
+    parser = argparse.ArgumentParser(description="Time fedpoison beside its peers.")
+    parser.add_argument("parts", nargs="*", help=f"by default all: {', '.join(names)}")
+    parser.add_argument("--device", help="by default cuda, if there is one")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(names):
+        parser.error(f"unknown parts: {', '.join(unknown)}")
+    device, parts = resolve_device(options.device), options.parts or names
+
+    console = Console(markup=False, highlight=False, width=200)
+    where = torch.cuda.get_device_name() if device.type == "cuda" else "the CPU"
+    console.print(f"Medians in ms, on {where}, with {torch.get_num_threads()} threads.")
+    rows = [row(line) for part in RACES if part.__name__ in parts for line in part(device)]
+    if rows:
+        header = ["work", "one read", "fedpoison", *PEERS, "ratio", "gap"]
+        console.print(Table("", header, rows).for_terminal())
+    for part in OTHERS:
+        for text in part(device) if part.__name__ in parts else ():
+            console.print(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""Warm rounds of a real run."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import fedpoison as fp
+from fedpoison.data import Arrays, FashionMNIST
+from fedpoison.data.images import data_root
+from fedpoison.engines.federation import Federation
+from fedpoison.engines.local import LocalLink
+from fedpoison.engines.loop import Training
+
+_WARM_ROUNDS = 10
+
+
+class Run:
+    """Each call plays the training loop's next round, and gives the step that it took."""
+
+    def __init__(self, device: torch.device, **settings: Any) -> None:
+        self.experiment = fp.Experiment(rounds=10**7, tolerance=0, **settings)
+        self.federation = Federation(self.experiment, device)
+        self.server = self.federation.server()
+        self._training = Training(
+            self.federation, self.server, LocalLink(self.federation, self.server)
+        )
+        self.before = self.server.parameters.clone()
+        for _ in range(_WARM_ROUNDS):
+            self()
+
+    def __call__(self) -> Tensor:
+        self.before.copy_(self.server.parameters)
+        self._training.play()
+        return self.before - self.server.parameters
+
+    @property
+    def round(self) -> int:
+        return len(self._training.history) - 1
+
+
+@cache
+def images() -> FashionMNIST | Arrays:
+    """Fashion-MNIST if it is at hand, else noise of its shape: nothing is downloaded."""
+    if (data_root() / "FashionMNIST" / "raw").exists():
+        return FashionMNIST()
+    pixels = np.random.default_rng(0).random((75_000, 1, 28, 28), np.float32)
+    return Arrays(inputs=pixels, labels=np.arange(len(pixels)) % 10)

@@ -1,0 +1,59 @@
+"""The cost of a round beyond its kernels, and of a million participants."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+
+from benchmarks.rounds import regression
+from benchmarks.timing import milliseconds
+from fedpoison.gradients import kernels
+
+
+def overhead(device: torch.device) -> Iterator[str]:
+    run = regression(device, "cwtm", dim=10)
+    whole = milliseconds(run, 1)
+    if device.type != "cpu":
+        yield f"A round at H = 5,000, d = 10: {whole:.3f} ms."
+        return
+    with patch.object(kernels, "call", wraps=kernels.call) as calls:
+        run()
+    inside = 0.0
+    for call in calls.call_args_list:
+        kernel, *arguments = (
+            a.contiguous().numpy() if torch.is_tensor(a) else a for a in call.args
+        )
+        inside += milliseconds(lambda k=kernel, a=arguments: k(*a))  # type: ignore[misc]
+    yield (
+        f"A round at H = 5,000, d = 10: {whole:.3f} ms, "
+        f"{whole / inside:.1f} times its kernels' {inside:.3f} ms."
+    )
+
+
+def million(device: torch.device) -> Iterator[str]:
+    for size in (10_000, 100_000, 1_000_000):
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            time, peak = pool.submit(_alone, device, size).result()
+        yield (
+            f"H = {size:,}, d = 1,000, cwtm: {time:,.1f} ms a round, or "
+            f"{1e6 * time / size:,.0f} ns a participant. "
+            f"Peak memory {peak / 1e9:.2f} GB, for {size / 250e3:g} GB of features."
+        )
+
+
+def _alone(device: torch.device, size: int) -> tuple[float, int]:
+    time = milliseconds(regression(device, "cwtm", size, 1000), 2)
+    if device.type == "cuda":
+        return time, torch.cuda.max_memory_allocated()
+    status = Path("/proc/self/status").read_text()
+    return time, 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
+def start(device: torch.device) -> Iterator[str]:
+    command = [sys.executable, "-m", "fedpoison", "--help"]
+    yield f"fedpoison --help: {milliseconds(lambda: subprocess.check_output(command), 1):.0f} ms."

@@ -1,0 +1,57 @@
+"""A race between fedpoison and its peers, on one piece of work."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+Action = Callable[[], Any]
+
+_TURNS, _SECONDS_A_TURN = 5, 0.25
+
+
+@dataclass(frozen=True)
+class Line:
+    """Times are in ms. `read` is that of one streaming pass over the work's input."""
+
+    work: str
+    read: float
+    ours: float
+    peers: Mapping[str, float]
+    gap: float
+
+
+def milliseconds(action: Action, seconds: float = _SECONDS_A_TURN) -> float:
+    """The median of as many calls as fit, and at least one."""
+    times: list[float] = []
+    while sum(times) <= seconds:
+        start = time.perf_counter()
+        action()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times)
+
+
+def race(
+    work: str, read: Action, ours: Action, peers: Mapping[str, Action], tolerance: float = 1e-5
+) -> Line:
+    """Each action gives its result. Ours goes first, and the peers must agree with it."""
+    ours()
+    expected, times, gap = torch.as_tensor(ours()).cpu().double(), {}, 0.0
+    for name, peer in peers.items():
+        start = time.perf_counter()
+        found = torch.as_tensor(peer()).cpu().double()
+        times[name] = 1000 * (time.perf_counter() - start)
+        gap = max(gap, float((found - expected).norm() / expected.norm()))
+        if not gap <= tolerance:
+            raise AssertionError(f"{work}: {name} differs by {gap:.1e}")
+    # A peer that is far behind is timed once. The rest take turns, so that noise hits all alike.
+    close = [name for name in peers if times[name] < 1.5 * min(times.values()) + 50]
+    actions = [read, ours, *(peers[name] for name in close)]
+    turns = [[milliseconds(action) for action in actions] for _ in range(_TURNS)]
+    read_ms, our_ms, *theirs = map(statistics.median, zip(*turns, strict=True))
+    return Line(work, read_ms, our_ms, times | dict(zip(close, theirs, strict=True)), gap)
