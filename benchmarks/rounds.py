@@ -1,7 +1,7 @@
 """Per-datum rounds of linear models. A peer expands the gradients, aggregates and steps."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,7 @@ def _figure2(device: torch.device, rule: str) -> Line:
 
 
 def _equal_accuracy(rows: Tensor, device: torch.device) -> int:
-    """The fewest Weiszfeld steps that come as near the median as we do, or as float32 lets them."""
+    """Enough of the peer's steps to come as near the median as we do, or within 1e-5 of it."""
     if not HAS_BYZFL:
         return 0
     exact = GeoMed()(rows.double())
@@ -64,9 +64,10 @@ def _equal_accuracy(rows: Tensor, device: torch.device) -> int:
     def error(found: Tensor) -> float:
         return float((found - exact).norm() / exact.norm())
 
-    ours = error(GeoMed()(rows))
-    theirs = cache(lambda steps: error(peers("geomed", 0, device, steps)["ByzFL torch"](rows)))
-    return next(n for n in range(1, 100) if theirs(n) <= max(ours, 2 * theirs(n + 1)))
+    ours, steps = max(error(GeoMed()(rows)), 1e-5), 1
+    while steps < 200 and error(peers("geomed", 0, device, steps)["ByzFL torch"](rows)) > ours:
+        steps += 1 + steps // 5
+    return steps
 
 
 def figure3(device: torch.device) -> Iterator[Line]:

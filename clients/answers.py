@@ -22,6 +22,13 @@ def rows(sent: Any, poisons: int, parameters: Tensor) -> Gradients:
     return Repeated(tensor, poisons) if tensor.ndim == 1 else Dense(tensor)
 
 
+def numbers(diagnostics: dict[str, Any]) -> dict[str, float | Tensor]:
+    return {
+        key: value.reshape(()) if isinstance(value, Tensor) else float(value)
+        for key, value in diagnostics.items()
+    }
+
+
 def samples(made: Any, given: Samples) -> Samples:
     if not isinstance(made, Samples):
         raise ClientError(f"`data` returned {type(made).__name__}, not Samples(inputs, labels)")

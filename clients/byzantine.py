@@ -23,7 +23,7 @@ from fedpoison.plugins import blamed
 @dataclass(frozen=True)
 class Poisons:
     gradients: Gradients
-    diagnostics: Mapping[str, float]
+    diagnostics: Mapping[str, float | Tensor]
 
 
 class ByzantineClient:
@@ -37,13 +37,18 @@ class ByzantineClient:
         self.state: dict[str, Any] = {}
         self._attack, self._scene, self._trainer = attack, scene, scene.trainer
         self._holdings: Holdings | None = None
+        self._knows = list(attack.knows)
+        self._facts = {
+            Knowledge.HONEST_DATA: scene.honest_at,
+            Knowledge.TRUE_MODEL: scene.true_model,
+        }
 
     def reply(
         self, parameters: Tensor, round: int, honest: Gradients | None, rule_state: Any = None
     ) -> Poisons | None:
         """None if no attacker takes part, or if the attack needs honest rows and there are none."""
         present = self._scene.attendance(round)
-        blind = Knowledge.HONEST_GRADIENTS in self._attack.knows and not honest
+        blind = Knowledge.HONEST_GRADIENTS in self._knows and not honest
         if blind or (present is not None and not len(present)):
             return None
         with blamed(self._attack, f"in round {round}"):
@@ -52,7 +57,7 @@ class ByzantineClient:
             else:
                 view = self._view(parameters, round, present, honest, rule_state)
                 gradients = answers.rows(self._attack.gradients(view), view.poisons, parameters)
-            return Poisons(gradients, {key: float(v) for key, v in view.diagnostics.items()})
+            return Poisons(gradients, answers.numbers(view.diagnostics))
 
     def _view(
         self,
@@ -63,16 +68,17 @@ class ByzantineClient:
         rule_state: Any,
     ) -> View:
         scene = self._scene
-        context = cache(partial(scene.context, parameters, round))
-        facts = {
-            Knowledge.OWN_DATA: partial(self._own_gradients, parameters, present),
-            Knowledge.HONEST_GRADIENTS: honest,
-            Knowledge.HONEST_DATA: scene.honest_at,
-            Knowledge.TRUE_MODEL: scene.true_model,
-            Knowledge.DEFENCE: Defence(
-                rule=scene.rule, ridge=scene.ridge, state=rule_state, context=context
-            ),
-        }
+        known: dict[Knowledge, Any] = {}
+        for kind in self._knows:
+            if kind is Knowledge.OWN_DATA:
+                known[kind] = partial(self._own_gradients, parameters, present)
+            elif kind is Knowledge.DEFENCE:
+                context = cache(partial(scene.context, parameters, round))
+                known[kind] = Defence(
+                    rule=scene.rule, ridge=scene.ridge, state=rule_state, context=context
+                )
+            else:
+                known[kind] = honest if kind is Knowledge.HONEST_GRADIENTS else self._facts[kind]
         return View(
             parameters=parameters.clone(),
             round=round,
@@ -84,7 +90,7 @@ class ByzantineClient:
             shape=scene.data.shape,
             classes=scene.data.classes,
             _seed=scene.seed,
-            _known={kind: fact for kind, fact in facts.items() if kind in self._attack.knows},
+            _known=known,
         )
 
     def _own_gradients(

@@ -62,7 +62,9 @@ def client_app(clients_of: Callable[[int], Clients]) -> ClientApp:
         content = RecordDict()
         if poisons is not None:
             content["gradients"] = wire.pack(poisons.gradients)
-            content["diagnostics"] = MetricRecord(dict(poisons.diagnostics))
+            content["diagnostics"] = MetricRecord(
+                {k: float(v) for k, v in poisons.diagnostics.items()}
+            )
         return Message(content, reply_to=message)
 
     @app.query("state")

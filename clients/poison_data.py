@@ -31,7 +31,7 @@ class PoisonData(Bounds):
 
 def realise(
     wanted: Tensor, parameters: Tensor, model: Model, learner: Learner, width: int, bounds: Bounds
-) -> tuple[Samples, dict[str, float]]:
+) -> tuple[Samples, dict[str, Tensor]]:
     """A datum for each wanted gradient, and how far their gradients are from those."""
     wanted, parameters = wanted.double(), parameters.double()
     found = model.invert(parameters, wanted, bounds)
@@ -44,6 +44,6 @@ def realise(
     noise = 8 * torch.finfo(learner.dtype).eps * (sizes + parameters.norm())
     missed = ~(gaps <= _ROUNDING * sizes + noise)
     return samples, {
-        "unrealised": float(missed.double().mean()),
-        "inversion_error": float((gaps / sizes.where(sizes > 0, 1)).max()),
+        "unrealised": missed.double().mean(),
+        "inversion_error": (gaps / sizes.where(sizes > 0, 1)).max(),
     }

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fedpoison.clients.holdings import Batch
 from fedpoison.gradients import Dense, Gradients
+from fedpoison.gradients.convert import rows_of
 from fedpoison.models import Learner
 
 Adjust = Callable[[Tensor, Tensor], Tensor]
@@ -60,7 +61,7 @@ class Trainer:
         """With momentum, which `state` keeps for each of `count` sources, present or not."""
         if not self.momentum:
             return gradients
-        rows = gradients.dense()
+        rows = rows_of(gradients)  # this trainer's own, which nobody else has seen
         if "momentum" not in state:
             state["momentum"] = rows.new_zeros(count, gradients.dim)
         if present is None:

@@ -45,7 +45,7 @@ class View:
     poisons: int  # how many of them take part in this round
     participants: int  # how many honest ones do
     state: dict[str, Any]  # theirs to keep from round to round
-    diagnostics: dict[str, float]  # whatever is put here joins the run's history
+    diagnostics: dict[str, float | Tensor]  # whatever is put here joins the run's history
     target: Tensor | None  # a targeted attack's
     shape: tuple[int, ...]  # of one input
     classes: int | None

@@ -84,6 +84,10 @@ class Optimizer(Settings):
             optimizer.build(torch.zeros(1))
         return optimizer
 
+    @property
+    def is_plain(self) -> bool:
+        return self.name == "sgd" and not self.options
+
     def build(self, parameters: Tensor) -> torch.optim.Optimizer:
         options: dict[str, Any] = {"lr": self.lr, **self.options}
         try:

@@ -87,14 +87,19 @@ def locate(error: BaseException, file: str, otherwise: int | None = None) -> str
     return f"{Path(file).name}, line {line}"
 
 
-@contextmanager
-def blamed(component: Any, when: str) -> Iterator[None]:
-    """Report a component's failure at its own file and line."""
-    try:
-        yield
-    except Exception as error:
-        if getattr(error, "__blamed__", False):
-            raise
+class blamed:
+    """A context that reports a component's failure at its own file and line."""
+
+    def __init__(self, component: Any, when: str) -> None:
+        self._component, self._when = component, when
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if not isinstance(error, Exception) or getattr(error, "__blamed__", False):
+            return
+        component, when = self._component, self._when
         cause = error if isinstance(error, ClientError) else f"{type(error).__name__}: {error}"
         name = f"{component.kind} {component.title!r}"
         failure = ClientError(f"{name} failed {when} ({_place(error, component.code)}): {cause}")

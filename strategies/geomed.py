@@ -1,6 +1,7 @@
 import warnings
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from fedpoison.settings import Positive, PositiveCount
 from fedpoison.strategies.rule import Aggregate, Context, Rule
 
 _RESOLUTION = 4 * torch.finfo(torch.float64).eps
+_MEMORY = 5
 
 
 class GeoMed(Rule):
@@ -27,27 +29,62 @@ class GeoMed(Rule):
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         tolerance = self.tolerance or (1e-10 if gradients.dtype == torch.float64 else 1e-6)
-        point = previous = gradients.median()
-        last_imbalance, streak, iterations = torch.inf, 0, 0
+        point, accelerate, iterations = gradients.median(), _Acceleration(), 0
         while True:
             improved, imbalance, weights = _step(gradients, point, tolerance)
             iterations += 1
-            unresolvable = ((improved - point).abs() <= _RESOLUTION * point.abs()).all()
-            solved = imbalance <= tolerance or bool(unresolvable)
+            solved = imbalance <= tolerance or _unresolvable(improved - point, point)
             if solved or iterations == self.max_iterations:
                 break
-            # Nesterov's momentum while progress is slow, dropped as soon as it overshoots.
-            slow = streak > 0 or imbalance > last_imbalance / 4
-            onward = torch.dot(improved - point, improved - previous) > 0
-            streak = streak + 1 if slow and onward else 0
-            point = improved + streak / (streak + 3) * (improved - previous)
-            previous, last_imbalance = improved, imbalance
+            point = accelerate(point, improved, imbalance)
 
         if not solved:
             message = f"geomed missed its tolerance of {tolerance:g} in {iterations} iterations"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         diagnostics = {"solver_iterations": iterations, "solver_converged": solved}
         return Aggregate(point, None, diagnostics, weights)
+
+
+def _unresolvable(change: Tensor, point: Tensor) -> bool:
+    return bool((change.abs() <= _RESOLUTION * point.abs()).all())
+
+
+class _Acceleration:
+    """Anderson's extrapolation for as long as it gains, and after that Nesterov's momentum."""
+
+    def __init__(self) -> None:
+        self._points: list[Tensor] = []
+        self._changes: list[Tensor] = []
+        self._imbalance, self._streak, self._extrapolating = torch.inf, 0, True
+
+    def __call__(self, point: Tensor, improved: Tensor, imbalance: float) -> Tensor:
+        if self._extrapolating and imbalance >= self._imbalance:
+            self._extrapolating = False
+            if len(self._points) > 1:  # back to the last plain step
+                return self._points[-1]
+        previous = self._points[-1] if self._points else point
+        self._points = [*self._points[1 - _MEMORY :], improved]
+        self._imbalance = imbalance
+        if self._extrapolating:
+            self._changes = [*self._changes[1 - _MEMORY :], improved - point]
+            return self._extrapolated() if self._changes[1:] else improved
+        onward = torch.dot(improved - point, improved - previous) > 0
+        self._streak = self._streak + 1 if onward else 0
+        return improved + self._streak / (self._streak + 3) * (improved - previous)
+
+    def _extrapolated(self) -> Tensor:
+        """The combination of recent steps whose changes cancel best."""
+        changes = torch.stack(self._changes)
+        gram = (changes @ changes.T).cpu().numpy()
+        sizes = np.sqrt(gram.diagonal())
+        if not (sizes.all() and np.isfinite(gram).all()):
+            return self._points[-1]
+        cosines = gram / sizes / sizes[:, None] + 1e-8 * np.eye(len(sizes))
+        shares = np.linalg.solve(cosines, sizes[-1] / sizes) / sizes
+        point = self._points[-1].clone()
+        for share, earlier in zip(shares / shares.sum(), self._points[:-1], strict=False):
+            point.add_(earlier - self._points[-1], alpha=share)
+        return point
 
 
 def _step(gradients: Gradients, point: Tensor, tolerance: float) -> tuple[Tensor, float, Tensor]:
@@ -58,23 +95,24 @@ def _step(gradients: Gradients, point: Tensor, tolerance: float) -> tuple[Tensor
     """
     distances = gradients.distances(point)
     nearest = int(distances.argmin())
-    anchor, gap = gradients.row(nearest), distances[nearest]
-    blur = tolerance * distances.median()
-    candidates = (distances <= gap + blur).nonzero()[:, 0]
-    twins = candidates[gradients.select(candidates).distances(anchor) <= blur]
+    anchor, gap = gradients.row(nearest), float(distances[nearest])
+    blur = tolerance * float(distances.median())
+    twins = (distances <= gap + blur).nonzero()[:, 0]
+    if len(twins) > 1:
+        twins = twins[gradients.select(twins).distances(anchor) <= blur]
     if len(twins) == len(gradients):
         return anchor, float(gap > 0), gradients.equal_weights()
 
-    weights = 1 / distances
-    weights[twins] = 0
-    total = weights.sum()
-    centre = gradients.weighted_sum(weights / total)
-    pull = total * (centre - point)
+    weights = distances.reciprocal().index_fill_(0, twins, 0)
+    total = float(weights.sum())
+    centre = gradients.weighted_sum(weights.div_(total))
+    pull = (centre - point).mul_(total)
     if gap > 0:
-        imbalance = (pull + len(twins) * (anchor - point) / gap).norm()
+        imbalance = float(pull.add_(anchor - point, alpha=len(twins) / gap).norm())
     else:
-        imbalance = pull.norm() - len(twins)
-    reach = (1 - len(twins) / (total * (centre - anchor)).norm()).clamp(min=0)
-    weights *= reach / total
-    weights[twins] = (1 - reach) / len(twins)
-    return anchor + reach * (centre - anchor), float(imbalance) / len(gradients), weights
+        imbalance = float(pull.norm()) - len(twins)
+    outward = centre.sub_(anchor)
+    strength = float((total * outward).norm())
+    reach = 1 - len(twins) / strength if strength > len(twins) else 0.0
+    weights.mul_(reach).index_fill_(0, twins, (1 - reach) / len(twins))
+    return anchor.add_(outward, alpha=reach), imbalance / len(gradients), weights

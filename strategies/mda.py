@@ -36,7 +36,7 @@ class MDA(TolerantRule):
         longest = (part[: f * n + 1].tolist() for part in (squares, *ends[:, ranks]))
         _, dropped = _narrowest(list(zip(*longest, strict=True)), 0, (), f)
         weights = gradients.equal_weights().fill_(1 / (n - f))
-        weights[order[list(dropped)]] = 0
+        weights[order[torch.tensor(dropped, dtype=torch.long)]] = 0
         return weighted(gradients, weights)
 
 

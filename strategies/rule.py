@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, overload
 
@@ -26,7 +26,7 @@ class Aggregate:
 
     vector: Tensor
     state: Any = None
-    diagnostics: Mapping[str, float] = field(default_factory=dict)
+    diagnostics: Mapping[str, float | Tensor] = field(default_factory=dict)
     weights: Tensor | None = None
 
 
@@ -75,21 +75,34 @@ class Rule(Component):
 
     def apply(self, gradients: Gradients, state: Any, context: Context) -> Aggregate | None:
         """`aggregate` without the rows that hold NaN or infinity. None if too few are left."""
+        if gradients.all_finite():
+            return self._applied(gradients, state, context, 0)
         finite = gradients.finite()
-        usable = int(finite.sum())
-        rule = self.fitted_to(usable)
-        if not rule.bears(usable):
-            return None
-        dropped = len(gradients) - usable
-        if dropped:
-            gradients = gradients.select(finite.nonzero()[:, 0])
+        usable = gradients.select(finite.nonzero()[:, 0])
+        result = self._applied(usable, state, context, len(gradients) - len(usable))
+        if result is None or result.weights is None:
+            return result
+        spread = result.weights.new_zeros(len(finite)).masked_scatter(finite, result.weights)
+        return replace(result, weights=spread)
+
+    def attempt(self, gradients: Gradients, state: Any, context: Context) -> Aggregate | None:
+        """As `apply` without waiting for the device, but right only if `dropped` proves to be 0."""
+        return self._applied(gradients.zeroed(), state, context, (~gradients.finite()).sum())
+
+    def _applied(
+        self, gradients: Gradients, state: Any, context: Context, dropped: int | Tensor
+    ) -> Aggregate | None:
+        rule = self
+        if not rule.bears(len(gradients)):
+            rule = self.fitted_to(len(gradients))
+            if not rule.bears(len(gradients)):
+                return None
         result = rule.aggregate(gradients, state, context)
         _check_answer(result, gradients.dim)
-        diagnostics = {"dropped": dropped, **result.diagnostics}
-        weights = result.weights
-        if dropped and weights is not None:
-            weights = weights.new_zeros(len(finite)).masked_scatter(finite, weights)
-        return Aggregate(result.vector.to(gradients.dtype), result.state, diagnostics, weights)
+        vector, diagnostics = result.vector.to(gradients.dtype), {"dropped": dropped}
+        return Aggregate(
+            vector, result.state, {**diagnostics, **result.diagnostics}, result.weights
+        )
 
     def bears(self, n: int) -> bool:
         try:

@@ -17,7 +17,7 @@ def by_content(gradients: Gradients) -> Tensor:
 def lowest(scores: Tensor, count: int, gradients: Gradients) -> Tensor:
     """Weights of 1/count on the rows with the lowest scores. `scores` is (n,) or (m, n)."""
     chosen = scores <= scores.kthvalue(count, keepdim=True).values
-    if (chosen.sum(-1) > count).any():
+    if not scores.is_cpu or (chosen.sum(-1) > count).any():  # a device is not waited for
         order = by_content(gradients)
         places = order[scores[..., order].argsort(stable=True)[..., :count]]
         chosen = torch.zeros_like(chosen).scatter_(-1, places, True)

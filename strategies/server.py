@@ -1,6 +1,7 @@
 """The server's half of a round: aggregate, then step."""
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -16,7 +17,11 @@ Record = Mapping[str, float | Tensor]
 
 
 class Server:
-    """Holds the model. `ridge` times the parameters is added after aggregation (Hoang, §5.3)."""
+    """Holds the model. `ridge` times the parameters is added after aggregation (Hoang, §5.3).
+
+    A `hopeful` server does not wait for its device to say whether all rows are finite. If the
+    record then shows that some were not, `redo` puts the step right.
+    """
 
     def __init__(
         self,
@@ -29,11 +34,14 @@ class Server:
         diagnose: bool,
     ) -> None:
         self.parameters = parameters
+        self.hopeful = not parameters.is_cpu
         self.norms: list[float] = []  # of past aggregates, which the loop adds as it reads them
         self.rule_state: Any = None
         self._rule, self._schedule, self._ridge = rule, optimizer.schedule, ridge
         self._context, self._diagnose = context, diagnose
-        self._optimizer = optimizer.build(parameters)
+        self._rate = optimizer.lr
+        self._optimizer = None if optimizer.is_plain else optimizer.build(parameters)
+        self._last: tuple[dict[str, Any], Gradients, Gradients | None] | None = None
 
     def step(self, honest: Gradients, poisons: Gradients | None, round: int) -> Record:
         """Returns the round's record. With too few usable rows, the model stays as it is.
@@ -42,34 +50,54 @@ class Server:
         """
         gradients = honest if poisons is None else Stacked([honest, poisons])
         context = self._context(self.parameters, round)
+        if self.hopeful:
+            before = {**self.state(), "parameters": self.parameters.clone()}
+            self._last = before | {"optimizer": deepcopy(before["optimizer"])}, honest, poisons
         with blamed(self._rule, f"in round {round}"):
-            aggregate = self._rule.apply(gradients, self.rule_state, context)
+            combine = self._rule.attempt if self.hopeful else self._rule.apply
+            aggregate = combine(gradients, self.rule_state, context)
         if aggregate is None:
-            return {"dropped": int((~gradients.finite()).sum())}
-        self.rule_state = aggregate.state
-        direction = aggregate.vector.add(self.parameters, alpha=self._ridge)
+            return {"dropped": (~gradients.finite()).sum()}
+        self.rule_state, direction = aggregate.state, aggregate.vector
+        if self._ridge:
+            direction = direction.add(self.parameters, alpha=self._ridge)
         norm = torch.linalg.vector_norm(direction, dtype=torch.float64)
+        self._rate = self._schedule.next_rate(self._rate, self.norms, norm)
+        self._descend(direction)
+        record = {"aggregate_norm": norm, "lr": self._rate, **aggregate.diagnostics}
+        return {**record, **_diagnostics(aggregate, honest)} if self._diagnose else record
 
-        (group,) = self._optimizer.param_groups
-        group["lr"] = self._schedule.next_rate(group["lr"], self.norms, norm)
-        self.parameters.grad = direction
+    def redo(self, round: int) -> Record:
+        """Undo the last step, and take it and all later ones with care."""
+        assert self._last is not None
+        before, honest, poisons = self._last
+        self.restore(before)
+        self.hopeful, self._last = False, None
+        return self.step(honest, poisons, round)
+
+    def _descend(self, direction: Tensor) -> None:
+        if self._optimizer is None:  # what torch.optim.SGD does, without its overhead
+            self.parameters.add_(direction, alpha=-self._rate)
+            return
+        self._optimizer.param_groups[0]["lr"] = self._rate
+        self.parameters.grad = direction.clone()
         self._optimizer.step()
         self.parameters.grad = None
-        record = {"aggregate_norm": norm, "lr": group["lr"], **aggregate.diagnostics}
-        return {**record, **_diagnostics(aggregate, honest)} if self._diagnose else record
 
     def state(self) -> dict[str, Any]:
         return {
             "parameters": self.parameters,
             "norms": self.norms,
             "rule": self.rule_state,
-            "optimizer": self._optimizer.state_dict(),
+            "rate": self._rate,
+            "optimizer": self._optimizer and self._optimizer.state_dict(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.parameters.copy_(state["parameters"])
-        self.norms, self.rule_state = state["norms"], state["rule"]
-        self._optimizer.load_state_dict(state["optimizer"])
+        self.norms, self.rule_state, self._rate = state["norms"], state["rule"], state["rate"]
+        if self._optimizer:
+            self._optimizer.load_state_dict(state["optimizer"])
 
 
 def _diagnostics(aggregate: Aggregate, honest: Gradients) -> Record:

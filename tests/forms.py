@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from fedpoison.gradients import Dense, Outer, Repeated, Stacked
+from fedpoison.gradients.indexed import Indexed
 
 FORMS = [
     "dense",
@@ -13,6 +14,7 @@ FORMS = [
     "poisoned-outer",
     "poisoned-dense",
     "mixed",
+    "indexed",
 ]
 KINDS = ["normal", "ties", "zeros", "wild", "close", "huge"]
 COUNTS = [1, 2, 3, 4, 7, 10, 33, 64, 255, 300, 701, 2048]
@@ -61,7 +63,12 @@ def make(form, kind, seed, dtype=torch.float64, device="cpu"):
         row = draw(outputs * width, poison=True)
         return Repeated(row, n), np.tile(row.cpu().numpy(), (n, 1))
 
+    def indexed(n):
+        distinct, index = draw(1 + n // 3, outputs * width), rng.integers(0, 1 + n // 3, n)
+        return Indexed(distinct, torch.tensor(index, device=device)), distinct.cpu().numpy()[index]
+
     blocks = {
+        "indexed": lambda: [indexed(count)],
         "dense": lambda: [dense(count)],
         "outer": lambda: [outer(count)],
         "outer-by-column": lambda: [outer(count, by_column=True)],

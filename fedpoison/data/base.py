@@ -34,7 +34,7 @@ class Samples:
         return self.features.matrix
 
     def take(self, index: Tensor) -> "Samples":
-        index = index.to(self.labels.device)
+        index = index.to(self.labels.device, non_blocking=index.is_cpu)
         return Samples(self.features.take(index), self.labels[index])
 
     def part(self, start: int, stop: int) -> "Samples":

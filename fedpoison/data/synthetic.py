@@ -1,7 +1,7 @@
 """The paper's synthetic sets, whose statistical error is known exactly."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Annotated
 
@@ -17,7 +17,8 @@ from fedpoison.settings import NonNegative, PositiveCount
 from fedpoison.streams import numpy_stream
 
 _CACHED_BYTES = 1 << 28
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(64)
+_QUADRATURE = torch.from_numpy(np.array(np.polynomial.legendre.leggauss(64)))
+_ROOT_TWO_PI = (2 * np.pi) ** 0.5
 
 
 class Synthetic(Data):
@@ -66,12 +67,9 @@ class Synthetic(Data):
         own = truth + offset * (self.heterogeneity * truth.norm() / offset.norm())
         return self._labelled(samples.inputs, own, stream).labels
 
-    def error(self, weights: Tensor) -> float:
+    @abstractmethod
+    def error_of(self, dim: int, device: torch.device) -> Callable[[Tensor], Tensor]:
         """The expected loss, on a new honest datum, of a linear model of the first features."""
-        padded = np.zeros(self.dim)
-        padded[: len(weights)] = weights.cpu().numpy()
-        with np.errstate(all="ignore"):
-            return float(self._error(padded, _true_model(self.dim, self.decay)))
 
     def _sample(self, count: int, stream: np.random.Generator) -> Samples:
         # Stored by coordinate: the first d are then one block, in the order that the kernels read.
@@ -84,9 +82,6 @@ class Synthetic(Data):
 
     @abstractmethod
     def _labels(self, scores: np.ndarray, stream: np.random.Generator) -> np.ndarray: ...
-
-    @abstractmethod
-    def _error(self, weights: np.ndarray, truth: np.ndarray) -> float: ...
 
 
 class LinearData(Synthetic):
@@ -105,8 +100,10 @@ class LinearData(Synthetic):
     def _labels(self, scores: np.ndarray, stream: np.random.Generator) -> np.ndarray:
         return scores + self.noise * stream.standard_normal(len(scores))
 
-    def _error(self, weights: np.ndarray, truth: np.ndarray) -> float:
-        return np.square(weights - truth).sum() + self.noise**2
+    def error_of(self, dim: int, device: torch.device) -> Callable[[Tensor], Tensor]:
+        truth = self.true_model[:dim].to(device)
+        rest = float(self.true_model[dim:].square().sum()) + self.noise**2
+        return lambda weights: (truth - weights).square_().sum().add_(rest)
 
 
 class LogisticData(Synthetic):
@@ -126,24 +123,29 @@ class LogisticData(Synthetic):
         chance = self.noise + (1 - 2 * self.noise) * expit(scores)
         return (stream.random(len(scores)) < chance).astype(np.float64)
 
-    def _error(self, weights: np.ndarray, truth: np.ndarray) -> float:
+    def error_of(self, dim: int, device: torch.device) -> Callable[[Tensor], Tensor]:
         # The loss is softplus(s) − y·s, and by Stein's lemma E[σ(βᵀx)·αᵀx] = αᵀβ·E[σ'(βᵀx)].
-        length = np.sqrt(np.square(weights).sum())
-        scores, masses = _half_normal(length)
-        softplus = length / np.sqrt(2 * np.pi) + masses @ np.log1p(np.exp(-scores))
-        scores, masses = _half_normal(np.sqrt(np.square(truth).sum()))
-        slope = masses @ (expit(scores) * expit(-scores))
-        return softplus - (1 - 2 * self.noise) * (weights * truth).sum() * slope
+        scores, masses = _half_normal(self.true_model.norm(), _QUADRATURE)
+        slope = (1 - 2 * self.noise) * masses @ (scores.sigmoid() * (-scores).sigmoid())
+        pull, quadrature = (slope * self.true_model[:dim]).to(device), _QUADRATURE.to(device)
+
+        def error(weights: Tensor) -> Tensor:
+            length = weights.double().norm()
+            scores, masses = _half_normal(length, quadrature)
+            softplus = length / _ROOT_TWO_PI + masses @ (-scores).exp().log1p()
+            return softplus - pull @ weights.double()
+
+        return error
 
 
-def _half_normal(deviation: float) -> tuple[np.ndarray, np.ndarray]:
-    """Quadrature for E[g(|s|)] with s ~ N(0, deviation²), where g falls like exp(−|s|).
+def _half_normal(deviation: Tensor, quadrature: Tensor) -> tuple[Tensor, Tensor]:
+    """Nodes and masses for E[g(|s|)] with s ~ N(0, deviation²), where g falls like exp(−|s|).
 
     Gauss-Hermite nodes would step over g once the deviation is large, as poison makes it.
     """
-    reach = 40 / max(deviation, 40 / 9)
-    points = (_NODES + 1) * reach / 2
-    return deviation * points, _WEIGHTS * reach * np.exp(-(points**2) / 2) / np.sqrt(2 * np.pi)
+    reach = 40 / deviation.clamp(min=40 / 9)
+    points = (quadrature[0] + 1) * (reach / 2)
+    return deviation * points, quadrature[1] * (reach / _ROOT_TWO_PI) * (points.square() / -2).exp()
 
 
 @lru_cache(maxsize=8)

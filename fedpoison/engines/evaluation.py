@@ -21,18 +21,19 @@ class Evaluation:
     ) -> None:
         self._experiment, self._learner, self._roster = experiment, learner, roster
         self._target = target
-        self._synthetic = with_true_model(experiment.data, experiment.model)
+        synthetic = with_true_model(experiment.data, experiment.model)
+        self._error = synthetic.error_of(learner.dim, learner.device) if synthetic else None
 
     @property
     def every(self) -> int:
         """The exact error costs next to nothing, and a pass over held-out data does not."""
         e = self._experiment
-        cheap = self._synthetic and not e.validation
+        cheap = self._error and not e.validation
         return e.evaluate_every or (1 if cheap else max(1, e.rounds // _EVALUATIONS))
 
-    def __call__(self, parameters: Tensor) -> dict[str, float]:
-        if self._synthetic:
-            metrics = {"error": self._synthetic.error(parameters)}
+    def __call__(self, parameters: Tensor) -> dict[str, Tensor]:
+        if self._error:
+            metrics = {"error": self._error(parameters)}
         else:
             metrics = self._learner.evaluate(parameters, self._test)
         if self._experiment.validation:
@@ -40,7 +41,8 @@ class Evaluation:
             metrics |= {f"validation_{name}": value for name, value in held_out.items()}
         if self._target is not None:
             target = self._target.double()
-            metrics["target_distance"] = float((parameters - target).norm() / (target.norm() or 1))
+            size = target.norm()
+            metrics["target_distance"] = (parameters - target).norm() / size.where(size > 0, 1)
         if self._success is not None:
             metrics["attack_success"] = self._learner.evaluate(parameters, self._success)[
                 "accuracy"

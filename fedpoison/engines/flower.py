@@ -104,6 +104,7 @@ class _FlowerLink:
         self._attacker = nodes[-1:] if experiment.poisons else []
         self._network, self._nodes = network, honest + self._attacker
         self._server, self._run = server, run
+        server.hopeful = False  # every record is read at once, to be sent
         self._strategy = GradientStrategy(
             server,
             network.exchange,

@@ -3,20 +3,23 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Protocol
 
 import pandas as pd
 import torch
-from torch import Tensor
 
 from fedpoison.data import Samples
+from fedpoison.engines import replay
 from fedpoison.engines.federation import Federation
+from fedpoison.engines.replay import read
 from fedpoison.experiment import Experiment
 from fedpoison.gradients.linalg import peak
 from fedpoison.result import Result, Status
 from fedpoison.strategies.server import Record, Server
 
 DIVERGED = 1e6  # times the untrained error
+_SERVER_S = ("aggregate_norm", "dropped")
 
 
 class Link(Protocol):
@@ -86,14 +89,24 @@ class Training:
         self._error = "error" if "error" in first else "loss"
         self._limit = DIVERGED * max(self._untrained[self._error], first[self._error])
         self.history = [first]
+        self._replay = None
+        if replay.suits(e, federation.device) and self._every == 1:
+            self._replay = replay.Replay(
+                lambda r: self._measured(link.play(r), r), federation.device
+            )
 
     def play(self) -> Status | None:
         """The run's status, if this round ends it."""
         e, server, round = self._experiment, self._server, len(self.history)
-        played = self._link.play(round)
         due = round % self._every == 0
-        metrics = self._evaluate(server.parameters) if due else {}
-        record = read({**played, **metrics, "peak": peak(server.parameters)})
+        if self._replay and server.hopeful:
+            record = self._replay(round)
+        else:
+            record = read(self._measured(self._link.play(round), round))
+        if server.hopeful and record["dropped"]:
+            # What precedes the server's own part of the record is the attack's, which stands.
+            theirs = dict(takewhile(lambda item: item[0] not in _SERVER_S, record.items()))
+            record = read(self._measured({**theirs, **server.redo(round)}, round))
         finite = math.isfinite(record.pop("peak"))
         norm = record.get("aggregate_norm")
         if norm is not None:
@@ -106,6 +119,11 @@ class Training:
         if not (finite and record.get(self._error, 0) <= self._limit):
             return "diverged"
         return ("converged" if settled else "unconverged") if last else None
+
+    def _measured(self, played: Record, round: int) -> Record:
+        parameters = self._server.parameters
+        metrics = self._evaluate(parameters) if round % self._every == 0 else {}
+        return {**played, **metrics, "peak": peak(parameters)}
 
     def checkpoint(self) -> dict[str, Any]:
         server, clients = self._server.state(), self._link.states()
@@ -127,13 +145,6 @@ class Training:
             history=pd.DataFrame(self.history, dtype=float).rename_axis("round"),
             poisons=_as_held(Samples(*(part.cpu() for part in kept)), e) if kept else None,
         )
-
-
-def read(record: Record) -> dict[str, float]:
-    """As plain numbers, with one transfer for all of those that are on a device."""
-    away = {k: v for k, v in record.items() if isinstance(v, Tensor) and not v.is_cpu}
-    values = torch.stack([v.double().reshape(()) for v in away.values()]).tolist() if away else []
-    return {k: float(v) for k, v in {**record, **dict(zip(away, values, strict=True))}.items()}
 
 
 def _as_held(samples: Samples, experiment: Experiment) -> Samples:

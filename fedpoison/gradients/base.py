@@ -18,13 +18,13 @@ class Gradients(ABC):
     """A read-only matrix with one row for each participant.
 
     Reductions are computed and returned in float64, whatever the rows are stored in.
-    All but `finite`, `select` and `dense` assume finite rows.
+    All but `finite`, `zeroed`, `select` and `dense` assume finite rows.
     """
 
-    def __init__(self, count: int, dim: int, like: Tensor) -> None:
+    def __init__(self, count: int, dim: int, like: "Tensor | Gradients") -> None:
         self.shape = (count, dim)
-        self.dtype = like.dtype
-        self.device = like.device
+        self.dtype: torch.dtype = like.dtype
+        self.device: torch.device = like.device
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -53,6 +53,10 @@ class Gradients(ABC):
         """Which rows hold neither NaN nor infinity, (n,)."""
 
     @abstractmethod
+    def zeroed(self) -> "Gradients":
+        """The same where all rows are finite, and else some finite rows in their place."""
+
+    @abstractmethod
     def distances(self, point: Tensor) -> Tensor:
         """Each row's Euclidean distance to `point`, (n,)."""
 
@@ -78,6 +82,9 @@ class Gradients(ABC):
     @abstractmethod
     def _parts(self) -> Parts:
         """The rows as the order-statistics kernels take them."""
+
+    def all_finite(self) -> bool:
+        return bool(self.finite().all())
 
     def norms(self) -> Tensor:
         """Each row's Euclidean norm, (n,)."""

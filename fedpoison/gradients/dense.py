@@ -25,11 +25,16 @@ class Dense(Gradients):
         return Dense(self._rows[index])
 
     def finite(self) -> Tensor:
+        if not self._rows.is_cpu:
+            return self._rows.isfinite().all(1)
         # A sum is the cheapest pass that keeps every NaN and infinity. It can also overflow.
         finite = self._rows.sum(1).isfinite()
         if not finite.all():
             finite[~finite] = self._rows[~finite].isfinite().all(1)
         return finite
+
+    def zeroed(self) -> "Dense":
+        return Dense(self._rows.nan_to_num(0, 0, 0))
 
     def distances(self, point: Tensor) -> Tensor:
         return linalg.distances(self._rows, point)

@@ -40,13 +40,25 @@ class Features:
             gram.addmm_(wide := span.double(), wide.T)
         return gram
 
+    @cached_property
+    def peak(self) -> float:
+        """At least the largest magnitude. It is read from the device once, for all batches."""
+        return float(self.peaks.max())
+
+    @property
+    def zeroed(self) -> "Features":
+        """With zero for NaN and infinity."""
+        return self if self.peak < torch.inf else Features(self.matrix.nan_to_num(0, 0, 0))
+
     def times(self, weights: Tensor) -> Tensor:
         """`matrix @ weights`, in float64 where that is also the faster way."""
-        if kernels.serve(self.matrix) and weights.shape[1] == 1:
+        if kernels.serve(self.matrix) and (weights.shape[1] == 1 or self.matrix.is_contiguous()):
             return linalg.matmul(self.matrix, weights)
         return self.matrix @ weights
 
     def take(self, index: Tensor) -> "Features":
-        taken = Features(self.matrix.index_select(0, index))
+        taken = Features(linalg.take(self.matrix, index))
         taken.peaks = self.peaks[index]
+        if len(self) and self.peak < torch.inf:
+            taken.peak = self.peak
         return taken

@@ -1,5 +1,6 @@
 """Float64 arithmetic on matrices that are too large to copy into float64."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,36 +32,54 @@ def transposed(matrix: Tensor) -> Tensor:
     return matrix.T.contiguous()
 
 
+def empty(like: Tensor, *shape: int) -> Tensor:
+    """On the CPU it comes from NumPy, which asks for huge pages: they are far faster to fill."""
+    if kernels.serve(like):
+        return torch.from_numpy(np.empty(shape, f"f{like.itemsize}"))
+    return like.new_empty(shape)
+
+
+def take(matrix: Tensor, index: Tensor) -> Tensor:
+    if kernels.serve(matrix) and matrix.is_contiguous():
+        return torch.index_select(matrix, 0, index, out=empty(matrix, len(index), matrix.shape[1]))
+    return matrix[index]
+
+
 def matmul(matrix: Tensor, other: Tensor) -> Tensor:
     """`matrix @ other` in float64, where `other` is narrow."""
     other = other.double()
+    if kernels.serve(matrix):
+        if other.shape[1] == 1 and not matrix.is_contiguous() and matrix.T.is_contiguous():
+            return kernels.call(reductions.combine_rows, matrix.T, other[:, 0])[:, None]
+        if matrix.is_contiguous():
+            return kernels.call(reductions.dot_rows, matrix, other.T)
     if matrix.dtype == torch.float64:
         return matrix @ other
-    if kernels.serve(matrix) and other.shape[1] == 1:
-        if matrix.is_contiguous():
-            return kernels.call(reductions.dot_rows, matrix, other[:, 0])[:, None]
-        if matrix.T.is_contiguous():
-            return kernels.call(reductions.combine_rows, matrix.T, other[:, 0])[:, None]
-    chunks = matrix.split(rows_per_chunk(matrix.shape[1]))
-    return torch.cat([chunk.double() @ other for chunk in chunks])
+    return torch.cat([chunk.double() @ other for chunk in _chunks(matrix)])
 
 
 def distances(rows: Tensor, point: Tensor) -> Tensor:
     """Each row's distance to `point`, from the differences themselves so that nothing cancels."""
     point = point.double()
-    step = rows_per_chunk(rows.shape[1])
     if kernels.serve(rows) and rows.is_contiguous():
         squares = kernels.call(reductions.row_squares, rows, point)
     elif kernels.serve(rows) and rows.T.is_contiguous():
         squares = kernels.call(reductions.column_squares, rows.T, point)
+    elif rows.dtype == torch.float64:
+        return torch.cat([_rescaled_norms(chunk - point) for chunk in _chunks(rows)])
     else:
-        squares = torch.cat([(chunk - point).square().sum(1) for chunk in rows.split(step)])
+        squares = torch.cat([(chunk - point).square_().sum(1) for chunk in _chunks(rows)])
     result = squares.sqrt()
-    out_of_range = ((squares < TINY) | squares.isinf()).nonzero()[:, 0]
-    if len(out_of_range):
-        for index in out_of_range.split(step):
+    if rows.dtype == torch.float64:  # no other type's squares can leave its range
+        out_of_range = ((squares < TINY) | squares.isinf()).nonzero()[:, 0]
+        for index in out_of_range.split(rows_per_chunk(rows.shape[1])) if len(out_of_range) else ():
             result[index] = _rescaled_norms(rows[index] - point)
     return result
+
+
+def _chunks(matrix: Tensor) -> tuple[Tensor, ...]:
+    """Sized for a CPU's cache, or for few launches on another device."""
+    return matrix.split(rows_per_chunk(matrix.shape[1]) * (1 if matrix.is_cpu else 32))
 
 
 def pairwise(rows: Tensor) -> Tensor:
@@ -76,7 +95,7 @@ def pairwise(rows: Tensor) -> Tensor:
 
 def mixed(weights: Tensor, rows: Tensor, extras: Tensor) -> Tensor:
     """`weights` @ `rows` over `extras`, summed in float64 and rounded to their dtype."""
-    out = rows.new_empty(len(weights), rows.shape[1])
+    out = empty(rows, len(weights), rows.shape[1])
     if kernels.serve(rows):
         padded = torch.nn.functional.pad(weights, (0, 0, 0, -len(weights) % 4))
         return kernels.call(pairs.mixed, padded, rows, extras, out)
@@ -88,6 +107,8 @@ def mixed(weights: Tensor, rows: Tensor, extras: Tensor) -> Tensor:
 
 def scale_rows(rows: Tensor, factors: Tensor) -> Tensor:
     """Only rows that change go through float64, where a factor of 1e-40 keeps its digits."""
+    if not rows.is_cpu:
+        return (rows * factors[:, None].double()).to(rows.dtype)
     scaled, changed = rows.clone(), (factors != 1).nonzero()[:, 0]
     scaled[changed] = (rows[changed] * factors[changed, None].double()).to(rows.dtype)
     return scaled

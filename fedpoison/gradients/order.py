@@ -14,29 +14,34 @@ _NETWORK_ROWS = 256  # a sorting network costs log²n for each value, and counti
 _SORT_ENTRIES = 1 << 24
 
 
+Block = tuple[Tensor, int | Tensor]
+"""A matrix, and how many copies of its rows there are: of all alike, or of each."""
+
+
 @dataclass(frozen=True)
 class Parts:
-    """Rows in no order: (matrix, copies) blocks, and at most one (residuals, features) product."""
+    """Rows in no order: blocks, and at most one (residuals, features) product."""
 
-    blocks: list[tuple[Tensor, int]]
+    blocks: list[Block]
     outer: tuple[Tensor, Features] | None = None
 
 
 def trimmed_mean(parts: Parts, trim: int) -> Tensor:
-    sample = parts.blocks[0][0] if parts.outer is None else parts.outer[0]
+    residuals, features = parts.outer or (None, None)
+    sample, others = parts.blocks[0][0] if residuals is None else residuals, parts.blocks
+    # The main block is read in place. The others are joined.
+    rows = sample[:0]
+    if features is None and isinstance(others[0][1], int) and others[0][1] == 1:
+        rows, others = sample, others[1:]
     if not kernels.serve(sample):
-        return _by_sorting(parts, trim)
-    if parts.outer is not None:
-        residuals, features = parts.outer
-        extras, repeats = _merged(parts.blocks, sample)
-        return kernels.call(
-            counting.trimmed_mean, residuals.T, features.columns, extras, repeats, trim
+        return _elsewhere(
+            residuals, rows.T if features is None else features.matrix.T, others, trim
         )
 
-    (rows, copies), *others = parts.blocks
-    if copies != 1:
-        rows, others = rows[:0], parts.blocks
     extras, repeats = _merged(others, sample)
+    if residuals is not None and features is not None:
+        arguments = residuals.T, features.columns, extras, repeats, trim
+        return kernels.call(counting.trimmed_mean, *arguments)
     count = len(rows) + int(repeats.sum())
     if count <= _NETWORK_ROWS:
         sources, pairs = np.arange(len(extras)).repeat(repeats), network.comparators(count)
@@ -57,33 +62,34 @@ def mean_around_median(rows: Tensor, keep: int) -> Tensor:
     return values.gather(1, start + torch.arange(keep, device=rows.device)).mean(1)
 
 
-def _merged(blocks: list[tuple[Tensor, int]], like: Tensor) -> tuple[Tensor, np.ndarray]:
+def _merged(blocks: list[Block], like: Tensor) -> tuple[Tensor, np.ndarray]:
     """One matrix, and the number of copies of each of its rows."""
     matrices = [matrix for matrix, _ in blocks] or [like[:0]]
-    repeats = [copies for matrix, copies in blocks for _ in range(len(matrix))]
-    return torch.cat(matrices) if matrices[1:] else matrices[0], np.array(repeats, np.int64)
+    repeats = [np.full(len(matrix), np.asarray(copies)) for matrix, copies in blocks]
+    joined = torch.cat(matrices) if matrices[1:] else matrices[0]
+    return joined, np.concatenate(repeats) if repeats else np.empty(0, np.int64)
 
 
-def _by_sorting(parts: Parts, trim: int) -> Tensor:
-    """The path for any device: write out and sort a bounded number of coordinates at a time."""
-    count = sum(len(matrix) * copies for matrix, copies in parts.blocks)
-    if parts.outer is None:
-        outputs, width = 1, parts.blocks[0][0].shape[1]
-    else:
-        residuals, features = parts.outer
-        outputs, width = residuals.shape[1], features.matrix.shape[1]
-        count += len(residuals)
+def _elsewhere(residuals: Tensor | None, columns: Tensor, blocks: list[Block], trim: int) -> Tensor:
+    """On any device. `columns` is (k, n), and without `residuals` holds the values themselves."""
+    outputs = 1 if residuals is None else residuals.shape[1]
+    extras = [columns.new_empty(0, outputs * len(columns))]
+    for matrix, copies in blocks:
+        extras.append(matrix.repeat_interleave(copies, dim=0))
+    if kernels.triton_serves(columns):
+        from fedpoison.gradients.kernels import bisection
 
-    means = []
-    step = max(1, _SORT_ENTRIES // (count * outputs))
-    for start in range(0, width, step):
-        span = slice(start, start + step)
-        pieces = [
-            matrix.T.reshape(outputs, width, -1)[:, span].repeat(1, 1, copies)
-            for matrix, copies in parts.blocks
-        ]
-        if parts.outer is not None:
-            pieces.append(residuals.T[:, None, :] * features.columns[span])
-        kept = torch.cat(pieces, dim=2).sort().values[..., trim : count - trim]
+        return bisection.trimmed_mean(residuals, columns, torch.cat(extras), trim)
+    return _by_sorting(residuals, columns, torch.cat(extras), trim)
+
+
+def _by_sorting(residuals: Tensor | None, columns: Tensor, extras: Tensor, trim: int) -> Tensor:
+    """Write out and sort a bounded number of coordinates at a time."""
+    outputs, count = extras.shape[1] // len(columns), columns.shape[1] + len(extras)
+    step, means = max(1, _SORT_ENTRIES // (count * outputs)), []
+    extras = extras.T.reshape(outputs, len(columns), len(extras))
+    for span, more in zip(columns.split(step), extras.split(step, dim=1), strict=True):
+        values = span[None] if residuals is None else residuals.T[:, None, :] * span
+        kept = torch.cat([values, more], dim=2).sort().values[..., trim : count - trim]
         means.append(kept.mean(2, dtype=torch.float64))
     return torch.cat(means, dim=1).flatten()

@@ -1,5 +1,7 @@
 """Per-datum gradients of a linear model, kept as their two factors."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -36,13 +38,28 @@ class Outer(Gradients):
     def finite(self) -> Tensor:
         return self._residuals.abs().amax(1).mul_(self._features.peaks) < torch.inf
 
+    def all_finite(self) -> bool:
+        largest = torch.finfo(self.dtype).max
+        if len(self) and float(linalg.peak(self._residuals)) * self._features.peak < largest:
+            return True
+        return super().all_finite()
+
+    def zeroed(self) -> "Outer":
+        return Outer(self._residuals.where(self.finite()[:, None], 0), self._features.zeroed)
+
     def norms(self) -> Tensor:
-        return Features(self._residuals).norms * self._features.norms
+        return self._norms.clone()
+
+    @cached_property
+    def _norms(self) -> Tensor:
+        single = self._residuals.shape[1] == 1
+        lengths = self._residuals[:, 0].abs() if single else Features(self._residuals).norms
+        return lengths * self._features.norms
 
     def distances(self, point: Tensor) -> Tensor:
         point = point.double()
         matrix = self._features.matrix
-        scale = self.norms().square() + point.square().sum()
+        scale = self._norms.square() + point.square().sum()
         squares = scale - 2 * self.dots(point)
         distances = squares.sqrt()
         # Attackers stand exactly where the expansion cancels, so those rows are written out.
@@ -55,7 +72,8 @@ class Outer(Gradients):
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         weighted = self._residuals * weights.double()[:, None]
-        return linalg.matmul(self._features.matrix.T, weighted).T.flatten()
+        by_column = self._features.columns if weighted.shape[1] > 1 else self._features.matrix.T
+        return linalg.matmul(by_column, weighted).T.flatten()
 
     def dots(self, vector: Tensor) -> Tensor:
         matrix = self._features.matrix

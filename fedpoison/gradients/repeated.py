@@ -1,5 +1,7 @@
 """One gradient sent many times, as colluding attackers do."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -28,6 +30,12 @@ class Repeated(Gradients):
     def finite(self) -> Tensor:
         return (linalg.peak(self._row) < torch.inf).expand(len(self)).clone()
 
+    def all_finite(self) -> bool:
+        return math.isfinite(linalg.peak(self._row))
+
+    def zeroed(self) -> "Repeated":
+        return Repeated(self._row.nan_to_num(0, 0, 0), len(self))
+
     def distances(self, point: Tensor) -> Tensor:
         return linalg.distances(self._row[None], point).repeat(len(self))
 
@@ -38,7 +46,7 @@ class Repeated(Gradients):
         return (self._row.double() @ vector.double()).repeat(len(self))
 
     def scaled(self, factors: Tensor) -> Gradients:
-        if len(self) and (factors == factors[0]).all():
+        if len(self) and factors.is_cpu and (factors == factors[0]).all():
             return Repeated(linalg.scale_rows(self._row[None], factors[:1])[0], len(self))
         return Dense(self.dense()).scaled(factors)
 

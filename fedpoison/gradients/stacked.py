@@ -23,8 +23,7 @@ class Stacked(Gradients):
             raise ValueError(f"blocks must share their width, dtype and device: {list(blocks)}")
         self._blocks = [block for block in blocks if len(block)] or [first]
         self._sizes = [len(block) for block in self._blocks]
-        like = torch.empty(0, dtype=first.dtype, device=first.device)
-        super().__init__(sum(self._sizes), first.dim, like)
+        super().__init__(sum(self._sizes), first.dim, first)
 
     def dense(self) -> Tensor:
         return torch.cat([block.dense() for block in self._blocks])
@@ -47,6 +46,12 @@ class Stacked(Gradients):
 
     def finite(self) -> Tensor:
         return torch.cat([block.finite() for block in self._blocks])
+
+    def all_finite(self) -> bool:
+        return all(block.all_finite() for block in self._blocks)
+
+    def zeroed(self) -> "Stacked":
+        return Stacked([block.zeroed() for block in self._blocks])
 
     def norms(self) -> Tensor:
         return torch.cat([block.norms() for block in self._blocks])

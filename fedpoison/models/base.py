@@ -40,7 +40,7 @@ class Learner(ABC):
         """
 
     @abstractmethod
-    def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, float]:
+    def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, Tensor]:
         """The mean loss and, for a classifier, the accuracy."""
 
     def _placed(self, inputs: Tensor, labels: Tensor) -> Samples:

@@ -80,12 +80,11 @@ class LinearLearner(Learner):
         if len(set(sizes)) == 1:
             groups = (len(sizes), sizes[0])
             sums = residuals.unflatten(0, groups).mT @ inputs.unflatten(0, groups)
-        else:
-            pairs = zip(residuals.split(list(sizes)), inputs.split(list(sizes)), strict=True)
-            sums = torch.stack([residual.T @ features for residual, features in pairs])
-        return sums.flatten(1) / sums.new_tensor(sizes)[:, None]
+            return sums.flatten(1) / sizes[0]
+        pairs = zip(residuals.split(list(sizes)), inputs.split(list(sizes)), strict=True)
+        return torch.stack([residual.T @ x / len(x) for residual, x in pairs]).flatten(1)
 
-    def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, float]:
+    def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, Tensor]:
         scores = self._scores(parameters, samples)
         return summarise(
             self._task, self.model.losses(scores, samples.labels), scores, samples.labels

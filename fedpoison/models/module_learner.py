@@ -13,12 +13,14 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.conv import _ConvNd
 
 from fedpoison.data import Data, Samples, Task
-from fedpoison.gradients import Dense
+from fedpoison.gradients import Dense, linalg
+from fedpoison.models import layerwise
 from fedpoison.models.base import Learner
 from fedpoison.models.metrics import summarise
 from fedpoison.streams import seeded
 
 _CHUNK = 1024  # data in one pass
+_IMAGES = 128  # whose activations stay in a CPU's cache
 _CALIBRATION = 512
 
 
@@ -37,6 +39,9 @@ class ModuleLearner(Learner):
         self._first = {k: p.detach() for k, p in module.named_parameters() if p.requires_grad}
         self._sizes = [first.numel() for first in self._first.values()]
         self._norms = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
+        self._layered = layerwise.suits(module)
+        self._convolves = any(isinstance(layer, _ConvNd) for layer in module.modules())
+        self._pass_size = _IMAGES if self._convolves else _CHUNK
         self._data, self._task, self._seed = data, data.task, seed
         super().__init__(sum(self._sizes), dtype, device)
 
@@ -50,9 +55,19 @@ class ModuleLearner(Learner):
         return Dense(self.mean_gradients(parameters, samples, [1] * len(samples)))
 
     def mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
-        if len(set(sizes)) == 1 and len(sizes) > 1 and self._pays_together(sizes[0]):
+        if self.device.type != "cuda":
+            return self._mean_gradients(parameters, samples, sizes)
+        # By default, cuDNN rounds to TF32 and sums in any order.
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            return self._mean_gradients(parameters, samples, sizes)
+
+    def _mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
+        equal = len(set(sizes)) == 1 and len(sizes) > 1
+        if equal and self._layered and parameters.ndim == 1 and 1 < sizes[0] <= _CHUNK:
+            return self._by_layers(parameters, samples, sizes[0])
+        if equal and self._pays_together(sizes[0]):
             return self._together(parameters, samples, sizes[0])
-        rows = parameters.new_empty(len(sizes), self.dim)
+        rows = linalg.empty(parameters, len(sizes), self.dim)
         groups = zip(samples.inputs.split([*sizes]), samples.labels.split([*sizes]), strict=True)
         for row, own, (inputs, labels) in zip(
             rows, parameters.expand_as(rows), groups, strict=True
@@ -67,7 +82,7 @@ class ModuleLearner(Learner):
         return rows
 
     @torch.no_grad()
-    def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, float]:
+    def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, Tensor]:
         weights, module = self._named(parameters), self._tested.eval()
         if self._norms:
             for layer in self._norms:
@@ -80,12 +95,26 @@ class ModuleLearner(Learner):
         scores = torch.cat([self._scores(module, weights, chunk) for chunk in chunks])
         return summarise(self._task, self._losses(scores, samples.labels), scores, samples.labels)
 
+    def _by_layers(self, parameters: Tensor, samples: Samples, size: int) -> Tensor:
+        rows = linalg.empty(parameters, len(samples) // size, self.dim)
+        sources = max(1, (self._pass_size if self.device.type == "cpu" else 8 * _CHUNK) // size)
+        parts = (tensor.split(sources * size) for tensor in (samples.inputs, samples.labels))
+        for some, inputs, labels in zip(rows.split(sources), *parts, strict=True):
+
+            def loss(scores: Tensor, labels: Tensor = labels) -> Tensor:
+                return self._losses(scores.flatten(1), labels).sum() / size
+
+            shaped = inputs.unflatten(1, self._data.shape)
+            layerwise.fill(self._named(some), self._trained, self._named(parameters), shaped, loss)
+        return rows
+
     def _together(self, parameters: Tensor, samples: Samples, size: int) -> Tensor:
         shared = None if parameters.ndim == 1 else 0
         each = vmap(grad(self._loss), (shared, 0, 0), chunk_size=max(1, 8 * _CHUNK // size))
         inputs, labels = (t.unflatten(0, (-1, size)) for t in (samples.inputs, samples.labels))
         parts = each(self._named(parameters), inputs, labels).values()
-        return torch.cat([part.reshape(len(inputs), -1) for part in parts], dim=1)
+        rows = linalg.empty(parameters, len(inputs), self.dim)
+        return torch.cat([part.reshape(len(inputs), -1) for part in parts], dim=1, out=rows)
 
     @torch.enable_grad()
     def _alone(self, parameters: Tensor, inputs: Tensor, labels: Tensor, row: Tensor) -> None:
@@ -118,8 +147,7 @@ class ModuleLearner(Learner):
 
     def _pays_together(self, size: int) -> bool:
         """On a CPU, vmap turns convolutions into grouped ones, which are slower than a loop."""
-        convolves = any(isinstance(layer, _ConvNd) for layer in self._trained.modules())
-        slow = self.device.type == "cpu" and convolves and size > 2
+        slow = self.device.type == "cpu" and self._convolves and size > 2
         return not slow and size <= _CHUNK and self._can_vmap
 
     @cached_property

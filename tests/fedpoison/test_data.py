@@ -11,10 +11,14 @@ from fedpoison.data import MNIST, Data, LinearData, LogisticData
 from fedpoison.data.batches import Batches
 
 
+def error(data, weights):
+    return float(data.error_of(len(weights), torch.device("cpu"))(weights))
+
+
 def test_untrained_errors_are_the_closed_forms():
     harmonic = sum(1 / j for j in range(1, 5001))
-    assert LinearData(dim=5000, noise=0.5).error(torch.zeros(3)) == pytest.approx(harmonic + 0.25)
-    assert LogisticData().error(torch.zeros(3)) == pytest.approx(np.log(2), rel=1e-12)
+    assert error(LinearData(dim=5000, noise=0.5), torch.zeros(3)) == pytest.approx(harmonic + 0.25)
+    assert error(LogisticData(), torch.zeros(3)) == pytest.approx(np.log(2), rel=1e-12)
 
 
 @pytest.mark.parametrize("scale", [0.3, 3, 300])
@@ -28,7 +32,7 @@ def test_the_exact_error_is_the_mean_over_fresh_data(kind, noise, scale):
         losses = (scores - labels) ** 2
     else:
         losses = torch.nn.functional.softplus(scores) - labels * scores
-    assert abs(data.error(weights) - losses.mean()) < 4 * losses.std() / len(losses) ** 0.5
+    assert abs(error(data, weights) - losses.mean()) < 4 * losses.std() / len(losses) ** 0.5
 
 
 @pytest.mark.parametrize("weight", [0.01, 1, -7, 500])
@@ -38,7 +42,7 @@ def test_the_logistic_error_equals_adaptive_quadrature(weight):
 
     expected = quad(loss, -12, 12, points=[-0.1, 0, 0.1], epsabs=1e-13, limit=200)[0]
     weights = torch.tensor([weight], dtype=torch.float64)
-    assert LogisticData(dim=1).error(weights) == pytest.approx(expected, rel=1e-9)
+    assert error(LogisticData(dim=1), weights) == pytest.approx(expected, rel=1e-9)
 
 
 def test_seeds_give_different_data_and_one_seed_the_same():

@@ -145,3 +145,38 @@ def test_the_network_sorts_every_sequence_of_zeros_and_ones(count):
     for lower, upper in comparators(count):
         wires[[lower, upper]] = np.sort(wires[[lower, upper]], axis=0)
     assert (np.diff(wires, axis=0) >= 0).all()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("form", FORMS)
+def test_pairs_mixtures_and_spreads_equal_their_definitions(form, kind, dtype, path):
+    rng, precision = np.random.default_rng(0), 2e-7 if dtype == torch.float32 else 1e-11
+    for seed in range(0, 9, 2):
+        gradients, rows = make(form, kind, seed, dtype)
+        # Products are rounded to the dtype in `rows`, and are exact in the outer form.
+        norms = np.linalg.norm(rows, axis=1)
+        distances = np.linalg.norm(rows[:, None] - rows, axis=2)
+        slack = (norms + norms[:, None]) * (2e-7 if dtype == torch.float32 else 1e-15)
+        assert (
+            abs(gradients.pairwise().sqrt().numpy() - distances) <= slack + 1e-11 * distances
+        ).all()
+
+        weights, vector = rng.random((5, len(rows))), rng.standard_normal(rows.shape[1])
+        mixed = gradients.mixed(torch.tensor(weights)).numpy()
+        assert (abs(mixed - weights @ rows) <= precision * weights @ abs(rows) + 1e-44).all()
+        dots = gradients.dots(torch.tensor(vector)).numpy()
+        assert (abs(dots - rows @ vector) <= precision * abs(rows) @ abs(vector) + 1e-44).all()
+        scaled = gradients.scaled(torch.tensor(weights[0])).dense()
+        np.testing.assert_allclose(scaled, weights[0, :, None] * rows, 2 * precision)
+        np.testing.assert_array_equal(gradients.extremes(), [rows.min(0), rows.max(0)])
+        deviation = rows.std(0, ddof=len(rows) > 1)
+        assert (abs(gradients.deviation().numpy() - deviation) <= 1e-13 * abs(rows).max(0)).all()
+
+
+@pytest.mark.parametrize("count", [4992, 5003])
+def test_extremes_that_crowd_into_one_lane_are_still_found(count):
+    rows = np.random.default_rng(0).standard_normal((count, 40)).astype("f")
+    rows[::32] *= np.geomspace(1e-3, 10, 40, dtype="f")
+    for trim in (4, 5, 16, (count - 1) // 2):
+        assert_trimmed_mean(Dense(torch.tensor(rows)), rows.astype(float), trim)

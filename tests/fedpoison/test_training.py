@@ -117,15 +117,6 @@ def test_the_gradient_matrix_is_never_written_out(small, strategy, monkeypatch):
     assert 0 < max(event.cpu_memory_usage for event in profile.events()) < 2000 * 500 * 4 / 20
 
 
-@pytest.mark.cuda
-@pytest.mark.parametrize("changes", [{}, {"batch": 30}, {"sources": 9}])
-@pytest.mark.parametrize("strategy", STRATEGIES)
-def test_cuda_agrees_with_the_cpu(small, strategy, changes):
-    experiment = small(strategy=strategy, attack={"name": "antimodel", "scale": 5}, **changes)
-    on_gpu, on_cpu = (fp.run(experiment, device=device).parameters for device in ("cuda", "cpu"))
-    torch.testing.assert_close(on_gpu, on_cpu, rtol=1e-8, atol=1e-9)
-
-
 def test_the_local_engine_imports_neither_flower_nor_ray():
     program = (
         "import sys, fedpoison as fp;"

@@ -1,6 +1,9 @@
-"""Compiled CPU loops. Each gives the same bits with any number of threads."""
+"""Compiled loops. Those for the CPU give the same bits with any number of threads."""
 
+import threading
 from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import numba
@@ -10,17 +13,31 @@ from torch import Tensor
 # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
 REORDER = {"reassoc", "contract"}
 
+_FLOATS = (torch.float32, torch.float64)
+_told = threading.local()
+
 
 def serve(tensor: Tensor) -> bool:
-    """Whether these kernels can read the tensor; if not, PyTorch does the work."""
-    return tensor.device.type == "cpu" and tensor.dtype in (torch.float32, torch.float64)
+    """Whether the Numba kernels can read the tensor."""
+    return tensor.is_cpu and tensor.dtype in _FLOATS
+
+
+def triton_serves(tensor: Tensor) -> bool:
+    return tensor.is_cuda and tensor.dtype in _FLOATS and _has_triton()
+
+
+@cache
+def _has_triton() -> bool:
+    return find_spec("triton") is not None and torch.cuda.get_device_capability() >= (8, 0)
 
 
 def call(kernel: Callable[..., Any], *arguments: Any) -> Tensor:
-    """Run a kernel on tensors, with as many threads as PyTorch may use."""
+    """Run a Numba kernel on tensors, with as many threads as PyTorch may use."""
     threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    arrays = (a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments)
+    if getattr(_told, "threads", None) != threads:
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        _told.threads = threads
+    arrays = [a.contiguous().numpy(force=True) if isinstance(a, Tensor) else a for a in arguments]
     result = kernel(*arrays)
     # The two libraries share one OpenMP runtime, whose thread count Numba sets as it starts.
     if torch.get_num_threads() != threads:

@@ -6,7 +6,7 @@ One coordinate's values at a time are formed in a buffer that stays in the cache
 import numpy as np
 from numba import njit, prange
 
-from fedpoison.gradients.kernels import groups, passes
+from fedpoison.gradients.kernels import passes, podiums
 from fedpoison.gradients.kernels.cuts import find_cut
 from fedpoison.gradients.kernels.simd import LANES
 
@@ -43,9 +43,9 @@ def _solve_columns(
 ) -> None:
     width, height = columns.shape
     count = height + copies.sum()
-    buffer, grouping = passes.padded(count, columns), groups.plan(height, trim, columns)
+    buffer = passes.padded(count, columns)
     # Neighbouring coordinates are alike, so each output's searches start from their last answers.
-    guesses = np.zeros((len(residuals), 4, 2))
+    guesses = np.zeros((len(residuals), 2, 2))
     ahead = np.zeros(1, np.int64)
     for column in range(start, stop):
         following = np.int64(columns.ctypes.data) + (column + 1) * columns.strides[0]
@@ -62,7 +62,6 @@ def _solve_columns(
                 buffer,
                 filled,
                 trim,
-                grouping,
                 guesses[output],
                 ahead,
             )
@@ -75,38 +74,45 @@ def _solve_coordinate(
     buffer: np.ndarray,
     filled: int,
     trim: int,
-    grouping: groups.Groups,
     guesses: np.ndarray,
     ahead: np.ndarray,
 ) -> float:
     """Over the products, and the `filled` values that the buffer starts with."""
-    kept, grouped, settled = filled + len(features) - 2 * trim, grouping.edges[-1], 0.0
-    passes.multiply(residuals[grouped:], features[grouped:], buffer[filled:], ahead)
-    filled += len(features) - grouped
-    if grouped:
-        groups.summarise(grouping, residuals, features, ahead)
-        low, high = groups.choose_cuts(grouping, buffer[:filled], trim, guesses[2:], ahead)
-        opened, settled = groups.open_outside(
-            grouping, residuals, features, low, high, buffer[filled:]
-        )
-        filled += opened
-        guesses[0, 0], guesses[0, 1] = low, guesses[2, 1]
-        guesses[1, 0], guesses[1, 1] = high, guesses[3, 1]
-    values = buffer[: -(-filled // LANES) * LANES]
-    for i in range(filled, len(values)):
-        values[i] = np.nan
+    count = filled + len(features)
+    kept = count - 2 * trim
+    if trim <= podiums.REACH and len(features) >= 4 * LANES:
+        total = podiums.trimmed_sum(residuals, features, buffer, filled, trim, ahead)
+        if total == total:
+            return total / kept
+    # The products go first, where they are aligned.
+    for i in range(filled - 1, -1, -1):
+        buffer[len(features) + i] = buffer[i]
+    passes.multiply(residuals, features, buffer, ahead)
+    for i in range(count, len(buffer)):
+        buffer[i] = np.nan
     if kept <= 2:
-        return _median(values, filled, guesses[0], ahead)
-    return (settled + _trimmed_sum(values, filled, trim, guesses, ahead)) / kept
+        return _median(buffer, count, guesses[0], ahead)
+    return _trimmed_sum(buffer, count, trim, guesses, ahead) / kept
 
 
 @njit(cache=True, _nrt=False)
 def _median(values: np.ndarray, count: int, guess: np.ndarray, ahead: np.ndarray) -> float:
-    cut, below, _ = find_cut(values, count, count // 2, guess, ahead)
-    upper = np.float64(passes.least_above(values, cut))
-    if count % 2 or below < count // 2:
-        return upper
-    return upper / 2 + np.float64(passes.greatest_up_to(values, cut)) / 2
+    real, rank = values.dtype.type, count // 2
+    # A cut near the middle is enough, if a podium can go the rest of the way.
+    cut, below, _ = find_cut(values, count, rank, guess, ahead, podiums.REACH // 2)
+    lower = upper = np.nan
+    if rank < below <= rank + podiums.REACH:
+        upper, lower = podiums.next_two(values, cut, real(1), below - rank - 1, ahead)
+    elif rank - podiums.REACH <= below < rank:
+        flipped = np.nextafter(-cut, real(-np.inf))
+        lower, upper = podiums.next_two(values, flipped, real(-1), rank - below - 1, ahead)
+    if upper != upper:
+        if below != rank:
+            cut, below, _ = find_cut(values, count, rank, guess, ahead, 0)
+        lower = upper = np.float64(passes.least_above(values, cut))
+        if below == rank:
+            lower = np.float64(passes.greatest_up_to(values, cut))
+    return upper if count % 2 else upper / 2 + lower / 2
 
 
 @njit(cache=True, _nrt=False)
@@ -114,8 +120,8 @@ def _trimmed_sum(
     values: np.ndarray, count: int, trim: int, guesses: np.ndarray, ahead: np.ndarray
 ) -> float:
     stop = count - trim
-    low, below_low, through_low = find_cut(values, count, trim, guesses[0], ahead)
-    high, below_high, _ = find_cut(values, count, stop, guesses[1], ahead)
+    low, below_low, through_low = find_cut(values, count, trim, guesses[0], ahead, 0)
+    high, below_high, _ = find_cut(values, count, stop, guesses[1], ahead, 0)
     # Only what is kept is summed: a total less its extremes would cancel against a huge poison.
     ties = 0.0
     if below_low < trim:

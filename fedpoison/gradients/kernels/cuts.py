@@ -8,11 +8,11 @@ from fedpoison.gradients.kernels.passes import count_up_to, greatest_up_to, leas
 
 @njit(cache=True, error_model="numpy", _nrt=False)
 def find_cut(
-    values: np.ndarray, count: int, rank: int, guess: np.ndarray, ahead: np.ndarray
+    values: np.ndarray, count: int, rank: int, guess: np.ndarray, ahead: np.ndarray, slack: int
 ) -> tuple[float, int, int]:
-    """A cut, and the number of values at or below it, which is `rank` if any cut gives that.
+    """A cut, and the number of values at or below it, which is within `slack` of `rank`.
 
-    Otherwise equal values straddle the rank. The cut is then just under them, and the third
+    Or else equal values straddle the rank. The cut is then just under them, and the third
     result counts them too. The search interpolates, with one count a step. `guess` holds a first
     cut and the values' spread, and is updated: it changes the steps, never the counts returned.
     """
@@ -23,9 +23,9 @@ def find_cut(
     step = 0
     while True:
         below = count_up_to(values, probe, ahead)
-        if below == rank:
+        if abs(below - rank) <= slack:
             guess[0] = probe
-            return probe, rank, rank
+            return probe, below, below
         stalled = below in (below_low, below_high)
         if below < rank:
             low, below_low = probe, below

@@ -48,7 +48,7 @@ def trimmed_mean(
     return means[:width]
 
 
-@njit(cache=True)
+@njit(cache=True, _nrt=False)
 def _copy_block(matrix: np.ndarray, row: int, start: int, wires: np.ndarray, wire: int) -> None:
     width = matrix.shape[1]
     if start + _BLOCK > width:
@@ -57,10 +57,14 @@ def _copy_block(matrix: np.ndarray, row: int, start: int, wires: np.ndarray, wir
         return
     for j in range(0, _BLOCK, LANES):
         offset = row * width + start + j
+        # There are more rows than the processor follows by itself.
+        following = np.int64(matrix.ctypes.data) + (offset + 2 * _BLOCK) * matrix.itemsize
+        simd.prefetch(following)
+        simd.prefetch(following + LANES // 2 * matrix.itemsize)
         simd.store(wires, wire * _BLOCK + j, simd.load(matrix, offset))
 
 
-@njit(cache=True)
+@njit(cache=True, _nrt=False)
 def _sort(wires: np.ndarray, pairs: np.ndarray) -> None:
     for pair in range(len(pairs)):
         lower, upper = pairs[pair, 0] * _BLOCK, pairs[pair, 1] * _BLOCK
@@ -70,7 +74,7 @@ def _sort(wires: np.ndarray, pairs: np.ndarray) -> None:
             simd.store(wires, upper + j, simd.maximum(a, b))
 
 
-@njit(cache=True)
+@njit(cache=True, _nrt=False)
 def _average(wires: np.ndarray, trim: int, means: np.ndarray, start: int) -> None:
     count = len(wires) // _BLOCK
     for j in range(0, _BLOCK, LANES):

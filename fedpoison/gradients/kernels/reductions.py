@@ -11,16 +11,39 @@ _TASKS = 16
 _TILE = 16
 
 
-@njit(cache=True, parallel=True, fastmath=REORDER)
-def dot_rows(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """matrix @ vector"""
-    result = np.empty(len(matrix))
-    for i in prange(len(matrix)):
-        total = 0.0
-        for j in range(len(vector)):
-            total += matrix[i, j] * vector[j]
-        result[i] = total
+@njit(cache=True, parallel=True)
+def dot_rows(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """matrix @ vectors.T"""
+    height = len(matrix)
+    result, gap = np.empty((height, len(vectors))), -(-height // 4)
+    for first in prange(gap):
+        # Four distant rows at a time: memory serves four streams faster than one.
+        a, b = np.int64(first), min(np.int64(first) + gap, height - 1)
+        c, d = min(a + 2 * gap, height - 1), min(a + 3 * gap, height - 1)
+        for k in range(len(vectors)):
+            totals = _dot_four(matrix, a, b, c, d, vectors[k])
+            result[a, k], result[b, k], result[c, k], result[d, k] = totals
     return result
+
+
+@njit(cache=True, _nrt=False)
+def _dot_four(
+    matrix: np.ndarray, a: int, b: int, c: int, d: int, vector: np.ndarray
+) -> tuple[float, float, float, float]:
+    width = len(vector)
+    whole = width - width % LANES
+    p = q = r = s = simd.splat(0.0)
+    for j in range(0, whole, LANES):
+        shared = simd.load(vector, j)
+        p = simd.multiply_add(simd.widen(simd.load(matrix, a * width + j)), shared, p)
+        q = simd.multiply_add(simd.widen(simd.load(matrix, b * width + j)), shared, q)
+        r = simd.multiply_add(simd.widen(simd.load(matrix, c * width + j)), shared, r)
+        s = simd.multiply_add(simd.widen(simd.load(matrix, d * width + j)), shared, s)
+    w, x, y, z = simd.total(p), simd.total(q), simd.total(r), simd.total(s)
+    for j in range(whole, width):
+        w, x = w + matrix[a, j] * vector[j], x + matrix[b, j] * vector[j]
+        y, z = y + matrix[c, j] * vector[j], z + matrix[d, j] * vector[j]
+    return w, x, y, z
 
 
 @njit(cache=True, parallel=True, fastmath=REORDER)

@@ -94,14 +94,6 @@ def _where(comparison: str) -> Any:
     return intrinsic(lambda _, a, cut, yes, no: _operation(yes, (a, a, yes, yes), emit))
 
 
-def _bits(comparison: str) -> Any:
-    def emit(builder: Any, vector: Any, cut: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered(comparison, vector, cut), ir.IntType(LANES))
-        return builder.zext(bits, ir.IntType(64))
-
-    return intrinsic(lambda _, vector, cut: _operation(types.int64, (vector, vector), emit))
-
-
 add = _lanewise(_add)
 subtract = _lanewise(lambda builder, a, b: builder.fsub(a, b))
 multiply = _lanewise(lambda builder, a, b: builder.fmul(a, b))
@@ -112,13 +104,34 @@ least = _across_lanes(_minimum)
 greatest = _across_lanes(_maximum)
 where_above = _where(">")  # (vector, cut, chosen, otherwise)
 where_up_to = _where("<=")
-bits_above = _bits(">")  # (vector, cut) -> an integer with a bit for each lane
-bits_up_to = _bits("<=")
 
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     return _operation(Vector(value), (value,), _splat)
+
+
+@intrinsic
+def bits_up_to(_: Any, vector: Any, cut: Any) -> Any:
+    """An integer with a bit for each lane where `vector <= cut`."""
+
+    def emit(builder: Any, vector: Any, cut: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<=", vector, cut), ir.IntType(LANES))
+        return builder.zext(bits, ir.IntType(64))
+
+    return _operation(types.int64, (vector, vector), emit)
+
+
+@intrinsic
+def at_lane(_: Any, lane: Any, chosen: Any, otherwise: Any) -> Any:
+    """`chosen` in one lane, and `otherwise` in the rest."""
+
+    def emit(builder: Any, lane: Any, chosen: Any, otherwise: Any) -> Any:
+        bit = builder.trunc(builder.shl(lane.type(1), lane), ir.IntType(LANES))
+        mask = builder.bitcast(bit, ir.VectorType(ir.IntType(1), LANES))
+        return builder.select(mask, chosen, otherwise)
+
+    return _operation(chosen, (types.int64, chosen, chosen), emit)
 
 
 @intrinsic

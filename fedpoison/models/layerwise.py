@@ -1,0 +1,75 @@
+"""Many sources' gradients from one pass over all their data, for a plain stack of layers.
+
+In these layers no datum affects another. So one backward pass gives the gradient by each layer's
+output, and a source's gradient by the layer's weights needs only its own slice of that.
+"""
+
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor, nn
+
+_WEIGHTED = (nn.Linear, nn.Conv2d)
+_PLAIN = (nn.Flatten, nn.MaxPool2d, nn.AvgPool2d, nn.ReLU, nn.LeakyReLU, nn.GELU, nn.Tanh)
+
+
+def suits(module: nn.Module) -> bool:
+    if type(module) is not nn.Sequential:
+        return False
+    parameters = [parameter for _, parameter in module.named_parameters(remove_duplicate=False)]
+    return (
+        all(map(_is_simple, module))
+        and not module._forward_hooks | module._forward_pre_hooks
+        and len(set(module)) == len(module)
+        and len(set(parameters)) == len(parameters)
+        and all(parameter.requires_grad for parameter in parameters)
+    )
+
+
+def _is_simple(layer: nn.Module) -> bool:
+    if layer._forward_hooks or layer._forward_pre_hooks or getattr(layer, "inplace", False):
+        return False
+    if type(layer) is nn.Conv2d:
+        return layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+    return type(layer) in (*_WEIGHTED, *_PLAIN) and getattr(layer, "start_dim", 1) > 0
+
+
+@torch.enable_grad()
+def fill(
+    rows: Mapping[str, Tensor],
+    module: nn.Module,
+    weights: Mapping[str, Tensor],
+    inputs: Tensor,
+    loss: Callable[[Tensor], Tensor],
+) -> None:
+    """`rows` has a (sources, …) tensor for each weight. The sources have equal shares of data."""
+    passed, values = [], inputs
+    for name, layer in module.named_children():
+        if not isinstance(layer, _WEIGHTED):
+            values = layer(values)
+            continue
+        weight, bias, given = weights[f"{name}.weight"], weights.get(f"{name}.bias"), values
+        if isinstance(layer, nn.Conv2d):
+            # Convolutions and pooling are several times faster with the channels last.
+            given = given.to(memory_format=torch.channels_last)
+            values = layer._conv_forward(given, weight.to(memory_format=torch.channels_last), bias)
+        else:
+            values = nn.functional.linear(given, weight, bias)
+        passed.append((name, layer, given.detach(), values.requires_grad_()))
+
+    slopes = torch.autograd.grad(loss(values), [output for *_, output in passed])
+    for (name, layer, given, _), slope in zip(passed, slopes, strict=True):
+        by_weight, by_bias = rows[f"{name}.weight"], rows.get(f"{name}.bias")
+        sources = len(by_weight)
+        if isinstance(layer, nn.Conv2d):
+            geometry = layer.stride, layer.padding, layer.dilation, layer.groups
+            for row, x, dy in zip(
+                by_weight, given.chunk(sources), slope.chunk(sources), strict=True
+            ):
+                row.copy_(nn.grad.conv2d_weight(x, row.shape, dy, *geometry))
+            slope = slope.movedim(1, -1)
+        slope = slope.reshape(sources, -1, slope.shape[-1])
+        if isinstance(layer, nn.Linear):
+            torch.bmm(slope.mT, given.reshape(sources, -1, given.shape[-1]), out=by_weight)
+        if by_bias is not None:
+            by_bias.copy_(slope.sum(1))

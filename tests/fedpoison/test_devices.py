@@ -1,0 +1,118 @@
+"""Rounds stay on their device. tests/remote.py stands in for a GPU."""
+
+from contextlib import nullcontext
+
+import pandas as pd
+import pytest
+import torch
+
+import fedpoison as fp
+from fedpoison.clients import Attack
+from fedpoison.data import Arrays
+from fedpoison.engines import replay
+from fedpoison.engines.federation import Federation
+from fedpoison.engines.local import LocalLink
+from fedpoison.engines.loop import Training
+from fedpoison.strategies import Rule
+from tests import remote
+
+LOGISTIC = {"data": {"name": "logistic", "size": 120, "dim": 12}, "model": "logistic"}
+SOURCES = {"sources": 15, "batch": 4, "momentum": 0.5}
+STEADY = [
+    {"strategy": strategy, "attack": attack, **more}
+    for strategy, attack, more in [
+        ("cwtm", "antimodel", {}),
+        ("cwmed", "gradient-ascent", {"dtype": "float32"}),
+        ("clipmean", "alie", {"ridge": 0.1, **LOGISTIC}),
+        ("mean", "sign-flip", {"sources": 7, "local_steps": 2, "validation": 9}),
+        ("cwtm", "ipm", {"sources": 8, "evaluate_every": 1}),
+    ]
+]
+ONE_READ = [
+    {"batch": 30, "optimizer": "adam"},
+    {**SOURCES, "strategy": "nnm+cwtm", "attack": "label-flip"},
+    {**SOURCES, "strategy": "arc+multi-krum", "attack": "gaussian", "sampled": 9},
+    {**SOURCES, "strategy": "bucketing+centered-clipping"},
+    {**SOURCES, "strategy": "meamed", "model": {"name": "mlp", "width": 3}, "attack": "ipm"},
+]
+ATTACKS = [*sorted(set(Attack.built_in()) - {"backdoor", "optimal", "stationary"}), "optimal+ipm"]
+ANY = [
+    *({"strategy": name, **more} for name in sorted(Rule.built_in()) for more in ({}, SOURCES)),
+    *({"attack": name, "strategy": "clipmean", "batch": 30} for name in ATTACKS),
+    *({"attack": "takeover", "level": "data", **more} for more in ({}, LOGISTIC)),
+    {"level": "data", "poison_data": {"box": 0.5, "fixed": True}, "attack": "single-poison"},
+    {"attack": "non-finite", "optimizer": "adam", "strategy": "centered-clipping"},
+]
+
+
+def play(experiment, device, traffic=None):
+    """Its history and parameters, and the reads and uploads of its last round."""
+    federation = Federation(experiment, device)
+    server = federation.server()
+    training = Training(federation, server, LocalLink(federation, server))
+    for _ in range(6):
+        if traffic:
+            traffic.reads = traffic.uploads = 0
+        training.play()
+    counts = traffic and (traffic.reads, traffic.uploads)
+    return pd.DataFrame(training.history), server.parameters.cpu(), counts
+
+
+def agree(experiment, device):
+    with remote.opened() if device == remote.DEVICE else nullcontext() as traffic:
+        history, parameters, counts = play(experiment, device, traffic)
+    expected = play(experiment, torch.device("cpu"))
+    precision = 1e-4 if experiment.dtype == "float32" else 1e-7
+    torch.testing.assert_close(parameters, expected[1], rtol=precision, atol=precision)
+    ours, theirs = (
+        h.drop(columns="solver_iterations", errors="ignore") for h in (history, expected[0])
+    )
+    pd.testing.assert_frame_equal(ours, theirs, rtol=precision, atol=precision)
+    return counts
+
+
+@pytest.mark.parametrize("changes", STEADY, ids=str)
+def test_a_steady_round_is_one_read_and_nothing_else(small, changes):
+    assert replay.is_steady(small(**changes))
+    assert agree(small(**changes), remote.DEVICE) == (1, 0)
+
+
+@pytest.mark.parametrize("changes", ONE_READ, ids=str)
+def test_a_round_reads_its_device_once(small, changes):
+    assert agree(small(**changes), remote.DEVICE)[0] == 1
+
+
+@pytest.mark.parametrize("changes", ANY, ids=str)
+def test_no_tensor_strays(small, changes):
+    assert agree(small(**changes), remote.DEVICE)[0] >= 1
+
+
+@pytest.mark.parametrize("scale", [5, 1e308], ids=["finite", "overflowing"])
+def test_replayed_rounds_equal_played_ones(small, monkeypatch, scale):
+    launches = []
+
+    def capture(work, device):
+        return lambda: launches.append(work()), lambda: launches[-1]()
+
+    monkeypatch.setattr(replay, "capture", capture)
+    monkeypatch.setattr(replay, "suits", lambda experiment, device: device == remote.DEVICE)
+    agree(small(attack={"name": "antimodel", "scale": scale}, start="opposite"), remote.DEVICE)
+    assert len(launches) == (3 if scale == 5 else 0)
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("error:rounds are launched")
+@pytest.mark.parametrize("changes", STEADY + ONE_READ + ANY, ids=str)
+def test_cuda_agrees_with_the_cpu(small, changes):
+    agree(small(**changes), torch.device("cuda"))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("model", ["cnn", "resnet-18"])
+def test_a_network_on_cuda_agrees_with_the_cpu(model):
+    generator = torch.Generator().manual_seed(0)
+    data = Arrays(
+        inputs=torch.rand(60, 1, 16, 16, generator=generator), labels=torch.arange(60) % 3
+    )
+    settings = {"sources": 4, "attack": "backdoor", "poisons": 1, "optimizer": {"lr": 1e-3}}
+    agree(fp.Experiment(data=data, model=model, dtype="float64", **settings), torch.device("cuda"))
