@@ -14,7 +14,10 @@ PEERS = ["ByzFL NumPy", "ByzFL torch", "Flower", "torch.sort"]
 
 
 def row(line: Line) -> list[str]:
-    theirs = [f"{line.peers[name]:,.4g}" if name in line.peers else "" for name in PEERS]
+    theirs = [
+        f"{line.peers[name]:,.{0 if line.peers[name] > 20 else 2}f}" if name in line.peers else ""
+        for name in PEERS
+    ]
     if not line.peers:
         return [line.work, f"{line.read:.2g}", f"{line.ours:.3g}", *theirs, "", ""]
     ratio = min(line.peers.values()) / line.ours

@@ -41,7 +41,7 @@ def _figure2(device: torch.device, rule: str) -> Line:
     def expanded(as_array: bool) -> Any:
         x, y, truth, alpha = (t.numpy() if as_array else t for t in (*tensors, run.before))
         shape = (SIZE + POISONS, SIZE)
-        rows = np.empty(shape, x.dtype) if as_array else x.new_empty(shape)
+        rows = np.empty(shape, "f") if as_array else run.before.new_empty(shape)
         (np if as_array else torch).multiply((x @ alpha - y)[:, None], x, out=rows[:SIZE])
         rows[SIZE:] = 1000 * (truth - alpha)
         return rows

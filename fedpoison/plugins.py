@@ -45,15 +45,33 @@ def load_file(path: Path) -> ModuleType:
         return sys.modules[name]
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path.resolve())
+    folder = path.resolve().parent
+    sys.path.append(str(folder))
     try:
         exec(compile(source, module.__file__, "exec"), vars(module))
     except Exception as error:
         del sys.modules[name]
         place = locate(error, module.__file__)
         raise PluginError(f"cannot load {place}: {type(error).__name__}: {error}") from error
-    # Worker processes cannot import it by this name, so its classes travel whole.
-    cloudpickle.register_pickle_by_value(module)
+    finally:
+        sys.path.remove(str(folder))
+    # Worker processes cannot import these, so their classes travel whole.
+    for own in _beside(module, folder, {}).values():
+        cloudpickle.register_pickle_by_value(own)
     return module
+
+
+def _beside(
+    module: ModuleType, folder: Path, found: dict[str, ModuleType]
+) -> dict[str, ModuleType]:
+    """A module, and those of its own folder that it uses."""
+    found[module.__name__] = module
+    for value in list(vars(module).values()):
+        name = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
+        used = sys.modules.get(name) if isinstance(name, str) and name not in found else None
+        if used and Path(getattr(used, "__file__", None) or "").parent == folder:
+            _beside(used, folder, found)
+    return found
 
 
 def load_reference(reference: str) -> Any:
@@ -143,6 +161,9 @@ def fingerprint(code: Any) -> str:
             digest.update(home.removeprefix(_PREFIX).encode())
         elif file and Path(file).is_file():
             digest.update(hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16].encode())
+        if module and file:
+            for helper in list(_beside(module, Path(file).parent, {}).values())[1:]:
+                digest.update(Path(str(helper.__file__)).read_bytes())
         if not (file or home.startswith(_PREFIX)) or "<locals>" in part.__qualname__:
             for function in _functions(part):
                 digest.update(_instructions(function, set()))

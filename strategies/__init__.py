@@ -1,5 +1,6 @@
 """Rules that aggregate a round's gradients into one."""
 
+from fedpoison.strategies import stock  # noqa: F401 (its rules are used by name)
 from fedpoison.strategies.arc import ARC
 from fedpoison.strategies.bucketing import Bucketing
 from fedpoison.strategies.bulyan import Bulyan

@@ -32,6 +32,8 @@ Jobs = Annotated[int | None, typer.Option(min=1, help="Runs at a time.", show_de
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Check every run, and estimate memory and time.")
 ]
+Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use this Ray cluster.")]
+Gpus = Annotated[float, typer.Option(min=0, max=1, help="A run's share of a GPU on the cluster.")]
 Threads = Annotated[int, typer.Option(min=1, help="CPU threads for each run.")]
 
 
@@ -48,6 +50,8 @@ def run(
     device: Device = None,
     jobs: Jobs = None,
     threads: Threads = 1,
+    ray: Ray = None,
+    gpus: Gpus = 0,
     export_poisons: Annotated[
         str | None, typer.Option(metavar="FORMAT", help="Save poisoned data: csv, parquet or npz.")
     ] = None,
@@ -59,7 +63,7 @@ def run(
 
         loaded, name = running.load(scenario, quick=quick, overrides=overrides or [])
         store = Store(out or Path("results", name + "-quick" * quick))
-        runtime = Runtime.of(engine, device, threads)
+        runtime = Runtime.of(engine, device, threads, ray, gpus)
         if export_poisons:
             running.check_export(loaded, export_poisons)
         if dry_run:
@@ -100,6 +104,8 @@ def compare(
     device: Device = None,
     jobs: Jobs = None,
     threads: Threads = 1,
+    ray: Ray = None,
+    gpus: Gpus = 0,
 ) -> None:
     """Run each strategy against each attack. Repeat those options, or use commas."""
     with _one_message():
@@ -110,7 +116,7 @@ def compare(
         design = comparing.design(file, strategy or [], attack or [], overrides or [], seeds)
         grid = running.Grid(rate or (), radius or ()) if tune or rate or radius else None
         store = Store(out or Path("results", Path(file).stem if file else "compare"))
-        runtime = Runtime.of(engine, device, threads)
+        runtime = Runtime.of(engine, device, threads, ray, gpus)
         if dry_run:
             raise typer.Exit(
                 0 if output.dry_run(running.plan(design, grid), store, runtime, jobs) else 2

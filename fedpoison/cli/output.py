@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 import torch
@@ -44,6 +45,7 @@ def dry_run(
     )
     _errors(faults)
     if trained := [cell.experiment for cell in missing if cell.measure is None]:
+        runtime = replace(runtime, device="cpu") if runtime.cluster else runtime  # as tried here
         jobs, device = preflight(missing, runtime, jobs), torch.device(runtime.device)
         console.print(
             f"Memory: about {max(map(memory_needed, trained)) / 1e9:,.2f} GB for the largest run, "

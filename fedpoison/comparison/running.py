@@ -48,6 +48,8 @@ def compare(
     device: str | torch.device | None = None,
     jobs: int | None = None,
     threads: int = 1,
+    ray: str | None = None,
+    gpus: float = 0.0,
 ) -> pd.DataFrame:
     """Run each strategy against each attack, and against none, on the same seeds.
 
@@ -61,7 +63,8 @@ def compare(
     grid = Grid(rates, radii) if tune or rates or radii else None
     with ExitStack() as stack:
         store = Store(Path(out or stack.enter_context(TemporaryDirectory())))
-        outcome = run(design, grid, metric, store, Runtime.of(engine, device, threads), jobs)
+        runtime = Runtime.of(engine, device, threads, ray, gpus)
+        outcome = run(design, grid, metric, store, runtime, jobs)
         runs = outcome.table()
         if layout.finished(runs).empty:
             raise ClientError(next(iter(outcome.failures.values())))

@@ -1,5 +1,7 @@
 """Checks of the machine, made before any training."""
 
+from dataclasses import dataclass
+
 import psutil
 import torch
 
@@ -9,6 +11,14 @@ from fedpoison.experiment import Experiment
 _VECTORS = 16  # the optimizer's state, and a rule's float64 working vectors
 _BYTES_PER_ROW = 64  # norms, distances and weights in float64, and a kernel's buffer
 _BYTES_PER_ROUND = 500
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A Ray cluster that is running already, and the share of a GPU that each run takes on it."""
+
+    address: str
+    gpus: float = 0.0
 
 
 def resolve_device(name: str | torch.device | None) -> torch.device:

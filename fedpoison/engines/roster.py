@@ -37,7 +37,7 @@ class Roster:
         e, train = self._experiment, self.dataset.train
         batch = self._batch if batched else None
         if e.sources is None:
-            batches = Batches(e.honest_data, batch, e.seed) if batch else None
+            batches = self._pool_batches if batch else None
             return PerDatum(
                 learner.encode(train.part(cohort.start, cohort.stop)), batches, cohort.start
             )
@@ -87,6 +87,19 @@ class Roster:
         if honest is None:
             return None
         return honest[(honest >= cohort.start) & (honest < cohort.stop)] - cohort.start
+
+    def rows_of(self, cohort: range, round: int) -> int:
+        """How many rows a cohort sends."""
+        e, present = self._experiment, self.present_in(cohort, round)
+        if e.sources is None and self._batch:
+            chosen = self._pool_batches.at(round)
+            return int(((chosen >= cohort.start) & (chosen < cohort.stop)).sum())
+        return len(cohort if present is None else present)
+
+    @cached_property
+    def _pool_batches(self) -> Batches:
+        e = self._experiment
+        return Batches(e.honest_data, self._batch or e.honest_data, e.seed)
 
     def honest_count(self, round: int) -> int:
         honest, _ = self.present(round)

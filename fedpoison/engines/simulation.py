@@ -1,19 +1,24 @@
-"""Start Flower's simulation runtime so that nothing leaves this machine."""
+"""Flower's simulation runtime: on a Ray that nothing leaves, or on a cluster that a user names."""
 
 import logging
 import os
 import site
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import ray
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.simulation import run_simulation
+
+from fedpoison.engines.preflight import Cluster
+from fedpoison.errors import ConfigError
 
 _PRIVATE = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -22,6 +27,31 @@ _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this binds Ray to loopback
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # workers see the GPUs that this process sees
 }
+
+
+_joined: list[Cluster] = []
+
+
+@contextmanager
+def joined(cluster: Cluster, cpus: int) -> Iterator[None]:
+    """Ray would wait for ever on a wrong address or on resources that no node has."""
+    if cluster.address != "auto":
+        place = urlsplit(cluster.address if "//" in cluster.address else f"//{cluster.address}")
+        try:
+            socket.create_connection((place.hostname, place.port or 6379), timeout=10).close()
+        except (OSError, ValueError) as error:
+            raise ConfigError(f"no Ray cluster answers at {cluster.address}: {error}") from None
+    with patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"):
+        ray.init(address=cluster.address, logging_level=logging.ERROR, log_to_driver=False)
+    _joined.append(cluster)
+    try:
+        offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        if not any(r.get("CPU", 0) >= cpus and r.get("GPU", 0) >= cluster.gpus for r in offers):
+            raise ConfigError(f"no node of the cluster has {cpus} CPUs and {cluster.gpus:g} GPUs")
+        yield
+    finally:
+        _joined.pop()
+        ray.shutdown()
 
 
 def simulate(server: ServerApp, client: ClientApp, nodes: int) -> None:
@@ -34,7 +64,10 @@ def simulate(server: ServerApp, client: ClientApp, nodes: int) -> None:
         stack.callback(ray.shutdown)
         if not ray.is_initialized():
             _start_ray(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        resources: dict[str, float] = {"num_cpus": 1, "num_gpus": 0}
+        resources: dict[str, float] = {
+            "num_cpus": 1,
+            "num_gpus": _joined[-1].gpus if _joined else 0,
+        }
         run_simulation(server, client, nodes, backend_config={"client_resources": {**resources}})
 
 

@@ -1,15 +1,15 @@
 """Parameters and gradients as Flower records. Each form travels as its factors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from torch import Tensor
 
 from fedpoison import trees
-from fedpoison.gradients import Dense, Features, Gradients, Outer, Repeated
+from fedpoison.gradients import Dense, Gradients, Outer, Repeated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,7 @@ class Order:
     run: int
     round: int
     cohorts: int
+    factored: bool
     with_features: bool = True
 
     def write(self) -> RecordDict:
@@ -49,8 +50,9 @@ def unpack_tree(record: ArrayRecord, device: torch.device) -> Any:
     return trees.unflatten({key: array.numpy() for key, array in record.items()}, device)
 
 
-def pack(gradients: Gradients, *, with_features: bool = True) -> ArrayRecord:
-    if isinstance(gradients, Outer):
+def pack(gradients: Gradients, *, factored: bool, with_features: bool = True) -> ArrayRecord:
+    """The factors show a client's features, so they travel only if `factored`."""
+    if isinstance(gradients, Outer) and factored:
         features = {"columns": gradients._features.columns} if with_features else {}
         return to_record(residuals=gradients._residuals, **features)
     if isinstance(gradients, Repeated):
@@ -58,20 +60,11 @@ def pack(gradients: Gradients, *, with_features: bool = True) -> ArrayRecord:
     return to_record(rows=gradients.dense())
 
 
-def unpack(
-    records: Sequence[ArrayRecord], device: torch.device, features: Features | None = None
-) -> Gradients:
-    """Records of one form as one block. `features` stands in for those that were left out."""
-
-    def joined(key: str, dim: int = 0) -> Tensor:
-        return torch.cat([to_tensor(record[key]) for record in records], dim).to(device)
-
-    if "residuals" in records[0]:
-        return Outer(joined("residuals"), features or Features(joined("columns", 1).T))
-    if "row" in records[0]:
-        return Repeated(joined("row"), int(joined("copies")))
-    return Dense(joined("rows"))
-
-
-def features_of(gradients: Gradients) -> Features | None:
-    return gradients._features if isinstance(gradients, Outer) else None
+def unpack(record: ArrayRecord, device: torch.device, like: Callable[[], Gradients]) -> Gradients:
+    """What the server sent. Features that it left out are those of `like()`."""
+    parts = {key: to_tensor(array).to(device) for key, array in record.items()}
+    if "columns" in parts:
+        return Outer(parts["residuals"], parts["columns"].T)
+    if "residuals" in parts:
+        return Outer(parts["residuals"], cast(Outer, like())._features)
+    return Repeated(parts["row"], int(parts["copies"])) if "row" in parts else Dense(parts["rows"])

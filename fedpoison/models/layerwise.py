@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_weight
 
 _WEIGHTED = (nn.Linear, nn.Conv2d)
 _PLAIN = (nn.Flatten, nn.MaxPool2d, nn.AvgPool2d, nn.ReLU, nn.LeakyReLU, nn.GELU, nn.Tanh)
@@ -66,7 +67,7 @@ def fill(
             for row, x, dy in zip(
                 by_weight, given.chunk(sources), slope.chunk(sources), strict=True
             ):
-                row.copy_(nn.grad.conv2d_weight(x, row.shape, dy, *geometry))
+                row.copy_(conv2d_weight(x, row.shape, dy, *geometry))
             slope = slope.movedim(1, -1)
         slope = slope.reshape(sources, -1, slope.shape[-1])
         if isinstance(layer, nn.Linear):

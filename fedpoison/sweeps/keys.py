@@ -32,7 +32,7 @@ def _as_table(component: Any) -> Mapping[str, Any]:
 def _given(component: Component) -> dict[str, Any]:
     given = component.model_fields_set - {*component.unshown, component.wraps}
     inner = _given(getattr(component, component.wraps)) if component.wraps else {}
-    return {key: value for key, value in component if key in given} | inner
+    return {key: value for key, value in component if key in given and value != {}} | inner
 
 
 def show(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import joblib
@@ -36,11 +37,17 @@ def run_cells(
     outcome = Outcome(store, [(e.coordinates, key) for key, e in keyed], failures, shown or {})
     missing = {key: cell for key, cell in cells.items() if not store.holds(key)}
     if missing:
-        jobs = preflight(list(missing.values()), runtime, jobs)
-        store.create()
-        if shown:
-            outcome.save()
-        with Bar(missing, stored=len(cells) - len(missing)) as bar:
+        with ExitStack() as stack:
+            if runtime.cluster:
+                from fedpoison.engines.simulation import joined  # Ray is slow to import
+
+                stack.enter_context(joined(runtime.cluster, runtime.threads))
+            else:
+                jobs = preflight(list(missing.values()), runtime, jobs)
+            store.create()
+            if shown:
+                outcome.save()
+            bar = stack.enter_context(Bar(missing, stored=len(cells) - len(missing)))
             for finished in _dispatch(missing, store, runtime, jobs, bar):
                 for key, failure in finished.items():
                     bar.reach(key, missing[key].experiment.rounds)
@@ -68,14 +75,19 @@ def preflight(cells: Sequence[Cell], runtime: Runtime, jobs: int | None) -> int:
 
 
 def _dispatch(
-    runs: Mapping[str, Cell], store: Store, runtime: Runtime, jobs: int, bar: Bar
+    runs: Mapping[str, Cell], store: Store, runtime: Runtime, jobs: int | None, bar: Bar
 ) -> Iterator[dict[str, str | None]]:
-    if jobs == 1:
+    if runtime.cluster and runtime.engine == "local":
+        from fedpoison.sweeps import cluster
+
+        yield from cluster.dispatch(runs, store, runtime, runtime.cluster.gpus, jobs)
+        return
+    if runtime.cluster or jobs in (1, None):  # Flower spreads its own nodes over a cluster
         yield work(runs, runtime, store, bar.reach)
         return
     # A simulation is slow to start, so each job gets one. Local runs are handed out singly.
     keys, store = list(runs), Store(store.folder.resolve())  # a reused worker keeps its old cwd
-    shares = jobs if runtime.engine == "flower" else len(keys)
+    shares = (jobs or 1) if runtime.engine == "flower" else len(keys)
     tasks = (
         joblib.delayed(work_for)(os.getpid(), {k: runs[k] for k in keys[i::shares]}, runtime, store)
         for i in range(shares)

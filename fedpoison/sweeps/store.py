@@ -17,7 +17,7 @@ from fedpoison import trees
 from fedpoison.data import Samples
 from fedpoison.digests import as_json, digest
 from fedpoison.engines import resolve_engine
-from fedpoison.engines.preflight import resolve_device
+from fedpoison.engines.preflight import Cluster, resolve_device
 from fedpoison.errors import ConfigError
 from fedpoison.files import atomic
 from fedpoison.result import Result
@@ -29,22 +29,39 @@ FORMAT = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
-    """How runs are carried out. Each of these can change the last digits of a result."""
+    """How runs are carried out. All but the cluster can change a result's last digits."""
 
     engine: str = "local"
     device: str = "cpu"
     threads: int = 1
+    cluster: Cluster | None = None
 
     @classmethod
-    def of(cls, engine: str, device: str | torch.device | None, threads: int) -> "Runtime":
+    def of(
+        cls,
+        engine: str,
+        device: str | torch.device | None,
+        threads: int,
+        ray: str | None = None,
+        gpus: float = 0.0,
+    ) -> "Runtime":
         resolve_engine(engine)
-        return cls(engine=spelling(engine), device=str(resolve_device(device)), threads=threads)
+        if gpus and not ray:
+            raise ConfigError("a share of a GPU is for a Ray cluster: here, --jobs shares it")
+        place = ("cuda" if gpus else "cpu") if ray else str(resolve_device(device))
+        if ray and spelling(device or place) != place:
+            raise ConfigError("on a Ray cluster, runs use CUDA if and only if --gpus is above 0")
+        cluster = Cluster(ray, gpus) if ray else None
+        return cls(engine=spelling(engine), device=place, threads=threads, cluster=cluster)
+
+    def describe(self) -> dict[str, Any]:
+        return {"engine": self.engine, "device": self.device, "threads": self.threads}
 
 
 def run_key(cell: Cell | Broken, runtime: Runtime) -> str:
     if isinstance(cell, Broken):
         return digest(cell.coordinates)
-    return digest([cell.experiment, cell.measure, vars(runtime), _versions()["fedpoison"]])
+    return digest([cell.experiment, cell.measure, runtime.describe(), _versions()["fedpoison"]])
 
 
 def check_format(stored: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -73,7 +90,7 @@ class Store:
             "format": FORMAT,
             "experiment": cell.experiment,
             "measure": cell.measure,
-            "runtime": {**vars(runtime), "hardware": _hardware(runtime.device)},
+            "runtime": {**runtime.describe(), "hardware": _hardware(runtime.device)},
             "versions": _versions(),
             "status": result.status,
             "metrics": list(result.metrics.items()),
@@ -91,6 +108,13 @@ class Store:
         with atomic(self._path(key)) as file:
             np.savez(file, **arrays)
         self._checkpoint(key).unlink(missing_ok=True)
+
+    def read_bytes(self, key: str) -> bytes:
+        return self._path(key).read_bytes()
+
+    def save_bytes(self, key: str, content: bytes) -> None:
+        with atomic(self._path(key)) as file:
+            file.write(content)
 
     def about(self, key: str) -> dict[str, Any]:
         with np.load(self._path(key), allow_pickle=False) as arrays:

@@ -14,12 +14,12 @@ _TILE = 16
 @njit(cache=True, parallel=True)
 def dot_rows(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """matrix @ vectors.T"""
-    height = len(matrix)
+    height, last = len(matrix), len(matrix) - 1
     result, gap = np.empty((height, len(vectors))), -(-height // 4)
     for first in prange(gap):
         # Four distant rows at a time: memory serves four streams faster than one.
-        a, b = np.int64(first), min(np.int64(first) + gap, height - 1)
-        c, d = min(a + 2 * gap, height - 1), min(a + 3 * gap, height - 1)
+        a = int(np.int64(first))
+        b, c, d = min(a + gap, last), min(a + 2 * gap, last), min(a + 3 * gap, last)
         for k in range(len(vectors)):
             totals = _dot_four(matrix, a, b, c, d, vectors[k])
             result[a, k], result[b, k], result[c, k], result[d, k] = totals

@@ -11,10 +11,10 @@ from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, Record
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
-from fedpoison.clients.byzantine import ByzantineClient
+from fedpoison.clients.byzantine import ByzantineClient, Poisons
 from fedpoison.clients.honest import HonestClient
 from fedpoison.errors import ClientError
-from fedpoison.gradients import wire
+from fedpoison.gradients import Dense, Gradients, wire
 
 
 class Clients(Protocol):
@@ -24,14 +24,19 @@ class Clients(Protocol):
 
     def honest(self, index: int, cohorts: int) -> HonestClient: ...
 
+    def honest_at(self, parameters: torch.Tensor) -> Gradients: ...
+
     @property
     def byzantine(self) -> ByzantineClient: ...
 
 
-def client_app(clients_of: Callable[[int], Clients]) -> ClientApp:
+def client_app(
+    clients_of: Callable[[int], Clients], *, simulated: bool, factored: bool
+) -> ClientApp:
     """Each node hosts the cohort that its partition id names, or the attackers.
 
-    `clients_of` gives the clients of the run whose number a message bears.
+    `clients_of` gives the clients of the run whose number a message bears. Gradients go as
+    their factors only if both `factored` and the server allow it.
     """
     app = ClientApp(mods=[_report_failure])
 
@@ -47,7 +52,9 @@ def client_app(clients_of: Callable[[int], Clients]) -> ClientApp:
         client = clients.honest(int(context.node_config["partition-id"]), order.cohorts)
         with _state(context, order.run) as client.state:
             gradients = client.gradients(order.parameters.to(clients.device), order.round)
-        record = wire.pack(gradients, with_features=order.with_features)
+        record = wire.pack(
+            gradients, factored=factored and order.factored, with_features=order.with_features
+        )
         return Message(RecordDict({"gradients": record}), reply_to=message)
 
     @app.train("attack")
@@ -55,17 +62,23 @@ def client_app(clients_of: Callable[[int], Clients]) -> ClientApp:
         order, records = wire.Order.read(message.content), message.content.array_records
         clients = clients_of(order.run)
         client, device = clients.byzantine, clients.device
-        honest = wire.unpack([records["honest"]], device) if "honest" in records else None
+        parameters, honest = order.parameters.to(device), None
+        if "honest" in records:
+            honest = wire.unpack(records["honest"], device, lambda: clients.honest_at(parameters))
         defence = wire.unpack_tree(records["defence"], device) if "defence" in records else None
         with _state(context, order.run) as client.state:
-            poisons = client.reply(order.parameters.to(device), order.round, honest, defence)
-        content = RecordDict()
-        if poisons is not None:
-            content["gradients"] = wire.pack(poisons.gradients)
-            content["diagnostics"] = MetricRecord(
-                {k: float(v) for k, v in poisons.diagnostics.items()}
-            )
+            poisons = client.reply(parameters, order.round, honest, defence)
+        poisons = poisons or Poisons(Dense(parameters[None][:0]), {})
+        content = RecordDict(
+            {
+                "gradients": wire.pack(poisons.gradients, factored=factored and order.factored),
+                "diagnostics": MetricRecord({k: float(v) for k, v in poisons.diagnostics.items()}),
+            }
+        )
         return Message(content, reply_to=message)
+
+    if not simulated:  # a node's state holds its data
+        return app
 
     @app.query("state")
     def tell_state(message: Message, context: Context) -> Message:

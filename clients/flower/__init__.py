@@ -1,0 +1,5 @@
+"""fedpoison's clients in Flower."""
+
+from fedpoison.clients.flower.mod import byzantine_mod
+
+__all__ = ["byzantine_mod"]

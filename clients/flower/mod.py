@@ -1,0 +1,81 @@
+"""A Flower client mod that makes any ClientApp Byzantine."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from flwr.app import Array, ArrayRecord, Context, Message
+
+from fedpoison.clients import answers
+from fedpoison.clients.attack import Attack, TargetedAttack
+from fedpoison.clients.view import Knowledge, View
+from fedpoison.errors import ConfigError
+from fedpoison.gradients import Dense, wire
+from fedpoison.gradients.layers import Layers
+from fedpoison.plugins import blamed
+
+Handler = Callable[[Message, Context], Message]
+
+_STATE = "fedpoison.attack"
+
+
+def byzantine_mod(
+    attack: Any, *, when: Callable[[Context], bool] = lambda _: True, stand_in: bool = False
+) -> Callable[[Message, Context, Handler], Message]:
+    """The client trains as usual. Its change to the model is then replaced by the attack's.
+
+    Only nodes for which `when(context)` holds attack. A node sees no other, so an attack on the
+    honest gradients needs `stand_in`: it is then shown the node's own change as the honest one.
+    """
+    attack = Attack.resolve(attack)
+    _check(
+        attack, Knowledge.OWN_DATA | (Knowledge.HONEST_GRADIENTS if stand_in else Knowledge.NOTHING)
+    )
+
+    def mod(message: Message, context: Context, handle: Handler) -> Message:
+        if not (message.metadata.message_type.startswith("train") and when(context)):
+            return handle(message, context)
+        (given,) = message.content.array_records.values()
+        layers = Layers({key: array.numpy() for key, array in given.items()})
+        reply = handle(message, context)
+        if reply.has_error():
+            return reply
+        (trained,) = reply.content.array_records.values()
+        own = Dense(layers.changes([{key: array.numpy() for key, array in trained.items()}]))
+        for key, array in layers.changed(_sent(attack, layers, own, context)).items():
+            trained[key] = Array(array)
+        return reply
+
+    return mod
+
+
+def _check(attack: Attack, available: Knowledge) -> None:
+    name = f"attack {attack.title!r}"
+    if attack.uses_data or isinstance(attack, TargetedAttack):
+        raise ConfigError(f"{name} needs the client's data or training, which a mod cannot reach")
+    if missing := attack.knows & ~available:
+        hint = ": pass stand_in=True" * (missing == Knowledge.HONEST_GRADIENTS)
+        raise ConfigError(f"{name} needs {missing.name}, which one client does not know{hint}")
+
+
+def _sent(attack: Attack, layers: Layers, own: Dense, context: Context) -> torch.Tensor:
+    saved: ArrayRecord | None = context.state.array_records.get(_STATE)
+    round, state = wire.unpack_tree(saved, own.device) if saved else (1, {})
+    known = {Knowledge.OWN_DATA: lambda _: own, Knowledge.HONEST_GRADIENTS: own}
+    view = View(
+        parameters=layers.flat(),
+        round=round,
+        poisons=1,
+        participants=1,
+        state=state,
+        diagnostics={},
+        target=None,
+        shape=(),
+        classes=None,
+        _seed=context.node_id,
+        _known={kind: known[kind] for kind in attack.knows},
+    )
+    with blamed(attack, f"in round {round}"):
+        sent = answers.rows(attack.gradients(view), 1, view.parameters).row(0)
+        context.state[_STATE] = wire.pack_tree((round + 1, state))
+    return sent

@@ -1,0 +1,1 @@
+"""An ordinary Flower app. Two lines of it come from fedpoison."""

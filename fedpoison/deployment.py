@@ -1,0 +1,98 @@
+"""One experiment on a real SuperLink, with SuperNodes as its clients."""
+
+from dataclasses import dataclass
+from functools import cache
+from logging import INFO
+from pathlib import Path
+
+import pandas as pd
+import torch
+from flwr.app import Context
+from flwr.clientapp import ClientApp
+from flwr.common import log
+from flwr.serverapp import Grid, ServerApp
+
+from fedpoison.clients import Knowledge
+from fedpoison.clients.flower.app import client_app
+from fedpoison.engines.federation import Federation
+from fedpoison.engines.loop import Training
+from fedpoison.engines.network import FlowerLink, Network
+from fedpoison.engines.preflight import resolve_device
+from fedpoison.errors import ConfigError
+from fedpoison.experiment import Experiment
+from fedpoison.reports.tables import write_csv
+from fedpoison.strategies.flower.replies import Refusal
+from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.store import Runtime, Store, run_key
+from fedpoison.sweeps.sweep import Cell
+
+__all__ = ["Deployment"]
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """The two halves of a Flower app.
+
+    Each of the `nodes` has a `partition-id` from 0, and the last hosts the attackers, if any.
+    `factored` lets a linear model's gradients travel as residuals and features, which shows the
+    server those features. `omniscient` lets the server tell the attackers what the others sent.
+    """
+
+    experiment: Experiment
+    nodes: int
+    factored: bool = False
+    omniscient: bool = False
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        e = self.experiment
+        if self.nodes < 1 + bool(e.poisons):
+            raise ConfigError(f"this deployment needs at least {1 + bool(e.poisons)} nodes")
+        if e.attack and e.poisons and not self.omniscient:
+            known = Knowledge.HONEST_GRADIENTS | Knowledge.HONEST_DATA | Knowledge.DEFENCE
+            if told := e.attack.knows & known:
+                raise ConfigError(
+                    f"attack {e.attack.title!r} knows {told.name}, which no real client does. "
+                    "Pass omniscient=True to simulate that"
+                )
+
+    def client_app(self) -> ClientApp:
+        clients = cache(lambda run: Federation(self.experiment, resolve_device(self.device)))
+        return client_app(clients, simulated=False, factored=self.factored)
+
+    def server_app(self) -> ServerApp:
+        """Its run config may give `out`, the result folder, and `timeout`, in seconds a reply."""
+        app = ServerApp()
+
+        @app.main()
+        def main(grid: Grid, context: Context) -> None:
+            config = context.run_config
+            network = Network(grid, float(config.get("timeout", 120)), poll_seconds=0.2)
+            self._serve(network, Store(Path(str(config.get("out", "results/deployment")))))
+
+        return app
+
+    def _serve(self, network: Network, store: Store) -> None:
+        store.create()
+        federation = Federation(self.experiment, resolve_device(self.device))
+        server, nodes = federation.server(), network.nodes_in_order(self.nodes)
+        link = FlowerLink(
+            network, nodes, federation, server, 0, simulated=False, factored=self.factored
+        )
+        training, status = Training(federation, server, link), None
+        while status is None:
+            status = training.play()
+            log(INFO, "Round %d: %s", len(training.history) - 1, training.history[-1])
+
+        cell = Cell({"seed": self.experiment.seed}, self.experiment)
+        runtime = Runtime(
+            engine="deployment", device=str(federation.device), threads=torch.get_num_threads()
+        )
+        key = run_key(cell, runtime)
+        store.save(key, cell, runtime, training.result(status))
+        refused = pd.DataFrame(link.strategy.refused, columns=list(Refusal.__annotations__))
+        write_csv(refused, store.folder / "refused.csv")
+        Outcome(
+            store, [(cell.coordinates, key)], shown={"kind": "sweep", "title": "", "charts": {}}
+        ).save()
+        log(INFO, "The run is %s. See it with: fedpoison report %s", status, store.folder.resolve())

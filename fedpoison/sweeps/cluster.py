@@ -1,0 +1,56 @@
+"""Runs on a Ray cluster. Experiments and plug-ins go out as bytes, and results return as files."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import ray
+
+from fedpoison.sweeps.store import Runtime, Store
+from fedpoison.sweeps.sweep import Cell
+from fedpoison.sweeps.worker import work
+
+_RETRIES = 5  # of a run whose worker or node died
+_FAILED = b"failed: "
+
+
+def dispatch(
+    runs: Mapping[str, Cell], store: Store, runtime: Runtime, gpus: float, jobs: int | None
+) -> Iterator[dict[str, str | None]]:
+    task: Any = ray.remote(num_cpus=runtime.threads, num_gpus=gpus, max_retries=_RETRIES)(_work)
+    # Each run carries its data, so only a few wait at a time.
+    window = jobs or 2 * int(ray.cluster_resources()["CPU"])
+    waiting = iter(runs.items())
+    running: dict[Any, str] = {}
+    while True:
+        for key, cell in islice(waiting, window - len(running)):
+            parcel = cloudpickle.dumps((key, cell, runtime))
+            running[task.remote(parcel, version("fedpoison"))] = key
+        if not running:
+            return
+        (done,), _ = ray.wait(list(running))
+        key = running.pop(done)
+        try:
+            answer = ray.get(done)
+        except ray.exceptions.RayError as error:
+            answer = _FAILED + f"on the cluster: {str(error).strip().splitlines()[-1]}".encode()
+        if answer.startswith(_FAILED):
+            yield {key: answer.removeprefix(_FAILED).decode()}
+        else:
+            store.save_bytes(key, answer)
+            yield {key: None}
+
+
+def _work(parcel: bytes, release: str) -> bytes:
+    if version("fedpoison") != release:
+        return _FAILED + f"a worker has fedpoison {version('fedpoison')}, not {release}".encode()
+    key, cell, runtime = cloudpickle.loads(parcel)
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(Path(folder))
+        store.create()
+        failure = work({key: cell}, runtime, store)[key]
+        return store.read_bytes(key) if failure is None else _FAILED + failure.encode()

@@ -1,0 +1,5 @@
+"""Flower strategies that serve fedpoison's rules."""
+
+from fedpoison.strategies.flower.robust import RobustStrategy
+
+__all__ = ["RobustStrategy"]

@@ -1,0 +1,102 @@
+"""Reading replies that nobody vouches for."""
+
+import io
+import math
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from logging import WARNING
+from typing import TypeVar
+
+import numpy as np
+from flwr.app import Array, Message, RecordDict
+from flwr.common import log
+
+Parsed = TypeVar("Parsed")
+
+_HEADERS = {
+    (1, 0): np.lib.format.read_array_header_1_0,
+    (2, 0): np.lib.format.read_array_header_2_0,
+}
+
+
+class Refused(ValueError):
+    """Why a reply cannot be used."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    round: int
+    node: int
+    reason: str
+
+
+def sift(
+    replies: Iterable[Message],
+    asked: Collection[int],
+    parse: Callable[[int, RecordDict], Parsed],
+    round: int,
+    refusals: list[Refusal],
+) -> dict[int, Parsed]:
+    """Each asked node's first reply, if it parses, in the order of `asked`. The rest are noted."""
+
+    def refuse(node: int, reason: str) -> None:
+        reason = reason if reason.isprintable() and len(reason) < 300 else ascii(reason[-300:])
+        refusals.append(Refusal(round, node, reason))
+        log(WARNING, "Round %d: refused node %d: %s", round, node, reason)
+
+    parsed, silent, expected = {}, set(asked), set(asked)
+    for reply in replies:
+        node = reply.metadata.src_node_id
+        if node not in silent:
+            if not reply.has_error():  # else the SuperLink's own word that a node has gone
+                refuse(node, "a duplicate reply" if node in expected else "it was not asked")
+            continue
+        silent.remove(node)
+        try:
+            if reply.has_error():
+                raise Refused(f"it failed: {reply.error.reason}")
+            parsed[node] = parse(node, reply.content)
+        except Refused as refusal:
+            refuse(node, str(refusal))
+    for node in sorted(silent):
+        refuse(node, "no reply in time")
+    return {node: parsed[node] for node in asked if node in parsed}
+
+
+def enough(valid: int, asked: int, least: int | None, round: int) -> bool:
+    """By default half must be valid, so that a few can neither halt training nor act alone."""
+    least = max(1, math.ceil(asked / 2) if least is None else least)
+    if valid < least:
+        message = "Round %d: %d of %d replies are valid, and %d are needed. The model stays."
+        log(WARNING, message, round, valid, asked, least)
+    return valid >= least
+
+
+def the_arrays(content: RecordDict, keys: Collection[Collection[str]]) -> dict[str, Array]:
+    """The reply's only ArrayRecord, which must have one of these sets of keys."""
+    if len(content.array_records) != 1:
+        raise Refused(f"it holds {len(content.array_records)} array records, not 1")
+    (record,) = content.array_records.values()
+    if not any(set(record) == set(allowed) for allowed in keys):
+        wrong = sorted(set(record) ^ set(next(iter(keys))))
+        raise Refused(f"wrong keys: {wrong[:3]} are missing or unknown")
+    return dict(record)
+
+
+def numbers(
+    name: str, array: Array, dtype: np.dtype, fits: Callable[[tuple[int, ...]], bool]
+) -> np.ndarray:
+    """A view of the array's bytes. Nothing is allocated on a header's word, or unpickled."""
+    stream = io.BytesIO(array.data)
+    try:
+        shape, by_column, found = _HEADERS[np.lib.format.read_magic(stream)](stream)
+    except Exception:  # NumPy's parser raises many kinds
+        raise Refused(f"{name!r} is not an array") from None
+    if found != dtype or array.dtype != str(dtype):
+        raise Refused(f"{name!r} has the wrong dtype: it must be {dtype}")
+    if min(shape, default=0) < 0 or tuple(array.shape) != shape or not fits(shape):
+        raise Refused(f"{name!r} has a wrong shape: {tuple(array.shape)[:8]}")
+    if len(array.data) - stream.tell() != math.prod(shape) * dtype.itemsize:
+        raise Refused(f"{name!r} has too few or too many bytes for its shape")
+    values = np.frombuffer(array.data, dtype, offset=stream.tell())
+    return values.reshape(tuple(map(int, shape)), order="F" if by_column else "C")

@@ -1,0 +1,137 @@
+"""The strategy for ordinary Flower apps, whose clients return weights."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from logging import INFO, WARNING
+from typing import Any
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.common import log
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import FedAvg, Strategy
+from flwr.serverapp.strategy.strategy_utils import sample_nodes
+
+from fedpoison.errors import ConfigError
+from fedpoison.gradients import Dense
+from fedpoison.gradients.layers import Arrays, Layers
+from fedpoison.strategies.flower.replies import Refusal, Refused, enough, numbers, sift, the_arrays
+from fedpoison.strategies.rule import Context, Rule
+
+
+class RobustStrategy(Strategy):
+    """In place of FedAvg: `rule` aggregates the clients' differences from the global model.
+
+    Every valid reply counts once, whatever its example count. Integer arrays take their median,
+    and so do the clients' metrics. `refused` lists the replies that were left out, and why.
+    With fewer than `min_replies` valid ones, by default half of those asked, the model stays.
+    Other keywords are FedAvg's, for sampling and for the records' keys.
+    """
+
+    def __init__(
+        self, rule: Rule | str, *, min_replies: int | None = None, seed: int = 0, **sampling: Any
+    ) -> None:
+        self.rule = Rule.resolve(rule)
+        if self.rule.server_data:
+            raise ConfigError(f"{self.rule.title} needs data on the server, which has none here")
+        if own := [key for key in sampling if key.endswith("aggr_fn")]:
+            raise ConfigError(f"{own[0]} would trust the clients: their metrics take the median")
+        self.refused: list[Refusal] = []
+        self._sampler, self._min_replies, self._seed = FedAvg(**sampling), min_replies, seed
+        self._asked: list[int] = []
+        self._state: Any = None
+
+    def summary(self) -> None:
+        log(INFO, "\t└──> Rule: %r", self.rule)
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._layers = Layers({key: array.numpy() for key, array in arrays.items()})
+        # FedAvg counts the nodes before it waits for them.
+        sample_nodes(grid, self._sampler.min_available_nodes, 0)
+        return self._noted(self._sampler.configure_train(server_round, arrays, config, grid))
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        if not self._asked:
+            return None, None
+        before = len(self.refused)
+        valid = sift(replies, self._asked, self._weights, server_round, self.refused)
+        metrics = self._medians([content for _, content in valid.values()])
+        metrics["refused"] = len(self.refused) - before
+        model = self._aggregate([weights for weights, _ in valid.values()], server_round)
+        return ArrayRecord(
+            {key: Array(a) for key, a in (model or self._layers.model).items()}
+        ), metrics
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return self._noted(self._sampler.configure_evaluate(server_round, arrays, config, grid))
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        valid = sift(replies, self._asked, lambda _, content: content, server_round, self.refused)
+        return self._medians(list(valid.values())) or None
+
+    def _noted(self, messages: Iterable[Message]) -> list[Message]:
+        messages = list(messages)
+        self._asked = sorted(message.metadata.dst_node_id for message in messages)
+        return messages
+
+    def _weights(self, node: int, content: RecordDict) -> tuple[Arrays, RecordDict]:
+        model = self._layers.model
+        arrays = the_arrays(content, [model])
+        weights = {k: numbers(k, arrays[k], a.dtype, a.shape.__eq__) for k, a in model.items()}
+        if not _finite(weights):
+            raise Refused("it holds NaN or infinity")
+        return weights, content
+
+    def _aggregate(self, models: Sequence[Arrays], round: int) -> Arrays:
+        """The new model, or nothing if the old one stays."""
+        if not enough(len(models), len(self._asked), self._min_replies, round):
+            return {}
+        try:
+            self.rule.check(len(self._asked))
+        except ValueError as error:
+            return _stay(round, str(error))
+        context = Context(seed=self._seed, round=round)
+        result = self.rule.apply(Dense(self._layers.changes(models)), self._state, context)
+        if result is None:
+            return _stay(round, f"{len(models)} valid replies are too few for {self.rule.title}")
+        real = self._layers.changed(result.vector)
+        if not _finite(real):
+            return _stay(round, "the aggregate is not finite")
+        self._state, model = result.state, {}
+        for key in self._layers.model:
+            if key not in real:
+                model[key] = np.sort([theirs[key] for theirs in models], axis=0)[len(models) // 2]
+            else:
+                model[key] = real[key].clip(min=0) if key.endswith("running_var") else real[key]
+        return {key: np.asarray(array) for key, array in model.items()}
+
+    def _medians(self, contents: Sequence[RecordDict]) -> MetricRecord:
+        """Of each metric that most replies give, as finite numbers of one length."""
+        given = defaultdict(list)
+        for content in contents:
+            own = {k: v for record in content.metric_records.values() for k, v in record.items()}
+            for key, value in own.items():
+                if (
+                    key != self._sampler.weighted_by_key
+                    and np.isfinite(values := np.array(value, float)).all()
+                ):
+                    given[key, values.shape].append(values)
+        common = {key: v for (key, _), v in given.items() if 2 * len(v) > len(contents)}
+        return MetricRecord({key: np.median(v, axis=0).tolist() for key, v in common.items()})
+
+
+def _finite(arrays: Arrays) -> bool:
+    return all(np.isfinite(array).all() for array in arrays.values() if array.dtype.kind == "f")
+
+
+def _stay(round: int, reason: str) -> Arrays:
+    log(WARNING, "Round %d: %s. The model stays.", round, reason)
+    return {}

@@ -1,0 +1,140 @@
+"""Flower's own strategies, or a user's, as rules. Flower is imported only when one is used."""
+
+import inspect
+import sys
+from copy import deepcopy
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from fedpoison.gradients import Gradients
+from fedpoison.strategies.rule import Aggregate, Context, Rule, TolerantRule
+
+
+def _play(strategy: Any, model: Tensor, gradients: Gradients, round: int) -> Tensor:
+    """Each row is a node, which returns the model less that row, and claims one example."""
+    from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+
+    from fedpoison.strategies.flower.in_process import InProcessGrid, in_process
+
+    weights, first = (model - gradients.dense().cpu()).numpy(), 2  # node 1 is the SuperLink
+
+    def answer(message: Message) -> list[Message]:
+        arrays = ArrayRecord([weights[message.metadata.dst_node_id - first]])
+        content = RecordDict({"arrays": arrays, "metrics": MetricRecord({"num-examples": 1})})
+        return [Message(content, reply_to=message)]
+
+    grid = InProcessGrid(range(first, first + len(weights)), answer)
+    for least in ("min_available_nodes", "min_train_nodes"):  # else it would wait for ever
+        setattr(strategy, least, min(getattr(strategy, least, 1), len(weights)))
+    with in_process():
+        asked = strategy.configure_train(round, ArrayRecord([model.numpy()]), ConfigRecord(), grid)
+        in_order = sorted(asked, key=lambda message: message.metadata.dst_node_id)
+        arrays, _ = strategy.aggregate_train(round, grid.send_and_receive(in_order))
+    return model if arrays is None else torch.from_numpy(*arrays.to_numpy_ndarrays())
+
+
+class _Stock(TolerantRule):
+    flower_name: ClassVar[str]
+
+    def check(self, n: int) -> None:
+        Rule.check(self, n)
+
+    def options(self, n: int) -> dict[str, Any]:
+        return {}
+
+    def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
+        from flwr.serverapp import strategy
+
+        made = getattr(strategy, self.flower_name)(**self.options(len(gradients)))
+        zero = torch.zeros(gradients.dim, dtype=gradients.dtype)
+        return Aggregate(-_play(made, zero, gradients, context.round).to(gradients.device))
+
+
+class FedAvg(_Stock):
+    """Flower's FedAvg."""
+
+    name, flower_name = "fedavg", "FedAvg"
+
+
+class FedMedian(_Stock):
+    """Flower's FedMedian."""
+
+    name, flower_name = "fedmedian", "FedMedian"
+
+
+class FedTrimmedAvg(_Stock):
+    """Flower's FedTrimmedAvg, with the beta that trims f from each end."""
+
+    name, flower_name = "fedtrimmedavg", "FedTrimmedAvg"
+
+    def check(self, n: int) -> None:
+        TolerantRule.check(self, n)
+
+    def options(self, n: int) -> dict[str, Any]:
+        return {"beta": (self.tolerated + 0.25) / n}  # f/n would round down to f − 1 for some f
+
+
+class FlowerKrum(_Stock):
+    """Flower's Krum."""
+
+    name, flower_name = "flower-krum", "Krum"
+
+    def options(self, n: int) -> dict[str, Any]:
+        return {"num_malicious_nodes": self.tolerated}
+
+
+class FlowerMultiKrum(FlowerKrum):
+    """Flower's MultiKrum, which keeps n − f."""
+
+    name, flower_name = "flower-multi-krum", "MultiKrum"
+
+    def options(self, n: int) -> dict[str, Any]:
+        return {**super().options(n), "num_nodes_to_select": max(1, n - self.tolerated)}
+
+
+class FlowerBulyan(FlowerKrum):
+    """Flower's Bulyan, which scores the rows only once."""
+
+    name, flower_name = "flower-bulyan", "Bulyan"
+
+    def check(self, n: int) -> None:
+        self._require(n >= 4 * self.tolerated + 3, "n ≥ 4f + 3", n)
+
+
+class _Adopted(_Stock):
+    """A Strategy object or class, which may keep state. A class may take `num_malicious_nodes`."""
+
+    unshown = ("source",)
+    source: Any
+    keywords: dict[str, Any]
+
+    @property
+    def title(self) -> str:
+        return self.code.__name__
+
+    @property
+    def code(self) -> Any:
+        return self.source if isinstance(self.source, type) else type(self.source)
+
+    def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
+        zero = torch.zeros(gradients.dim, dtype=torch.float64)
+        strategy, model = deepcopy(state) if state else (self._made(), zero)
+        moved = _play(strategy, model, gradients, context.round).double()
+        return Aggregate((model - moved).to(gradients.device), state=(strategy, moved))
+
+    def _made(self) -> Any:
+        if not isinstance(self.source, type):
+            return deepcopy(self.source)
+        takes_f = "num_malicious_nodes" in inspect.signature(self.source).parameters
+        assumed = {"num_malicious_nodes": self.f} if takes_f and self.f is not None else {}
+        return self.source(**assumed | self.keywords)
+
+
+def adopt(source: Any, parameters: dict[str, Any]) -> Rule | None:
+    flower = sys.modules.get("flwr.serverapp.strategy")
+    if flower and isinstance(source, type) and issubclass(source, flower.Strategy):
+        return _Adopted(source=source, f=parameters.pop("f", None), keywords=parameters)
+    is_one = flower and isinstance(source, flower.Strategy)
+    return _Adopted(source=source, keywords={}, **parameters) if is_one else None

@@ -1,0 +1,85 @@
+"""Sweeps on a Ray cluster of two nodes, on loopback."""
+
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from fedpoison.engines.simulation import _PRIVATE
+
+pytestmark = pytest.mark.flower
+
+SCENARIO = """
+data = { name = "linear", size = 200, dim = 10 }
+model = "linear"
+strategy = "cwtm"
+attack = "slow.py:Slow"
+poisons = 3
+rounds = 8
+dtype = "float64"
+"""
+SLOW = """
+import time
+from attacks import Drift
+
+class Slow(Drift):
+    def gradients(self, view):
+        time.sleep(0.05)
+        return super().gradients(view)
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    from ray.cluster_utils import Cluster
+
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with pytest.MonkeyPatch.context() as patch:
+        for key, value in {**_PRIVATE, "HOME": str(home)}.items():
+            patch.setenv(key, value)
+        node = {"num_cpus": 1, "object_store_memory": 10**8, "node_ip_address": "127.0.0.1"}
+        cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
+        cluster.add_node(**node)
+        yield cluster
+        cluster.shutdown()
+
+
+@pytest.fixture
+def files(cli):
+    shutil.copy(Path(__file__).parents[2] / "examples/attacks.py", "attacks.py")
+    Path("slow.py").write_text(SLOW)
+    Path("s.toml").write_text(SCENARIO)
+    yield
+    sys.modules.pop("attacks", None)
+
+
+def start(*options):
+    return subprocess.Popen([sys.executable, "-m", "fedpoison", "run", "s.toml", *options])
+
+
+def test_the_flower_engine_uses_the_cluster(cluster, cli, files):
+    assert start("--ray", cluster.address, "--engine", "flower", "--out", "far").wait() == 0
+    cli("run", "s.toml", "--device", "cpu", "--out", "near")
+    far, near = (pd.read_csv(f"{out}/results.csv")["error"][0] for out in ("far", "near"))
+    assert far == pytest.approx(near, rel=1e-10)
+
+
+def test_a_sweep_equals_the_local_one_though_a_node_is_killed(cluster, cli, files):
+    command = start("--set", "seeds=16", "--ray", cluster.address, "--out", "far")
+    while len(list(Path("far/runs").glob("*.npz"))) < 4 and command.poll() is None:
+        time.sleep(0.05)
+    cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+    assert len(list(Path("far/runs").glob("*.npz"))) < 14
+    assert command.wait() == 0
+    cli("run", "s.toml", "--set", "seeds=16", "--device", "cpu", "--jobs", 1, "--out", "near")
+    assert Path("far/results.csv").read_bytes() == Path("near/results.csv").read_bytes()
+
+
+def test_what_the_cluster_lacks_is_named(cluster, cli, files):
+    assert "0.5 GPUs" in cli("run", "s.toml", "--ray", cluster.address, "--gpus", 0.5).output
+    assert "is for a Ray cluster" in cli("run", "s.toml", "--gpus", 0.5).output

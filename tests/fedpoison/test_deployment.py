@@ -1,0 +1,115 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+import torch
+from flwr.app import Context, RecordDict
+
+import fedpoison as fp
+from fedpoison.clients.flower.app import client_app
+from fedpoison.deployment import Deployment
+from fedpoison.engines.federation import Federation
+from fedpoison.engines.network import FlowerLink, Network
+from fedpoison.plugins import load_file
+from fedpoison.strategies.flower.in_process import in_process
+from fedpoison.sweeps.outcome import Outcome
+
+EXAMPLE = Path(__file__).parents[2] / "examples/deployment"
+
+
+class Wire:
+    """A grid whose nodes answer at once. It notes the keys of the arrays that cross it."""
+
+    def __init__(self, app):
+        self.app, self.replies, self.keys, self.silent = app, [], [], set()
+        self.nodes = {
+            n: Context(1, n, {"partition-id": n - 2}, RecordDict(), {}) for n in (2, 3, 4)
+        }
+
+    def get_node_ids(self):
+        return self.nodes
+
+    def push_messages(self, messages):
+        for number, message in enumerate(messages):
+            message.metadata.__dict__["_message_id"] = str(number)
+            if (node := message.metadata.dst_node_id) not in self.silent:
+                self.replies.append(reply := self.app(message, self.nodes[node]))
+                for record in [
+                    *message.content.array_records.values(),
+                    *reply.content.array_records.values(),
+                ]:
+                    self.keys += record
+        return [message.metadata.message_id for message in messages]
+
+    def pull_messages(self, waiting):
+        replies, self.replies = self.replies, []
+        return replies
+
+
+def serve(deployment, folder, grid=None):
+    grid = grid or Wire(deployment.client_app())
+    with in_process():
+        deployment.server_app()(
+            grid, Context(1, 1, {}, RecordDict(), {"out": str(folder), "timeout": 5})
+        )
+    return grid.keys, stored(folder)
+
+
+def stored(folder):
+    outcome = Outcome.read(folder)
+    return outcome.store.load(outcome.runs[0][1])
+
+
+@pytest.mark.parametrize("factored", [False, True])
+def test_features_cross_only_if_a_deployment_opts_in_and_then_once(small, tmp_path, factored):
+    keys, result = serve(Deployment(small(rounds=3), 3, factored=factored), tmp_path)
+    assert (keys.count("columns"), keys.count("rows")) == ((2, 0) if factored else (0, 6))
+    torch.testing.assert_close(result.parameters, fp.run(small(rounds=3)).parameters)
+
+
+def test_a_server_cannot_make_a_node_show_its_features(small, tmp_path):
+    wary = Wire(Deployment(small(rounds=1), 3).client_app())
+    keys, _ = serve(Deployment(small(rounds=1), 3, factored=True), tmp_path, wary)
+    assert "columns" not in keys
+
+
+def test_an_omniscient_attack_must_be_switched_on(small, tmp_path):
+    experiment = small(attack="alie", rounds=2)
+    with pytest.raises(fp.ConfigError, match="omniscient=True"):
+        Deployment(experiment, 3)
+    _, result = serve(Deployment(experiment, 3, omniscient=True), tmp_path)
+    torch.testing.assert_close(result.parameters, fp.run(experiment).parameters)
+
+
+def test_a_simulation_sends_features_once_and_outlives_a_silent_node(small):
+    federation = Federation(small(attack="alie"), torch.device("cpu"))
+    grid = Wire(client_app(lambda run: federation, simulated=True, factored=True))
+    server, network = federation.server(), Network(grid, timeout=0.2)
+    with in_process():
+        link = FlowerLink(network, [2, 3, 4], federation, server, 0, simulated=True, factored=True)
+        records = [link.play(round) for round in (1, 2, 3)]
+        assert grid.keys.count("columns") == 2
+        grid.silent = {3}
+        records.append(link.play(4))
+        grid.silent = set()
+        records.append(link.play(5))
+    assert [record.get("refused") for record in records] == [None, None, None, 1, None]
+    assert all(record["aggregate_norm"] > 0 for record in records)
+
+
+@pytest.mark.flower
+def test_real_supernodes_give_the_local_model_and_outlive_one_of_their_own(tmp_path):
+    command = [sys.executable, EXAMPLE / "on_loopback.py", "--out", tmp_path, "--timeout", "30"]
+    environment = {**os.environ, "FEDPOISON_TEST": str(tmp_path)}
+    subprocess.run([*command, "--kill-after", "2"], check=True, env=environment, timeout=500)
+    history = stored(tmp_path).history
+    local = fp.run(load_file(EXAMPLE / "deployed.py").experiment).history
+    assert list(history["error"][:3]) == pytest.approx(list(local["error"][:3]), rel=1e-12)
+    assert history["error"][4] < history["error"][3] < history["error"][2]
+    assert 4 in set(pd.read_csv(tmp_path / "refused.csv")["round"])
+    processes = psutil.process_iter(["environ"])
+    assert not [p for p in processes if (p.info["environ"] or {}).get("FEDPOISON_TEST")]
