@@ -142,7 +142,9 @@ def _place(error: Exception, code: Any) -> str:
     first = next((f for part in getattr(code, "__mro__", [code]) for f in _functions(part)), None)
     if first is None:
         return "no source"
-    return locate(error, first.__code__.co_filename, first.__code__.co_firstlineno)
+    place = locate(error, first.__code__.co_filename, first.__code__.co_firstlineno)
+    # Code that was sent to a worker has lost its file's name, which its globals still hold.
+    return place.replace("<dynamic-code>", Path(first.__globals__.get("__file__", "notebook")).name)
 
 
 def fingerprint(code: Any) -> str:

@@ -47,22 +47,22 @@ def run(out: Path, timeout: float, kill_after: int | None) -> bool:
             stack.callback(kill, process)
             return process
 
-        control, fleet = free_port(), f"127.0.0.1:{free_port()}"
+        port = free_port()
         link = start(
             "link",
             "flower-superlink --insecure --disable-runtime-dependency-installation "
-            f"--host 127.0.0.1 --port {control} --fleet-api-address {fleet}",
+            f"--host 127.0.0.1 --port {port}",
         )
-        node = f"flower-supernode --insecure --superlink {fleet} --host 127.0.0.1 --port"
+        while link.poll() is None and not listens(port):
+            time.sleep(0.2)
+        node = f"flower-supernode --insecure --superlink 127.0.0.1:{port} --host 127.0.0.1 --port"
         nodes = [
             start(f"node{i}", f"{node} {free_port()} --node-config partition-id={i}")
             for i in range(3)
         ]
-        while link.poll() is None and not listens(control):
-            time.sleep(0.2)
 
         (home / "user").mkdir()
-        connection = f'[superlink.here]\naddress = "127.0.0.1:{control}"\ninsecure = true\n'
+        connection = f'[superlink.here]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
         (home / "user/config.toml").write_text(f'[superlink]\ndefault = "here"\n{connection}')
         (home / "run.toml").write_text(f"out = '{out}'\ntimeout = {timeout}\n")
         app, config = str(Path(__file__).parent), str(home / "run.toml")

@@ -54,8 +54,6 @@ def files(cli):
     shutil.copy(Path(__file__).parents[2] / "examples/attacks.py", "attacks.py")
     Path("slow.py").write_text(SLOW)
     Path("s.toml").write_text(SCENARIO)
-    yield
-    sys.modules.pop("attacks", None)
 
 
 def start(*options):

@@ -141,7 +141,16 @@ def test_a_name_stays_text_in_every_report(tmp_path):
 def test_a_faulty_plug_in_is_placed_and_the_other_cells_finish(cli, old, new, line):
     Path("mine.py").write_text((EXAMPLES / "attacks.py").read_text().replace(old, new, 1))
     outcome = cli(
-        "compare", "--strategy", "cwmed", "--attack", "mine.py:Drift,ipm", *SMALL, "--seeds", 1
+        "compare",
+        "--strategy",
+        "cwmed",
+        "--attack",
+        "mine.py:Drift,ipm",
+        *SMALL,
+        "--seeds",
+        1,
+        "--jobs",
+        2,
     )
     runs = pd.read_csv("out/results.csv")
     assert outcome.exit_code == 1

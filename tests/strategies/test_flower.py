@@ -231,8 +231,8 @@ def test_a_user_s_strategy_keeps_its_state(small):
 def test_what_we_assume_of_flower_and_ray_is_in_their_source():
     from flwr.simulation import run_simulation
     from flwr.supercore import task_identity, telemetry
-    from ray._common.usage import usage_lib
     from ray._private import ray_constants
+    from ray.dashboard.modules.usage_stats import usage_stats_head
 
     for source, assumed in [
         (Array.numpy, "np.load(bytes_io, allow_pickle=False)"),
@@ -244,6 +244,6 @@ def test_what_we_assume_of_flower_and_ray_is_in_their_source():
         (run_simulation, "`run_simulation` function is deprecated"),
         (ray_constants, "ENABLE_RAY_CLUSTER = env_bool("),
         (ray_constants, '"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"'),
-        (usage_lib, "~/ray_bootstrap_config.yaml"),
+        (usage_stats_head, "~/ray_bootstrap_config.yaml"),
     ]:
         assert assumed in inspect.getsource(source)
