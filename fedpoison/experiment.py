@@ -5,12 +5,19 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from fedpoison import points
 from fedpoison.clients import Attack, TargetedAttack
 from fedpoison.clients.attack import check_declaration
 from fedpoison.clients.poison_data import PoisonData
+from fedpoison.constraints import Constraint
 from fedpoison.data import Data
 from fedpoison.data.arrays import resolve_data
 from fedpoison.data.partitions import IID, Partition
@@ -20,7 +27,7 @@ from fedpoison.models import Model
 from fedpoison.models.networks import resolve_model
 from fedpoison.optimizer import Optimizer
 from fedpoison.points import Point
-from fedpoison.settings import Count, NonNegative, Positive, PositiveCount, Settings, Word
+from fedpoison.settings import Amount, Count, NonNegative, Positive, PositiveCount, Settings, Word
 from fedpoison.strategies import Mean, Rule
 
 MAX_ROUNDS = 10_000_000
@@ -52,10 +59,12 @@ class Experiment(Settings):
     local_lr: Positive | None = None
 
     optimizer: Optimizer = Field(default={}, validate_default=True)
-    ridge: NonNegative = 0.0
+    ridge: Amount = 0.0
+    constraint: Constraint | None = None
     start: Point = "untrained"
     rounds: Annotated[PositiveCount, Field(le=MAX_ROUNDS)] = 500
     tolerance: NonNegative = 1e-5
+    stop_norm: Amount = 0.0
 
     validation: Count = 0
     evaluate_every: PositiveCount | None = None
@@ -63,11 +72,12 @@ class Experiment(Settings):
     dtype: Annotated[Literal["float32", "float64"], Word] = "float32"
     seed: Count = 0
 
-    @field_validator("attack", mode="before")
+    @field_validator("attack", "constraint", mode="before")
     @classmethod
-    def _resolve_attack(cls, spec: Any) -> Attack | None:
+    def _resolve_if_given(cls, spec: Any, info: ValidationInfo) -> Any:
+        kind = Attack if info.field_name == "attack" else Constraint
         absent = spec is None or (isinstance(spec, str) and spec.strip().lower() == "none")
-        return None if absent else Attack.resolve(spec)
+        return None if absent else kind.resolve(spec)
 
     @field_validator("poison_data", mode="before")
     @classmethod
@@ -87,6 +97,8 @@ class Experiment(Settings):
         _check_sharing(self)
         _check_attack(self)
         self.rule.check(self.rows)
+        if self.stop_norm and not self.full_batch:
+            raise ConfigError("stop_norm needs all the data in each round: no batch or sampling")
         return self
 
     @property
@@ -106,6 +118,12 @@ class Experiment(Settings):
     def honest_data(self) -> int:
         """How many data the clients hold. Synthetic validation data are drawn apart."""
         return self.data.count - (0 if isinstance(self.data, Synthetic) else self.validation)
+
+    def amount(self, value: float | str) -> float:
+        """`ridge` or `stop_norm` as a number: n is the count of honest data."""
+        if isinstance(value, str):
+            return float(value.partition("/")[0]) / math.sqrt(self.honest_data)
+        return value
 
     @property
     def honest_rows(self) -> int:

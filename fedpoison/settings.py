@@ -1,12 +1,15 @@
 """Frozen, validated settings, and components that can be chosen by name."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from fedpoison import plugins
 from fedpoison.errors import ConfigError, unknown
+
+_OVER_ROOT_N = r"(.+)/\s*(?:sqrt\s*\(\s*n\s*\)|√n)\s*"
 
 
 def _not_bool(value: Any) -> Any:
@@ -19,6 +22,22 @@ Count = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
 PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_bool)]
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_bool)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_bool)]
+
+_FINITE: TypeAdapter[float] = TypeAdapter(Annotated[NonNegative, Field(allow_inf_nan=False)])
+
+
+def _amount(value: Any) -> float | str:
+    try:
+        if isinstance(value, str) and (over := re.fullmatch(_OVER_ROOT_N, value, re.IGNORECASE)):
+            return f"{_FINITE.validate_python(over[1].strip())}/sqrt(n)"
+        return _FINITE.validate_python(value)
+    except ValidationError:
+        raise ValueError(
+            f"give a number from 0, or one like '0.5/sqrt(n)', not {value!r}"
+        ) from None
+
+
+Amount = Annotated[float | str, BeforeValidator(_amount)]
 
 
 def spelling(name: object) -> str:

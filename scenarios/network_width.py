@@ -15,11 +15,11 @@ def scenario(quick: bool) -> Scenario:
                 "attack": "gradient-ascent",
                 "batch": 200,
                 "optimizer": {"name": "adam", "lr": 0.002},
-                "rounds": 60 if quick else 300,
+                "rounds": 30 if quick else 300,
             },
             axes={
-                "model.width": [2, 8, 32] if quick else [2, 4, 8, 16, 32, 64, 128],
-                "poisons": [0, 10] if quick else [0, 4, 10, 20],
+                "model.width": [2, 8] if quick else [2, 4, 8, 16, 32, 64],
+                "poisons": [0, 10] if quick else [0, 4, 20],
             },
             seeds=1 if quick else 3,
         )

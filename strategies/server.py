@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fedpoison.constraints import Constraint
 from fedpoison.gradients import Gradients, Stacked
 from fedpoison.optimizer import Optimizer
 from fedpoison.plugins import blamed
@@ -19,6 +20,9 @@ Record = Mapping[str, float | Tensor]
 class Server:
     """Holds the model. `ridge` times the parameters is added after aggregation (Hoang, §5.3).
 
+    With a `constraint`, each step is projected, and the aggregate's norm counts only the part of a
+    plain step that the ball lets through. It is then zero at a stationary point on the boundary.
+
     A `hopeful` server does not wait for its device to say whether all rows are finite. If the
     record then shows that some were not, `redo` puts the step right.
     """
@@ -30,10 +34,12 @@ class Server:
         parameters: Tensor,
         *,
         ridge: float,
+        constraint: Constraint | None = None,
         context: Callable[[Tensor, int], Context],
         diagnose: bool,
     ) -> None:
-        self.parameters = parameters
+        self.parameters, self._constraint = parameters, constraint
+        self._project()
         self.hopeful = not parameters.is_cpu
         self.norms: list[float] = []  # of past aggregates, which the loop adds as it reads them
         self.rule_state: Any = None
@@ -61,9 +67,10 @@ class Server:
         self.rule_state, direction = aggregate.state, aggregate.vector
         if self._ridge:
             direction = direction.add(self.parameters, alpha=self._ridge)
-        norm = torch.linalg.vector_norm(direction, dtype=torch.float64)
+        norm = torch.linalg.vector_norm(self._allowed(direction), dtype=torch.float64)
         self._rate = self._schedule.next_rate(self._rate, self.norms, norm)
         self._descend(direction)
+        self._project()
         record = {"aggregate_norm": norm, "lr": self._rate, **aggregate.diagnostics}
         return {**record, **_diagnostics(aggregate, honest)} if self._diagnose else record
 
@@ -74,6 +81,16 @@ class Server:
         self.restore(before)
         self.hopeful, self._last = False, None
         return self.step(honest, poisons, round)
+
+    def _allowed(self, direction: Tensor) -> Tensor:
+        if self._constraint is None:
+            return direction
+        here = self.parameters.double()
+        return (here - self._constraint.project(here - self._rate * direction)) / self._rate
+
+    def _project(self) -> None:
+        if self._constraint is not None:
+            self.parameters.copy_(self._constraint.project(self.parameters))
 
     def _descend(self, direction: Tensor) -> None:
         if self._optimizer is None:  # what torch.optim.SGD does, without its overhead

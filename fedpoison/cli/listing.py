@@ -7,6 +7,7 @@ from rich.table import Table
 
 from fedpoison import plugins, scenarios
 from fedpoison.clients import Attack
+from fedpoison.constraints import Constraint
 from fedpoison.data import Data
 from fedpoison.data.partitions import Partition
 from fedpoison.models import Model
@@ -21,6 +22,7 @@ _KINDS: dict[str, type[Component]] = {
     "Data": Data,
     "Partitions": Partition,
     "Schedules": Schedule,
+    "Constraints": Constraint,
 }
 
 

@@ -22,7 +22,15 @@ from fedpoison.sweeps.runner import run_cells
 from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import Broken, Cell, runnable
 
-_METRICS = ("accuracy", "loss", "error", "target_distance", "attack_success")
+_METRICS = (
+    "accuracy",
+    "loss",
+    "error",
+    "excess_risk",
+    "classification_error",
+    "target_distance",
+    "attack_success",
+)
 
 
 @dataclass(frozen=True)

@@ -73,5 +73,5 @@ def choose(trials: pd.DataFrame, metric: str | None) -> dict[str, Choice]:
 
 def _values(runs: pd.DataFrame, metric: str) -> pd.Series:
     """A run that diverged has an infinite error or loss. Its accuracy is as measured."""
-    unbounded = metric.endswith(("error", "loss"))
+    unbounded = metric in ("error", "excess_risk") or metric.endswith("loss")
     return runs[metric].mask((runs["status"] == "diverged") & unbounded, np.inf)

@@ -1,14 +1,19 @@
 """Data sets, and how they are shared out."""
 
+from fedpoison.data.appendix_d import AppendixD
 from fedpoison.data.arrays import Arrays
 from fedpoison.data.base import Data, Dataset, Samples, Task
+from fedpoison.data.bounded import BoundedBinary, BoundedReal
+from fedpoison.data.gaussian import LinearData, LogisticData
 from fedpoison.data.images import CIFAR10, MNIST, FashionMNIST
-from fedpoison.data.synthetic import LinearData, LogisticData
 
 __all__ = [
     "CIFAR10",
     "MNIST",
+    "AppendixD",
     "Arrays",
+    "BoundedBinary",
+    "BoundedReal",
     "Data",
     "Dataset",
     "FashionMNIST",

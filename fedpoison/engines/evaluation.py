@@ -5,11 +5,12 @@ from functools import cached_property
 from torch import Tensor
 
 from fedpoison.data import Samples
+from fedpoison.data.gaussian import Gaussian
 from fedpoison.engines.roster import Roster
 from fedpoison.experiment import Experiment
-from fedpoison.models import Learner
+from fedpoison.models import Learner, LinearRegression, LogisticRegression
+from fedpoison.models.risk import Risk
 from fedpoison.plugins import blamed
-from fedpoison.points import with_true_model
 
 _EVALUATIONS = 20
 _DRAWN_TEST = 4000
@@ -21,8 +22,12 @@ class Evaluation:
     ) -> None:
         self._experiment, self._learner, self._roster = experiment, learner, roster
         self._target = target
-        synthetic = with_true_model(experiment.data, experiment.model)
-        self._error = synthetic.error_of(learner.dim, learner.device) if synthetic else None
+        data, model = experiment.data, experiment.model
+        self._error, self._risk = None, None
+        if isinstance(data, Gaussian) and isinstance(model, LinearRegression | LogisticRegression):
+            self._error = data.error_of(learner.dim, learner.device)
+        else:
+            self._risk = Risk.of(data, model, learner.device)
 
     @property
     def every(self) -> int:
@@ -34,6 +39,8 @@ class Evaluation:
     def __call__(self, parameters: Tensor) -> dict[str, Tensor]:
         if self._error:
             metrics = {"error": self._error(parameters)}
+        elif self._risk:
+            metrics = {"excess_risk": self._risk.relative(parameters)}
         else:
             metrics = self._learner.evaluate(parameters, self._test)
         if self._experiment.validation:

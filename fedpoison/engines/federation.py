@@ -41,7 +41,8 @@ class Federation:
             e.rule,
             e.optimizer,
             self.parameters_at(e.start),
-            ridge=e.ridge,
+            ridge=e.amount(e.ridge),
+            constraint=e.constraint,
             context=self._context,
             diagnose=e.diagnosed,
         )
@@ -80,7 +81,7 @@ class Federation:
             true_model=self.parameters_at("true") if with_true_model(e.data, e.model) else None,
             honest_at=self.honest_at,
             rule=e.rule,
-            ridge=e.ridge,
+            ridge=e.amount(e.ridge),
             context=self._context,
         )
         return ByzantineClient(e.attack, scene)

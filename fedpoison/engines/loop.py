@@ -86,7 +86,8 @@ class Training:
         first = self._untrained = read(self._evaluate(server.parameters))
         if e.start != "untrained":
             self._untrained = read(self._evaluate(federation.parameters_at("untrained")))
-        self._error = "error" if "error" in first else "loss"
+        self._error = next(name for name in ("error", "excess_risk", "loss") if name in first)
+        self._stop_norm = e.amount(e.stop_norm)
         self._limit = DIVERGED * max(self._untrained[self._error], first[self._error])
         self.history = [first]
         self._replay = None
@@ -111,8 +112,10 @@ class Training:
         norm = record.get("aggregate_norm")
         if norm is not None:
             server.norms.append(norm)
-        settled = self._full_batch and norm is not None and norm <= e.tolerance * server.norms[0]
-        last = round == e.rounds or (settled and e.tolerance > 0)
+        settled = False
+        if self._full_batch and norm is not None:
+            settled = norm <= max(e.tolerance * server.norms[0], self._stop_norm)
+        last = round == e.rounds or (settled and e.tolerance + self._stop_norm > 0)
         if (last or not finite) and not due:
             record |= read(self._evaluate(server.parameters))
         self.history.append(record)

@@ -3,11 +3,13 @@
 from fedpoison.models.base import Learner, Model
 from fedpoison.models.linear import LinearModel
 from fedpoison.models.networks import CNN, MLP, Network, ResNet18
+from fedpoison.models.nonconvex import GLM, ReLU, RobustRegression
 from fedpoison.models.random_features import RandomFeatures
 from fedpoison.models.regression import LinearRegression, LogisticRegression
 
 __all__ = [
     "CNN",
+    "GLM",
     "MLP",
     "Learner",
     "LinearModel",
@@ -16,5 +18,7 @@ __all__ = [
     "Model",
     "Network",
     "RandomFeatures",
+    "ReLU",
     "ResNet18",
+    "RobustRegression",
 ]

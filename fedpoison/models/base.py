@@ -43,6 +43,14 @@ class Learner(ABC):
     def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, Tensor]:
         """The mean loss and, for a classifier, the accuracy."""
 
+    @abstractmethod
+    def scores(self, parameters: Tensor, inputs: Tensor) -> Tensor:
+        """(n, c) for encoded inputs, as in a test. Autograd can follow this and `losses`."""
+
+    @abstractmethod
+    def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """One for each datum."""
+
     def _placed(self, inputs: Tensor, labels: Tensor) -> Samples:
         label_type = self.dtype if labels.is_floating_point() else labels.dtype
         return Samples(inputs.to(self.device, self.dtype), labels.to(self.device, label_type))

@@ -9,8 +9,8 @@ from torch import Tensor
 from fedpoison.data import Data, Samples, Task
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Outer
+from fedpoison.models import metrics
 from fedpoison.models.base import Learner, Model
-from fedpoison.models.metrics import summarise
 from fedpoison.settings import PositiveCount
 
 
@@ -26,6 +26,16 @@ class LinearModel(Model):
     @abstractmethod
     def residuals(self, scores: Tensor, labels: Tensor) -> Tensor:
         """The derivative of each loss by its scores, (n, c)."""
+
+    def ideal_scores(self, means: Tensor) -> Tensor:
+        """The best score for a label with each mean. A model that knows it gets an excess risk."""
+        raise NotImplementedError
+
+    def start(self, count: int, seed: int) -> Tensor:
+        return torch.zeros(count)
+
+    def summarise(self, task: Task, scores: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        return metrics.summarise(task, self.losses(scores, labels), scores, labels)
 
     def features(
         self, inputs: Tensor, seed: int, dtype: torch.dtype, device: torch.device
@@ -60,7 +70,7 @@ class LinearLearner(Learner):
         self._outputs = data.outputs
 
     def initial_parameters(self) -> Tensor:
-        return torch.zeros(self.dim, dtype=self.dtype, device=self.device)
+        return self.model.start(self.dim, self._seed).to(self.device, self.dtype)
 
     def encode(self, samples: Samples) -> Samples:
         features = self.model.features(samples.inputs, self._seed, self.dtype, self.device)
@@ -85,10 +95,13 @@ class LinearLearner(Learner):
         return torch.stack([residual.T @ x / len(x) for residual, x in pairs]).flatten(1)
 
     def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, Tensor]:
-        scores = self._scores(parameters, samples)
-        return summarise(
-            self._task, self.model.losses(scores, samples.labels), scores, samples.labels
-        )
+        return self.model.summarise(self._task, self._scores(parameters, samples), samples.labels)
+
+    def scores(self, parameters: Tensor, inputs: Tensor) -> Tensor:
+        return inputs @ parameters.view(self._outputs, -1).T
+
+    def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return self.model.losses(scores, labels)
 
     def _scores(self, parameters: Tensor, samples: Samples) -> Tensor:
         return samples.features.times(parameters.view(self._outputs, -1).T)

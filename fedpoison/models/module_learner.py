@@ -83,17 +83,27 @@ class ModuleLearner(Learner):
 
     @torch.no_grad()
     def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, Tensor]:
+        scores = self.scores(parameters, samples.inputs)
+        return summarise(self._task, self.losses(scores, samples.labels), scores, samples.labels)
+
+    def scores(self, parameters: Tensor, inputs: Tensor) -> Tensor:
         weights, module = self._named(parameters), self._tested.eval()
         if self._norms:
             for layer in self._norms:
                 layer.reset_running_stats()
                 layer.momentum = None
                 layer.train()
-            self._scores(module, weights, self._calibration)
+            with torch.no_grad():
+                self._scores(module, weights, self._calibration)
             module.eval()
-        chunks = samples.inputs.split(_CHUNK // 4)
-        scores = torch.cat([self._scores(module, weights, chunk) for chunk in chunks])
-        return summarise(self._task, self._losses(scores, samples.labels), scores, samples.labels)
+        return torch.cat([self._scores(module, weights, x) for x in inputs.split(_CHUNK // 4)])
+
+    def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        if self._task == Task.REGRESSION:
+            return (scores[:, 0] - labels).square() / 2
+        if scores.shape[1] == 1:
+            return -functional.logsigmoid(scores[:, 0] * (2 * labels - 1))
+        return -scores.log_softmax(1).gather(1, labels.long()[:, None])[:, 0]
 
     def _by_layers(self, parameters: Tensor, samples: Samples, size: int) -> Tensor:
         rows = linalg.empty(parameters, len(samples) // size, self.dim)
@@ -102,7 +112,7 @@ class ModuleLearner(Learner):
         for some, inputs, labels in zip(rows.split(sources), *parts, strict=True):
 
             def loss(scores: Tensor, labels: Tensor = labels) -> Tensor:
-                return self._losses(scores.flatten(1), labels).sum() / size
+                return self.losses(scores.flatten(1), labels).sum() / size
 
             shaped = inputs.unflatten(1, self._data.shape)
             layerwise.fill(self._named(some), self._trained, self._named(parameters), shaped, loss)
@@ -132,18 +142,11 @@ class ModuleLearner(Learner):
 
     def _loss(self, weights: dict[str, Tensor], inputs: Tensor, labels: Tensor) -> Tensor:
         buffers = {name: buffer.clone() for name, buffer in self._trained.named_buffers()}
-        return self._losses(self._scores(self._trained, buffers | weights, inputs), labels).mean()
+        return self.losses(self._scores(self._trained, buffers | weights, inputs), labels).mean()
 
     def _scores(self, module: nn.Module, weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
         scores = functional_call(module, weights, inputs.unflatten(1, self._data.shape))
         return scores.reshape(len(inputs), -1)
-
-    def _losses(self, scores: Tensor, labels: Tensor) -> Tensor:
-        if self._task == Task.REGRESSION:
-            return (scores[:, 0] - labels).square() / 2
-        if scores.shape[1] == 1:
-            return -functional.logsigmoid(scores[:, 0] * (2 * labels - 1))
-        return -scores.log_softmax(1).gather(1, labels.long()[:, None])[:, 0]
 
     def _pays_together(self, size: int) -> bool:
         """On a CPU, vmap turns convolutions into grouped ones, which are slower than a loop."""

@@ -22,6 +22,9 @@ class LinearRegression(LinearModel):
     def residuals(self, scores: Tensor, labels: Tensor) -> Tensor:
         return scores - labels[:, None]
 
+    def ideal_scores(self, means: Tensor) -> Tensor:
+        return means
+
     def invert(self, parameters: Tensor, gradients: Tensor, bounds: Bounds) -> Samples:
         return inversion.least_squares(parameters, gradients, bounds)
 
@@ -42,6 +45,9 @@ class LogisticRegression(LinearModel):
         # σ(s) − y, in a form that keeps its digits when the prediction is nearly right.
         labels = labels[:, None]
         return (1 - labels) * scores.sigmoid() - labels * (-scores).sigmoid()
+
+    def ideal_scores(self, means: Tensor) -> Tensor:
+        return means.logit()
 
     def invert(self, parameters: Tensor, gradients: Tensor, bounds: Bounds) -> Samples:
         return inversion.logistic(parameters, gradients, bounds)

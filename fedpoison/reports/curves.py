@@ -105,6 +105,9 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
         groups = cells.groupby(panel.x, sort=numeric)
         diverged = groups["diverged"].any()
         values = groups[metric].agg(["mean", "min", "max"]).mask(diverged, axis=0)
+        label = name or ("measured" if panel.guides else "")
+        if panel.slopes:
+            label = ": ".join(filter(None, [label, f"slope {panel.slope(runs, metric):.2f}"]))
         axes.plot(
             values["mean"],
             marker="" if panel.x == "round" else "o",
@@ -112,7 +115,7 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
             dashes=(4, 2) if numeric and row >= len(style.COLOURS) else (1, 0),
             linewidth=1.5 * numeric,
             color=colour,
-            label=name or ("measured" if panel.guides else None),
+            label=label or None,
         )
         band = axes.fill_between if numeric else axes.vlines
         width = 6 * (not numeric)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fedpoison.errors import unknown
@@ -22,6 +23,15 @@ class Panel:
     line: str | None
     metric: str
     guides: Sequence[str] = ()
+    slopes: bool = False
+
+    def slope(self, runs: pd.DataFrame, metric: str) -> float:
+        """Of the mean over seeds against x, on log axes, by least squares."""
+        means = runs.groupby(self.x)[metric].mean()
+        if not pd.api.types.is_numeric_dtype(means.index):
+            return np.nan
+        means = means[(means.index > 0) & means.between(0, np.inf, "neither")]
+        return np.polyfit(np.log(means.index), np.log(means), 1)[0] if len(means) > 1 else np.nan
 
     def lines(self) -> Iterator[tuple[str, pd.DataFrame]]:
         if self.line is None:
@@ -49,7 +59,7 @@ def metrics(runs: pd.DataFrame) -> list[str]:
 def lay_out(
     table: pd.DataFrame, swept: Sequence[str], charts: Mapping[str, Mapping[str, Any]] | None = None
 ) -> list[Panel]:
-    """`charts` may give each sweep's `metric`, `along` and `guides`, by its title."""
+    """`charts` may give each sweep's `metric`, `along`, `guides` and `slopes`, by its title."""
     if table.empty:
         return []
     sweeps = table.groupby("panel", sort=False) if "panel" in swept else [("", table)]
@@ -78,4 +88,6 @@ def _split(
     line, rest = (others[0], others[1:]) if others else (None, [])
     for values, group in runs.groupby(rest, sort=False) if rest else [((), runs)]:
         name = ", ".join(filter(None, [title, *map(describe, rest, values)]))
-        yield Panel(name, group, x, line, metric, chart.get("guides", ()))
+        yield Panel(
+            name, group, x, line, metric, chart.get("guides", ()), bool(chart.get("slopes"))
+        )

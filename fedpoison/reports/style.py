@@ -20,9 +20,11 @@ GREY = "#555555"
 
 _LABELS = {
     "model.dim": "model dimension d",
-    "data.dim": "dimension D",
-    "data.size": "honest data H",
+    "data.dim": "dimension",
+    "data.size": "honest data",
     "error": "statistical error",
+    "excess_risk": "excess risk, untrained = 1",
+    "gradient_gap": "largest gradient gap found",
     "loss": "test loss",
     "accuracy": "test accuracy",
     "model.width": "hidden units",

@@ -15,7 +15,7 @@ from fedpoison.sweeps.outcome import Outcome
 def describe(scenario: Scenario) -> dict[str, Any]:
     """What a folder's index must keep of a scenario."""
     charts = {
-        sweep.title: {"metric": sweep.metric, "along": sweep.along, "guides": list(sweep.guides)}
+        sweep.title: {key: getattr(sweep, key) for key in ("metric", "along", "guides", "slopes")}
         for sweep in scenario.panels
     }
     return {"kind": "sweep", "title": scenario.title, "charts": charts}
@@ -45,6 +45,8 @@ def summary(panel: layout.Panel) -> Table:
             [style.number(x), *(_cell(runs[runs[panel.x] == x], m) for _, runs, m in columns)]
             for x in panel.runs[panel.x].unique()
         ]
+        if panel.slopes:
+            rows.append(["slope", *(f"{panel.slope(runs, m):.2f}" for _, runs, m in columns)])
     title = ": ".join(filter(None, [panel.title, style.label(panel.metric)]))
     return Table(title, [panel.x or "", *(name for name, _, _ in columns)], rows)
 

@@ -50,6 +50,7 @@ class Sweep:
     `seeds` is a list, or a count that starts at the settings' seed.
     With `measure`, nothing is trained: that function gives each experiment's metrics.
     The figure draws `metric` against the key `along`, or "round", with `guides` as thin lines.
+    With `slopes`, the report fits a power law to each line.
     """
 
     settings: Mapping[str, Any]
@@ -60,6 +61,7 @@ class Sweep:
     metric: str | None = None
     along: str | None = None
     guides: Sequence[str] = ()
+    slopes: bool = False
 
     def override(self, key: str, value: Any) -> "Sweep":
         """A list makes the key an axis, unless its value is a list. Any other value fixes it."""

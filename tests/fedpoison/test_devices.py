@@ -41,6 +41,18 @@ ANY = [
     *({"attack": name, "strategy": "clipmean", "batch": 30} for name in ATTACKS),
     *({"attack": "takeover", "level": "data", **more} for more in ({}, LOGISTIC)),
     {"level": "data", "poison_data": {"box": 0.5, "fixed": True}, "attack": "single-poison"},
+    *(
+        {
+            "data": {"name": data, "size": 120, "dim": 12, "ball": ball},
+            "model": model,
+            "constraint": norm,
+        }
+        for data, ball, model, norm in [
+            ("bounded-binary", "l2", "glm", "l2"),
+            ("bounded-binary", "l2", "relu", None),
+            ("bounded-real", "linf", "robust-regression", "l1"),
+        ]
+    ),
     {"attack": "non-finite", "optimizer": "adam", "strategy": "centered-clipping"},
 ]
 

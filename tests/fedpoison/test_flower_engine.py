@@ -67,6 +67,16 @@ def experiments():
             local_steps=2,
             momentum=0.5,
         ),
+        **{
+            model: omniscient.replace(
+                data={"name": data, "size": 150, "dim": 20}, model=model, constraint="l1"
+            )
+            for model, data in [
+                ("glm", "bounded-binary"),
+                ("relu", "bounded-binary"),
+                ("robust-regression", "bounded-real"),
+            ]
+        },
         "a plug-in file": omniscient.replace(attack=f"{EXAMPLES}/attacks.py:Drift"),
         "an attack with state": base.replace(attack=Wandering(), rounds=4),
     }

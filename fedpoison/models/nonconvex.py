@@ -1,0 +1,91 @@
+"""The three models of Foster, Sekhari and Sridharan (2018). Each gradient is G′(wᵀx)·x."""
+
+from typing import Annotated, Literal
+
+import torch
+from torch import Tensor
+
+from fedpoison.data import Task
+from fedpoison.data.links import LINKS, LinkName
+from fedpoison.models.linear import LinearModel
+from fedpoison.settings import Positive, Word
+from fedpoison.streams import numpy_stream
+
+_THRESHOLDS = {"tukey": 4.685, "huber": 1.345}  # 95% efficient under N(0, 1) noise
+
+
+class GLM(LinearModel):
+    """A generalised linear model with the square loss: (link(wᵀx) − y)²."""
+
+    name = "glm"
+    tasks = (Task.BINARY,)
+    default_optimizer = ("sgd", 2.0)
+    link: LinkName = "logistic"
+
+    def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return self._misses(scores[:, 0], labels).square()
+
+    def residuals(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return 2 * self._misses(scores, labels[:, None]) * LINKS[self.link].slope(scores)
+
+    def ideal_scores(self, means: Tensor) -> Tensor:
+        return LINKS[self.link].score(means)
+
+    def _misses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        chance = LINKS[self.link].chance
+        return (1 - labels) * chance(scores) - labels * chance(-scores)
+
+
+class RobustRegression(LinearModel):
+    """ρ(wᵀx − y), with Tukey's biweight or Huber's loss.
+
+    Both are ½r² for small r. Past `threshold`, Tukey's is flat and Huber's is linear.
+    """
+
+    name = "robust-regression"
+    tasks = (Task.REGRESSION,)
+    default_optimizer = ("sgd", 0.5)
+    loss: Annotated[Literal["tukey", "huber"], Word] = "tukey"
+    threshold: Positive | None = None
+
+    def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        misses, c = scores[:, 0] - labels, self.threshold or _THRESHOLDS[self.loss]
+        held = misses.clamp(-c, c)
+        if self.loss == "huber":
+            return held * (misses - held / 2)
+        share = (held / c).square()  # c²/6·(1 − (1 − share)³), without its cancellation
+        return held.square() * (3 - share * (3 - share)) / 6
+
+    def residuals(self, scores: Tensor, labels: Tensor) -> Tensor:
+        c = self.threshold or _THRESHOLDS[self.loss]
+        held = (scores - labels[:, None]).clamp(-c, c)
+        return held if self.loss == "huber" else held * (1 - (held / c).square()).square()
+
+    def ideal_scores(self, means: Tensor) -> Tensor:
+        return means
+
+
+class ReLU(LinearModel):
+    """One ReLU: max(0, −y·wᵀx), with labels 0 and 1 read as −1 and 1.
+
+    Zero minimises that loss, so training starts on the unit sphere, and the classification error
+    is what counts. At the kink the subgradient is −y·x.
+    """
+
+    name = "relu"
+    tasks = (Task.BINARY,)
+
+    def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return (scores[:, 0] * (1 - 2 * labels)).clamp(min=0)
+
+    def residuals(self, scores: Tensor, labels: Tensor) -> Tensor:
+        wrong_way = 1 - 2 * labels[:, None]
+        return wrong_way * (scores * wrong_way >= 0)
+
+    def start(self, count: int, seed: int) -> Tensor:
+        direction = torch.from_numpy(numpy_stream(seed, "model").standard_normal(count))
+        return direction / direction.norm()
+
+    def summarise(self, task: Task, scores: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        metrics = super().summarise(task, scores, labels)
+        return {"classification_error": 1 - metrics["accuracy"], **metrics}

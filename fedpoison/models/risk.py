@@ -1,0 +1,50 @@
+"""A linear model's excess risk on synthetic data."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from fedpoison.data import Data
+from fedpoison.data.synthetic import Synthetic
+from fedpoison.models.base import Model
+from fedpoison.models.linear import LinearModel
+
+
+class Risk:
+    """L(w) − L*: the expected loss on a new honest datum, less that of the best predictor.
+
+    Autograd can follow it.
+    """
+
+    def __init__(self, data: Synthetic, model: LinearModel, device: torch.device) -> None:
+        self._model, self._law = model, data.score_law(device)
+        self._labels, chances = data.outcomes(self._law.true_scores)
+        self._masses = (self._law.masses[:, None] * chances).flatten()
+        self.exact = self._law.exact
+        ideal = model.ideal_scores((self._labels * chances).sum(1))
+        self._least = self._losses(ideal.nan_to_num(posinf=100, neginf=-100))
+
+    @classmethod
+    def of(cls, data: Data, model: Model, device: torch.device) -> "Risk | None":
+        """None where the data's distribution or the best predictor is not known."""
+        if not (isinstance(data, Synthetic) and isinstance(model, LinearModel)):
+            return None
+        known = type(model).ideal_scores is not LinearModel.ideal_scores
+        return cls(data, model, device) if known else None
+
+    def __call__(self, weights: Tensor) -> Tensor:
+        return self._masses @ (self._losses(self._law.scores(weights)) - self._least)
+
+    def relative(self, weights: Tensor) -> Tensor:
+        """As a share of the untrained model's."""
+        return self(weights) / self._untrained
+
+    @cached_property
+    def _untrained(self) -> Tensor:
+        excess = self(self._masses.new_zeros(1))
+        return excess.where(excess > 1e-12, 1)  # labels that are pure noise leave nothing to learn
+
+    def _losses(self, scores: Tensor) -> Tensor:
+        each = scores[:, None].expand_as(self._labels).reshape(-1, 1)
+        return self._model.losses(each, self._labels.flatten())
