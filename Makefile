@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint benchmark gpu
+SCENARIOS := $(subst _,-,$(basename $(notdir $(wildcard scenarios/[a-z]*.py))))
+
+.PHONY: run test lint reproduce benchmark gpu
 
 run: .venv/.has-test
 	$(BIN)/fedpoison run quickstart
@@ -13,6 +15,17 @@ lint: .venv/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Finished runs are kept in results/, so this goes on from where it stopped.
+reproduce: .venv/.has-test
+	set -e; for name in $(SCENARIOS); do \
+	  $(BIN)/fedpoison run $$name; \
+	  cp results/$$name/figure.png docs/figures/$$name.png; \
+	  cp results/$$name/table.md docs/figures/$$name.md; \
+	done
+	$(BIN)/fedpoison compare examples/leaderboard.toml
+	cp results/leaderboard/heat-map.png docs/figures/leaderboard.png
+	cp results/leaderboard/table.md docs/figures/leaderboard.md
 
 benchmark: .venv/.has-test
 	$(BIN)/python -m benchmarks

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from fedpoison.data import Samples
 from fedpoison.data.bounds import Bounds
-from fedpoison.models import Learner, Model
+from fedpoison.models import Model
+from fedpoison.models.base import Learner
 from fedpoison.settings import PositiveCount
 
 _ROUNDING = 1e-6

@@ -11,7 +11,7 @@ from torch import Tensor
 from fedpoison.clients.holdings import Batch
 from fedpoison.gradients import Dense, Gradients
 from fedpoison.gradients.convert import rows_of
-from fedpoison.models import Learner
+from fedpoison.models.base import Learner
 
 Adjust = Callable[[Tensor, Tensor], Tensor]
 """From the sources' (n, d) local parameters and gradients, to the gradients that they follow."""

@@ -38,7 +38,7 @@ class Defence:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class View:
-    """One round, as the attackers see it. docs/attacks.md lists what each part needs."""
+    """One round, as the attackers see it. docs/extending.md lists what each part needs."""
 
     parameters: Tensor  # their own copy of the model
     round: int

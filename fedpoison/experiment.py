@@ -19,12 +19,10 @@ from fedpoison.clients.attack import check_declaration
 from fedpoison.clients.poison_data import PoisonData
 from fedpoison.constraints import Constraint
 from fedpoison.data import Data
-from fedpoison.data.arrays import resolve_data
 from fedpoison.data.partitions import IID, Partition
 from fedpoison.data.synthetic import Synthetic
 from fedpoison.errors import ConfigError
 from fedpoison.models import Model
-from fedpoison.models.networks import resolve_model
 from fedpoison.optimizer import Optimizer
 from fedpoison.points import Point
 from fedpoison.settings import Amount, Count, NonNegative, Positive, PositiveCount, Settings, Word
@@ -40,8 +38,8 @@ class Experiment(Settings):
     A component is given as a name, as a table of its name and parameters, or as an object.
     """
 
-    data: Annotated[Data, BeforeValidator(resolve_data)]
-    model: Annotated[Model, BeforeValidator(resolve_model)]
+    data: Annotated[Data, BeforeValidator(Data.resolve)]
+    model: Annotated[Model, BeforeValidator(Model.resolve)]
     strategy: Annotated[Rule, BeforeValidator(Rule.resolve)] = Mean()
 
     attack: Attack | None = None

@@ -12,7 +12,8 @@ from fedpoison.data import Data
 from fedpoison.data.reading import read_vector
 from fedpoison.data.synthetic import Synthetic
 from fedpoison.errors import ConfigError, unknown
-from fedpoison.models import Learner, LinearModel, Model
+from fedpoison.models import LinearModel, Model
+from fedpoison.models.base import Learner
 from fedpoison.settings import spelling
 
 NAMES = ("untrained", "true", "opposite")

@@ -1,7 +1,7 @@
 """Frozen, validated settings, and components that can be chosen by name."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
@@ -46,7 +46,6 @@ def spelling(name: object) -> str:
 
 
 Word = BeforeValidator(spelling)
-Adopt = Callable[[Any, dict[str, Any]], Any]
 
 
 def match_keys(given: Mapping[str, Any], known: Iterable[str], owner: str) -> dict[str, Any]:
@@ -127,8 +126,12 @@ class Component(Settings):
         }
 
     @classmethod
-    def resolve(cls, spec: Any, adopt: Adopt | None = None) -> Self:
-        """`adopt` wraps another library's object, such as a torch module, with its parameters."""
+    def adopt(cls, source: Any, parameters: dict[str, Any]) -> "Component | None":
+        """A subclass may wrap another library's object, such as a torch module."""
+        return None
+
+    @classmethod
+    def resolve(cls, spec: Any) -> Self:
         if isinstance(spec, cls):
             return spec
         table = spec if isinstance(spec, Mapping) else {"name": spec}
@@ -141,7 +144,7 @@ class Component(Settings):
         if rest:
             return cls._chained(first, rest, parameters)
         if isinstance(first, Mapping):
-            return cls.resolve({**first, **parameters}, adopt)
+            return cls.resolve({**first, **parameters})
         found = cls._find(first)
         if isinstance(found, cls):
             return found.replace(**parameters)
@@ -149,8 +152,9 @@ class Component(Settings):
             if missing := ", ".join(sorted(getattr(found, "__abstractmethods__", ()))):
                 raise ConfigError(f"{cls.kind} {found.label()!r} must define: {missing}")
             return found(**parameters)
-        if adopt and (adopted := adopt(found, parameters)):
-            return adopted
+        for wrapper in _descendants(cls):
+            if "adopt" in vars(wrapper) and (adopted := wrapper.adopt(found, parameters)):
+                return adopted
         raise ConfigError(f"{cls.kind} must be a name, a table or a {cls.__name__}, not {found!r}")
 
     @classmethod

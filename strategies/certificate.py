@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from fedpoison.errors import ConfigError
-from fedpoison.gradients import Gradients, as_gradients
+from fedpoison.gradients import Gradients
+from fedpoison.gradients.convert import as_gradients
 from fedpoison.strategies.clipmean import ClipMean
 from fedpoison.strategies.geomed import GeoMed
 from fedpoison.strategies.mean import Mean

@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from fedpoison.errors import ConfigError
-from fedpoison.gradients import Gradients, as_gradients
-from fedpoison.settings import Adopt, Component, Count
+from fedpoison.gradients import Gradients
+from fedpoison.gradients.convert import as_gradients
+from fedpoison.settings import Component, Count
 from fedpoison.streams import torch_stream
 
 
@@ -50,12 +51,6 @@ class Rule(Component):
 
     kind = "strategy"
     group = "strategies"
-
-    @classmethod
-    def resolve(cls, spec: Any, adopt: Adopt | None = None) -> Self:
-        from fedpoison.strategies import stock  # which holds subclasses of this one
-
-        return super().resolve(spec, adopt or stock.adopt)
 
     @abstractmethod
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:

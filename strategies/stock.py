@@ -110,6 +110,14 @@ class _Adopted(_Stock):
     source: Any
     keywords: dict[str, Any]
 
+    @classmethod
+    def adopt(cls, source: Any, parameters: dict[str, Any]) -> Rule | None:
+        flower = sys.modules.get("flwr.serverapp.strategy")
+        if flower and isinstance(source, type) and issubclass(source, flower.Strategy):
+            return cls(source=source, f=parameters.pop("f", None), keywords=parameters)
+        is_one = flower and isinstance(source, flower.Strategy)
+        return cls(source=source, keywords={}, **parameters) if is_one else None
+
     @property
     def title(self) -> str:
         return self.code.__name__
@@ -130,11 +138,3 @@ class _Adopted(_Stock):
         takes_f = "num_malicious_nodes" in inspect.signature(self.source).parameters
         assumed = {"num_malicious_nodes": self.f} if takes_f and self.f is not None else {}
         return self.source(**assumed | self.keywords)
-
-
-def adopt(source: Any, parameters: dict[str, Any]) -> Rule | None:
-    flower = sys.modules.get("flwr.serverapp.strategy")
-    if flower and isinstance(source, type) and issubclass(source, flower.Strategy):
-        return _Adopted(source=source, f=parameters.pop("f", None), keywords=parameters)
-    is_one = flower and isinstance(source, flower.Strategy)
-    return _Adopted(source=source, keywords={}, **parameters) if is_one else None

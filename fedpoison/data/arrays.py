@@ -41,6 +41,11 @@ class Arrays(Data):
     test_labels: Numbers | None = None
     origin: str = "arrays"
 
+    @classmethod
+    def adopt(cls, source: Any, parameters: dict[str, Any]) -> Data | None:
+        """From a torch Dataset, a (train, test) pair of them, or what makes either."""
+        return _read(_Same(source, parameters)) if callable(source) or _datasets(source) else None
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         pairs = [(self.inputs, self.labels), (self.test_inputs, self.test_labels)]
@@ -108,17 +113,6 @@ class Arrays(Data):
     @cached_property
     def _content(self) -> str:
         return digest([self.inputs, self.labels, self.test_inputs, self.test_labels])
-
-
-def resolve_data(spec: Any) -> Data:
-    return Data.resolve(spec, _adopt)
-
-
-def _adopt(source: Any, parameters: dict[str, Any]) -> Arrays | None:
-    """From a torch Dataset, a (train, test) pair of them, or what makes either."""
-    if not (callable(source) or _datasets(source)):
-        return None
-    return _read(_Same(source, parameters))
 
 
 class _Same:

@@ -8,7 +8,7 @@ from enum import StrEnum
 import torch
 from torch import Tensor
 
-from fedpoison.gradients import Features
+from fedpoison.gradients.features import Features
 from fedpoison.settings import Component
 from fedpoison.streams import numpy_stream
 

@@ -8,7 +8,8 @@ from fedpoison.data import Samples
 from fedpoison.data.gaussian import Gaussian
 from fedpoison.engines.roster import Roster
 from fedpoison.experiment import Experiment
-from fedpoison.models import Learner, LinearRegression, LogisticRegression
+from fedpoison.models import LinearRegression, LogisticRegression
+from fedpoison.models.base import Learner
 from fedpoison.models.risk import Risk
 from fedpoison.plugins import blamed
 

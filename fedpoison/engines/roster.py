@@ -10,7 +10,7 @@ from fedpoison.clients.holdings import Holdings, PerDatum, PerSource
 from fedpoison.data import Dataset, Samples
 from fedpoison.data.batches import Batches
 from fedpoison.experiment import Experiment
-from fedpoison.models import Learner
+from fedpoison.models.base import Learner
 from fedpoison.plugins import blamed
 from fedpoison.streams import numpy_stream
 

@@ -1,6 +1,6 @@
 """What is trained."""
 
-from fedpoison.models.base import Learner, Model
+from fedpoison.models.base import Model
 from fedpoison.models.linear import LinearModel
 from fedpoison.models.networks import CNN, MLP, Network, ResNet18
 from fedpoison.models.nonconvex import GLM, ReLU, RobustRegression
@@ -11,7 +11,6 @@ __all__ = [
     "CNN",
     "GLM",
     "MLP",
-    "Learner",
     "LinearModel",
     "LinearRegression",
     "LogisticRegression",

@@ -126,6 +126,12 @@ class _Adopted(Network):
     source: Any
     options: dict[str, Any]
 
+    @classmethod
+    def adopt(cls, source: Any, parameters: dict[str, Any]) -> Model | None:
+        if parameters and isinstance(source, nn.Module):
+            raise ConfigError(f"a module object takes no keys, such as {next(iter(parameters))!r}")
+        return cls(source=source, options=parameters) if callable(source) else None
+
     @property
     def title(self) -> str:
         return self.code.__name__
@@ -141,13 +147,3 @@ class _Adopted(Network):
         if not isinstance(made, nn.Module):
             raise TypeError(f"it gave {type(made).__name__}, not a torch.nn.Module")
         return made
-
-
-def resolve_model(spec: Any) -> Model:
-    return Model.resolve(spec, _adopt)
-
-
-def _adopt(source: Any, parameters: dict[str, Any]) -> Model | None:
-    if parameters and isinstance(source, nn.Module):
-        raise ConfigError(f"a module object takes no keys, such as {next(iter(parameters))!r}")
-    return _Adopted(source=source, options=parameters) if callable(source) else None

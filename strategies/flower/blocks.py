@@ -8,7 +8,8 @@ import torch
 from flwr.app import RecordDict
 from torch import Tensor
 
-from fedpoison.gradients import Dense, Features, Gradients, Outer, Repeated, Stacked
+from fedpoison.gradients import Dense, Gradients, Outer, Repeated, Stacked
+from fedpoison.gradients.features import Features
 from fedpoison.strategies.flower.replies import Refused, numbers, the_arrays
 
 Block = dict[str, Tensor]
