@@ -9,7 +9,7 @@ run: .venv/.has-test
 	$(BIN)/fedpoison run quickstart
 
 test: .venv/.has-test
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.has-lint
 	$(BIN)/ruff check .

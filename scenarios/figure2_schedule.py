@@ -13,7 +13,7 @@ from fedpoison.sweeps import Scenario
 
 def scenario(quick: bool) -> Scenario:
     sweep = panel("logistic", "CwMed", quick).override("optimizer.schedule", "appendix-g")
-    sweep = replace(sweep.override("rounds", 200 if quick else 1000), title="")
+    sweep = replace(sweep.override("rounds", 200 if quick else 1000), title="", seeds=3)
     return Scenario(title="Logistic regression, CwMed, Appendix G's schedule", panels=[sweep])
 
 

@@ -21,7 +21,7 @@ def scenario(quick: bool) -> Scenario:
                 "model.width": [2, 8] if quick else [2, 4, 8, 16, 32, 64],
                 "poisons": [0, 10] if quick else [0, 4, 20],
             },
-            seeds=1 if quick else 3,
+            seeds=1 if quick else 2,
         )
         for rule in ("CwTM", "ClipMean")
     ]

@@ -25,9 +25,9 @@ def scenario(quick: bool) -> Scenario:
         "data": {"name": "linear", "size": 200 if quick else 1000},
         "model": "linear",
         "attack": "takeover",
-        "rounds": 150 if quick else 1500,
+        "rounds": 150 if quick else 800,
     }
-    dims = [10, 30, 100, 300] if quick else [10, 20, 50, 100, 200, 500, 1000, 2000]
+    dims = [10, 30, 100, 300] if quick else [10, 20, 50, 100, 200, 500, 1000]
     poisons = [10, 30, 90, 180] if quick else [15, 23, 35, 53, 80, 120, 180, 270, 405, 600]
     axes = {"rule": RULES, "data.dim": dims}
     runs = Sweep(

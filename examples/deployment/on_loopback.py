@@ -84,7 +84,7 @@ def listens(port: int) -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/deployment"))
-    parser.add_argument("--timeout", type=int, default=60, help="seconds to wait for a reply")
+    parser.add_argument("--timeout", type=int, default=120, help="seconds to wait for a reply")
     parser.add_argument("--kill-after", type=int, metavar="ROUND", help="kill an honest node")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the processes are stopped

@@ -48,7 +48,10 @@ class Network:
             if not self._paused(deadline):
                 raise ClientError(f"{len(nodes)} of {count} nodes joined in {self.timeout:g} s")
         claims: dict[Any, list[int]] = {}
-        for reply in self.exchange(Message(RecordDict(), node, "query") for node in nodes):
+        replies = self.exchange(Message(RecordDict(), node, "query") for node in nodes)
+        if len(replies) < count:
+            raise ClientError(f"{len(replies)} of {count} nodes answered in {self.timeout:g} s")
+        for reply in replies:
             record = reply.has_content() and reply.content.config_records.get("node")
             claim = str(record.get("partition")) if record else "none"
             claims.setdefault(claim, []).append(reply.metadata.src_node_id)

@@ -21,7 +21,12 @@ _UNTRAINED: dict[str, Any] = {"color": style.GREY, "linestyle": "--", "linewidth
 _GUIDES = [":", "-.", (0, (6, 3))]
 _MARKS: dict[str, dict[str, Any]] = {
     "untrained": _UNTRAINED,
-    "range over seeds": {"color": style.GREY, "alpha": 0.2, "linewidth": 8},
+    "range over seeds": {
+        "color": style.GREY,
+        "alpha": 0.2,
+        "linewidth": 8,
+        "solid_capstyle": "butt",
+    },
     "not converged": {"marker": "o", "markerfacecolor": "white", "linestyle": ""},
     "above the scale": {"marker": "^", "markersize": 6, "linestyle": ""},
     "diverged": {"marker": "X", "markersize": 8, "linestyle": ""},

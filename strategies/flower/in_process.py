@@ -34,6 +34,8 @@ def in_process(log_level: int = logging.ERROR) -> Iterator[None]:
         for part in ("_task_id", "_run_id", "_node_id"):
             if getattr(TaskIdentity, part) is None:
                 stack.enter_context(patch.object(TaskIdentity, part, 1))
+        # Flower's Bulyan would collect garbage once for each row, which takes most of a second.
+        stack.enter_context(patch("flwr.app.message.arrayrecord.gc"))
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(log_level)
         yield

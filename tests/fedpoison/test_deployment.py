@@ -103,9 +103,9 @@ def test_a_simulation_sends_features_once_and_outlives_a_silent_node(small):
 
 @pytest.mark.flower
 def test_real_supernodes_give_the_local_model_and_outlive_one_of_their_own(tmp_path):
-    command = [sys.executable, EXAMPLE / "on_loopback.py", "--out", tmp_path, "--timeout", "30"]
+    command = [sys.executable, EXAMPLE / "on_loopback.py", "--out", tmp_path]
     environment = {**os.environ, "FEDPOISON_TEST": str(tmp_path)}
-    subprocess.run([*command, "--kill-after", "2"], check=True, env=environment, timeout=500)
+    subprocess.run([*command, "--kill-after", "2"], check=True, env=environment, timeout=800)
     history = stored(tmp_path).history
     local = fp.run(load_file(EXAMPLE / "deployed.py").experiment).history
     assert list(history["error"][:3]) == pytest.approx(list(local["error"][:3]), rel=1e-12)

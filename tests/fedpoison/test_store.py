@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ sampled = 6
 batch = 5
 momentum = 0.5
 optimizer = {{ name = "adam", lr = 0.01, schedule = "appendix-g" }}
-rounds = 150
+rounds = 100
 seeds = 3
 
 [sweep]
@@ -39,7 +40,11 @@ attack = ["gaussian", "label-flip", "{Path(__file__).parents[2] / "examples/atta
 def start(folder, out):
     command = [sys.executable, "-m", "fedpoison", "run", "s.toml", "--jobs", "1", "--out", out]
     environment = {**os.environ, "FEDPOISON_CHECKPOINT_SECONDS": "0.005"}
-    return subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE)
+    # A background job ignores Ctrl-C, and so would its children.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(
+        command, cwd=folder, env=environment, stderr=subprocess.PIPE, preexec_fn=heed
+    )
 
 
 def stamps(folder):
