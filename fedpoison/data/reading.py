@@ -131,7 +131,6 @@ def _read_text(path: Path, label: str) -> pd.DataFrame:
         skip_blank_lines=False,
         skipinitialspace=True,
         encoding=_ENCODING,
-        float_precision="round_trip",
         low_memory=False,
     )
     names = rows[header] + [""] * (table.shape[1] - len(rows[header]))

@@ -183,4 +183,4 @@ def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
         axes.set_ylim(low / margin, high * margin)
     axes.set(title=panel.title, xlabel=style.label(panel.x), ylabel=style.label(panel.metric))
     if named := _named(axes):
-        axes.legend(handles=named, ncols=1 + len(named) // 7)
+        axes.legend(handles=named, ncols=1 + len(named) // 7, frameon=True, edgecolor="none")
