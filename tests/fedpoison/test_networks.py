@@ -39,8 +39,14 @@ def experiment(model, **changes):
     return fp.Experiment(**{"data": PICTURES, "model": model, "dtype": "float64", **changes})
 
 
-@pytest.mark.parametrize("sizes", [[1, 1, 1], [4, 4], [3, 5]], ids=str)
-@pytest.mark.parametrize("model", ["mlp", "cnn", "resnet-18", Recurrent, with_batch_norm], ids=str)
+@pytest.mark.parametrize(
+    "sizes", [[1, 1, 1], [4, 4], [3, 5]], ids=lambda value: str(value).partition(" at 0x")[0]
+)
+@pytest.mark.parametrize(
+    "model",
+    ["mlp", "cnn", "resnet-18", Recurrent, with_batch_norm],
+    ids=lambda value: str(value).partition(" at 0x")[0],
+)
 def test_gradients_equal_autograd_s_on_a_plain_module(model, sizes):
     if model is with_batch_norm and 1 in sizes:
         sizes = [2, 2, 2]

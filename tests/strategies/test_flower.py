@@ -214,7 +214,7 @@ def test_a_mod_keeps_its_attack_s_state_and_refuses_what_it_cannot_do():
         (stock.Krum, "krum"),
         (stock.FedTrimmedAvg(beta=0.21), "cwtm"),
     ],
-    ids=str,
+    ids=lambda value: str(value).partition(" at 0x")[0],
 )
 def test_flower_s_strategies_run_as_rules(small, theirs, ours):
     found, expected = (fp.run(small(strategy=s, sources=12, attack="alie")) for s in (theirs, ours))
