@@ -3,13 +3,16 @@ BIN := .venv/bin
 
 SCENARIOS := $(subst _,-,$(basename $(notdir $(wildcard scenarios/[a-z]*.py))))
 
-.PHONY: run test lint reproduce benchmark gpu
+.PHONY: run test test-slow lint reproduce benchmark gpu
 
 run: .venv/.has-test
 	$(BIN)/fedpoison run quickstart
 
 test: .venv/.has-test
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m 'not slow'
+
+test-slow: .venv/.has-test
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow
 
 lint: .venv/.has-lint
 	$(BIN)/ruff check .

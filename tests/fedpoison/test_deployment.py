@@ -102,6 +102,7 @@ def test_a_simulation_sends_features_once_and_outlives_a_silent_node(small):
 
 
 @pytest.mark.flower
+@pytest.mark.slow
 def test_real_supernodes_give_the_local_model_and_outlive_one_of_their_own(tmp_path):
     command = [sys.executable, EXAMPLE / "on_loopback.py", "--out", tmp_path]
     environment = {**os.environ, "FEDPOISON_TEST": str(tmp_path)}

@@ -67,6 +67,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_sweep_killed_ten_times_ends_as_one_never_stopped(folder):
     chance, out, resumed = random.Random(0), folder / "killed", 0
     for turn in range(10):
