@@ -29,11 +29,8 @@ def check(form, kind, seed, dtype, device="cpu"):
         assert (error <= 1e-13 * np.abs(kept).mean(0)).all(), (gradients, kind, trim)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "tile"),
-    [(torch.float32, 8192), (torch.float32, 64), (torch.float64, 8192)],
-    ids=["resident", "read again", "float64"],
-)
+@pytest.mark.parametrize("tile", [8192, 64], ids=["resident", "read again"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_interpreted_kernel_equals_sorting(dtype, tile):
     """In a process of its own, since Triton picks the interpreter as it is imported."""
     program = f"from tests.fedpoison.test_triton import *; interpret({dtype}, {tile})"
