@@ -6,6 +6,7 @@ from torch import Tensor
 
 from fedpoison.gradients import kernels
 from fedpoison.gradients.kernels import pairs, reductions
+from fedpoison.gradients.kernels.simd import LANES
 
 TINY = 1e-290  # a sum of squares under this may have lost terms to underflow
 _CHUNK_ENTRIES = 1 << 20
@@ -49,13 +50,20 @@ def matmul(matrix: Tensor, other: Tensor) -> Tensor:
     """`matrix @ other` in float64, where `other` is narrow."""
     other = other.double()
     if kernels.serve(matrix):
-        if other.shape[1] == 1 and not matrix.is_contiguous() and matrix.T.is_contiguous():
-            return kernels.call(reductions.combine_rows, matrix.T, other[:, 0])[:, None]
         if matrix.is_contiguous():
             return kernels.call(reductions.dot_rows, matrix, other.T)
+        if matrix.T.is_contiguous() and other.shape[1] == 1:
+            return kernels.call(reductions.combine_rows, matrix.T, other[:, 0])[:, None]
+        if matrix.T.is_contiguous() and len(matrix) >= LANES:
+            sums = kernels.call(reductions.combine_rows_by_fours, matrix.T, _in_fours(other.T))
+            return sums[: other.shape[1]].T
     if matrix.dtype == torch.float64:
         return matrix @ other
     return torch.cat([chunk.double() @ other for chunk in _chunks(matrix)])
+
+
+def _in_fours(weights: Tensor) -> Tensor:
+    return torch.nn.functional.pad(weights, (0, 0, 0, -len(weights) % 4))
 
 
 def distances(rows: Tensor, point: Tensor) -> Tensor:
@@ -97,8 +105,7 @@ def mixed(weights: Tensor, rows: Tensor, extras: Tensor) -> Tensor:
     """`weights` @ `rows` over `extras`, summed in float64 and rounded to their dtype."""
     out = empty(rows, len(weights), rows.shape[1])
     if kernels.serve(rows):
-        padded = torch.nn.functional.pad(weights, (0, 0, 0, -len(weights) % 4))
-        return kernels.call(pairs.mixed, padded, rows, extras, out)
+        return kernels.call(pairs.mixed, _in_fours(weights), rows, extras, out)
     step = 16 * rows_per_chunk(weights.shape[1])
     for place, *spans in zip(*(t.split(step, 1) for t in (out, rows, extras)), strict=True):
         place.copy_(weights @ torch.cat(spans).double())

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from fedpoison.gradients import kernels, linalg
 from fedpoison.gradients.features import Features
-from fedpoison.gradients.kernels import counting, network
+from fedpoison.gradients.kernels import counting, network, sieve
+from fedpoison.gradients.kernels.simd import LANES
 
-_NETWORK_ROWS = 256  # a sorting network costs log²n for each value, and counting a constant
+_NETWORK_ROWS = 512  # a sorting network costs log²n for each value, and counting a constant
+_SIEVE_TRIM = 32  # holding a value back costs a step for each that is trimmed
 _SORT_ENTRIES = 1 << 24
 
 
@@ -39,15 +41,29 @@ def trimmed_mean(parts: Parts, trim: int) -> Tensor:
         )
 
     extras, repeats = _merged(others, sample)
-    if residuals is not None and features is not None:
-        arguments = residuals.T, features.columns, extras, repeats, trim
-        return kernels.call(counting.trimmed_mean, *arguments)
-    count = len(rows) + int(repeats.sum())
-    if count <= _NETWORK_ROWS:
-        sources, pairs = np.arange(len(extras)).repeat(repeats), network.comparators(count)
-        return kernels.call(network.trimmed_mean, rows, extras, sources, pairs, trim)
-    ones, columns = rows.new_ones(1, len(rows)), linalg.transposed(rows)
-    return kernels.call(counting.trimmed_mean, ones, columns, extras, repeats, trim)
+    factors = rows.new_ones(1, len(rows)) if residuals is None else residuals.T
+    matrix = rows if features is None else features.matrix
+    count = len(matrix) + int(repeats.sum())
+    if features is None and count <= _NETWORK_ROWS:
+        pairs = network.plan(count, trim)
+        return kernels.call(network.trimmed_mean, rows, extras, _spelt_out(repeats), pairs, trim)
+    if _sieve_suits(matrix, trim):
+        # The largest residuals give most of the extremes, so they go first.
+        order = np.argsort(-factors.abs().numpy())
+        arguments = factors, order, matrix, extras, _spelt_out(repeats), trim
+        return kernels.call(sieve.trimmed_mean, *arguments).flatten()
+    columns = linalg.transposed(rows) if features is None else features.columns
+    return kernels.call(counting.trimmed_mean, factors, columns, extras, repeats, trim)
+
+
+def _sieve_suits(matrix: Tensor, trim: int) -> bool:
+    height, width = matrix.shape
+    light = trim <= _SIEVE_TRIM and height >= 16 * trim
+    return light and width >= LANES // 2 and matrix.is_contiguous()
+
+
+def _spelt_out(repeats: np.ndarray) -> np.ndarray:
+    return np.arange(len(repeats)).repeat(repeats)
 
 
 def mean_around_median(rows: Tensor, keep: int) -> Tensor:

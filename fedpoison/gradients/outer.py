@@ -58,6 +58,8 @@ class Outer(Gradients):
 
     def distances(self, point: Tensor) -> Tensor:
         point = point.double()
+        if point.is_cpu and not point.any():
+            return self.norms()
         matrix = self._features.matrix
         scale = self._norms.square() + point.square().sum()
         squares = scale - 2 * self.dots(point)
@@ -72,8 +74,7 @@ class Outer(Gradients):
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         weighted = self._residuals * weights.double()[:, None]
-        by_column = self._features.columns if weighted.shape[1] > 1 else self._features.matrix.T
-        return linalg.matmul(by_column, weighted).T.flatten()
+        return linalg.matmul(self._features.matrix.T, weighted).T.flatten()
 
     def dots(self, vector: Tensor) -> Tensor:
         matrix = self._features.matrix

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from fedpoison.gradients import Dense, Outer, Repeated, Stacked, kernels, order
-from fedpoison.gradients.kernels.network import comparators
+from fedpoison.gradients.kernels.network import comparators, plan
 from tests.forms import FORMS, KINDS, cases, make, numbers
 
 DTYPES = [torch.float32, torch.float64]
@@ -15,6 +15,11 @@ def path(request, monkeypatch):
     if request.param == "pytorch":
         monkeypatch.setattr(kernels, "serve", lambda tensor: False)
         monkeypatch.setattr(order, "_SORT_ENTRIES", 20_000)
+
+
+def in_both_orders(rows):
+    """Rows that are stored by row and by column go to different kernels."""
+    return Dense(rows), Outer(rows.new_ones(len(rows), 1), rows.T.contiguous().T)
 
 
 def assert_trimmed_mean(gradients, rows, trim):
@@ -44,14 +49,15 @@ def test_tall_matrices_with_poisons_inside_and_outside_the_honest_range(poisons,
     honest[:, :20] = honest[:, :20].sort(0).values
     poison = torch.cat([honest.amax(0)[:50], honest.amin(0)[50:100], honest[0, 100:] * 3])
     poison[190:] = 1e30
-    gradients = Stacked([Dense(honest), Repeated(poison, poisons)])
     rows = np.concatenate([honest, np.tile(poison, (poisons, 1))]).astype(float)
-    for trim in (1, 10, 60, 1000):
-        assert_trimmed_mean(gradients, rows, trim)
+    for form in in_both_orders(honest):
+        for trim in (1, 10, 60, 1000):
+            assert_trimmed_mean(Stacked([form, Repeated(poison, poisons)]), rows, trim)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_order_statistics_at_the_ends_of_the_number_range(dtype):
+@pytest.mark.parametrize("count", [301, 601])
+def test_order_statistics_at_the_ends_of_the_number_range(count, dtype):
     limits = torch.finfo(dtype)
     choices = [
         limits.min,
@@ -64,9 +70,9 @@ def test_order_statistics_at_the_ends_of_the_number_range(dtype):
         limits.max,
     ]
     rng = np.random.default_rng(0)
-    columns = [rng.choice(choices, 301, p=rng.dirichlet([0.3] * 8)) for _ in range(300)]
+    columns = [rng.choice(choices, count, p=rng.dirichlet([0.3] * 8)) for _ in range(300)]
     rows = torch.tensor(np.array(columns).T, dtype=dtype)
-    np.testing.assert_array_equal(Dense(rows).median(), np.sort(rows.numpy(), axis=0)[150])
+    np.testing.assert_array_equal(Dense(rows).median(), np.sort(rows.numpy(), axis=0)[count // 2])
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -126,10 +132,12 @@ def test_writing_to_a_result_leaves_the_gradients_alone(form):
     np.testing.assert_allclose(gradients.norms(), np.linalg.norm(rows, axis=1))
 
 
-def test_kernels_give_the_same_bits_with_any_number_of_threads():
+@pytest.mark.parametrize(("outputs", "by_row"), [(1, False), (3, True)])
+def test_kernels_give_the_same_bits_with_any_number_of_threads(outputs, by_row):
     rng = np.random.default_rng(0)
     features = numbers(rng, "normal", (600, 3000), torch.float32).T
-    gradients = Outer(numbers(rng, "normal", (3000, 1), torch.float32), features)
+    features = features.contiguous() if by_row else features
+    gradients = Outer(numbers(rng, "normal", (3000, outputs), torch.float32), features)
     threads, results = torch.get_num_threads(), []
     for count in (1, 2):
         torch.set_num_threads(count)
@@ -145,6 +153,32 @@ def test_the_network_sorts_every_sequence_of_zeros_and_ones(count):
     for lower, upper in comparators(count):
         wires[[lower, upper]] = np.sort(wires[[lower, upper]], axis=0)
     assert (np.diff(wires, axis=0) >= 0).all()
+
+
+def test_the_network_leaves_out_only_comparators_that_change_nothing():
+    rng = np.random.default_rng(0)
+    for count in (*range(3, 60), 127, 512):
+        rows = rng.random((count, 400)) < rng.random(400)  # zeros and ones are the hardest case
+        for trim in range(1, (count + 1) // 2, 1 + count // 60):
+            assert_trimmed_mean(Dense(torch.tensor(rows).float()), rows.astype(float), trim)
+    assert len(plan(50, 10)) < len(comparators(13))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("width", [16, 32, 33, 100])
+def test_batches_with_several_outputs_equal_their_definitions(width, kind, dtype):
+    rng = np.random.default_rng(width)
+    residuals, features = (numbers(rng, kind, (600, k), dtype) for k in (5, width))
+    honest = (residuals[:, :, None] * features[:, None]).flatten(1)
+    poison = torch.where(torch.arange(5 * width) % 3 == 0, 1e30, honest[0] * 2)
+    gradients = Stacked([Outer(residuals, features), Repeated(poison, 7)])
+    rows = torch.cat([honest, poison.expand(7, -1)]).double().numpy()
+    for trim in (1, 6, 7, 32):
+        assert_trimmed_mean(gradients, rows, trim)
+    exact = (residuals.double().T @ features.double()).flatten() / 600
+    slack = 1e-14 * honest.abs().double().mean(0)
+    assert ((Outer(residuals, features).mean() - exact).abs() <= slack).all()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -179,4 +213,5 @@ def test_extremes_that_crowd_into_one_lane_are_still_found(count):
     rows = np.random.default_rng(0).standard_normal((count, 40)).astype("f")
     rows[::32] *= np.geomspace(1e-3, 10, 40, dtype="f")
     for trim in (4, 5, 16, (count - 1) // 2):
-        assert_trimmed_mean(Dense(torch.tensor(rows)), rows.astype(float), trim)
+        for form in in_both_orders(torch.tensor(rows)):
+            assert_trimmed_mean(form, rows.astype(float), trim)

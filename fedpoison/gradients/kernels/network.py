@@ -1,6 +1,11 @@
-"""Order statistics of few rows: a sorting network, applied to many coordinates at once."""
+"""Order statistics of few rows: a sorting network, applied to many coordinates at once.
+
+Each of its wires carries four sorted values. A comparator merges two wires in registers, which
+takes half the stores of comparing values two at a time.
+"""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numba import njit, prange
@@ -8,25 +13,39 @@ from numba import njit, prange
 from fedpoison.gradients.kernels import passes, simd
 from fedpoison.gradients.kernels.simd import LANES
 
-_BLOCK = 4 * LANES
-_TASK = 16 * _BLOCK
+_TASK = 128 * LANES
+_RUN = 8  # vectors of one row that are fetched together
+
+Wire = Any  # four vectors, in order
+
+
+def comparators(wires: int) -> list[tuple[int, int]]:
+    """Batcher's merge exchange, as (lower, upper) pairs. Knuth's Algorithm 5.2.2M."""
+    pairs: list[tuple[int, int]] = []
+    bit = top = 1 << (wires - 1).bit_length() >> 1
+    while bit:
+        gap, side, span = bit, 0, top
+        while gap:
+            pairs += [(wire, wire + gap) for wire in range(wires - gap) if wire & bit == side]
+            gap, side, span = span - bit, bit, span // 2
+        bit //= 2
+    return pairs
 
 
 @cache
-def comparators(count: int) -> np.ndarray:
-    """Batcher's odd-even merge sort of `count` wires, as (lower, upper) pairs."""
-    pairs = []
-    run = 1
-    while run < count:
-        gap = run
-        while gap:
-            for start in range(gap % run, count - gap, 2 * gap):
-                for wire in range(start, min(start + gap, count - gap)):
-                    if wire // (2 * run) == (wire + gap) // (2 * run):
-                        pairs.append((wire, wire + gap))
-            gap //= 2
-        run *= 2
-    return np.array(pairs, dtype=np.int64).reshape(-1, 2)
+def plan(count: int, trim: int) -> np.ndarray:
+    """The comparators that decide which of `count` values are trimmed."""
+    wires = -(-count // 4)
+    # Wires with one fate may swap values freely. A wire's fate is its own once that is not so.
+    ranks = np.arange(4 * wires).reshape(wires, 4)
+    sides = (ranks >= trim).astype(int) + (ranks >= count - trim)
+    fates = [side[0] if side[0] == side[3] else 3 + wire for wire, side in enumerate(sides)]
+    needed = []
+    for lower, upper in reversed(comparators(wires)):
+        if fates[lower] != fates[upper]:
+            needed.append((lower, upper))
+            fates[lower], fates[upper] = 3 + lower, 3 + upper
+    return np.array(needed[::-1], dtype=np.int64).reshape(-1, 2)
 
 
 @njit(cache=True, parallel=True)
@@ -34,53 +53,85 @@ def trimmed_mean(
     rows: np.ndarray, extras: np.ndarray, sources: np.ndarray, pairs: np.ndarray, trim: int
 ) -> np.ndarray:
     """By coordinate, over `rows` and `extras[sources]`."""
-    width = rows.shape[1]
-    means = np.empty(-(-width // _BLOCK) * _BLOCK)
+    count, width = len(rows) + len(sources), rows.shape[1]
+    means = np.empty(-(-width // LANES) * LANES)
     for task in prange(-(-width // _TASK)):
-        wires = passes.padded((len(rows) + len(sources)) * _BLOCK, rows)
-        for start in range(task * _TASK, min((task + 1) * _TASK, width), _BLOCK):
-            for i in range(len(rows)):
-                _copy_block(rows, i, start, wires, i)
-            for i in range(len(sources)):
-                _copy_block(extras, sources[i], start, wires, len(rows) + i)
-            _sort(wires, pairs)
-            _average(wires, trim, means, start)
+        values = passes.padded(-(-count // 4) * 4 * LANES, rows)
+        for start in range(task * _TASK, min((task + 1) * _TASK, width), LANES):
+            _gather(rows, extras, sources, start, values)
+            _sort(values, pairs, rows, start // LANES)
+            _average(values, trim, count - trim, means, start)
     return means[:width]
 
 
 @njit(cache=True, _nrt=False)
-def _copy_block(matrix: np.ndarray, row: int, start: int, wires: np.ndarray, wire: int) -> None:
-    width = matrix.shape[1]
-    if start + _BLOCK > width:
-        for j in range(width - start):
-            wires[wire * _BLOCK + j] = matrix[row, start + j]
-        return
-    for j in range(0, _BLOCK, LANES):
-        offset = row * width + start + j
-        # There are more rows than the processor follows by itself.
-        following = np.int64(matrix.ctypes.data) + (offset + 2 * _BLOCK) * matrix.itemsize
-        simd.prefetch(following)
-        simd.prefetch(following + LANES // 2 * matrix.itemsize)
-        simd.store(wires, wire * _BLOCK + j, simd.load(matrix, offset))
+def _gather(
+    rows: np.ndarray, extras: np.ndarray, sources: np.ndarray, start: int, values: np.ndarray
+) -> None:
+    size = min(LANES, rows.shape[1] - start)
+    for i in range(len(rows)):
+        passes.copy_vector(rows, i, start, size, values, i)
+    for i in range(len(sources)):
+        passes.copy_vector(extras, sources[i], start, size, values, len(rows) + i)
+    for i in range((len(rows) + len(sources)) * LANES, len(values), LANES):
+        simd.store(values, i, simd.splat(values.dtype.type(np.inf)))
 
 
 @njit(cache=True, _nrt=False)
-def _sort(wires: np.ndarray, pairs: np.ndarray) -> None:
+def _sort(values: np.ndarray, pairs: np.ndarray, rows: np.ndarray, block: int) -> None:
+    """Memory would stand idle meanwhile, so the steps take turns to fetch the next run."""
+    wires = len(values) // (4 * LANES)
+    turn, ahead = block % _RUN * len(rows), (block // _RUN + 1) * _RUN
+    last = turn + len(rows)
+    for wire in range(wires):
+        turn = _fetch(rows, ahead, turn, last)
+        a, b, c, d = _load(values, wire)
+        (a, b), (c, d) = _ordered(a, b), _ordered(c, d)
+        (a, c), (b, d) = _ordered(a, c), _ordered(b, d)
+        b, c = _ordered(b, c)
+        _store(values, wire, (a, b, c, d))
     for pair in range(len(pairs)):
-        lower, upper = pairs[pair, 0] * _BLOCK, pairs[pair, 1] * _BLOCK
-        for j in range(0, _BLOCK, LANES):
-            a, b = simd.load(wires, lower + j), simd.load(wires, upper + j)
-            simd.store(wires, lower + j, simd.minimum(a, b))
-            simd.store(wires, upper + j, simd.maximum(a, b))
+        turn = _fetch(rows, ahead, turn, last)
+        lower, upper = pairs[pair, 0], pairs[pair, 1]
+        (a, b, c, d), (e, f, g, h) = _load(values, lower), _load(values, upper)
+        (a, e), (b, f) = _ordered(a, e), _ordered(b, f)
+        (c, g), (d, h) = _ordered(c, g), _ordered(d, h)
+        (c, e), (d, f) = _ordered(c, e), _ordered(d, f)
+        (b, c), (d, e), (f, g) = _ordered(b, c), _ordered(d, e), _ordered(f, g)
+        _store(values, lower, (a, b, c, d))
+        _store(values, upper, (e, f, g, h))
+    while turn < last:
+        turn = _fetch(rows, ahead, turn, last)
+
+
+@njit(cache=True, _nrt=False, forceinline=True)
+def _fetch(rows: np.ndarray, ahead: int, turn: int, last: int) -> int:
+    if turn < last:
+        passes.fetch_vector(rows, turn // _RUN * rows.shape[1] + (ahead + turn % _RUN) * LANES)
+    return turn + 1
 
 
 @njit(cache=True, _nrt=False)
-def _average(wires: np.ndarray, trim: int, means: np.ndarray, start: int) -> None:
-    count = len(wires) // _BLOCK
-    for j in range(0, _BLOCK, LANES):
-        totals = simd.splat(0.0)
-        for wire in range(trim, count - trim):
-            totals = simd.add(totals, simd.widen(simd.load(wires, wire * _BLOCK + j)))
-        simd.store(means, start + j, totals)
-    for j in range(start, start + _BLOCK):
-        means[j] /= count - 2 * trim
+def _average(values: np.ndarray, first: int, stop: int, means: np.ndarray, start: int) -> None:
+    totals = simd.splat(0.0)
+    for i in range(first, stop):
+        totals = simd.add(totals, simd.widen(simd.load(values, i * LANES)))
+    simd.store(means, start, simd.divide(totals, simd.splat(float(stop - first))))
+
+
+@njit(cache=True, inline="always")
+def _ordered(first: Any, second: Any) -> tuple[Any, Any]:
+    return simd.minimum(first, second), simd.maximum(first, second)
+
+
+@njit(cache=True, inline="always")
+def _load(values: np.ndarray, wire: int) -> Wire:
+    at = 4 * wire * LANES
+    first, second = simd.load(values, at), simd.load(values, at + LANES)
+    return first, second, simd.load(values, at + 2 * LANES), simd.load(values, at + 3 * LANES)
+
+
+@njit(cache=True, inline="always")
+def _store(values: np.ndarray, wire: int, vectors: Wire) -> None:
+    for i in range(4):
+        simd.store(values, (4 * wire + i) * LANES, vectors[i])

@@ -62,10 +62,8 @@ def _fill(tile: np.ndarray, rows: np.ndarray, start: int, place: int) -> None:
             for k in range(_TILE):
                 tile[target + k] = rows[i, start + k] if start + k < width else 0.0
             continue
-        following = np.int64(rows.ctypes.data) + (offset + _TILE) * rows.itemsize
         for k in range(0, _TILE, LANES):
-            simd.prefetch(following + k * rows.itemsize)
-            simd.prefetch(following + (k + LANES // 2) * rows.itemsize)
+            passes.fetch_vector(rows, offset + _TILE + k)
             simd.store(tile, target + k, simd.widen(simd.load(rows, offset + k)))
 
 

@@ -28,6 +28,26 @@ def fetch(address: int, stride: int) -> int:
     return address + stride
 
 
+@njit(cache=True, _nrt=False, forceinline=True)
+def fetch_vector(array: np.ndarray, offset: int) -> None:
+    """For work on more rows at once than the processor follows by itself."""
+    address = np.int64(array.ctypes.data) + offset * array.itemsize
+    simd.prefetch(address)
+    simd.prefetch(address + LANES // 2 * array.itemsize)
+
+
+@njit(cache=True, _nrt=False, forceinline=True)
+def copy_vector(
+    matrix: np.ndarray, row: int, start: int, size: int, vectors: np.ndarray, place: int
+) -> None:
+    """`size` entries of a row, which fill a vector unless they end the row."""
+    if size == LANES:
+        simd.store(vectors, place * LANES, simd.load(matrix, row * matrix.shape[1] + start))
+    else:
+        for j in range(size):
+            vectors[place * LANES + j] = matrix[row, start + j]
+
+
 @njit(cache=True, _nrt=False)
 def multiply(
     first: np.ndarray, second: np.ndarray, products: np.ndarray, ahead: np.ndarray

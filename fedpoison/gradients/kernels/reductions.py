@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit, prange
 
-from fedpoison.gradients.kernels import REORDER, simd
+from fedpoison.gradients.kernels import REORDER, passes, simd
 from fedpoison.gradients.kernels.simd import LANES
 
 _SPAN = 1024  # columns whose accumulators stay in the L1 cache
@@ -93,6 +93,44 @@ def _combine_band(matrix: np.ndarray, weights: np.ndarray, start: int, totals: n
         for i in range(first, height, gap):
             for j in range(whole, len(totals)):
                 totals[j] += weights[i] * matrix[i, start + j]
+
+
+@njit(cache=True, parallel=True)
+def combine_rows_by_fours(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """weights @ matrix, for a multiple of four rows of weights, and at least LANES columns."""
+    height, width = matrix.shape
+    result = np.empty((len(weights), width))
+    for strip in prange(-(-width // LANES)):
+        start = min(strip * LANES, width - LANES)  # the last strip overlaps the one before
+        totals = np.zeros((len(result), LANES))
+        for top in range(0, height, 4 * _TILE):
+            _combine_tile(matrix, weights, top, min(top + 4 * _TILE, height), start, totals)
+        for k in range(len(result)):
+            for j in range(strip * LANES, start + LANES):
+                result[k, j] = totals[k, j - start]
+    return result
+
+
+@njit(cache=True, _nrt=False)
+def _combine_tile(
+    matrix: np.ndarray, weights: np.ndarray, top: int, bottom: int, start: int, totals: np.ndarray
+) -> None:
+    width = matrix.shape[1]
+    for k in range(0, len(totals), 4):
+        at = k * LANES
+        a, b = simd.load(totals, at), simd.load(totals, at + LANES)
+        c, d = simd.load(totals, at + 2 * LANES), simd.load(totals, at + 3 * LANES)
+        first, second, third, fourth = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+        for i in range(np.uintp(top), np.uintp(bottom)):  # unsigned: no check for i < 0
+            offset = np.intp(i) * width + start
+            passes.fetch_vector(matrix, offset + 4 * _TILE * width)
+            row = simd.widen(simd.load(matrix, offset))
+            a = simd.multiply_add(row, simd.splat(first[i]), a)
+            b = simd.multiply_add(row, simd.splat(second[i]), b)
+            c = simd.multiply_add(row, simd.splat(third[i]), c)
+            d = simd.multiply_add(row, simd.splat(fourth[i]), d)
+        for j, sums in enumerate((a, b, c, d)):
+            simd.store(totals, at + j * LANES, sums)
 
 
 @njit(cache=True, parallel=True)

@@ -97,6 +97,7 @@ def _where(comparison: str) -> Any:
 add = _lanewise(_add)
 subtract = _lanewise(lambda builder, a, b: builder.fsub(a, b))
 multiply = _lanewise(lambda builder, a, b: builder.fmul(a, b))
+divide = _lanewise(lambda builder, a, b: builder.fdiv(a, b))
 minimum = _lanewise(_minimum)  # of a NaN and a number, in that order, the number
 maximum = _lanewise(_maximum)
 total = _across_lanes(_add)
@@ -120,6 +121,15 @@ def bits_up_to(_: Any, vector: Any, cut: Any) -> Any:
         return builder.zext(bits, ir.IntType(64))
 
     return _operation(types.int64, (vector, vector), emit)
+
+
+@intrinsic
+def any_above(_: Any, vector: Any, cut: Any) -> Any:
+    def emit(builder: Any, vector: Any, cut: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">", vector, cut), ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return _operation(types.boolean, (vector, vector), emit)
 
 
 @intrinsic
