@@ -1,5 +1,5 @@
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,14 @@ from fedpoison.strategies.rule import Aggregate, Context, Rule
 
 _RESOLUTION = 4 * torch.finfo(torch.float64).eps
 _MEMORY = 5
+_MANY = 100
+_SURROUNDED = 0.2
+
+
+class _Step(NamedTuple):
+    improved: Tensor
+    imbalance: float  # how far the point that it left is from the first-order condition
+    weights: Tensor
 
 
 class GeoMed(Rule):
@@ -29,20 +37,32 @@ class GeoMed(Rule):
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         tolerance = self.tolerance or (1e-10 if gradients.dtype == torch.float64 else 1e-6)
-        point, accelerate, iterations = gradients.median(), _Acceleration(), 0
+        point, (improved, imbalance, weights) = _first_step(gradients, tolerance)
+        accelerate, iterations = _Acceleration(), 1
         while True:
-            improved, imbalance, weights = _step(gradients, point, tolerance)
-            iterations += 1
             solved = imbalance <= tolerance or _unresolvable(improved - point, point)
             if solved or iterations == self.max_iterations:
                 break
             point = accelerate(point, improved, imbalance)
+            improved, imbalance, weights = _step(gradients, point, tolerance)
+            iterations += 1
 
         if not solved:
             message = f"geomed missed its tolerance of {tolerance:g} in {iterations} iterations"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         diagnostics = {"solver_iterations": iterations, "solver_converged": solved}
         return Aggregate(point, None, diagnostics, weights)
+
+
+def _first_step(gradients: Gradients, tolerance: float) -> tuple[Tensor, _Step]:
+    """Many gradients in many dimensions mostly surround the origin, which costs nothing to find."""
+    if min(gradients.shape) >= _MANY:
+        origin = torch.zeros(gradients.dim, dtype=torch.float64, device=gradients.device)
+        step = _step(gradients, origin, tolerance)
+        if step.imbalance <= _SURROUNDED:
+            return origin, step
+    median = gradients.median()
+    return median, _step(gradients, median, tolerance)
 
 
 def _unresolvable(change: Tensor, point: Tensor) -> bool:
@@ -87,8 +107,8 @@ class _Acceleration:
         return point
 
 
-def _step(gradients: Gradients, point: Tensor, tolerance: float) -> tuple[Tensor, float, Tensor]:
-    """A better point, how far `point` is from the first-order condition, and the rows' weights.
+def _step(gradients: Gradients, point: Tensor, tolerance: float) -> _Step:
+    """A better point, and the rows' weights in it.
 
     Weiszfeld's step bounds every distance by a parabola, and so crawls near a row. This one keeps
     the distance to the nearest row as it is, and lands on that row if it is the median.
@@ -101,7 +121,7 @@ def _step(gradients: Gradients, point: Tensor, tolerance: float) -> tuple[Tensor
     if len(twins) > 1:
         twins = twins[gradients.select(twins).distances(anchor) <= blur]
     if len(twins) == len(gradients):
-        return anchor, float(gap > 0), gradients.equal_weights()
+        return _Step(anchor, float(gap > 0), gradients.equal_weights())
 
     weights = distances.reciprocal().index_fill_(0, twins, 0)
     total = float(weights.sum())
@@ -115,4 +135,4 @@ def _step(gradients: Gradients, point: Tensor, tolerance: float) -> tuple[Tensor
     strength = float((total * outward).norm())
     reach = 1 - len(twins) / strength if strength > len(twins) else 0.0
     weights.mul_(reach).index_fill_(0, twins, (1 - reach) / len(twins))
-    return anchor.add_(outward, alpha=reach), imbalance / len(gradients), weights
+    return _Step(anchor.add_(outward, alpha=reach), imbalance / len(gradients), weights)

@@ -41,6 +41,16 @@ def test_float32_finds_the_float64_median(form, kind):
             np.testing.assert_allclose(GeoMed()(gradients), exact, rtol=3e-7, atol=1e-4 * spread)
 
 
+@pytest.mark.parametrize("shift", [0, 0.05, 3, 1e6])
+def test_many_rows_are_solved_whether_or_not_they_surround_the_origin(shift):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((300, 1)) * rng.standard_normal((300, 120))
+    rows[:20] = 1e4
+    median = GeoMed()(rows)
+    assert imbalance(rows, median, 0) < 1e-10
+    np.testing.assert_allclose(GeoMed()(rows + shift) - shift, median, atol=1e-8)
+
+
 def test_it_agrees_with_a_general_minimiser():
     rows = np.random.default_rng(0).standard_normal((30, 4))
     found = minimize(lambda z: np.linalg.norm(rows - z, axis=1).sum(), rows.mean(0), tol=1e-10)
