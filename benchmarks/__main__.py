@@ -31,6 +31,14 @@ def row(line: Line) -> list[str]:
     ]
 
 
+def shares(line: Line) -> str:
+    inside = dict(line.profile)
+    whole = inside.pop("all").ms
+    parts = [f"{name} ×{s.calls:.2g} {s.ms / whole:.0%}" for name, s in inside.items() if s.calls]
+    rest = 1 - sum(share.ms for share in inside.values() if share.calls) / whole
+    return f"{line.work}: {', '.join(parts)}, the rest {rest:.0%}."
+
+
 def main() -> None:
     names = [part.__name__ for part in (*RACES, *OTHERS)]
     parser = argparse.ArgumentParser(description="Time fedpoison beside its peers.")
@@ -44,10 +52,12 @@ def main() -> None:
     console = Console(markup=False, highlight=False, width=200)
     where = torch.cuda.get_device_name() if device.type == "cuda" else "the CPU"
     console.print(f"Medians in ms, on {where}, with {torch.get_num_threads()} threads.")
-    rows = [row(line) for part in RACES if part.__name__ in parts for line in part(device)]
-    if rows:
+    lines = [line for part in RACES if part.__name__ in parts for line in part(device)]
+    if lines:
         header = ["work", "one read", "fedpoison", *PEERS, "ratio", "gap"]
-        console.print(Table("", header, rows).for_terminal())
+        console.print(Table("", header, [*map(row, lines)]).for_terminal())
+    for line in lines if device.type == "cpu" else ():
+        console.print(shares(line))
     for part in OTHERS:
         for text in part(device) if part.__name__ in parts else ():
             console.print(text)

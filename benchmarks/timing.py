@@ -2,15 +2,29 @@
 
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
+
+from fedpoison.gradients import kernels
 
 Action = Callable[[], Any]
 
 _TURNS, _SECONDS_A_TURN = 5, 0.25
+_LARGE = 250_000
+
+
+@dataclass
+class Share:
+    """What one kernel takes of one piece of work."""
+
+    calls: float = 0.0
+    ms: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +36,7 @@ class Line:
     ours: float
     peers: Mapping[str, float]
     gap: float
+    profile: Mapping[str, Share]
 
 
 def milliseconds(action: Action, seconds: float = _SECONDS_A_TURN) -> float:
@@ -34,6 +49,29 @@ def milliseconds(action: Action, seconds: float = _SECONDS_A_TURN) -> float:
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return 1000 * statistics.median(times)
+
+
+def profile(action: Action, repeats: int = 40) -> dict[str, Share]:
+    """Means, by CPU kernel. `all` is the whole action. Calls on a few rows are not counted."""
+    shares: dict[str, Share] = defaultdict(Share)
+    call = kernels.call
+
+    def timed(name: str, work: Action, counts: bool = True) -> Any:
+        start = time.perf_counter()
+        result = work()
+        shares[name].ms += 1000 * (time.perf_counter() - start) / repeats
+        shares[name].calls += counts / repeats
+        return result
+
+    def timed_call(kernel: Any, *arguments: Any) -> Any:
+        name = f"{kernel.__module__.rpartition('.')[2]}.{kernel.__name__}"
+        large = max(a.numel() for a in arguments if torch.is_tensor(a)) >= _LARGE
+        return timed(name, partial(call, kernel, *arguments), large)
+
+    with patch.object(kernels, "call", timed_call):
+        for _ in range(repeats):
+            timed("all", action)
+    return dict(shares)
 
 
 def race(
@@ -54,4 +92,5 @@ def race(
     actions = [read, ours, *(peers[name] for name in close)]
     turns = [[milliseconds(action) for action in actions] for _ in range(_TURNS)]
     read_ms, our_ms, *theirs = map(statistics.median, zip(*turns, strict=True))
-    return Line(work, read_ms, our_ms, times | dict(zip(close, theirs, strict=True)), gap)
+    times |= dict(zip(close, theirs, strict=True))
+    return Line(work, read_ms, our_ms, times, gap, profile(ours))
