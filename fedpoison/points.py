@@ -25,7 +25,7 @@ def _read(point: Any) -> Any:
             return spelling(point)
         if not Path(point).suffix and not Path(point).is_file():
             raise unknown("target", str(point), NAMES)
-        point = read_vector(Path(point).expanduser())
+        point = read_vector(Path(point).expanduser()).tolist()
     if isinstance(point, Tensor | np.ndarray):
         point = point.flatten().tolist()
     if point is True:  # what TOML makes of the name without its quotes

@@ -10,7 +10,7 @@ from fedpoison.sweeps import Scenario, Sweep
 RATES = {"GLM, logistic": 24, "GLM, probit": 9, "Tukey": 3, "Huber": 3}
 
 
-def trained(sweep: Sweep) -> Sweep:
+def trained(sweep: Sweep, quick: bool) -> Sweep:
     """The norm-based setting has Theorem 9's ridge term, and the others Proposition 3's stop."""
     models, scale = sweep.axes["learner"], 1 / 3 if sweep.title.startswith("Sparse") else 1
     assert isinstance(models, dict)
@@ -19,12 +19,12 @@ def trained(sweep: Sweep) -> Sweep:
     }
     settings = {**sweep.settings, "rounds": 300, "evaluate_every": 50, "stop_norm": "0.01/sqrt(n)"}
     if sweep.title.startswith("Norm-based"):
-        settings |= {"constraint": None, "ridge": "0.1/sqrt(n)"}
+        settings |= {"constraint": None, "ridge": "0.1/sqrt(n)", "rounds": 300 if quick else 3000}
     return replace(sweep, settings=settings, axes={**sweep.axes, "learner": learners})
 
 
 def scenario(quick: bool) -> Scenario:
-    sweeps = [replace(trained(sweep), seeds=1 if quick else 8) for sweep in panels(quick)]
+    sweeps = [replace(trained(sweep, quick), seeds=1 if quick else 8) for sweep in panels(quick)]
     return Scenario(title="Near-stationary points, on honest data", panels=sweeps)
 
 

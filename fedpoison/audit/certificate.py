@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from fedpoison.audit.table import Table
-from fedpoison.data.reading import read_vector
+from fedpoison.data.reading import read_vector, same_name
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.gradients import Gradients, Outer
 from fedpoison.models import LogisticRegression
@@ -35,7 +36,8 @@ def read_target(target: str, table: Table, fitted: np.ndarray) -> np.ndarray:
     path = Path(target).expanduser()
     if not path.suffix and not path.is_file():
         raise unknown("target", target, [*named, "a file"])
-    values = read_vector(path)
+    given = read_vector(path)
+    values = given.to_numpy(copy=True)
     if len(values) != len(fitted):
         raise ConfigError(
             f"{path.name} has {len(values)} values, but the model has {len(fitted)}: "
@@ -43,7 +45,18 @@ def read_target(target: str, table: Table, fitted: np.ndarray) -> np.ndarray:
         )
     if not np.isfinite(values).all():
         raise ConfigError(f"{path.name}: value {np.isfinite(values).argmin() + 1} is not finite")
-    return values
+    return values[_places(given.index, table.names, path)]
+
+
+def _places(given: pd.Index, names: list[str], path: Path) -> np.ndarray:
+    """By name, unless none of the file's names is the table's."""
+    places = {same_name(name): place for place, name in enumerate(given) if isinstance(name, str)}
+    missing = [name for name in names if same_name(name) not in places]
+    if len(missing) == len(names) or list(given) == names:
+        return np.arange(len(names))
+    if missing:
+        raise ConfigError(f"{path.name} names its values, but none of them {missing[0]!r}")
+    return np.array([places[same_name(name)] for name in names])
 
 
 def certify(table: Table, target: np.ndarray, rule: Rule) -> Certificate:

@@ -31,7 +31,8 @@ def value(text: str) -> Any:
         return components([text[1:-1]])
     if text.startswith("{") and text.endswith("}"):
         return dict(map(override, _items(text[1:-1])))
-    if call := re.fullmatch(r"(.+?)(?<!/sqrt)\((.*)\)", text):
+    call = re.fullmatch(r"(.+?)\((.*)\)", text)
+    if call and not re.search(r"/\s*sqrt\s*$", call[1], re.IGNORECASE):  # as in 0.1/sqrt(n)
         return {"name": call[1].strip(), **dict(map(override, _items(call[2])))}
     return None if text.lower() == "none" else text
 

@@ -30,6 +30,8 @@ class Search:
     ) -> None:
         check_count("starts", starts, 0)
         check_count("steps", steps, 0)
+        if getattr(e.data, "heterogeneity", 0):
+            raise ConfigError("the estimators assume one distribution: unset data.heterogeneity")
         check_memory(e, place := resolve_device(device))
         e.data.prepare()
         self._federation = Federation(e, place)

@@ -11,7 +11,7 @@ from torch import Tensor
 from fedpoison.data import laws
 from fedpoison.data.base import Task
 from fedpoison.data.links import LINKS, LinkName
-from fedpoison.data.synthetic import Synthetic
+from fedpoison.data.synthetic import Binary, Synthetic
 from fedpoison.errors import ConfigError
 from fedpoison.settings import NonNegative, Positive, PositiveCount, Word
 from fedpoison.streams import numpy_stream
@@ -68,22 +68,14 @@ class Bounded(Synthetic):
         return across.addr_(axis, along, beta=_HALF, alpha=_HALF).T
 
 
-class BoundedBinary(Bounded):
+class BoundedBinary(Bounded, Binary):
     """Classification in an ℓ2 or ℓ∞ ball: y ~ Bernoulli(link(βᵀx))."""
 
     name = "bounded-binary"
     link: LinkName = "logistic"
 
-    @property
-    def task(self) -> Task:
-        return Task.BINARY
-
-    def outcomes(self, scores: Tensor) -> laws.Outcomes:
-        return laws.coin(LINKS[self.link].chance(scores))
-
-    def _labels(self, scores: np.ndarray, stream: np.random.Generator) -> np.ndarray:
-        chances = LINKS[self.link].chance(torch.from_numpy(scores)).numpy()
-        return (stream.random(len(scores)) < chances).astype(np.float64)
+    def _chances(self, scores: Tensor) -> Tensor:
+        return LINKS[self.link].chance(scores)
 
 
 class BoundedReal(Bounded):

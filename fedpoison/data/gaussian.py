@@ -7,12 +7,11 @@ from typing import Annotated
 import numpy as np
 import torch
 from pydantic import Field
-from scipy.special import expit
 from torch import Tensor
 
 from fedpoison.data import laws
 from fedpoison.data.base import Task
-from fedpoison.data.synthetic import Synthetic
+from fedpoison.data.synthetic import Binary, Synthetic
 from fedpoison.settings import NonNegative
 
 _QUADRATURE = torch.from_numpy(np.array(np.polynomial.legendre.leggauss(64)))
@@ -58,7 +57,7 @@ class LinearData(Gaussian):
         return lambda weights: (truth - weights).square_().sum().add_(rest)
 
 
-class LogisticData(Gaussian):
+class LogisticData(Gaussian, Binary):
     """Synthetic classification: y ~ Bernoulli(σ(βᵀx)), then flipped with probability `noise`.
 
     The error is the expected cross-entropy.
@@ -67,16 +66,8 @@ class LogisticData(Gaussian):
     name = "logistic"
     noise: Annotated[float, Field(ge=0, le=0.5)] = 0.0
 
-    @property
-    def task(self) -> Task:
-        return Task.BINARY
-
-    def _labels(self, scores: np.ndarray, stream: np.random.Generator) -> np.ndarray:
-        chance = self.noise + (1 - 2 * self.noise) * expit(scores)
-        return (stream.random(len(scores)) < chance).astype(np.float64)
-
-    def outcomes(self, scores: Tensor) -> laws.Outcomes:
-        return laws.coin(self.noise + (1 - 2 * self.noise) * scores.sigmoid())
+    def _chances(self, scores: Tensor) -> Tensor:
+        return self.noise + (1 - 2 * self.noise) * scores.sigmoid()
 
     def error_of(self, dim: int, device: torch.device) -> Callable[[Tensor], Tensor]:
         # The loss is softplus(s) − y·s, and by Stein's lemma E[σ(βᵀx)·αᵀx] = αᵀβ·E[σ'(βᵀx)].

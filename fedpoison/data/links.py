@@ -15,6 +15,10 @@ class Link(NamedTuple):
     slope: Callable[[Tensor], Tensor]
     score: Callable[[Tensor], Tensor]
 
+    def misses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """σ(s) − y, in a form that keeps its digits when the prediction is nearly right."""
+        return (1 - labels) * self.chance(scores) - labels * self.chance(-scores)
+
 
 LinkName = Annotated[Literal["logistic", "probit"], Word]
 LINKS = {

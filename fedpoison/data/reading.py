@@ -40,11 +40,11 @@ def read_table(path: Path, label: str) -> pd.DataFrame:
     return _without_unnamed(table.set_axis(names, axis=1).dropna(how="all"), path)
 
 
-def read_vector(path: Path) -> np.ndarray:
-    """A row or a column of numbers, from an .npy or a text file. Names beside them are ignored."""
+def read_vector(path: Path) -> pd.Series:
+    """A row or a column of numbers, from an .npy or a text file, indexed by any names beside it."""
     with _explained(path):
         if path.suffix.lower() == ".npy":
-            return np.load(path, allow_pickle=False).astype(float).squeeze().reshape(-1)
+            return pd.Series(np.load(path, allow_pickle=False).astype(float).reshape(-1))
         lines = [line for line in path.read_text(_ENCODING).splitlines() if line.strip(" ,;\t")]
         separator = next((s for s in ";\t," if any(s in line for line in lines)), " ")
         rows = [
@@ -63,7 +63,10 @@ def read_vector(path: Path) -> np.ndarray:
     for row, column in np.argwhere(numbers.isna().to_numpy()):
         cell = cells.loc[numbers.index[row], numbers.columns[column]]
         raise ConfigError(f"{path.name}: value {row + column + 1} is {cell!r}, not a number")
-    return numbers.to_numpy().reshape(-1)
+    if len(numbers) == 1:
+        cells, numbers = cells.T, numbers.T
+    values = numbers.iloc[:, 0]
+    return values.set_axis(cells.loc[values.index, values.name - 1]) if values.name else values
 
 
 def _number(cell: object, separator: str) -> float:

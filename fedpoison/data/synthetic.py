@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison.data.base import Data, Dataset, Samples
-from fedpoison.data.laws import Outcomes, ScoreLaw
+from fedpoison.data.base import Data, Dataset, Samples, Task
+from fedpoison.data.laws import Outcomes, ScoreLaw, coin
 from fedpoison.gradients import linalg
 from fedpoison.settings import NonNegative, PositiveCount
 from fedpoison.streams import numpy_stream
@@ -84,6 +84,24 @@ class Synthetic(Data):
     def _labelled(self, inputs: Tensor, truth: Tensor, stream: np.random.Generator) -> Samples:
         scores = linalg.matmul(inputs, truth[:, None])[:, 0]
         return Samples(inputs, torch.from_numpy(self._labels(scores.numpy(), stream)))
+
+
+class Binary(Synthetic):
+    """Each label is a coin's toss, whose chance depends on the true score."""
+
+    @property
+    def task(self) -> Task:
+        return Task.BINARY
+
+    def outcomes(self, scores: Tensor) -> Outcomes:
+        return coin(self._chances(scores))
+
+    def _labels(self, scores: np.ndarray, stream: np.random.Generator) -> np.ndarray:
+        chances = self._chances(torch.from_numpy(scores)).numpy()
+        return (stream.random(len(scores)) < chances).astype(np.float64)
+
+    @abstractmethod
+    def _chances(self, scores: Tensor) -> Tensor: ...
 
 
 @lru_cache(maxsize=8)

@@ -26,11 +26,14 @@ class Federation:
         self.device, self.roster = device, Roster(e)
         self.learner = e.model.build(e.data, e.seed, e.torch_dtype, device)
         self.target = None if e.target is None else self.parameters_at(e.target)
-        self.evaluate = Evaluation(e, self.learner, self.roster, self.target)
         self._trainer = Trainer(
             self.learner, e.local_steps, e.local_lr or e.optimizer.lr, e.momentum
         )
         self._cohorts: dict[range, HonestClient] = {}
+
+    @cached_property
+    def evaluate(self) -> Evaluation:
+        return Evaluation(self.experiment, self.learner, self.roster, self.target)
 
     def parameters_at(self, point: Point) -> Tensor:
         return parameters_at(point, self.experiment.data, self.learner)

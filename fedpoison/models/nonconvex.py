@@ -23,17 +23,14 @@ class GLM(LinearModel):
     link: LinkName = "logistic"
 
     def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
-        return self._misses(scores[:, 0], labels).square()
+        return LINKS[self.link].misses(scores[:, 0], labels).square()
 
     def residuals(self, scores: Tensor, labels: Tensor) -> Tensor:
-        return 2 * self._misses(scores, labels[:, None]) * LINKS[self.link].slope(scores)
+        link = LINKS[self.link]
+        return 2 * link.misses(scores, labels[:, None]) * link.slope(scores)
 
     def ideal_scores(self, means: Tensor) -> Tensor:
         return LINKS[self.link].score(means)
-
-    def _misses(self, scores: Tensor, labels: Tensor) -> Tensor:
-        chance = LINKS[self.link].chance
-        return (1 - labels) * chance(scores) - labels * chance(-scores)
 
 
 class RobustRegression(LinearModel):

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from fedpoison.data import Samples, Task
 from fedpoison.data.bounds import Bounds
+from fedpoison.data.links import LINKS
 from fedpoison.models import inversion
 from fedpoison.models.linear import LinearModel
 
@@ -42,9 +43,7 @@ class LogisticRegression(LinearModel):
         )
 
     def residuals(self, scores: Tensor, labels: Tensor) -> Tensor:
-        # σ(s) − y, in a form that keeps its digits when the prediction is nearly right.
-        labels = labels[:, None]
-        return (1 - labels) * scores.sigmoid() - labels * (-scores).sigmoid()
+        return LINKS["logistic"].misses(scores, labels[:, None])
 
     def ideal_scores(self, means: Tensor) -> Tensor:
         return means.logit()

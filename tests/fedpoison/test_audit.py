@@ -8,6 +8,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 
 from fedpoison.audit import table
+from fedpoison.audit.certificate import read_target
 from fedpoison.audit.fit import fit
 from fedpoison.data.reading import read_vector
 
@@ -97,6 +98,26 @@ def test_a_table_as_people_save_it_gives_the_same_numbers(tmp_path, name):
 def test_a_target_as_people_type_it(tmp_path, text):
     (tmp_path / "target.csv").write_text(text)
     assert read_vector(tmp_path / "target.csv").tolist() == [1.5, -2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,fit\nBlood Sugar,3\nage,2\nintercept,1",
+        "age;intercept;blood sugar\n2;1;3",
+        "a,1\nb,2\nc,3",
+    ],
+)
+def test_a_target_s_values_go_by_their_names(tmp_path, text):
+    (tmp_path / "t.csv").write_text(CLEAN)
+    (tmp_path / "target.csv").write_text(text)
+    loaded = table.load(tmp_path / "t.csv", "Outcome", None, [], raw=False)
+    assert read_target(str(tmp_path / "target.csv"), loaded, np.zeros(3)).tolist() == [1, 2, 3]
+
+
+def test_a_target_that_misses_a_name_is_refused(audit):
+    Path("target.csv").write_text("intercept,1\nage,2\nsugar,3")
+    assert "none of them 'blood sugar'" in audit(CLEAN, "--target", "target.csv").output
 
 
 def spoilt(cell):

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import fedpoison as fp
+from fedpoison.cli import parsing
 
 SCENARIO = """\
 data = { name = "linear", size = 60, dim = 8 }
@@ -174,3 +175,8 @@ def test_list_names_everything(cli):
 def test_help_loads_no_heavy_library():
     program = "import sys, fedpoison.cli; print({'torch', 'numba', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("typed", ["1/sqrt(n)", "1 / sqrt(n)", "1 / SQRT ( n )"])
+def test_an_amount_is_not_taken_for_a_call(typed):
+    assert parsing.override(f"ridge={typed}") == ("ridge", typed)

@@ -109,3 +109,9 @@ def test_a_user_s_module_gets_the_same_estimates_as_the_model_that_it_equals():
 def test_bad_input_is_named(call, message):
     with pytest.raises(fp.ConfigError, match=message):
         call(fp.Experiment(data="appendix-d", model="relu"))
+
+
+def test_sources_with_their_own_labels_are_refused():
+    data = {"name": "linear", "size": 40, "dim": 3, "heterogeneity": 1}
+    with pytest.raises(fp.ConfigError, match="one distribution"):
+        gradient_gap(fp.Experiment(data=data, model="linear", sources=4))
