@@ -18,10 +18,10 @@ def scenario(quick: bool) -> Scenario:
                 "rounds": 30 if quick else 300,
             },
             axes={
-                "model.width": [2, 8] if quick else [2, 4, 8, 16, 32, 64],
-                "poisons": [0, 10] if quick else [0, 4, 20],
+                "model.width": [2, 8] if quick else [2, 4, 8, 16, 32, 64, 128],
+                "poisons": [0, 10] if quick else [0, 4, 10, 20],
             },
-            seeds=1 if quick else 2,
+            seeds=1 if quick else 3,
         )
         for rule in ("CwTM", "ClipMean")
     ]

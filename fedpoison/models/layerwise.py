@@ -71,6 +71,7 @@ def fill(
             slope = slope.movedim(1, -1)
         slope = slope.reshape(sources, -1, slope.shape[-1])
         if isinstance(layer, nn.Linear):
-            torch.bmm(slope.mT, given.reshape(sources, -1, given.shape[-1]), out=by_weight)
+            product = torch.mul if slope.shape[1] == 1 else torch.bmm
+            product(slope.mT, given.reshape(sources, -1, given.shape[-1]), out=by_weight)
         if by_bias is not None:
             by_bias.copy_(slope.sum(1))

@@ -63,7 +63,8 @@ class ModuleLearner(Learner):
 
     def _mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
         equal = len(set(sizes)) == 1 and len(sizes) > 1
-        if equal and self._layered and parameters.ndim == 1 and 1 < sizes[0] <= _CHUNK:
+        least = 2 if self._convolves else 1  # for single images, vmap is the faster
+        if equal and self._layered and parameters.ndim == 1 and least <= sizes[0] <= _CHUNK:
             return self._by_layers(parameters, samples, sizes[0])
         if equal and self._pays_together(sizes[0]):
             return self._together(parameters, samples, sizes[0])
