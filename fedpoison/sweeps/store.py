@@ -25,6 +25,7 @@ from fedpoison.settings import spelling
 from fedpoison.sweeps.sweep import Broken, Cell
 
 FORMAT = 1
+_CORRECTED = "0.1.0"  # the last version that corrected a result: runs from before it are done again
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +62,7 @@ class Runtime:
 def run_key(cell: Cell | Broken, runtime: Runtime) -> str:
     if isinstance(cell, Broken):
         return digest(cell.coordinates)
-    return digest([cell.experiment, cell.measure, runtime.describe(), _versions()["fedpoison"]])
+    return digest([cell.experiment, cell.measure, runtime.describe(), _CORRECTED])
 
 
 def check_format(stored: dict[str, Any], path: Path) -> dict[str, Any]:

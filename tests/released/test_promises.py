@@ -14,6 +14,7 @@ import typer
 from fedpoison.cli import app
 from fedpoison.engines import local
 from fedpoison.engines.loop import Listener
+from fedpoison.sweeps import store
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.scenario import read_toml
 
@@ -63,6 +64,13 @@ def test_a_stored_scenario_gives_its_results_again(cli):
         torch.testing.assert_close(ours.parameters, theirs.parameters)
         pd.testing.assert_frame_equal(ours.history[theirs.history.columns], theirs.history)
     torch.testing.assert_close(ours.poisons.inputs, theirs.poisons.inputs)
+
+
+def test_a_later_version_finds_the_stored_runs_and_checkpoints(monkeypatch):
+    monkeypatch.setattr(store, "_versions", lambda: {"fedpoison": "9.0"})
+    plan = read_toml(FORMAT_1 / "scenario.toml").plan()
+    keys = [store.run_key(cell, store.Runtime()) for cell in plan]
+    assert keys == [key for _, key in Outcome.read(FORMAT_1 / "sweep").runs]
 
 
 def test_a_stored_checkpoint_goes_on_to_the_stored_result():
