@@ -9,10 +9,13 @@ from fedpoison.gradients import kernels, linalg
 
 
 class Features:
-    """An (n, k) matrix in either memory order. Nothing may write to it afterwards."""
+    """An (n, k) matrix in either memory order. Nothing may write to it afterwards.
 
-    def __init__(self, matrix: Tensor) -> None:
-        self.matrix = matrix.detach()
+    A `fleeting` one, such as a batch, is used too seldom to repay a copy in the other order.
+    """
+
+    def __init__(self, matrix: Tensor, *, fleeting: bool = False) -> None:
+        self.matrix, self.fleeting = matrix.detach(), fleeting
 
     def __len__(self) -> int:
         return len(self.matrix)
@@ -57,7 +60,7 @@ class Features:
         return self.matrix @ weights
 
     def take(self, index: Tensor) -> "Features":
-        taken = Features(linalg.take(self.matrix, index))
+        taken = Features(linalg.take(self.matrix, index), fleeting=True)
         taken.peaks = self.peaks[index]
         if len(self) and self.peak < torch.inf:
             taken.peak = self.peak

@@ -13,6 +13,7 @@ from fedpoison.gradients.kernels.simd import LANES
 
 _NETWORK_ROWS = 512  # a sorting network costs log²n for each value, and counting a constant
 _SIEVE_TRIM = 32  # holding a value back costs a step for each that is trimmed
+_SIEVE_ROWS = 6000  # whose strip of coordinates stays in the cache
 _SORT_ENTRIES = 1 << 24
 
 
@@ -47,7 +48,7 @@ def trimmed_mean(parts: Parts, trim: int) -> Tensor:
     if features is None and count <= _NETWORK_ROWS:
         pairs = network.plan(count, trim)
         return kernels.call(network.trimmed_mean, rows, extras, _spelt_out(repeats), pairs, trim)
-    if _sieve_suits(matrix, trim):
+    if (features is None or features.fleeting) and _sieve_suits(matrix, trim):
         # The largest residuals give most of the extremes, so they go first.
         order = np.argsort(-factors.abs().numpy())
         arguments = factors, order, matrix, extras, _spelt_out(repeats), trim
@@ -58,7 +59,7 @@ def trimmed_mean(parts: Parts, trim: int) -> Tensor:
 
 def _sieve_suits(matrix: Tensor, trim: int) -> bool:
     height, width = matrix.shape
-    light = trim <= _SIEVE_TRIM and height >= 16 * trim
+    light = trim <= _SIEVE_TRIM and 16 * trim <= height <= _SIEVE_ROWS
     return light and width >= LANES // 2 and matrix.is_contiguous()
 
 

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from fedpoison.gradients import Dense, Outer, Repeated, Stacked, kernels, order
+from fedpoison.gradients.features import Features
 from fedpoison.gradients.kernels.network import comparators, plan
 from tests.forms import FORMS, KINDS, cases, make, numbers
 
@@ -136,7 +137,7 @@ def test_writing_to_a_result_leaves_the_gradients_alone(form):
 def test_kernels_give_the_same_bits_with_any_number_of_threads(outputs, by_row):
     rng = np.random.default_rng(0)
     features = numbers(rng, "normal", (600, 3000), torch.float32).T
-    features = features.contiguous() if by_row else features
+    features = Features(features.contiguous(), fleeting=True) if by_row else features
     gradients = Outer(numbers(rng, "normal", (3000, outputs), torch.float32), features)
     threads, results = torch.get_num_threads(), []
     for count in (1, 2):
@@ -172,7 +173,7 @@ def test_batches_with_several_outputs_equal_their_definitions(width, kind, dtype
     residuals, features = (numbers(rng, kind, (600, k), dtype) for k in (5, width))
     honest = (residuals[:, :, None] * features[:, None]).flatten(1)
     poison = torch.where(torch.arange(5 * width) % 3 == 0, 1e30, honest[0] * 2)
-    gradients = Stacked([Outer(residuals, features), Repeated(poison, 7)])
+    gradients = Stacked([Outer(residuals, Features(features, fleeting=True)), Repeated(poison, 7)])
     rows = torch.cat([honest, poison.expand(7, -1)]).double().numpy()
     for trim in (1, 6, 7, 32):
         assert_trimmed_mean(gradients, rows, trim)
