@@ -6,10 +6,17 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
-from fedpoison import plugins
+from fedpoison import parsing, plugins
 from fedpoison.errors import ConfigError, unknown
 
 _OVER_ROOT_N = r"(.+)/\s*(?:sqrt\s*\(\s*n\s*\)|√n)\s*"
+_ELSEWHERE = {  # what other libraries call our keys
+    **dict.fromkeys(["lr", "learning-rate"], "optimizer.lr"),
+    **dict.fromkeys(["clients", "num-clients", "nodes"], "sources"),
+    **dict.fromkeys(["attackers", "byzantine"], "poisons"),
+    **dict.fromkeys(["aggregator", "rule"], "strategy"),
+    "f": "strategy.f",
+}
 
 
 def _not_bool(value: Any) -> Any:
@@ -56,6 +63,8 @@ def match_keys(given: Mapping[str, Any], known: Iterable[str], owner: str) -> di
     for typed, value in given.items():
         key = typed if typed in known else keys.get(spelling(typed))
         if key is None:
+            if (ours := _ELSEWHERE.get(spelling(typed), "")).partition(".")[0] in known:
+                raise ConfigError(f"unknown {owner} key {typed!r}. Did you mean {ours!r}?")
             raise unknown(f"{owner} key", typed, known)
         if key in matched:
             raise ConfigError(f"{owner} key {key!r} is given twice")
@@ -69,12 +78,18 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True
     )
+    read_only: ClassVar[str] = "settings are read-only, and `replace` gives a changed copy"
 
     def __init__(self, /, **values: Any) -> None:
         try:
             super().__init__(**match_keys(values, type(self).model_fields, self.label()))
         except ValidationError as error:
             raise _explain(self.label(), error) from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f"cannot set {name!r}: {self.read_only}")
+        super().__setattr__(name, value)
 
     @classmethod
     def label(cls) -> str:
@@ -139,6 +154,8 @@ class Component(Settings):
         if "name" not in parameters:
             raise ConfigError(f"{cls.kind} needs a name: one of {', '.join(cls.built_in())}")
         name = parameters.pop("name")
+        if isinstance(name, str) and (called := parsing.call(name)):
+            return cls.resolve({**called, **parameters})
         chain = plugins.links(name) if isinstance(name, str) else name
         first, *rest = chain if isinstance(chain, list) and chain else [name]
         if rest:

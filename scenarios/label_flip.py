@@ -1,4 +1,4 @@
-"""Flipped labels fade as D grows, and optimised features do not (§3.2)."""
+"""As D grows, optimised features take a model over, and flipped labels do not (§3.2)."""
 
 from fedpoison.cli import run_script
 from fedpoison.sweeps import Scenario, Sweep

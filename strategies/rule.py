@@ -51,6 +51,7 @@ class Rule(Component):
 
     kind = "strategy"
     group = "strategies"
+    read_only = "declare a parameter like `radius: float = 1.0`, and return state in the Aggregate"
 
     @abstractmethod
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
@@ -139,6 +140,10 @@ def weighted(gradients: Gradients, weights: Tensor) -> Aggregate:
     return Aggregate(gradients.weighted_sum(weights), weights=weights)
 
 
+class NeedsF(ConfigError):
+    """Outside an experiment, nothing else tells a rule how many rows may be Byzantine."""
+
+
 class TolerantRule(Rule):
     """A rule that is told how many rows may be Byzantine: in an experiment, `poisons`, or `f`."""
 
@@ -148,7 +153,8 @@ class TolerantRule(Rule):
     @property
     def tolerated(self) -> int:
         if self.f is None:
-            raise ConfigError(f"{self.label()} needs f, the number of rows that may be Byzantine")
+            name = self.label()
+            raise NeedsF(f"{name} needs f, the most rows that may be Byzantine, as in {name}(f=2)")
         return self.f
 
     def check(self, n: int) -> None:

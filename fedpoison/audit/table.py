@@ -13,6 +13,7 @@ from fedpoison.models import LinearModel, LinearRegression, LogisticRegression
 from fedpoison.settings import spelling
 
 MIN_ROWS, MAX_COLUMNS = 10, 100_000
+_FEW_VALUES = 10
 _LARGEST = 1e100  # its square must not overflow
 _MODELS = {"linear": LinearRegression, "logistic": LogisticRegression}
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -95,7 +96,9 @@ def _labels(column: pd.Series, model: str | None, path: Path) -> tuple[np.ndarra
         raise ConfigError(f"{path.name}: the label {column.name!r} is {classes[0]!r} in every row")
     kind = spelling(model or ("logistic" if len(classes) == 2 else "linear"))
     if kind == "linear":
-        return _numbers(column, path, "a label of words must have two classes"), kind, []
+        few = f"The label has only {len(classes)} values. They are taken as amounts, not classes."
+        numbers = _numbers(column, path, "a label of words must have two classes")
+        return numbers, kind, [few] * (model is None and len(classes) <= _FEW_VALUES)
     if len(classes) != 2:
         raise ConfigError(
             f"{path.name}: a logistic model needs two classes, but the label {column.name!r} has "

@@ -68,7 +68,7 @@ def run(
             running.check_export(loaded, export_poisons)
         if dry_run:
             raise typer.Exit(0 if output.dry_run(loaded.plan(), store, runtime, jobs) else 2)
-        outcome = running.run(loaded, name, store, runtime, jobs)
+        outcome = running.run(loaded, name, overrides or [], store, runtime, jobs)
         if export_poisons:
             running.export_poisons(outcome, export_poisons)
         raise typer.Exit(int(bool(outcome.failures)))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict
+from pathlib import Path
 
 import pandas as pd
 
@@ -32,9 +33,13 @@ def hold(table: Table, rule: Rule, target: str, store: Store) -> None:
 
     store.create()
     about = {"rows": rows, "parameters": dim, "strategy": rule.title, "target": target}
-    tables.write_csv(pd.DataFrame([about | asdict(certificate)]), store.folder / "certificate.csv")
-    tables.write_csv(pd.DataFrame({"name": table.names, "fit": fitted}), store.folder / "fit.csv")
-    console.print("Wrote", store.folder / "certificate.csv", store.folder / "fit.csv", end="\n\n")
+    files = {
+        store.folder / "certificate.csv": pd.DataFrame([about | asdict(certificate)]),
+        store.folder / "fit.csv": pd.DataFrame({"name": table.names, "fit": fitted}),
+    }
+    given = Path(target).expanduser().resolve()  # an edited fit.csv is the user's now
+    written = [tables.write_csv(t, path) for path, t in files.items() if path.resolve() != given]
+    console.print("Wrote", *written, end="\n\n")
 
 
 def _explain(certificate: Certificate, rows: int) -> str:
@@ -67,6 +72,7 @@ def search(
     outcome = run_cells(cells, store, Runtime(), jobs, shown)
     report = sweep.write(outcome)
     console.print(f"{title}. Columns are taken by their correlation with the label.")
+    console.print("Whatever --target is, these poisons lead to the opposite of each clean fit.")
     show(report, outcome)
     if not outcome.failures:
         for count, runs in layout.finished(report.runs).groupby("poisons"):

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fedpoison.cli import parsing, running
+from fedpoison import parsing
+from fedpoison.cli import running
 from fedpoison.comparison.design import Design
 from fedpoison.errors import ConfigError
 from fedpoison.sweeps import Sweep
-from fedpoison.sweeps.keys import canonical
+from fedpoison.sweeps.keys import assign, canonical
 
 _DEFAULT = Sweep(
     settings={
@@ -32,10 +33,15 @@ def design(
     base, *others = running.load(file, quick=False, overrides=[])[0].panels if file else [_DEFAULT]
     if others:
         raise ConfigError(f"a comparison takes one sweep, but {file} has {len(others) + 1}")
-    for override in overrides:
-        base = base.override(*parsing.override(override))
+    changes = [*map(parsing.override, overrides)]
+    for key, value in changes:
+        base = base.override(key, value)
     axes, listed = dict(base.axes), []
     for key, given in (("strategy", strategies), ("attack", attacks)):
         swept = axes.pop(key, [v for k, v in base.settings.items() if canonical(k) == key])
-        listed.append(parsing.components(given) or list(swept))
+        specs = parsing.components(given) or list(swept)
+        for changed, value in changes:
+            if canonical(changed).startswith(f"{key}."):
+                specs = [assign({key: spec}, canonical(changed), value)[key] for spec in specs]
+        listed.append(specs)
     return Design(replace(base, axes=axes, seeds=seeds or base.seeds), *listed)

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedpoison import plugins, scenarios
-from fedpoison.cli import parsing
+from fedpoison import parsing, plugins, scenarios
 from fedpoison.cli.output import console, show
 from fedpoison.comparison import report as comparison
 from fedpoison.errors import ConfigError, unknown
@@ -43,8 +42,16 @@ def load(target: str, *, quick: bool, overrides: Sequence[str]) -> tuple[Scenari
     return scenario, spelling(path.stem)
 
 
-def run(scenario: Scenario, name: str, store: Store, runtime: Runtime, jobs: int | None) -> Outcome:
+def run(
+    scenario: Scenario,
+    name: str,
+    overrides: Sequence[str],
+    store: Store,
+    runtime: Runtime,
+    jobs: int | None,
+) -> Outcome:
     shown = {**sweep.describe(scenario), "drawn_by": name if scenario.draw else None}
+    shown["changed"] = list(overrides)
     outcome = run_cells(scenario.plan(), store, runtime, jobs, shown)
     show(sweep.write(outcome, scenario.draw), outcome)
     return outcome

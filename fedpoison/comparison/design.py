@@ -34,7 +34,8 @@ class Design:
     def __init__(self, base: Sweep, strategies: Sequence[Any], attacks: Sequence[Any]) -> None:
         if base.axes:
             raise ConfigError(
-                f"a comparison sweeps strategies and attacks, not {', '.join(base.axes)}"
+                f"a comparison sweeps strategies and attacks, not {', '.join(base.axes)}. "
+                "List each variant instead, as in --attack 'ipm(scale=1),ipm(scale=4)'"
             )
         attacks = [attack for attack in attacks if str(show(attack)).strip().lower() != NO_ATTACK]
         self.base = base

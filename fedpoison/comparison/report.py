@@ -52,6 +52,9 @@ def write(outcome: Outcome) -> Report:
 
 def _table(cells: pd.DataFrame, means: pd.DataFrame, metric: str, notes: list[str]) -> Table:
     texts = {(cell.strategy, cell.attack): _text(cell) for cell in cells.itertuples()}
+    partial = set(cells["strategy"][cells["seeds"] == 0])
+    texts |= {(row, _WORST): texts[row, _WORST] + "‡" for row in partial if (row, _WORST) in texts}
+    notes = notes + ["‡ Without the attacks whose runs failed."] * bool(partial)
     rows = [[row, *(texts.get((row, column), "") for column in means)] for row in means.index]
     badness = scores.sign(metric) * means.iloc[1:]
     best = np.argwhere(((badness == badness.min()) & np.isfinite(badness)).to_numpy()) + 1

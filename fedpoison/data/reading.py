@@ -124,10 +124,11 @@ def _read_text(path: Path, label: str) -> pd.DataFrame:
     fullness = [(same_name(label) in map(same_name, row), sum(map(bool, row))) for row in rows]
     header = fullness.index(max(fullness, key=lambda f: (f[0] and f[1] > 1, f[1])))
     below = [cell for row in rows[header + 1 :] for cell in row]
+    decimal = _decimal_mark(below, separator, path)
     table = pd.read_csv(
         path,
         sep=separator,
-        decimal=_decimal_mark(below, separator, path),
+        decimal=decimal,
         header=None,
         names=range(max(map(len, rows[header:]))),
         skiprows=header + 1,
@@ -136,6 +137,8 @@ def _read_text(path: Path, label: str) -> pd.DataFrame:
         encoding=_ENCODING,
         low_memory=False,
     )
+    if decimal == ",":
+        table = table.apply(_without_thousands)
     names = rows[header] + [""] * (table.shape[1] - len(rows[header]))
     return table.set_axis(names, axis=1).set_axis(table.index + header + 2)
 
@@ -164,6 +167,16 @@ def _decimal_mark(cells: list[str], separator: str, path: Path) -> str:
             "with decimal points, and without thousands separators"
         )
     return "," if len(with_comma) else "."
+
+
+def _without_thousands(column: pd.Series) -> pd.Series:
+    """Beside decimal commas, 1.065 is a thousand and sixty-five."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    text = column.dropna().astype(str).str.strip()
+    if not text.str.fullmatch(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?").all():
+        return column
+    return text.str.replace(".", "").str.replace(",", ".").astype(float).reindex(column.index)
 
 
 def _without_unnamed(table: pd.DataFrame, path: Path) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -31,6 +32,12 @@ class Gradients(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self)} × {self.dim}, {self.dtype})"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            offered = ", ".join(key for key in dir(Gradients) if not key.startswith("_"))
+            raise AttributeError(f"Gradients have no {name!r}, but: {offered}. dense() is a tensor")
 
     @property
     def dim(self) -> int:

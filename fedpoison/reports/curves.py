@@ -1,5 +1,6 @@
 """A sweep's figure: a metric against one swept key, with a line for each value of another."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import cycle
@@ -10,6 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import offset_copy
 
 from fedpoison.reports import style
 from fedpoison.reports.layout import Panel
@@ -102,6 +104,7 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
     metric, numeric = panel.metric, pd.api.types.is_numeric_dtype(panel.runs[panel.x])
     ceiling = _draw_untrained(axes, panel, numeric)
     used = {"untrained"} if axes.lines else set()
+    marked: Counter[Any] = Counter()
     for name, runs in panel.lines():
         row = order.index(name)
         colour = style.COLOURS[row % len(style.COLOURS)]
@@ -110,12 +113,14 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
         groups = cells.groupby(panel.x, sort=numeric)
         diverged = groups["diverged"].any()
         values = groups[metric].agg(["mean", "min", "max"]).mask(diverged, axis=0)
+        above = (values["mean"] > ceiling) & (panel.x != "round")
         label = name or ("measured" if panel.guides else "")
         if panel.slopes:
             label = ": ".join(filter(None, [label, f"slope {panel.slope(runs, metric):.2f}"]))
         axes.plot(
             values["mean"],
             marker="" if panel.x == "round" else "o",
+            markevery=list(~above),
             linestyle="-" if numeric else "",
             dashes=(4, 2) if numeric and row >= len(style.COLOURS) else (1, 0),
             linewidth=1.5 * numeric,
@@ -128,18 +133,14 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
         if (values["max"] > values["min"]).any():
             used.add("range over seeds")
 
-        hollow = values["mean"][groups["unconverged"].any()].dropna()
+        hollow = values["mean"][groups["unconverged"].any() & ~above].dropna()
         if mark_unconverged and len(hollow):
             axes.plot(hollow, color=colour, **_MARKS["not converged"])
             used.add("not converged")
-        above = (values["mean"] > ceiling) & (panel.x != "round")
         for mark, where in (("diverged", diverged), ("above the scale", above)):
-            if where.any():
-                heights = np.full(where.sum(), 0.97 - 0.035 * row)
-                place = axes.get_xaxis_transform()
-                axes.plot(
-                    where.index[where], heights, transform=place, color=colour, **_MARKS[mark]
-                )
+            for x in where.index[where]:
+                _mark_frame(axes, x, marked[x], color=colour, **_MARKS[mark])
+                marked[x] += 1
                 used.add(mark)
 
     for guide, dashes in zip(panel.guides, cycle(_GUIDES)):
@@ -152,6 +153,14 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
             axes.plot(runs.groupby(panel.x)[guide].mean(), linestyle=dashes, **look)
     _frame(axes, panel, ceiling)
     return used
+
+
+def _mark_frame(axes: Axes, x: Any, earlier: int, **look: Any) -> None:
+    """At the top, where it cannot be read as a value, and to the left of `earlier` marks."""
+    top = axes.get_xaxis_transform()
+    place = offset_copy(top, axes.get_figure(root=True), -6 * earlier, units="points")
+    axes.plot([x], [1], transform=top)  # unseen: it makes the axis reach x
+    axes.plot([x], [1], transform=place, clip_on=False, in_layout=False, **look)
 
 
 def _draw_untrained(axes: Axes, panel: Panel, numeric: bool) -> float:

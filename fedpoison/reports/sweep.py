@@ -1,6 +1,8 @@
 """Everything that is made from a sweep's stored runs."""
 
+import textwrap
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -25,11 +27,18 @@ def write(outcome: Outcome, draw: Callable[[pd.DataFrame], Any] | None = None) -
     runs, title, figures = outcome.table(), outcome.shown["title"], {}
     finished = layout.finished(runs)
     panels = layout.lay_out(finished, outcome.swept, outcome.shown["charts"])
+    changed = ", ".join(outcome.shown.get("changed", ()))
+    notes = [f"Changed from the scenario: {changed}"] if changed else []
     with style.styled():
         if panels:
             history = outcome.store.history
-            figures["figure"] = draw(finished) if draw else curves.draw(panels, title, history)
-        return publish(outcome, runs, title or "Results", [*map(summary, panels)], figures)
+            figure = draw(finished) if draw else curves.draw(panels, title, history)
+            figures["figure"] = figure
+            if notes:
+                lines = [figure.get_suptitle(), *textwrap.wrap(notes[0], width=70)]
+                figure.suptitle("\n".join(lines).strip())
+        tables = [replace(summary(panel), notes=notes) for panel in panels]
+        return publish(outcome, runs, title or "Results", tables, figures)
 
 
 def summary(panel: layout.Panel) -> Table:

@@ -16,7 +16,9 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients import Dense
 from fedpoison.gradients.layers import Arrays, Layers
 from fedpoison.strategies.flower.replies import Refusal, Refused, enough, numbers, sift, the_arrays
-from fedpoison.strategies.rule import Context, Rule
+from fedpoison.strategies.rule import Context, NeedsF, Rule
+
+_SOME_NODES = 10
 
 
 class RobustStrategy(Strategy):
@@ -36,6 +38,14 @@ class RobustStrategy(Strategy):
             raise ConfigError(f"{self.rule.title} needs data on the server, which has none here")
         if own := [key for key in sampling if key.endswith("aggr_fn")]:
             raise ConfigError(f"{own[0]} would trust the clients: their metrics take the median")
+        try:
+            self.rule.check(_SOME_NODES)
+        except NeedsF:
+            raise
+        except ValueError:  # each round checks its own count
+            pass
+        if "f" in sampling:
+            raise ConfigError("f belongs to the rule, as in RobustStrategy(CwTM(f=2))")
         self.refused: list[Refusal] = []
         self._sampler, self._min_replies, self._seed = FedAvg(**sampling), min_replies, seed
         self._asked: list[int] = []

@@ -120,6 +120,25 @@ def test_a_target_that_misses_a_name_is_refused(audit):
     assert "none of them 'blood sugar'" in audit(CLEAN, "--target", "target.csv").output
 
 
+def test_an_edited_fit_is_not_overwritten(audit):
+    audit(CLEAN)
+    Path("out/fit.csv").write_text(edited := "name,fit\nintercept,0\nage,-3\nblood sugar,1\n")
+    assert audit(CLEAN, "--target", "out/fit.csv").exit_code == 0
+    assert Path("out/fit.csv").read_text() == edited
+
+
+def test_points_beside_decimal_commas_mark_thousands(tmp_path):
+    rows = ["0,5;1.065;1.234.567,25;0.125", "", "1,5;735;12,5;12.5"] * 5
+    (tmp_path / "t.csv").write_text("\n".join(["y;a;b;c", *rows]))
+    loaded = table.load(tmp_path / "t.csv", "y", "linear", [], raw=True)
+    assert loaded.features.tolist() == [[1065, 1234567.25, 0.125], [735, 12.5, 12.5]] * 5
+
+
+def test_a_label_of_a_few_codes_is_pointed_out(audit):
+    codes = FRAME.assign(Outcome=np.arange(40) % 3).to_csv(index=False)
+    assert "only 3 values" in audit(codes).output
+
+
 def spoilt(cell):
     frame = FRAME.astype(object)
     frame.iloc[4, 1] = cell

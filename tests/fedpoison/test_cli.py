@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import fedpoison as fp
-from fedpoison.cli import parsing
+from fedpoison import parsing
 
 SCENARIO = """\
 data = { name = "linear", size = 60, dim = 8 }
@@ -62,6 +62,12 @@ def test_a_sweep_writes_a_row_for_each_run_and_its_figures(run):
     assert table["error"].iloc[-1] == pytest.approx(fp.run(alone).metrics["error"])
     assert Path("out/figure.png").read_bytes().startswith(b"\x89PNG")
     assert Path("out/figure.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_changed_setting_is_named_in_the_reports(run, cli):
+    run("--set", "strategy=cwmed")
+    assert "Changed from the scenario: strategy=cwmed" in cli("report", "out").output
+    assert "strategy=cwmed" in Path("out/report.html").read_text()
 
 
 def test_jobs_do_not_change_a_result_even_of_a_plug_in(run):
@@ -180,3 +186,12 @@ def test_help_loads_no_heavy_library():
 @pytest.mark.parametrize("typed", ["1/sqrt(n)", "1 / sqrt(n)", "1 / SQRT ( n )"])
 def test_an_amount_is_not_taken_for_a_call(typed):
     assert parsing.override(f"ridge={typed}") == ("ridge", typed)
+
+
+@pytest.mark.parametrize("name", ["nnm+cwtm", "a.py:B", "/my (old) files/a.py:B", "C:/x/a.py:B"])
+def test_a_call_is_a_table(name):
+    assert parsing.value(f"{name}(f=1, then=a.py:C(x=1e+3))") == {
+        "name": name,
+        "f": 1,
+        "then": {"name": "a.py:C", "x": 1000},
+    }

@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 import fedpoison as fp
+from fedpoison.cli import comparing
 from fedpoison.clients import Attack, Knowledge
 from fedpoison.sweeps.store import Store
 
@@ -156,6 +157,7 @@ def test_a_faulty_plug_in_is_placed_and_the_other_cells_finish(cli, old, new, li
     assert outcome.exit_code == 1
     assert f"mine.py, line {line}" in outcome.output
     assert ((runs["status"] == "failed") == (runs["attack"] == "Drift")).all()
+    assert "‡ Without the attacks whose runs failed" in outcome.output
 
 
 def test_a_dry_run_lists_every_fault_and_writes_nothing(cli):
@@ -176,3 +178,9 @@ def test_an_installed_package_s_attack_is_found_by_name(cli, monkeypatch, tmp_pa
     theirs, ours = (fp.run(small(attack={"name": name, "scale": 2})) for name in ("drift", "ipm"))
     assert theirs.history.equals(ours.history)
     assert "their_attacks:Drift" in cli("list").output
+
+
+def test_a_set_parameter_goes_to_each_attack():
+    design = comparing.design(None, ["mean"], ["ipm,alie"], ["attack.scale=7"], 1)
+    attacks = [cell.experiment.attack for cell in design.plan()]
+    assert [attack.scale for attack in attacks if attack] == [7, 7]

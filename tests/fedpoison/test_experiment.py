@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import fedpoison as fp
+from fedpoison.gradients import Dense
 from fedpoison.strategies import CwTM
 
 
@@ -63,3 +64,14 @@ def test_a_run_that_cannot_fit_is_refused_at_once(small):
 def test_cuda_without_a_gpu_is_refused(small):
     with pytest.raises(fp.ConfigError, match="finds no GPU"):
         fp.run(small(), device="cuda")
+
+
+def test_habits_from_other_libraries_get_a_pointer():
+    with pytest.raises(fp.ConfigError, match=r"Did you mean 'optimizer\.lr'"):
+        fp.Experiment(data="linear", model="linear", lr=0.1)
+    experiment = fp.Experiment(data="linear", model="linear", attack="ipm(scale=4)")
+    assert experiment.attack.scale == 4
+    with pytest.raises(AttributeError, match=r"view\.state"):
+        experiment.attack.last = 1
+    with pytest.raises(AttributeError, match="deviation"):
+        Dense(torch.ones(2, 2)).std(0)

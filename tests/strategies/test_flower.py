@@ -247,3 +247,15 @@ def test_what_we_assume_of_flower_and_ray_is_in_their_source():
         (usage_stats_head, "~/ray_bootstrap_config.yaml"),
     ]:
         assert assumed in inspect.getsource(source)
+
+
+@pytest.mark.parametrize("rule", ["cwtm", CwTM(), "nnm+cwmed", "bucketing+krum"])
+def test_a_rule_without_its_f_is_refused_at_once(rule):
+    with pytest.raises(fp.ConfigError, match="needs f"):
+        RobustStrategy(rule)
+
+
+def test_f_is_given_with_the_rule():
+    assert RobustStrategy("cwtm(f=20)").rule == CwTM(f=20)
+    with pytest.raises(fp.ConfigError, match="f belongs to the rule"):
+        RobustStrategy(GeoMed(), f=1)

@@ -1,4 +1,4 @@
-"""What users type after `--set`, `--strategy` and `--attack`."""
+"""Settings as users type them on one line: `rounds=50`, `[cwtm,cwmed]` or `clipmean(radius=2)`."""
 
 import re
 import tomllib
@@ -31,10 +31,15 @@ def value(text: str) -> Any:
         return components([text[1:-1]])
     if text.startswith("{") and text.endswith("}"):
         return dict(map(override, _items(text[1:-1])))
-    call = re.fullmatch(r"(.+?)\((.*)\)", text)
-    if call and not re.search(r"/\s*sqrt\s*$", call[1], re.IGNORECASE):  # as in 0.1/sqrt(n)
-        return {"name": call[1].strip(), **dict(map(override, _items(call[2])))}
-    return None if text.lower() == "none" else text
+    return call(text) or (None if text.lower() == "none" else text)
+
+
+def call(text: str) -> dict[str, Any] | None:
+    """The table that `name(key=value)` stands for. The name may be a chain, or a file's class."""
+    found = re.fullmatch(r"((?:.*?[:+])??[\w -]+)\((.*)\)", text.strip())
+    if not found:
+        return None
+    return {"name": found[1].strip(), **dict(map(override, _items(found[2])))}
 
 
 def _items(text: str) -> list[str]:
