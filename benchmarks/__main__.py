@@ -49,7 +49,7 @@ def main() -> None:
         parser.error(f"unknown parts: {', '.join(unknown)}")
     device, parts = resolve_device(options.device), options.parts or names
 
-    console = Console(markup=False, highlight=False, width=200)
+    console = Console(markup=False, highlight=False, width=240)
     where = torch.cuda.get_device_name() if device.type == "cuda" else "the CPU"
     console.print(f"Medians in ms, on {where}, with {torch.get_num_threads()} threads.")
     lines = [line for part in RACES if part.__name__ in parts for line in part(device)]

@@ -8,10 +8,11 @@ from multiprocessing import get_context
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import torch
 
 from benchmarks.rounds import regression
-from benchmarks.timing import milliseconds
+from benchmarks.timing import milliseconds, profile
 from fedpoison.gradients import kernels
 
 
@@ -26,12 +27,14 @@ def overhead(device: torch.device) -> Iterator[str]:
     inside = 0.0
     for call in calls.call_args_list:
         kernel, *arguments = (
-            a.contiguous().numpy() if torch.is_tensor(a) else a for a in call.args
+            np.ascontiguousarray(a) if isinstance(a, np.ndarray) else a for a in call.args
         )
         inside += milliseconds(lambda k=kernel, a=arguments: k(*a))  # type: ignore[misc]
+    shares = profile(run, 1000)
+    within = shares.pop("all").ms / sum(share.ms for share in shares.values())
     yield (
-        f"A round at H = 5,000, d = 10: {whole:.3f} ms, "
-        f"{whole / inside:.1f} times its kernels' {inside:.3f} ms."
+        f"A round at H = 5,000, d = 10: {whole:.3f} ms, which is {within:.1f} times its calls to "
+        f"kernels, and {whole / inside:.1f} times their {inside:.3f} ms in a loop of their own."
     )
 
 

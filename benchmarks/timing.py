@@ -65,7 +65,7 @@ def profile(action: Action, repeats: int = 40) -> dict[str, Share]:
 
     def timed_call(kernel: Any, *arguments: Any) -> Any:
         name = f"{kernel.__module__.rpartition('.')[2]}.{kernel.__name__}"
-        large = max(a.numel() for a in arguments if torch.is_tensor(a)) >= _LARGE
+        large = max(getattr(a, "size", 0) for a in arguments) >= _LARGE
         return timed(name, partial(call, kernel, *arguments), large)
 
     with patch.object(kernels, "call", timed_call):

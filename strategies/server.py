@@ -120,7 +120,7 @@ class Server:
 def _diagnostics(aggregate: Aggregate, honest: Gradients) -> Record:
     record = {}
     if len(honest):
-        record["honest_distance"] = (aggregate.vector - honest.mean()).norm()
+        record["honest_distance"] = torch.linalg.vector_norm(aggregate.vector - honest.mean())
     if (weights := aggregate.weights) is not None:
         record["attacker_weight"] = weights[len(honest) :].sum() / weights.sum()
     return record

@@ -1,11 +1,13 @@
 """Float64 arithmetic on matrices that are too large to copy into float64."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedpoison.gradients import kernels
-from fedpoison.gradients.kernels import pairs, reductions
+from fedpoison.gradients.kernels import array, pairs, reductions
 from fedpoison.gradients.kernels.simd import LANES
 
 TINY = 1e-290  # a sum of squares under this may have lost terms to underflow
@@ -16,9 +18,9 @@ def rows_per_chunk(width: int) -> int:
     return max(1, _CHUNK_ENTRIES // max(1, width))
 
 
-def peak(tensor: Tensor) -> Tensor:
+def peak(tensor: Tensor) -> Tensor | float:
     """The largest magnitude, or NaN: a test for finite values in two passes and not five."""
-    return tensor.abs().max()
+    return float(abs(array(tensor)).max()) if kernels.serve(tensor) else tensor.abs().max()
 
 
 def rounded(values: Tensor, bits: int) -> Tensor:
@@ -29,7 +31,7 @@ def rounded(values: Tensor, bits: int) -> Tensor:
 def transposed(matrix: Tensor) -> Tensor:
     """The transpose, contiguous. It shares memory with a matrix that is stored by column."""
     if kernels.serve(matrix) and matrix.is_contiguous() and not matrix.T.is_contiguous():
-        return kernels.call(reductions.transpose, matrix)
+        return _compiled(reductions.transpose, matrix)
     return matrix.T.contiguous()
 
 
@@ -49,30 +51,41 @@ def take(matrix: Tensor, index: Tensor) -> Tensor:
 def matmul(matrix: Tensor, other: Tensor) -> Tensor:
     """`matrix @ other` in float64, where `other` is narrow."""
     other = other.double()
-    if kernels.serve(matrix):
-        if matrix.is_contiguous():
-            return kernels.call(reductions.dot_rows, matrix, other.T)
-        if matrix.T.is_contiguous() and other.shape[1] == 1:
-            return kernels.call(reductions.combine_rows, matrix.T, other[:, 0])[:, None]
-        if matrix.T.is_contiguous() and len(matrix) >= LANES:
-            sums = kernels.call(reductions.combine_rows_by_fours, matrix.T, _in_fours(other.T))
-            return sums[: other.shape[1]].T
+    if kernels.serve(matrix) and (product := _matmul(array(matrix), array(other))) is not None:
+        return torch.from_numpy(product)
     if matrix.dtype == torch.float64:
         return matrix @ other
     return torch.cat([chunk.double() @ other for chunk in _chunks(matrix)])
 
 
-def _in_fours(weights: Tensor) -> Tensor:
-    return torch.nn.functional.pad(weights, (0, 0, 0, -len(weights) % 4))
+def _matmul(matrix: np.ndarray, other: np.ndarray) -> np.ndarray | None:
+    """None if no kernel suits the matrix's layout."""
+    vectors = other.T
+    if matrix.flags.c_contiguous:
+        return kernels.call(reductions.dot_rows, matrix, vectors)
+    if matrix.flags.f_contiguous and len(vectors) == 1:
+        return kernels.call(reductions.combine_rows, matrix.T, vectors[0])[:, None]
+    if matrix.flags.f_contiguous and len(matrix) >= LANES:
+        sums = kernels.call(reductions.combine_rows_by_fours, matrix.T, _in_fours(vectors))
+        return sums[: len(vectors)].T
+    return None
+
+
+def _in_fours(weights: np.ndarray) -> np.ndarray:
+    return np.concatenate([weights, np.zeros((-len(weights) % 4, weights.shape[1]))])
+
+
+def _compiled(kernel: Callable[..., np.ndarray], *tensors: Tensor) -> Tensor:
+    return torch.from_numpy(kernels.call(kernel, *map(array, tensors)))
 
 
 def distances(rows: Tensor, point: Tensor) -> Tensor:
     """Each row's distance to `point`, from the differences themselves so that nothing cancels."""
     point = point.double()
     if kernels.serve(rows) and rows.is_contiguous():
-        squares = kernels.call(reductions.row_squares, rows, point)
+        squares = _compiled(reductions.row_squares, rows, point)
     elif kernels.serve(rows) and rows.T.is_contiguous():
-        squares = kernels.call(reductions.column_squares, rows.T, point)
+        squares = _compiled(reductions.column_squares, rows.T, point)
     elif rows.dtype == torch.float64:
         return torch.cat([_rescaled_norms(chunk - point) for chunk in _chunks(rows)])
     else:
@@ -93,7 +106,7 @@ def _chunks(matrix: Tensor) -> tuple[Tensor, ...]:
 def pairwise(rows: Tensor) -> Tensor:
     """Squared distances between rows, from the differences themselves."""
     if kernels.serve(rows):
-        return kernels.call(pairs.squared_distances, rows)
+        return _compiled(pairs.squared_distances, rows)
     squares = rows.new_zeros(len(rows), len(rows), dtype=torch.float64)
     for span in rows.split(16 * rows_per_chunk(len(rows)), dim=1):
         wide = span.double()
@@ -105,7 +118,9 @@ def mixed(weights: Tensor, rows: Tensor, extras: Tensor) -> Tensor:
     """`weights` @ `rows` over `extras`, summed in float64 and rounded to their dtype."""
     out = empty(rows, len(weights), rows.shape[1])
     if kernels.serve(rows):
-        return kernels.call(pairs.mixed, _in_fours(weights), rows, extras, out)
+        return _compiled(
+            pairs.mixed, torch.from_numpy(_in_fours(array(weights))), rows, extras, out
+        )
     step = 16 * rows_per_chunk(weights.shape[1])
     for place, *spans in zip(*(t.split(step, 1) for t in (out, rows, extras)), strict=True):
         place.copy_(weights @ torch.cat(spans).double())

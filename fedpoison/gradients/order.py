@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedpoison.gradients import kernels, linalg
 from fedpoison.gradients.features import Features
-from fedpoison.gradients.kernels import counting, network, sieve
+from fedpoison.gradients.kernels import array, counting, network, sieve
 from fedpoison.gradients.kernels.simd import LANES
 
 _NETWORK_ROWS = 512  # a sorting network costs log²n for each value, and counting a constant
@@ -33,34 +33,33 @@ def trimmed_mean(parts: Parts, trim: int) -> Tensor:
     residuals, features = parts.outer or (None, None)
     sample, others = parts.blocks[0][0] if residuals is None else residuals, parts.blocks
     # The main block is read in place. The others are joined.
-    rows = sample[:0]
-    if features is None and isinstance(others[0][1], int) and others[0][1] == 1:
+    if features is not None:
+        rows = features.matrix
+    elif isinstance(others[0][1], int) and others[0][1] == 1:
         rows, others = sample, others[1:]
+    else:
+        rows = sample[:0]
     if not kernels.serve(sample):
-        return _elsewhere(
-            residuals, rows.T if features is None else features.matrix.T, others, trim
-        )
-
-    extras, repeats = _merged(others, sample)
-    factors = rows.new_ones(1, len(rows)) if residuals is None else residuals.T
-    matrix = rows if features is None else features.matrix
-    count = len(matrix) + int(repeats.sum())
-    if features is None and count <= _NETWORK_ROWS:
-        pairs = network.plan(count, trim)
-        return kernels.call(network.trimmed_mean, rows, extras, _spelt_out(repeats), pairs, trim)
-    if (features is None or features.fleeting) and _sieve_suits(matrix, trim):
-        # The largest residuals give most of the extremes, so they go first.
-        order = np.argsort(-factors.abs().numpy())
-        arguments = factors, order, matrix, extras, _spelt_out(repeats), trim
-        return kernels.call(sieve.trimmed_mean, *arguments).flatten()
-    columns = linalg.transposed(rows) if features is None else features.columns
-    return kernels.call(counting.trimmed_mean, factors, columns, extras, repeats, trim)
+        return _elsewhere(residuals, rows.T, others, trim)
+    main = Features(rows, fleeting=True) if features is None else features
+    return torch.from_numpy(_on_cpu(residuals, main, others, trim))
 
 
-def _sieve_suits(matrix: Tensor, trim: int) -> bool:
-    height, width = matrix.shape
+def _on_cpu(residuals: Tensor | None, rows: Features, blocks: list[Block], trim: int) -> np.ndarray:
+    matrix = array(rows.matrix)
+    (height, width), (extras, repeats) = matrix.shape, _merged(blocks, matrix)
+    if residuals is None and (count := height + int(repeats.sum())) <= _NETWORK_ROWS:
+        means = np.empty(width + LANES)  # NumPy asks for huge pages, and Numba does not
+        wires = matrix, extras, _spelt_out(repeats), network.plan(count, trim)
+        return kernels.call(network.trimmed_mean, *wires, trim, means)
+    factors = np.ones((1, height), matrix.dtype) if residuals is None else array(residuals).T
     light = trim <= _SIEVE_TRIM and 16 * trim <= height <= _SIEVE_ROWS
-    return light and width >= LANES // 2 and matrix.is_contiguous()
+    if light and rows.fleeting and width >= LANES // 2 and matrix.flags.c_contiguous:
+        # The largest residuals give most of the extremes, so they go first.
+        order = np.argsort(-np.abs(factors, order="C"))
+        arguments = factors, order, matrix, extras, _spelt_out(repeats), trim
+        return kernels.call(sieve.trimmed_mean, *arguments).ravel()
+    return kernels.call(counting.trimmed_mean, factors, array(rows.columns), extras, repeats, trim)
 
 
 def _spelt_out(repeats: np.ndarray) -> np.ndarray:
@@ -79,11 +78,11 @@ def mean_around_median(rows: Tensor, keep: int) -> Tensor:
     return values.gather(1, start + torch.arange(keep, device=rows.device)).mean(1)
 
 
-def _merged(blocks: list[Block], like: Tensor) -> tuple[Tensor, np.ndarray]:
+def _merged(blocks: list[Block], like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One matrix, and the number of copies of each of its rows."""
-    matrices = [matrix for matrix, _ in blocks] or [like[:0]]
-    repeats = [np.full(len(matrix), np.asarray(copies)) for matrix, copies in blocks]
-    joined = torch.cat(matrices) if matrices[1:] else matrices[0]
+    matrices = [array(matrix) for matrix, _ in blocks] or [like[:0]]
+    repeats = [np.full(matrix.shape[0], np.asarray(copies)) for matrix, copies in blocks]
+    joined = np.concatenate(matrices) if matrices[1:] else matrices[0]
     return joined, np.concatenate(repeats) if repeats else np.empty(0, np.int64)
 
 

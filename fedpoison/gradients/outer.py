@@ -21,9 +21,10 @@ class Outer(Gradients):
         self._features = features if isinstance(features, Features) else Features(features)
         self._residuals = residuals.detach()
         matrix = self._features.matrix
-        if residuals.ndim != 2 or (len(residuals), residuals.dtype) != (len(matrix), matrix.dtype):
+        count, width = matrix.shape
+        if residuals.ndim != 2 or (residuals.shape[0], residuals.dtype) != (count, matrix.dtype):
             raise ValueError("residuals (n, c) and features (n, k) must share n and their dtype")
-        super().__init__(len(matrix), residuals.shape[1] * matrix.shape[1], matrix)
+        super().__init__(count, residuals.shape[1] * width, matrix)
 
     def dense(self) -> Tensor:
         return _expand(self._residuals, self._features.matrix)

@@ -28,7 +28,7 @@ class Repeated(Gradients):
         return Repeated(self._row, len(index))
 
     def finite(self) -> Tensor:
-        return (linalg.peak(self._row) < torch.inf).expand(len(self)).clone()
+        return (self._row.abs().max() < torch.inf).expand(len(self)).clone()
 
     def all_finite(self) -> bool:
         return math.isfinite(linalg.peak(self._row))

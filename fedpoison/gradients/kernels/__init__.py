@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,15 +32,19 @@ def _has_triton() -> bool:
     return find_spec("triton") is not None and torch.cuda.get_device_capability() >= (8, 0)
 
 
-def call(kernel: Callable[..., Any], *arguments: Any) -> Tensor:
-    """Run a Numba kernel on tensors, with as many threads as PyTorch may use."""
+def array(tensor: Tensor) -> np.ndarray:
+    """The same memory. A small round is mostly views and checks, which cost less in NumPy."""
+    return (tensor.detach() if tensor.requires_grad else tensor).numpy()
+
+
+def call(kernel: Callable[..., Any], *arguments: Any) -> np.ndarray:
+    """Run a Numba kernel on arrays, with as many threads as PyTorch may use."""
     threads = torch.get_num_threads()
     if getattr(_told, "threads", None) != threads:
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
         _told.threads = threads
-    arrays = [a.contiguous().numpy(force=True) if isinstance(a, Tensor) else a for a in arguments]
-    result = kernel(*arrays)
+    result = kernel(*(np.ascontiguousarray(a) if type(a) is np.ndarray else a for a in arguments))
     # The two libraries share one OpenMP runtime, whose thread count Numba sets as it starts.
     if torch.get_num_threads() != threads:
         torch.set_num_threads(threads)
-    return torch.from_numpy(result)
+    return result

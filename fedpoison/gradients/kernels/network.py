@@ -50,11 +50,15 @@ def plan(count: int, trim: int) -> np.ndarray:
 
 @njit(cache=True, parallel=True)
 def trimmed_mean(
-    rows: np.ndarray, extras: np.ndarray, sources: np.ndarray, pairs: np.ndarray, trim: int
+    rows: np.ndarray,
+    extras: np.ndarray,
+    sources: np.ndarray,
+    pairs: np.ndarray,
+    trim: int,
+    means: np.ndarray,
 ) -> np.ndarray:
-    """By coordinate, over `rows` and `extras[sources]`."""
+    """By coordinate, over `rows` and `extras[sources]`. `means` has a vector's room to spare."""
     count, width = len(rows) + len(sources), rows.shape[1]
-    means = np.empty(-(-width // LANES) * LANES)
     for task in prange(-(-width // _TASK)):
         values = passes.padded(-(-count // 4) * 4 * LANES, rows)
         for start in range(task * _TASK, min((task + 1) * _TASK, width), LANES):
