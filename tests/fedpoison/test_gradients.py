@@ -1,9 +1,14 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 
 from fedpoison.gradients import Dense, Outer, Repeated, Stacked, kernels, order
 from fedpoison.gradients.features import Features
+from fedpoison.gradients.kernels import simd
 from fedpoison.gradients.kernels.network import comparators, plan
 from tests.forms import FORMS, KINDS, cases, make, numbers
 
@@ -212,7 +217,21 @@ def test_pairs_mixtures_and_spreads_equal_their_definitions(form, kind, dtype, p
 @pytest.mark.parametrize("count", [4992, 5003])
 def test_extremes_that_crowd_into_one_lane_are_still_found(count):
     rows = np.random.default_rng(0).standard_normal((count, 40)).astype("f")
-    rows[::32] *= np.geomspace(1e-3, 10, 40, dtype="f")
+    rows[:1200:32] *= np.geomspace(1e-3, 10, 40, dtype="f")
     for trim in (4, 5, 16, (count - 1) // 2):
         for form in in_both_orders(torch.tensor(rows)):
             assert_trimmed_mean(form, rows.astype(float), trim)
+
+
+@pytest.mark.slow
+def test_kernels_pass_with_the_slices_of_another_processor(tmp_path):
+    features = "" if simd.SLICE == simd.LANES else "+avx512f"
+    program = f"""
+import pytest, sys, unittest.mock
+with unittest.mock.patch("numba.core.codegen.get_host_cpu_features", return_value={features!r}):
+    from fedpoison.gradients.kernels import simd
+assert simd.SLICE != {simd.SLICE}
+sys.exit(pytest.main(["-q", "-m", "not slow", {__file__!r}]))
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)

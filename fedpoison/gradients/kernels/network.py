@@ -5,18 +5,17 @@ takes half the stores of comparing values two at a time.
 """
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numba import njit, prange
 
-from fedpoison.gradients.kernels import passes, simd
-from fedpoison.gradients.kernels.simd import LANES
+from fedpoison.gradients.kernels import fours, passes, simd
+from fedpoison.gradients.kernels.fours import Four
+from fedpoison.gradients.kernels.simd import LANES, SLICE
 
 _TASK = 128 * LANES
+_WIRE = 4 * LANES
 _RUN = 8  # vectors of one row that are fetched together
-
-Wire = Any  # four vectors, in order
 
 
 def comparators(wires: int) -> list[tuple[int, int]]:
@@ -36,7 +35,7 @@ def comparators(wires: int) -> list[tuple[int, int]]:
 def plan(count: int, trim: int) -> np.ndarray:
     """The comparators that decide which of `count` values are trimmed."""
     wires = -(-count // 4)
-    # Wires with one fate may swap values freely. A wire's fate is its own once that is not so.
+    # Fours with one fate may swap values freely. A wire's fate is its own once that is not so.
     ranks = np.arange(4 * wires).reshape(wires, 4)
     sides = (ranks >= trim).astype(int) + (ranks >= count - trim)
     fates = [side[0] if side[0] == side[3] else 3 + wire for wire, side in enumerate(sides)]
@@ -60,7 +59,7 @@ def trimmed_mean(
     """By coordinate, over `rows` and `extras[sources]`. `means` has a vector's room to spare."""
     count, width = len(rows) + len(sources), rows.shape[1]
     for task in prange(-(-width // _TASK)):
-        values = passes.padded(-(-count // 4) * 4 * LANES, rows)
+        values = passes.padded(-(-count // 4) * _WIRE, rows)
         for start in range(task * _TASK, min((task + 1) * _TASK, width), LANES):
             _gather(rows, extras, sources, start, values)
             _sort(values, pairs, rows, start // LANES)
@@ -84,26 +83,21 @@ def _gather(
 @njit(cache=True, _nrt=False)
 def _sort(values: np.ndarray, pairs: np.ndarray, rows: np.ndarray, block: int) -> None:
     """Memory would stand idle meanwhile, so the steps take turns to fetch the next run."""
-    wires = len(values) // (4 * LANES)
+    wires = len(values) // _WIRE
     turn, ahead = block % _RUN * len(rows), (block // _RUN + 1) * _RUN
     last = turn + len(rows)
     for wire in range(wires):
         turn = _fetch(rows, ahead, turn, last)
-        a, b, c, d = _load(values, wire)
-        (a, b), (c, d) = _ordered(a, b), _ordered(c, d)
-        (a, c), (b, d) = _ordered(a, c), _ordered(b, d)
-        b, c = _ordered(b, c)
-        _store(values, wire, (a, b, c, d))
+        for lane in range(0, LANES, SLICE):
+            at = wire * _WIRE + lane
+            _store(values, at, fours.sort(_load(values, at)))
     for pair in range(len(pairs)):
         turn = _fetch(rows, ahead, turn, last)
-        lower, upper = pairs[pair, 0], pairs[pair, 1]
-        (a, b, c, d), (e, f, g, h) = _load(values, lower), _load(values, upper)
-        (a, e), (b, f) = _ordered(a, e), _ordered(b, f)
-        (c, g), (d, h) = _ordered(c, g), _ordered(d, h)
-        (c, e), (d, f) = _ordered(c, e), _ordered(d, f)
-        (b, c), (d, e), (f, g) = _ordered(b, c), _ordered(d, e), _ordered(f, g)
-        _store(values, lower, (a, b, c, d))
-        _store(values, upper, (e, f, g, h))
+        lower, upper = pairs[pair, 0] * _WIRE, pairs[pair, 1] * _WIRE
+        for lane in range(0, LANES, SLICE):
+            least, most = fours.merge(_load(values, lower + lane), _load(values, upper + lane))
+            _store(values, lower + lane, least)
+            _store(values, upper + lane, most)
     while turn < last:
         turn = _fetch(rows, ahead, turn, last)
 
@@ -124,18 +118,12 @@ def _average(values: np.ndarray, first: int, stop: int, means: np.ndarray, start
 
 
 @njit(cache=True, inline="always")
-def _ordered(first: Any, second: Any) -> tuple[Any, Any]:
-    return simd.minimum(first, second), simd.maximum(first, second)
+def _load(values: np.ndarray, at: int) -> Four:
+    a, b = simd.load_slice(values, at), simd.load_slice(values, at + LANES)
+    return a, b, simd.load_slice(values, at + 2 * LANES), simd.load_slice(values, at + 3 * LANES)
 
 
 @njit(cache=True, inline="always")
-def _load(values: np.ndarray, wire: int) -> Wire:
-    at = 4 * wire * LANES
-    first, second = simd.load(values, at), simd.load(values, at + LANES)
-    return first, second, simd.load(values, at + 2 * LANES), simd.load(values, at + 3 * LANES)
-
-
-@njit(cache=True, inline="always")
-def _store(values: np.ndarray, wire: int, vectors: Wire) -> None:
+def _store(values: np.ndarray, at: int, vectors: Four) -> None:
     for i in range(4):
-        simd.store(values, (4 * wire + i) * LANES, vectors[i])
+        simd.store(values, at + i * LANES, vectors[i])

@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit, prange
 
 from fedpoison.gradients.kernels import passes, simd
-from fedpoison.gradients.kernels.simd import LANES
+from fedpoison.gradients.kernels.simd import LANES, SLICE
 
 _TILE = 8 * LANES
 _TASKS = 16
@@ -75,8 +75,7 @@ def _drain(sums: np.ndarray, place: int, out: np.ndarray, row: int, start: int) 
             out[row, start + k] = sums[place * _TILE + k]
         return
     for k in range(0, _TILE, LANES):
-        vector = simd.convert(simd.load(sums, place * _TILE + k), out)
-        simd.store(out, row * width + start + k, vector)
+        simd.store(out, row * width + start + k, simd.load(sums, place * _TILE + k))
 
 
 @njit(cache=True, inline="always")
@@ -87,10 +86,10 @@ def _add_square(total: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.
 
 @njit(cache=True, _nrt=False)
 def _add_four_pairs(tile: np.ndarray, i: int, j: int, sums: np.ndarray) -> None:
-    ac = ad = bc = bd = simd.splat(0.0)
-    for k in range(0, _TILE, LANES):
-        a, b = simd.load(tile, i * _TILE + k), simd.load(tile, (i + 1) * _TILE + k)
-        c, d = simd.load(tile, j * _TILE + k), simd.load(tile, (j + 1) * _TILE + k)
+    ac = ad = bc = bd = simd.splat_slice(0.0)
+    for k in range(0, _TILE, SLICE):
+        a, b = simd.load_slice(tile, i * _TILE + k), simd.load_slice(tile, (i + 1) * _TILE + k)
+        c, d = simd.load_slice(tile, j * _TILE + k), simd.load_slice(tile, (j + 1) * _TILE + k)
         ac, bc = _add_square(ac, a, c), _add_square(bc, b, c)
         ad, bd = _add_square(ad, a, d), _add_square(bd, b, d)
     sums[i, j] += simd.total(ac)
@@ -101,14 +100,14 @@ def _add_four_pairs(tile: np.ndarray, i: int, j: int, sums: np.ndarray) -> None:
 
 @njit(cache=True, _nrt=False)
 def _mix_four(weights: np.ndarray, first: int, tile: np.ndarray, sums: np.ndarray) -> None:
-    for k in range(0, _TILE, LANES):
-        a = b = c = d = simd.splat(0.0)
+    for k in range(0, _TILE, SLICE):
+        a = b = c = d = simd.splat_slice(0.0)
         for j in range(weights.shape[1]):
-            row = simd.load(tile, j * _TILE + k)
-            a = simd.multiply_add(row, simd.splat(weights[first, j]), a)
-            b = simd.multiply_add(row, simd.splat(weights[first + 1, j]), b)
-            c = simd.multiply_add(row, simd.splat(weights[first + 2, j]), c)
-            d = simd.multiply_add(row, simd.splat(weights[first + 3, j]), d)
+            row = simd.load_slice(tile, j * _TILE + k)
+            a = simd.multiply_add(row, simd.splat_slice(weights[first, j]), a)
+            b = simd.multiply_add(row, simd.splat_slice(weights[first + 1, j]), b)
+            c = simd.multiply_add(row, simd.splat_slice(weights[first + 2, j]), c)
+            d = simd.multiply_add(row, simd.splat_slice(weights[first + 3, j]), d)
         simd.store(sums, k, a)
         simd.store(sums, _TILE + k, b)
         simd.store(sums, 2 * _TILE + k, c)

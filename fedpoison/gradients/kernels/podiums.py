@@ -11,13 +11,13 @@ import numpy as np
 from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from fedpoison.gradients.kernels import passes, simd
-from fedpoison.gradients.kernels.simd import CACHE_LINE, LANES
+from fedpoison.gradients.kernels import fours, passes, simd
+from fedpoison.gradients.kernels.fours import Four
+from fedpoison.gradients.kernels.simd import CACHE_LINE, LANES, SLICE
 
 REACH = 16  # beyond this many, a lane would run out too often
 _ROOM = 32
-
-Podium = Any  # four vectors
+_STEP = 4 * SLICE
 
 
 @njit(cache=True, _nrt=False)
@@ -30,19 +30,18 @@ def trimmed_sum(
     ahead: np.ndarray,
 ) -> float:
     """Of the products of two arrays and the buffer's first `extras` values."""
-    real, whole = first.dtype.type, len(first) - len(first) % LANES
-    floor, zeros, address = simd.splat(real(-np.inf)), simd.splat(real(0)), ahead[0]
+    real, whole = first.dtype.type, len(first) - len(first) % _STEP
+    floor, zeros = simd.splat(real(-np.inf)), simd.splat(real(0))
     high = low = (floor, floor, floor, floor)
     totals = simd.splat(0.0)
-    for i in range(0, whole, LANES):
-        address = passes.fetch(passes.fetch(address, CACHE_LINE), CACHE_LINE)
-        values = simd.multiply(simd.load(first, i), simd.load(second, i))
-        high, low = _entered(high, values), _entered(low, simd.subtract(zeros, values))
-        totals = simd.add(totals, simd.widen(values))
-    ahead[0] = address
+    for lane in range(0, LANES, SLICE):
+        start, stop = _share(whole, lane), _share(whole, lane + SLICE)
+        highs, lows, sums = _scan(first, second, start, stop, ahead)
+        high, low = _appended(high, highs), _appended(low, lows)
+        totals = simd.appended(totals, sums)
 
     # Poisons mostly lie beyond every product. Those are trimmed without ever being summed.
-    most, least = simd.greatest(high[0]), -simd.greatest(low[0])
+    most, least = simd.greatest(high[3]), -simd.greatest(low[3])
     for i in range(whole, len(first)):
         buffer[extras + i - whole] = product = first[i] * second[i]
         most, least = max(most, product), min(least, product)
@@ -58,7 +57,7 @@ def trimmed_sum(
         values = simd.load(buffer, i)
         totals = simd.add(totals, simd.widen(_within(values, under, above, values, zeros)))
         high = _entered(high, _within(values, under, above, values, floor))
-        low = _entered(low, _within(values, under, above, simd.subtract(zeros, values), floor))
+        low = _entered(low, _within(values, under, above, simd.negative(values), floor))
 
     top, _, highest = _take(high, upper)
     bottom, _, lowest = _take(low, lower)
@@ -66,6 +65,40 @@ def trimmed_sum(
     if not max(most, -least) <= _ROOM * max(abs(highest), abs(lowest)):
         return np.nan
     return simd.total(totals) - top + bottom
+
+
+@njit(cache=True, _nrt=False, forceinline=True)
+def _scan(
+    first: np.ndarray, second: np.ndarray, start: int, stop: int, ahead: np.ndarray
+) -> tuple[Four, Four, Any]:
+    """A slice of lanes: the podiums of the products and of their negatives, and their sums."""
+    real, address = first.dtype.type, ahead[0]
+    floor = simd.splat_slice(real(-np.inf))
+    high = low = (floor, floor, floor, floor)
+    sums = simd.splat_slice(0.0)
+    for i in range(start, stop, _STEP):
+        for _ in range(4 * _STEP // CACHE_LINE):
+            address = passes.fetch(address, CACHE_LINE)
+        a, b = _product(first, second, i), _product(first, second, i + SLICE)
+        c, d = _product(first, second, i + 2 * SLICE), _product(first, second, i + 3 * SLICE)
+        pairs = simd.add(simd.widen(a), simd.widen(b)), simd.add(simd.widen(c), simd.widen(d))
+        sums = simd.add(sums, simd.add(*pairs))
+        a, b, c, d = fours.sort((a, b, c, d))
+        negatives = simd.negative(d), simd.negative(c), simd.negative(b), simd.negative(a)
+        high, low = fours.upper_half(high, (a, b, c, d)), fours.upper_half(low, negatives)
+    ahead[0] = address
+    return high, low, sums
+
+
+@njit(cache=True, inline="always")
+def _share(length: int, lane: int) -> int:
+    """Where the values for a slice of lanes start."""
+    return length // _STEP * lane // LANES * _STEP
+
+
+@njit(cache=True, inline="always")
+def _product(first: np.ndarray, second: np.ndarray, at: int) -> Any:
+    return simd.multiply(simd.load_slice(first, at), simd.load_slice(second, at))
 
 
 @njit(cache=True, _nrt=False)
@@ -86,12 +119,18 @@ def next_two(
 
 
 @njit(cache=True, inline="always")
-def _entered(podium: Podium, values: Any) -> Podium:
-    a, b, c, d = podium
+def _entered(podium: Four, values: Any) -> Four:
+    d, c, b, a = podium
     a, values = simd.maximum(a, values), simd.minimum(a, values)
     b, values = simd.maximum(b, values), simd.minimum(b, values)
     c, values = simd.maximum(c, values), simd.minimum(c, values)
-    return a, b, c, simd.maximum(d, values)
+    return simd.maximum(d, values), c, b, a
+
+
+@njit(cache=True, inline="always")
+def _appended(podium: Four, part: Four) -> Four:
+    (a, b, c, d), (e, f, g, h) = podium, part
+    return simd.appended(a, e), simd.appended(b, f), simd.appended(c, g), simd.appended(d, h)
 
 
 @njit(cache=True, inline="always")
@@ -101,9 +140,9 @@ def _within(values: Any, under: Any, above: Any, chosen: Any, otherwise: Any) ->
 
 
 @njit(cache=True, inline="always")
-def _take(podium: Podium, count: int) -> tuple[float, float, float]:
+def _take(podium: Four, count: int) -> tuple[float, float, float]:
     """The sum of the `count` greatest, the last of them, and the next."""
-    a, b, c, d = podium
+    d, c, b, a = podium
     last = best = simd.greatest(a)
     # What lies under a lane's fourth place is unknown, and so might be the greatest.
     unknown, total = simd.splat(type(best)(np.inf)), 0.0

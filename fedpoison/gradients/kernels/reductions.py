@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit, prange
 
 from fedpoison.gradients.kernels import REORDER, passes, simd
-from fedpoison.gradients.kernels.simd import LANES
+from fedpoison.gradients.kernels.simd import SLICE
 
 _SPAN = 1024  # columns whose accumulators stay in the L1 cache
 _TASKS = 16
@@ -31,14 +31,14 @@ def _dot_four(
     matrix: np.ndarray, a: int, b: int, c: int, d: int, vector: np.ndarray
 ) -> tuple[float, float, float, float]:
     width = len(vector)
-    whole = width - width % LANES
-    p = q = r = s = simd.splat(0.0)
-    for j in range(0, whole, LANES):
-        shared = simd.load(vector, j)
-        p = simd.multiply_add(simd.widen(simd.load(matrix, a * width + j)), shared, p)
-        q = simd.multiply_add(simd.widen(simd.load(matrix, b * width + j)), shared, q)
-        r = simd.multiply_add(simd.widen(simd.load(matrix, c * width + j)), shared, r)
-        s = simd.multiply_add(simd.widen(simd.load(matrix, d * width + j)), shared, s)
+    whole = width - width % SLICE
+    p = q = r = s = simd.splat_slice(0.0)
+    for j in range(0, whole, SLICE):
+        shared = simd.load_slice(vector, j)
+        p = simd.multiply_add(simd.widen(simd.load_slice(matrix, a * width + j)), shared, p)
+        q = simd.multiply_add(simd.widen(simd.load_slice(matrix, b * width + j)), shared, q)
+        r = simd.multiply_add(simd.widen(simd.load_slice(matrix, c * width + j)), shared, r)
+        s = simd.multiply_add(simd.widen(simd.load_slice(matrix, d * width + j)), shared, s)
     w, x, y, z = simd.total(p), simd.total(q), simd.total(r), simd.total(s)
     for j in range(whole, width):
         w, x = w + matrix[a, j] * vector[j], x + matrix[b, j] * vector[j]
@@ -79,16 +79,16 @@ def combine_rows(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:
 @njit(cache=True)
 def _combine_band(matrix: np.ndarray, weights: np.ndarray, start: int, totals: np.ndarray) -> None:
     height, width = matrix.shape
-    whole = len(totals) - len(totals) % LANES
+    whole = len(totals) - len(totals) % SLICE
     totals[:] = 0.0
     # Four distant rows at a time: memory serves four streams faster than one.
     gap = -(-height // 4)
     for first in range(gap):
-        for j in range(0, whole, LANES):
-            sums = simd.load(totals, j)
+        for j in range(0, whole, SLICE):
+            sums = simd.load_slice(totals, j)
             for i in range(first, height, gap):
-                entries = simd.widen(simd.load(matrix, i * width + start + j))
-                sums = simd.add(sums, simd.multiply(entries, simd.splat(weights[i])))
+                entries = simd.widen(simd.load_slice(matrix, i * width + start + j))
+                sums = simd.add(sums, simd.multiply(entries, simd.splat_slice(weights[i])))
             simd.store(totals, j, sums)
         for i in range(first, height, gap):
             for j in range(whole, len(totals)):
@@ -97,16 +97,16 @@ def _combine_band(matrix: np.ndarray, weights: np.ndarray, start: int, totals: n
 
 @njit(cache=True, parallel=True)
 def combine_rows_by_fours(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """weights @ matrix, for a multiple of four rows of weights, and at least LANES columns."""
+    """weights @ matrix, for a multiple of four rows of weights, and at least SLICE columns."""
     height, width = matrix.shape
     result = np.empty((len(weights), width))
-    for strip in prange(-(-width // LANES)):
-        start = min(strip * LANES, width - LANES)  # the last strip overlaps the one before
-        totals = np.zeros((len(result), LANES))
+    for strip in prange(-(-width // SLICE)):
+        start = min(strip * SLICE, width - SLICE)  # the last strip overlaps the one before
+        totals = np.zeros((len(result), SLICE))
         for top in range(0, height, 4 * _TILE):
             _combine_tile(matrix, weights, top, min(top + 4 * _TILE, height), start, totals)
         for k in range(len(result)):
-            for j in range(strip * LANES, start + LANES):
+            for j in range(strip * SLICE, start + SLICE):
                 result[k, j] = totals[k, j - start]
     return result
 
@@ -117,20 +117,20 @@ def _combine_tile(
 ) -> None:
     width = matrix.shape[1]
     for k in range(0, len(totals), 4):
-        at = k * LANES
-        a, b = simd.load(totals, at), simd.load(totals, at + LANES)
-        c, d = simd.load(totals, at + 2 * LANES), simd.load(totals, at + 3 * LANES)
+        at = k * SLICE
+        a, b = simd.load_slice(totals, at), simd.load_slice(totals, at + SLICE)
+        c, d = simd.load_slice(totals, at + 2 * SLICE), simd.load_slice(totals, at + 3 * SLICE)
         first, second, third, fourth = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
         for i in range(np.uintp(top), np.uintp(bottom)):  # unsigned: no check for i < 0
             offset = np.intp(i) * width + start
             passes.fetch_vector(matrix, offset + 4 * _TILE * width)
-            row = simd.widen(simd.load(matrix, offset))
-            a = simd.multiply_add(row, simd.splat(first[i]), a)
-            b = simd.multiply_add(row, simd.splat(second[i]), b)
-            c = simd.multiply_add(row, simd.splat(third[i]), c)
-            d = simd.multiply_add(row, simd.splat(fourth[i]), d)
+            row = simd.widen(simd.load_slice(matrix, offset))
+            a = simd.multiply_add(row, simd.splat_slice(first[i]), a)
+            b = simd.multiply_add(row, simd.splat_slice(second[i]), b)
+            c = simd.multiply_add(row, simd.splat_slice(third[i]), c)
+            d = simd.multiply_add(row, simd.splat_slice(fourth[i]), d)
         for j, sums in enumerate((a, b, c, d)):
-            simd.store(totals, at + j * LANES, sums)
+            simd.store(totals, at + j * SLICE, sums)
 
 
 @njit(cache=True, parallel=True)

@@ -1,4 +1,4 @@
-"""Vectors of LANES numbers for Numba kernels, as portable LLVM vector instructions.
+"""Vectors of numbers for Numba kernels, as portable LLVM vector instructions.
 
 LLVM leaves plain loops scalar when they hold a masked minimum or two rows of one array.
 Arrays passed here are contiguous, offsets count from their first element, and none is checked.
@@ -8,27 +8,31 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from numba import config, types
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic, models, register_model
 
 CACHE_LINE = 64
 LANES = 32  # several registers, so that consecutive instructions do not wait for each other
 
+# A loop that keeps many vectors at once works on a slice of each, so that all fit the registers.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+SLICE = LANES if "+avx512f" in _FEATURES else 8
+
 _INT32 = ir.IntType(32)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Vector({dtype})")
+    def __init__(self, dtype: Any, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, LANES))
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
 def _operation(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
@@ -46,8 +50,8 @@ def _operation(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]
     return result(*arguments), generate
 
 
-def _address(builder: Any, data: Any, offset: Any) -> Any:
-    vector = ir.VectorType(data.type.pointee, LANES)
+def _address(builder: Any, data: Any, offset: Any, lanes: int) -> Any:
+    vector = ir.VectorType(data.type.pointee, lanes)
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
 
@@ -55,9 +59,8 @@ def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(_INT32, len(lanes))(lanes))
 
 
-def _splat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _INT32(0))
-    return _shuffle(builder, first, [0] * LANES)
+def _bits(builder: Any, comparison: str, vector: Any, cut: Any) -> Any:
+    return builder.bitcast(builder.fcmp_ordered(comparison, vector, cut), ir.IntType(LANES))
 
 
 def _add(builder: Any, a: Any, b: Any) -> Any:
@@ -94,6 +97,25 @@ def _where(comparison: str) -> Any:
     return intrinsic(lambda _, a, cut, yes, no: _operation(yes, (a, a, yes, yes), emit))
 
 
+def _splat(lanes: int) -> Any:
+    def emit(builder: Any, value: Any) -> Any:
+        first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _INT32(0))
+        return _shuffle(builder, first, [0] * lanes)
+
+    return intrinsic(lambda _, value: _operation(Vector(value, lanes), (value,), emit))
+
+
+def _load(lanes: int) -> Any:
+    def emit(builder: Any, data: Any, offset: Any) -> Any:
+        return builder.load(_address(builder, data, offset, lanes), align=1)
+
+    return intrinsic(
+        lambda _, array, offset: _operation(Vector(array.dtype, lanes), (array, types.intp), emit)
+    )
+
+
+splat, splat_slice = _splat(LANES), _splat(SLICE)
+load, load_slice = _load(LANES), _load(SLICE)  # (array, offset)
 add = _lanewise(_add)
 subtract = _lanewise(lambda builder, a, b: builder.fsub(a, b))
 multiply = _lanewise(lambda builder, a, b: builder.fmul(a, b))
@@ -108,8 +130,8 @@ where_up_to = _where("<=")
 
 
 @intrinsic
-def splat(_: Any, value: Any) -> Any:
-    return _operation(Vector(value), (value,), _splat)
+def negative(_: Any, vector: Any) -> Any:
+    return _operation(vector, (vector,), lambda builder, vector: builder.fneg(vector))
 
 
 @intrinsic
@@ -117,8 +139,7 @@ def bits_up_to(_: Any, vector: Any, cut: Any) -> Any:
     """An integer with a bit for each lane where `vector <= cut`."""
 
     def emit(builder: Any, vector: Any, cut: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered("<=", vector, cut), ir.IntType(LANES))
-        return builder.zext(bits, ir.IntType(64))
+        return builder.zext(_bits(builder, "<=", vector, cut), ir.IntType(64))
 
     return _operation(types.int64, (vector, vector), emit)
 
@@ -126,8 +147,7 @@ def bits_up_to(_: Any, vector: Any, cut: Any) -> Any:
 @intrinsic
 def any_above(_: Any, vector: Any, cut: Any) -> Any:
     def emit(builder: Any, vector: Any, cut: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered(">", vector, cut), ir.IntType(LANES))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
+        return builder.icmp_unsigned("!=", _bits(builder, ">", vector, cut), ir.IntType(LANES)(0))
 
     return _operation(types.boolean, (vector, vector), emit)
 
@@ -169,35 +189,35 @@ def count_up_to(_: Any, counts: Any, vector: Any, cut: Any) -> Any:
 @intrinsic
 def widen(_: Any, vector: Any) -> Any:
     """To float64."""
-    wide = ir.VectorType(ir.DoubleType(), LANES)
-    return _operation(Vector(types.float64), (vector,), lambda builder, v: builder.fpext(v, wide))
+    wide, result = ir.VectorType(ir.DoubleType(), vector.lanes), Vector(types.float64, vector.lanes)
+    return _operation(result, (vector,), lambda builder, v: builder.fpext(v, wide))
 
 
 @intrinsic
-def convert(_: Any, vector: Any, like: Any) -> Any:
-    """From float64 to an array's dtype."""
-    narrow = ir.VectorType(ir.FloatType(), LANES)
+def appended(_: Any, vector: Any, part: Any) -> Any:
+    """The vector without its first slice, and with another after its last."""
 
-    def emit(builder: Any, vector: Any, _: Any) -> Any:
-        return builder.fptrunc(vector, narrow) if like.dtype == types.float32 else vector
+    def emit(builder: Any, vector: Any, part: Any) -> Any:
+        filled = _shuffle(builder, part, [lane % SLICE for lane in range(LANES)])
+        lanes = ir.VectorType(_INT32, LANES)(list(range(SLICE, LANES + SLICE)))
+        return builder.shuffle_vector(vector, filled, lanes)
 
-    return _operation(Vector(like.dtype), (vector, like), emit)
-
-
-@intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
-    def emit(builder: Any, data: Any, offset: Any) -> Any:
-        return builder.load(_address(builder, data, offset), align=1)
-
-    return _operation(Vector(array.dtype), (array, types.intp), emit)
+    return _operation(vector, (vector, part), emit)
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
-    def emit(builder: Any, data: Any, offset: Any, vector: Any) -> None:
-        builder.store(vector, _address(builder, data, offset), align=1)
+    """Float64 is rounded to the array's dtype."""
 
-    return _operation(types.void, (array, types.intp, Vector(array.dtype)), emit)
+    def emit(builder: Any, data: Any, offset: Any, vector: Any) -> None:
+        address = _address(builder, data, offset, vector.type.count)
+        kind = address.type.pointee
+        # Or else LLVM stores a minimum over its operand through a mask, which is slow on AMD.
+        name = f"llvm.arithmetic.fence.v{kind.count}{kind.element.intrinsic_name}"
+        fence = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name)
+        builder.store(builder.call(fence, [builder.fptrunc(vector, kind)]), address, align=1)
+
+    return _operation(types.void, (array, types.intp, vector), emit)
 
 
 @intrinsic
