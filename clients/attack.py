@@ -23,7 +23,7 @@ class Attack(Component):
 
     kind = "attack"
     group = "attacks"
-    read_only = "declare a parameter like `scale: float = 2.0`, and keep state in `view.state`"
+    read_only_hint = "declare a parameter like `scale: float = 2.0`, and keep state in `view.state`"
     knows: ClassVar[Knowledge] = Knowledge.NOTHING
 
     def data(self, view: View, samples: Samples) -> Samples:

@@ -78,7 +78,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True
     )
-    read_only: ClassVar[str] = "settings are read-only, and `replace` gives a changed copy"
+    read_only_hint: ClassVar[str] = "settings are read-only, and `replace` gives a changed copy"
 
     def __init__(self, /, **values: Any) -> None:
         try:
@@ -88,7 +88,7 @@ class Settings(BaseModel):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_"):
-            raise AttributeError(f"cannot set {name!r}: {self.read_only}")
+            raise AttributeError(f"cannot set {name!r}: {self.read_only_hint}")
         super().__setattr__(name, value)
 
     @classmethod

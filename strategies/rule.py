@@ -51,7 +51,9 @@ class Rule(Component):
 
     kind = "strategy"
     group = "strategies"
-    read_only = "declare a parameter like `radius: float = 1.0`, and return state in the Aggregate"
+    read_only_hint = (
+        "declare a parameter like `radius: float = 1.0`, and return state in the Aggregate"
+    )
 
     @abstractmethod
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:

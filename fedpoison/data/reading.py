@@ -16,6 +16,8 @@ from fedpoison.errors import ConfigError, unknown
 MAX_BYTES = 2_000_000_000
 _HEAD_ROWS = 200  # the header, below any title, is among these
 _ENCODING = "utf-8-sig"
+_FRACTION = r"[-+]?\d*[{}]\d+(?:[eE][-+]?\d+)?"
+_THOUSANDS = r"[-+]?[1-9]\d{{0,2}}[{}]\d{{3}}"
 
 
 def same_name(name: object) -> str:
@@ -154,19 +156,17 @@ def _split(lines: list[str]) -> tuple[str, list[list[str]]]:
 
 
 def _decimal_mark(cells: list[str], separator: str, path: Path) -> str:
-    with_comma = (
-        pd.Series(cells, dtype=str).str.extract(r"^([-+]?\d*,\d+(?:[eE][-+]?\d+)?)$")[0].dropna()
-    )
-    if (
-        len(with_comma)
-        and separator != ";"
-        and with_comma.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all()
-    ):
+    """A mark that might be for thousands throughout is taken only beside its usual separator."""
+    text = pd.Series(cells, dtype=str)
+    mark = "," if text.str.fullmatch(_FRACTION.format(",")).any() else "."
+    marked = text[text.str.fullmatch(_FRACTION.format(mark))]
+    usual = "," if separator == ";" else "."
+    if mark != usual and len(marked) and marked.str.fullmatch(_THOUSANDS.format(mark)).all():
         raise ConfigError(
-            f"{path.name}: is the comma of {with_comma.iloc[0]!r} a decimal mark? Save numbers "
-            "with decimal points, and without thousands separators"
+            f"{path.name}: does {marked.iloc[0]!r} have decimals or thousands? Save numbers "
+            "without thousands separators, with decimal points and commas between them"
         )
-    return "," if len(with_comma) else "."
+    return mark
 
 
 def _without_thousands(column: pd.Series) -> pd.Series:

@@ -118,9 +118,8 @@ def mixed(weights: Tensor, rows: Tensor, extras: Tensor) -> Tensor:
     """`weights` @ `rows` over `extras`, summed in float64 and rounded to their dtype."""
     out = empty(rows, len(weights), rows.shape[1])
     if kernels.serve(rows):
-        return _compiled(
-            pairs.mixed, torch.from_numpy(_in_fours(array(weights))), rows, extras, out
-        )
+        kernels.call(pairs.mixed, _in_fours(array(weights)), *map(array, (rows, extras, out)))
+        return out
     step = 16 * rows_per_chunk(weights.shape[1])
     for place, *spans in zip(*(t.split(step, 1) for t in (out, rows, extras)), strict=True):
         place.copy_(weights @ torch.cat(spans).double())

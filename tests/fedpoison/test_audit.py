@@ -73,6 +73,7 @@ SAVED = {
         b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode()
     ),
     "european": lambda path: FRAME.to_csv(path, index=False, sep=";", decimal=","),
+    "semicolons": lambda path: FRAME.to_csv(path, index=False, sep=";"),
     "tabs": lambda path: FRAME.to_csv(path, index=False, sep="\t"),
     "quoted": lambda path: FRAME.to_csv(path, index=False, quoting=1),
     "indexed": lambda path: FRAME.to_csv(path),
@@ -154,6 +155,8 @@ def spoilt(cell):
         (spoilt(""), [], "column 'blood sugar' has no value in row 6"),
         (CLEAN.replace("age", "Blood Sugar"), [], "more than one column named"),
         (CLEAN.encode("utf-16"), [], "not UTF-8"),
+        ("Outcome;pay\n" + "1;1.065\n0;735\n" * 9, [], "'1.065' have decimals or thousands"),
+        ("Outcome\tpay\n" + "1\t1,065\n0\t735\n" * 9, [], "'1,065' have decimals or thousands"),
         ("", [], "no columns"),
         (CLEAN[:60], [], "at least 10 rows"),
         (CLEAN, ["--target", "short.csv"], "has 2 values, but the model has 3: the intercept"),
