@@ -1,48 +1,133 @@
-"""Short names for settings, which change whenever a value does."""
+"""Short names for settings and for users' code, which change whenever a value or the code does."""
 
+import ast
 import hashlib
+import inspect
 import json
-from collections.abc import Set
-from pathlib import PurePath
+import sys
+from collections.abc import Iterator, Set
+from functools import cache, partial
+from pathlib import Path, PurePath
+from types import CodeType
 from typing import Any
 
 import cloudpickle
 import numpy as np
+from pydantic import BaseModel
 from torch import Tensor, nn
 
 from fedpoison import plugins
-from fedpoison.settings import Settings
+
+_LIBRARIES = ("abc", "builtins", "fedpoison", "flwr", "pydantic", "torch", "typing")
+_CONSTANT = int | float | str | tuple
+
+Within = tuple[Any, ...]
+"""The code whose fingerprint is being taken. It may refer to itself."""
 
 
-def as_json(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, default=_stand_in)
+def as_json(value: Any, within: Within = ()) -> str:
+    return json.dumps(value, sort_keys=True, default=partial(_stand_in, within=within))
 
 
-def digest(value: Any) -> str:
-    return _hash(as_json(value).encode())
+def digest(value: Any, within: Within = ()) -> str:
+    return _hash(as_json(value, within).encode())
 
 
-def _stand_in(value: Any) -> Any:
+def fingerprint(code: Any, within: Within = ()) -> str:
+    """Of a function, or a class and its bases: their files, instructions and bound values."""
+    if any(code is outer for outer in within):
+        return ""
+    found, within = [], (*within, code)
+    for part in getattr(code, "__mro__", [code]):
+        home = str(getattr(part, "__module__", ""))
+        from_library = home.partition(".")[0] in _LIBRARIES
+        if from_library and part is not code:
+            continue
+        if home.startswith(plugins.PREFIX):  # its text as it was loaded
+            found.append(home)
+        if (file := Path(getattr(sys.modules.get(home), "__file__", None) or "")).is_file():
+            found += _files(file, {}).values()
+        if not (from_library and isinstance(part, type)):
+            found += [_held(value, within) for value in _bound(part)]
+    return digest(found)[:16]
+
+
+def _stand_in(value: Any, within: Within) -> Any:
     """For what JSON cannot hold."""
-    if isinstance(value, Settings):
+    if isinstance(value, BaseModel) and hasattr(value, "describe"):
         return value.describe()
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, PurePath):
         return str(value)
     if isinstance(value, Set):
-        return sorted(map(as_json, value))
+        return sorted(as_json(member, within) for member in value)
     if isinstance(value, Tensor):
         value = value.detach().cpu().numpy()
     if isinstance(value, np.ndarray):
         return f"{value.dtype}{list(value.shape)}:{_hash(np.ascontiguousarray(value).data)}"
     if isinstance(value, nn.Module):
-        layers = {type(layer).__name__: type(layer) for layer in value.modules()}
-        plain = {k: v for k, v in vars(value).items() if isinstance(v, int | float | str)}
-        return f"{type(value).__name__}:{digest([repr(value), layers, plain, value.state_dict()])}"
+        return f"{type(value).__name__}:{digest(_network(value, within), within)}"
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if inspect.ismethod(value):
+        return [value.__func__, _held(value.__self__, within)]
+    if isinstance(value, CodeType):  # without its place, which changes each time a cell is run
+        return [value.co_code.hex(), value.co_names, value.co_consts]
     if hasattr(value, "__qualname__"):
-        return f"{value.__qualname__}:{plugins.fingerprint(value)}"
+        return f"{value.__qualname__}:{fingerprint(value, within)}"
     return f"{type(value).__name__}:{_hash(cloudpickle.dumps(value))}"
+
+
+def _network(module: nn.Module, within: Within) -> list[Any]:
+    layers = {
+        name: {key: _held(value, within) for key, value in vars(layer).items() if key[0] != "_"}
+        for name, layer in module.named_modules()
+    }
+    kinds = list(dict.fromkeys(map(type, module.modules())))
+    trained = [parameter.requires_grad for parameter in module.parameters()]
+    return [repr(module), layers, kinds, trained, [*module.parameters(), *module.buffers()]]
+
+
+def _held(value: Any, within: Within) -> str:
+    """Code may hold anything, and that must not stop a run."""
+    try:
+        return digest(value, within)
+    except Exception:
+        return repr(value)
+
+
+def _bound(code: Any) -> Iterator[Any]:
+    """What tells apart two functions or classes that one file's text can make."""
+    if isinstance(code, type):
+        yield {k: v for k, v in vars(code).items() if k[0] != "_" and isinstance(v, _CONSTANT)}
+    for function in plugins.functions(code):
+        referred = inspect.getclosurevars(function)
+        yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
+        yield from referred.nonlocals.values()
+        for _, value in sorted(referred.globals.items()):
+            own = inspect.isfunction(value) or isinstance(value, type)
+            if isinstance(value, _CONSTANT) or (own and value.__module__ == function.__module__):
+                yield value
+
+
+def _files(file: Path, found: dict[Path, str]) -> dict[Path, str]:
+    """A file's hash, and those of the files beside it that it imports."""
+    text = file.read_bytes()
+    found[file] = _hash(text)
+    for name in _imported(text) if file.suffix == ".py" else ():
+        if (other := file.with_name(f"{name}.py")) not in found and other.is_file():
+            _files(other, found)
+    return found
+
+
+@cache
+def _imported(text: bytes) -> list[str]:
+    names = []
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names += [getattr(node, "module", None), *(alias.name for alias in node.names)]
+    return [name.rpartition(".")[2] for name in names if name]
 
 
 def _hash(content: bytes | memoryview) -> str:

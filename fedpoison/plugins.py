@@ -9,15 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
 from fedpoison.errors import ClientError, ConfigError, PluginError, unknown
 
-_PREFIX = "fedpoison_plugin_"
-_LIBRARIES = ("abc", "builtins", "fedpoison", "flwr", "pydantic", "torch", "typing")
+PREFIX = "fedpoison_plugin_"
 
 
 def is_built_in(code: Any) -> bool:
@@ -40,7 +39,7 @@ def load_file(path: Path) -> ModuleType:
         source = path.read_bytes()
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    name = _PREFIX + hashlib.sha256(source).hexdigest()[:16]
+    name = PREFIX + hashlib.sha256(source).hexdigest()[:16]
     if name in sys.modules:
         return sys.modules[name]
     module = sys.modules[name] = ModuleType(name)
@@ -83,6 +82,19 @@ def load_reference(reference: str) -> Any:
     return vars(module)[name]
 
 
+class Portable:
+    """Takes a plug-in through Ray's own pickler, which would send its class by name."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(self.value)
+
+    def __setstate__(self, state: bytes) -> None:
+        self.value = cloudpickle.loads(state)
+
+
 def installed(group: str) -> dict[str, EntryPoint]:
     """What other packages offer under the entry point group `fedpoison.GROUP`."""
     return {point.name: point for point in entry_points(group=f"fedpoison.{group}")}
@@ -117,10 +129,13 @@ class blamed:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if not isinstance(error, Exception) or getattr(error, "__blamed__", False):
             return
-        component, when = self._component, self._when
+        component = link = self._component
+        while link.wraps and is_built_in(link.code):  # in a chain, the user's link is the suspect
+            link = getattr(link, link.wraps)
+        code = component.code if is_built_in(link.code) else link.code
         cause = error if isinstance(error, ClientError) else f"{type(error).__name__}: {error}"
         name = f"{component.kind} {component.title!r}"
-        failure = ClientError(f"{name} failed {when} ({_place(error, component.code)}): {cause}")
+        failure = ClientError(f"{name} failed {self._when} ({_place(error, code)}): {cause}")
         failure.__blamed__ = True  # type: ignore[attr-defined]
         raise failure from error
 
@@ -139,7 +154,7 @@ def explained(name: str, code: Any) -> Iterator[None]:
 
 def _place(error: Exception, code: Any) -> str:
     """Where the error left a class's or function's file, or else where its methods start."""
-    first = next((f for part in getattr(code, "__mro__", [code]) for f in _functions(part)), None)
+    first = next((f for part in getattr(code, "__mro__", [code]) for f in functions(part)), None)
     if first is None:
         return "no source"
     place = locate(error, first.__code__.co_filename, first.__code__.co_firstlineno)
@@ -147,50 +162,7 @@ def _place(error: Exception, code: Any) -> str:
     return place.replace("<dynamic-code>", Path(first.__globals__.get("__file__", "notebook")).name)
 
 
-def fingerprint(code: Any) -> str:
-    """Changes with the files that define a function, or a class and its bases.
-
-    Code without a file, as in a notebook, is known by its instructions and what they refer to.
-    """
-    digest = hashlib.sha256()
-    for part in getattr(code, "__mro__", [code]):
-        home = str(part.__module__)
-        if part is not code and home.partition(".")[0] in _LIBRARIES:
-            continue
-        module = sys.modules.get(home)
-        file = getattr(module, "__file__", None)
-        if home.startswith(_PREFIX):
-            digest.update(home.removeprefix(_PREFIX).encode())
-        elif file and Path(file).is_file():
-            digest.update(hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16].encode())
-        if module and file:
-            for helper in list(_beside(module, Path(file).parent, {}).values())[1:]:
-                digest.update(Path(str(helper.__file__)).read_bytes())
-        if not (file or home.startswith(_PREFIX)) or "<locals>" in part.__qualname__:
-            for function in _functions(part):
-                digest.update(_instructions(function, set()))
-    return digest.hexdigest()[:16]
-
-
-def _functions(code: Any) -> list[Any]:
+def functions(code: Any) -> list[Any]:
     """A function, or the methods that were written in a class's own body."""
     members = vars(code).values() if isinstance(code, type) else [code]
     return [m for m in members if inspect.isfunction(m) and m.__module__ == code.__module__]
-
-
-def _instructions(function: Any, seen: set[Any]) -> bytes:
-    seen.add(function)
-    text = _bytecode(function.__code__)
-    referred = inspect.getclosurevars(function)
-    for value in [*referred.nonlocals.values(), *referred.globals.values()]:
-        if isinstance(value, int | float | str):
-            text += repr(value).encode()
-        elif inspect.isfunction(value) and value.__module__ == function.__module__:
-            text += b"" if value in seen else _instructions(value, seen)
-    return text
-
-
-def _bytecode(code: CodeType) -> bytes:
-    """Without file names and line numbers, which change each time that a cell is run."""
-    constants = [_bytecode(c) if isinstance(c, CodeType) else c for c in code.co_consts]
-    return code.co_code + repr((constants, code.co_names)).encode()

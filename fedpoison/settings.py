@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
-from fedpoison import parsing, plugins
+from fedpoison import digests, parsing, plugins
 from fedpoison.errors import ConfigError, unknown
 
 _OVER_ROOT_N = r"(.+)/\s*(?:sqrt\s*\(\s*n\s*\)|√n)\s*"
@@ -195,6 +195,8 @@ class Component(Settings):
             return name
         if plugins.is_reference(name):
             return plugins.load_reference(name)
+        if name.endswith(".py"):
+            raise ConfigError(f"name the {cls.kind} in that file too, as in '{name}:Name'")
         if spelling(name) in (choices := cls.built_in()):
             return choices[spelling(name)]
         installed = {spelling(key): point for key, point in plugins.installed(cls.group).items()}
@@ -214,7 +216,7 @@ class Component(Settings):
         return type(self)
 
     def describe(self) -> dict[str, Any]:
-        code = {} if plugins.is_built_in(self.code) else {"code": plugins.fingerprint(self.code)}
+        code = {} if plugins.is_built_in(self.code) else {"code": digests.fingerprint(self.code)}
         return {"name": self.title, **super().describe(), **code}
 
 

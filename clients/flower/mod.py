@@ -12,7 +12,7 @@ from fedpoison.clients.view import Knowledge, View
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Dense, wire
 from fedpoison.gradients.layers import Layers
-from fedpoison.plugins import blamed
+from fedpoison.plugins import Portable, blamed
 
 Handler = Callable[[Message, Context], Message]
 
@@ -31,6 +31,7 @@ def byzantine_mod(
     _check(
         attack, Knowledge.OWN_DATA | (Knowledge.HONEST_GRADIENTS if stand_in else Knowledge.NOTHING)
     )
+    carried = Portable(attack)
 
     def mod(message: Message, context: Context, handle: Handler) -> Message:
         if not (message.metadata.message_type.startswith("train") and when(context)):
@@ -42,7 +43,7 @@ def byzantine_mod(
             return reply
         (trained,) = reply.content.array_records.values()
         own = Dense(layers.changes([{key: array.numpy() for key, array in trained.items()}]))
-        for key, array in layers.changed(_sent(attack, layers, own, context)).items():
+        for key, array in layers.changed(_sent(carried.value, layers, own, context)).items():
             trained[key] = Array(array)
         return reply
 

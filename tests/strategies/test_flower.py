@@ -3,6 +3,8 @@
 import inspect
 import io
 import logging
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -182,6 +184,18 @@ def test_no_fuzzed_reply_crashes_or_steers_a_round(name):
         assert np.abs(model - 1).max() < 0.12
         refused += len(strategy.refused)
     assert 400 < refused < 600
+
+
+def test_a_mod_takes_an_attack_from_a_file_through_ray_s_pickler(monkeypatch):
+    from ray import cloudpickle
+
+    mod = byzantine_mod(
+        f"{Path(__file__).parents[2] / 'examples/attacks.py'}:Replay", stand_in=True
+    )
+    sent = cloudpickle.dumps(mod)
+    for name in [name for name in sys.modules if name.startswith("fedpoison_plugin_")]:
+        monkeypatch.delitem(sys.modules, name)
+    assert cloudpickle.loads(sent).__name__ == mod.__name__
 
 
 def test_a_mod_keeps_its_attack_s_state_and_refuses_what_it_cannot_do():
