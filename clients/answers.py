@@ -1,5 +1,6 @@
 """Checks of what an attack returns."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,11 @@ def rows(sent: Any, poisons: int, parameters: Tensor) -> Gradients:
 
 
 def numbers(diagnostics: dict[str, Any]) -> dict[str, float | Tensor]:
+    for key, value in diagnostics.items():
+        if math.prod(getattr(value, "shape", ())) != 1:
+            raise ClientError(
+                f"diagnostics[{key!r}] has shape {tuple(value.shape)}, not one number"
+            )
     return {
         key: value.reshape(()) if isinstance(value, Tensor) else float(value)
         for key, value in diagnostics.items()

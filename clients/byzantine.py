@@ -100,9 +100,13 @@ class ByzantineClient:
         scene, fixed = self._scene, self._scene.poison_data.fixed
         key = "data" if self._attack.data_only else "own data"
 
+        def bounded(samples: Samples) -> Samples:
+            return Samples(scene.poison_data.project(samples.inputs), samples.labels)
+
         def poisoned(samples: Samples) -> Samples:
-            made = answers.samples(self._attack.data(view, samples.copy()), samples)
-            made = Samples(scene.poison_data.project(made.inputs), made.labels)
+            # Bounded first too, so that an attack labels the features that will be used.
+            made = answers.samples(self._attack.data(view, bounded(samples.copy())), samples)
+            made = bounded(made)
             if fixed or scene.data_level:
                 self.state[key] = (made.inputs, made.labels)
             return made

@@ -68,7 +68,7 @@ class View:
         return self._read(Knowledge.HONEST_GRADIENTS, "honest")
 
     def honest_at(self, parameters: Tensor) -> Gradients:
-        """Each honest participant's gradient at any model, on all of its data."""
+        """What each honest participant would send at any model, from all of its data."""
         return self._read(Knowledge.HONEST_DATA, "honest_at")(parameters.to(self.parameters))
 
     @property

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_SYNONYMS = {"fedavg": "mean", "gpu": "cuda", "median": "cwmed", "trimmed-mean": "cwtm"}
+
 
 class ConfigError(ValueError):
     """An experiment, a scenario or an input file asks for something that cannot be done."""
@@ -22,6 +24,8 @@ class ConvergenceWarning(UserWarning):
 
 def unknown(what: str, given: object, known: Iterable[str]) -> ConfigError:
     choices = sorted(known)
-    nearest = get_close_matches(str(given).lower(), choices, n=1, cutoff=0.5)
+    typed = str(given).lower()
+    meant = _SYNONYMS[typed] if _SYNONYMS.get(typed) in choices else typed
+    nearest = get_close_matches(meant, choices, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return ConfigError(f"unknown {what} {given!r}.{hint} Choices: {', '.join(choices) or 'none'}.")

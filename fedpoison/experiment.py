@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
 import torch
@@ -97,13 +98,15 @@ class Experiment(Settings):
         self.rule.check(self.rows)
         if self.stop_norm and not self.full_batch:
             raise ConfigError("stop_norm needs all the data in each round: no batch or sampling")
+        if self.stop_norm and self.momentum:
+            raise ConfigError("stop_norm is for gradients, but momentum sends their past mean")
         return self
 
     @property
     def rule(self) -> Rule:
         """The strategy. Unless it has an f, that is the number of attackers due in a round."""
         if self.sampled and self.sources and self.sample_attackers:
-            share = self.poisons / (self.sources + self.poisons)
+            share = Fraction(self.poisons, self.sources + self.poisons)
             return self.strategy.assuming(math.ceil(self.sampled * share))
         return self.strategy.assuming(self.poisons)
 
@@ -116,6 +119,11 @@ class Experiment(Settings):
     def honest_data(self) -> int:
         """How many data the clients hold. Synthetic validation data are drawn apart."""
         return self.data.count - (0 if isinstance(self.data, Synthetic) else self.validation)
+
+    @property
+    def data_per_attacker(self) -> int:
+        """By default, as many as an honest participant holds on average."""
+        return self.poison_data.size or self.honest_data // (self.sources or self.honest_rows)
 
     def amount(self, value: float | str) -> float:
         """`ridge` or `stop_norm` as a number: n is the count of honest data."""
@@ -194,6 +202,11 @@ def _check_attack(e: Experiment) -> None:
         raise ConfigError(
             f"level = 'data' turns the gradients of attack {e.attack.label()!r} into data, but "
             f"model {e.model.title!r} has no gradient inversion: linear and logistic do"
+        )
+    if e.level == "data" and not e.attack.data_only and e.local_steps > 1:
+        raise ConfigError(
+            f"level = 'data' turns the gradients of attack {e.attack.label()!r} into data, which "
+            "give them in one step only: it needs local_steps = 1"
         )
     if e.level == "gradient" and e.poison_data.bounds_or_fixes and not e.attack.uses_data:
         raise ConfigError(

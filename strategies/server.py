@@ -42,6 +42,7 @@ class Server:
         self._project()
         self.hopeful = not parameters.is_cpu
         self.norms: list[float] = []  # of past aggregates, which the loop adds as it reads them
+        self.overflowed = False  # whether the last round had honest rows, and no finite one
         self.rule_state: Any = None
         self._rule, self._schedule, self._ridge = rule, optimizer.schedule, ridge
         self._context, self._diagnose = context, diagnose
@@ -62,6 +63,9 @@ class Server:
         with blamed(self._rule, f"in round {round}"):
             combine = self._rule.attempt if self.hopeful else self._rule.apply
             aggregate = combine(gradients, self.rule_state, context)
+        if not self.hopeful:
+            doubtful = len(honest) > 0 and (aggregate is None or aggregate.diagnostics["dropped"])
+            self.overflowed = bool(doubtful and not honest.finite().any())
         if aggregate is None:
             return {"dropped": (~gradients.finite()).sum()}
         self.rule_state, direction = aggregate.state, aggregate.vector

@@ -17,6 +17,4 @@ class SinglePoison(TargetedAttack):
     knows = Knowledge.HONEST_DATA | Knowledge.DEFENCE
 
     def gradients(self, view: View) -> Tensor:
-        if "sent" not in view.state:
-            view.state["sent"] = holding_still(view, Mean())
-        return view.state["sent"]
+        return holding_still(view, Mean())

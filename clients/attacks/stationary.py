@@ -16,7 +16,7 @@ class Stationary(TargetedAttack):
 
     Against GeoMed, send zero. Against ClipMean or the mean, cancel the honest sum at the target.
     `disguised` poisons, for GeoMed and linear regression, are honest features that the target
-    labels. Hoang, 2024, Lemmas 2 and 3, and §3.1.
+    labels, and cannot cancel a ridge term. Hoang, 2024, Lemmas 2 and 3, and §3.1.
     """
 
     name = "stationary"
@@ -50,11 +50,7 @@ class Stationary(TargetedAttack):
         return Samples(samples.inputs, features @ view.target.to(features))
 
     def gradients(self, view: View) -> Tensor | Gradients:
-        if self.disguised:
-            return view.own
-        if "sent" not in view.state:
-            view.state["sent"] = holding_still(view, view.rule)
-        return view.state["sent"]
+        return view.own if self.disguised else holding_still(view, view.rule)
 
 
 def holding_still(view: View, rule: Rule) -> Tensor:
@@ -63,7 +59,8 @@ def holding_still(view: View, rule: Rule) -> Tensor:
     wanted = -view.ridge * view.target.double()
     if isinstance(rule, GeoMed):
         return wanted
-    honest = view.honest_at(view.target)
-    # In a batch, the honest sum is smaller than on all the data.
-    total = honest_sum(honest, rule) * (view.participants / len(honest))
+    if "pull" not in view.state:
+        honest = view.honest_at(view.target)
+        view.state["pull"] = honest_sum(honest, rule) / len(honest)
+    total = view.participants * view.state["pull"]
     return ((view.participants + view.poisons) * wanted - total) / view.poisons

@@ -30,14 +30,15 @@ class Takeover(TargetedAttack):
         honest, rule, poisons = view.honest, view.rule, view.poisons
         away = view.parameters.double() - view.target
         ridge = view.ridge * view.parameters.double()
+        share = view.participants / len(honest)  # fixed poisons see more rows than a round has
 
         k, sent = 0.0, None
         if isinstance(rule, GeoMed):
-            k = _largest(lambda k: _imbalance(honest, k * away - ridge) <= poisons)
+            k = _largest(lambda k: share * _imbalance(honest, k * away - ridge) <= poisons)
             sent = k * away - ridge
         elif isinstance(rule, ClipMean | Mean):
-            count = len(honest) + poisons
-            cancel, pull = -honest_sum(honest, rule) - count * ridge, count * away
+            count = view.participants + poisons
+            cancel, pull = -share * honest_sum(honest, rule) - count * ridge, count * away
             k = _furthest(cancel, pull, poisons * rule.radius) if isinstance(rule, ClipMean) else 1
             sent = (cancel + k * pull) / poisons
         view.diagnostics["steering"] = k

@@ -62,9 +62,8 @@ def choose(trials: pd.DataFrame, metric: str | None) -> dict[str, Choice]:
     trials = layout.finished(trials)
     if trials.empty:
         return {}
-    judge = "validation_loss"
-    if main_metric(trials, metric) == "accuracy":
-        judge = "validation_accuracy"
+    main = main_metric(trials, metric)
+    judge = f"validation_{main}" if f"validation_{main}" in trials else "validation_loss"
     badness = sign(judge) * _values(trials, judge)
     points = [trials["strategy"], trials["rate"], trials["radius"].astype(float).fillna(0)]
     best = badness.groupby(points, sort=False).max().groupby("strategy", sort=False).idxmin()

@@ -104,10 +104,14 @@ class Data(Component):
 
         A finite set has no new data to give, so these are copies of training data.
         """
-        train = self.load(seed).train
-        stream = numpy_stream(seed, purpose)
-        return train.take(torch.from_numpy(stream.choice(len(train), count, count > len(train))))
+        return copies(self.load(seed).train, count, seed, purpose)
 
     def labels_at(self, samples: Samples, source: int, seed: int) -> Tensor:
         """How a source labels its share of the data."""
         return samples.labels
+
+
+def copies(samples: Samples, count: int, seed: int, purpose: str) -> Samples:
+    """A random choice, with repeats only if there are too few."""
+    index = numpy_stream(seed, purpose).choice(len(samples), count, count > len(samples))
+    return samples.take(torch.from_numpy(index))

@@ -18,9 +18,6 @@ class Batches:
         self._seed, self._owner, self._purpose = seed, owner, purpose
         self._epoch, self._order = -1, np.empty(0, dtype=np.int64)
 
-    def __len__(self) -> int:
-        return self._size
-
     def at(self, round: int) -> np.ndarray:
         """The increasing positions of this round's data. Rounds count from 1."""
         epoch, step = divmod(round - 1, self._count // self._size)

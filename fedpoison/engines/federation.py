@@ -59,9 +59,9 @@ class Federation:
         return self._cohorts[cohort]
 
     def honest_at(self, parameters: Tensor) -> Gradients:
-        """Each honest participant's gradient on all of its data."""
+        """What each honest participant would send from all of its data, without momentum."""
         everything = partial(self._all_data.at, present=None)
-        return Trainer(self.learner).gradients(parameters, 1, everything)
+        return self._trainer.gradients(parameters, 1, everything)
 
     @cached_property
     def byzantine(self) -> ByzantineClient:
@@ -101,7 +101,7 @@ class Federation:
         e = self.experiment
         if not e.rule.server_data:
             return None
-        return self.learner.encode(e.data.draw(e.rule.server_data, e.seed, "server's data"))
+        return self.learner.encode(self.roster.draw(e.rule.server_data, "server's data"))
 
     @cached_property
     def _all_data(self) -> Holdings:

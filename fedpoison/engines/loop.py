@@ -108,7 +108,7 @@ class Training:
             # What precedes the server's own part of the record is the attack's, which stands.
             theirs = dict(takewhile(lambda item: item[0] not in _SERVER_S, record.items()))
             record = read(self._measured({**theirs, **server.redo(round)}, round))
-        finite = math.isfinite(record.pop("peak"))
+        finite = math.isfinite(record.pop("peak")) and not server.overflowed
         norm = record.get("aggregate_norm")
         if norm is not None:
             server.norms.append(norm)

@@ -41,12 +41,8 @@ def memory_needed(experiment: Experiment) -> int:
     numbers += (_VECTORS + 3 * (experiment.sources or 0)) * dim
     if experiment.sources or not experiment.full_batch:
         numbers += data.count * data.width  # put in another order
-    if experiment.attack and experiment.poisons:
-        held = experiment.poison_data.size or data.count // (
-            experiment.sources or experiment.honest_rows
-        )
-        if experiment.attack.uses_data or experiment.level == "data":
-            numbers += 3 * experiment.poisons * held * data.width
+    if experiment.attack and (experiment.attack.uses_data or experiment.level == "data"):
+        numbers += 3 * experiment.poisons * experiment.data_per_attacker * data.width
     return (
         data.memory
         + numbers * experiment.torch_dtype.itemsize

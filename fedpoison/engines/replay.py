@@ -43,7 +43,7 @@ def is_steady(e: Experiment) -> bool:
     """Whether every round launches the same work on the same memory, and keeps no other state."""
     return (
         e.full_batch
-        and not e.momentum
+        and not (e.momentum or e.poison_data.size)
         and e.level == "gradient"
         and isinstance(e.model, LinearModel)
         and is_built_in(type(e.model))
@@ -80,6 +80,8 @@ def capture(
 ) -> tuple[Callable[[], None], Callable[[], dict[str, float]]]:
     """What does the work again, and what the work returned."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.device(device), torch.cuda.graph(graph):
+    # A capture that fails does not go back to the stream that it left, so the outer context does.
+    current = torch.cuda.stream(torch.cuda.current_stream(device))
+    with torch.cuda.device(device), current, torch.cuda.graph(graph):
         numbers = work()
     return graph.replay, numbers

@@ -8,6 +8,7 @@ import torch
 
 from fedpoison.clients.holdings import Holdings, PerDatum, PerSource
 from fedpoison.data import Dataset, Samples
+from fedpoison.data.base import copies
 from fedpoison.data.batches import Batches
 from fedpoison.experiment import Experiment
 from fedpoison.models.base import Learner
@@ -53,18 +54,23 @@ class Roster:
 
     @cached_property
     def attackers_data(self) -> Samples:
-        """By default each attacker holds as many data as an honest participant does on average."""
         e = self._experiment
-        each = e.poison_data.size or e.honest_data // (e.sources or e.honest_rows)
-        return e.data.draw(e.poisons * each, e.seed, "attackers' data")
+        return self.draw(e.poisons * e.data_per_attacker, "attackers' data")
+
+    def draw(self, count: int, purpose: str) -> Samples:
+        """Data for others than the honest clients. None is among those kept for validation."""
+        e = self._experiment
+        if e.honest_data == e.data.count:
+            return e.data.draw(count, e.seed, purpose)
+        return copies(self.dataset.train.part(0, e.honest_data), count, e.seed, purpose)
 
     def attackers(self, samples: Samples) -> Holdings:
-        e, batch, purpose = self._experiment, self._batch, "attackers' batches"
+        e, purpose = self._experiment, "attackers' batches"
         if e.sources is None:
-            return PerDatum(
-                samples, Batches(len(samples), e.poisons, e.seed, 0, purpose) if batch else None
-            )
+            batches = Batches(len(samples), e.poisons, e.seed, 0, purpose)
+            return PerDatum(samples, batches if self._batch else None)
         size = len(samples) // e.poisons
+        batch = e.batch if e.batch and e.batch < size else None
         each = [Batches(size, batch, e.seed, s, purpose) for s in range(e.poisons) if batch]
         return PerSource(samples, [size] * e.poisons, each)
 

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from functools import cached_property
 
@@ -55,11 +56,14 @@ class ModuleLearner(Learner):
         return Dense(self.mean_gradients(parameters, samples, [1] * len(samples)))
 
     def mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
+        with self._exactly():
+            return self._mean_gradients(parameters, samples, sizes)
+
+    def _exactly(self) -> AbstractContextManager[object]:
+        """By default, cuDNN rounds to TF32 and sums in any order."""
         if self.device.type != "cuda":
-            return self._mean_gradients(parameters, samples, sizes)
-        # By default, cuDNN rounds to TF32 and sums in any order.
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-            return self._mean_gradients(parameters, samples, sizes)
+            return nullcontext()
+        return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
     def _mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
         equal = len(set(sizes)) == 1 and len(sizes) > 1
@@ -146,7 +150,8 @@ class ModuleLearner(Learner):
         return self.losses(self._scores(self._trained, buffers | weights, inputs), labels).mean()
 
     def _scores(self, module: nn.Module, weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
-        scores = functional_call(module, weights, inputs.unflatten(1, self._data.shape))
+        with self._exactly():
+            scores = functional_call(module, weights, inputs.unflatten(1, self._data.shape))
         return scores.reshape(len(inputs), -1)
 
     def _pays_together(self, size: int) -> bool:
