@@ -11,7 +11,7 @@ from torch import Tensor
 from fedpoison.gradients import Dense, Gradients
 from fedpoison.gradients.indexed import Indexed
 from fedpoison.strategies.mean import Mean
-from fedpoison.strategies.rule import Aggregate, Context, Rule, TolerantRule
+from fedpoison.strategies.rule import Aggregate, Context, Rule, TolerantRule, checked
 
 
 class PreRule(TolerantRule):
@@ -35,7 +35,7 @@ class PreRule(TolerantRule):
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         prepared, mixing = self.prepare(gradients, context)
-        result = self._next.aggregate(prepared, state, context)
+        result = checked(self._next.aggregate(prepared, state, context), prepared)
         if mixing is None or result.weights is None:
             return replace(result, weights=None)
         diagonal = mixing.ndim == 1

@@ -101,8 +101,7 @@ class Rule(Component):
             rule = self.fitted_to(len(gradients))
             if not rule.bears(len(gradients)):
                 return None
-        result = rule.aggregate(gradients, state, context)
-        _check_answer(result, gradients.dim)
+        result = checked(rule.aggregate(gradients, state, context), gradients)
         vector, diagnostics = result.vector.to(gradients.dtype), {"dropped": dropped}
         return Aggregate(
             vector, result.state, {**diagnostics, **result.diagnostics}, result.weights
@@ -130,12 +129,21 @@ class Rule(Component):
         return result.vector if from_torch else result.vector.numpy()
 
 
-def _check_answer(result: Any, dim: int) -> None:
+def checked(result: Any, gradients: Gradients) -> Aggregate:
+    """A rule's answer, with any weights in float64."""
     if not isinstance(result, Aggregate):
         raise TypeError(f"`aggregate` returned {type(result).__name__}, not Aggregate(vector)")
-    if not isinstance(result.vector, Tensor) or result.vector.shape != (dim,):
-        found = getattr(result.vector, "shape", type(result.vector).__name__)
-        raise TypeError(f"`aggregate` gave {found}, not a tensor of shape ({dim},)")
+    _check_shape(result.vector, "a vector", gradients.dim)
+    if result.weights is None:
+        return result
+    _check_shape(result.weights, "weights", len(gradients))
+    return replace(result, weights=result.weights.double())
+
+
+def _check_shape(given: Any, what: str, length: int) -> None:
+    if not isinstance(given, Tensor) or given.shape != (length,):
+        found = tuple(given.shape) if isinstance(given, Tensor) else type(given).__name__
+        raise TypeError(f"`aggregate` gave {found} for {what}, not a tensor of shape ({length},)")
 
 
 def weighted(gradients: Gradients, weights: Tensor) -> Aggregate:

@@ -1,7 +1,7 @@
 """The operations that rules and attacks are written against."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -52,10 +52,6 @@ class Gradients(ABC):
         """One row, (d,)."""
 
     @abstractmethod
-    def select(self, index: Tensor) -> "Gradients":
-        """The rows at these increasing positions."""
-
-    @abstractmethod
     def finite(self) -> Tensor:
         """Which rows hold neither NaN nor infinity, (n,)."""
 
@@ -84,11 +80,18 @@ class Gradients(ABC):
         """A new (n, k) tensor of these coordinates alone."""
 
     @abstractmethod
+    def _select(self, index: Tensor) -> "Gradients": ...
+
+    @abstractmethod
     def _pairwise(self) -> Tensor: ...
 
     @abstractmethod
     def _parts(self) -> Parts:
         """The rows as the order-statistics kernels take them."""
+
+    def select(self, index: Tensor | Sequence[int] | slice) -> "Gradients":
+        """The rows at these positions, or where this mask is true."""
+        return self._select(torch.arange(len(self), device=self.device)[index])
 
     def all_finite(self) -> bool:
         return bool(self.finite().all())
@@ -123,9 +126,11 @@ class Gradients(ABC):
 
     def trimmed_mean(self, trim: int) -> Tensor:
         """By coordinate, the mean without the `trim` least and the `trim` greatest values."""
+        if trim != int(trim):
+            raise ValueError(f"trim is a number of rows, not a share of them like {trim}")
         if not 0 <= 2 * trim < len(self):
             raise ValueError(f"cannot trim {trim} from each end of {len(self)} rows")
-        return trimmed_mean(self._parts(), trim) if trim else self.mean()
+        return trimmed_mean(self._parts(), int(trim)) if trim else self.mean()
 
     def median(self) -> Tensor:
         """By coordinate, the middle value, or the midpoint of the two middle values."""

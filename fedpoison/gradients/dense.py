@@ -21,7 +21,7 @@ class Dense(Gradients):
     def row(self, index: int) -> Tensor:
         return self._rows[index].to(torch.float64, copy=True)
 
-    def select(self, index: Tensor) -> "Dense":
+    def _select(self, index: Tensor) -> "Dense":
         return Dense(self._rows[index])
 
     def finite(self) -> Tensor:

@@ -21,7 +21,7 @@ class Indexed(Gradients):
     def row(self, index: int) -> Tensor:
         return self._distinct.row(int(self._index[index]))
 
-    def select(self, index: Tensor) -> "Indexed":
+    def _select(self, index: Tensor) -> "Indexed":
         used, places = self._index[index].unique(return_inverse=True)
         return Indexed(self._matrix[used], places)
 

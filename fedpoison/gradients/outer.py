@@ -33,7 +33,7 @@ class Outer(Gradients):
         residuals, features = self._residuals[index], self._features.matrix[index]
         return torch.outer(residuals.double(), features.double()).flatten()
 
-    def select(self, index: Tensor) -> "Outer":
+    def _select(self, index: Tensor) -> "Outer":
         return Outer(self._residuals[index], self._features.take(index))
 
     def finite(self) -> Tensor:

@@ -24,7 +24,7 @@ class Repeated(Gradients):
     def row(self, index: int) -> Tensor:
         return self._row.to(torch.float64, copy=True)
 
-    def select(self, index: Tensor) -> "Repeated":
+    def _select(self, index: Tensor) -> "Repeated":
         return Repeated(self._row, len(index))
 
     def finite(self) -> Tensor:

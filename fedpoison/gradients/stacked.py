@@ -36,12 +36,16 @@ class Stacked(Gradients):
             index -= len(block)
         return block.row(index)
 
-    def select(self, index: Tensor) -> "Stacked":
+    def _select(self, index: Tensor) -> Gradients:
+        if (index[1:] < index[:-1]).any():  # blocks cannot interleave
+            distinct, places = index.unique(return_inverse=True)
+            return Dense(self._select(distinct).dense()[places])
         chosen = []
         for block, end in zip(self._blocks, accumulate(self._sizes), strict=True):
             start = end - len(block)
             inside = index[(index >= start) & (index < end)] - start
-            chosen.append(block if len(inside) == len(block) else block.select(inside))
+            whole = len(inside) == len(block) and (inside[1:] > inside[:-1]).all()
+            chosen.append(block if whole else block.select(inside))
         return Stacked(chosen)
 
     def finite(self) -> Tensor:

@@ -138,6 +138,19 @@ def test_writing_to_a_result_leaves_the_gradients_alone(form):
     np.testing.assert_allclose(gradients.norms(), np.linalg.norm(rows, axis=1))
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_rows_are_selected_as_in_numpy(form):
+    gradients, rows = make(form, "normal", 5)
+    count = len(rows)
+    for index in ([-1, 0, 0], [0] * count, np.arange(count) % 2 == 0, slice(1, None)):
+        np.testing.assert_array_equal(gradients.select(index).dense(), rows[index])
+
+
+def test_a_share_is_not_taken_for_a_trim():
+    with pytest.raises(ValueError, match="not a share"):
+        Dense(torch.ones(5, 1)).trimmed_mean(0.2)
+
+
 @pytest.mark.parametrize(("outputs", "by_row"), [(1, False), (3, True)])
 def test_kernels_give_the_same_bits_with_any_number_of_threads(outputs, by_row):
     rng = np.random.default_rng(0)

@@ -7,6 +7,8 @@ import torch
 import fedpoison as fp
 from fedpoison.gradients import Dense
 from fedpoison.strategies import (
+    NNM,
+    Aggregate,
     CenteredClipping,
     ClipMean,
     Context,
@@ -143,3 +145,18 @@ def test_the_result_is_of_the_input_s_kind(rule):
 def test_bad_calls_name_their_cause(call, message):
     with pytest.raises(fp.ConfigError, match=message):
         call()
+
+
+class Weighing(Rule):
+    count: int = 9
+
+    def aggregate(self, gradients, state, context):
+        return Aggregate(gradients.mean(), weights=torch.full((self.count,), 1 / 9))
+
+
+def test_a_rule_s_weights_may_be_float32_but_must_be_one_for_each_row():
+    rows = Dense(torch.randn(9, 4))
+    weights = NNM(f=1, then=Weighing()).apply(rows, None, Context()).weights
+    assert float(weights.sum()) == pytest.approx(1)
+    with pytest.raises(TypeError, match=r"gave \(3,\) for weights"):
+        Weighing(count=3)(rows)
