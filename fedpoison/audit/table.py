@@ -1,5 +1,6 @@
 """From a file's cells to the numbers that a model is trained on."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +51,10 @@ def load(path: Path, label: str, model: str | None, drop: Sequence[str], raw: bo
 
     features = np.column_stack([_numbers(cells[name], path) for name in names])
     labels, kind, notes = _labels(cells[columns[same_name(label)]], model, path)
+    _refuse_totals(np.column_stack([features, labels]), cells.index[-1], path)
+    for name, column in zip(names, features.T, strict=True):
+        if _identifies(name, column):
+            notes.append(f"Column {name!r} seems to number the rows: --drop leaves it out.")
     if not raw:
         features = np.column_stack([np.ones(len(cells)), _standardised(features)])
         labels = _standardised(labels) if kind == "linear" else labels
@@ -58,6 +63,17 @@ def load(path: Path, label: str, model: str | None, drop: Sequence[str], raw: bo
     return Table(
         features, labels, ["intercept"] * (not raw) + names, _MODELS[kind](), not raw, notes
     )
+
+
+def _refuse_totals(values: np.ndarray, row: int, path: Path) -> None:
+    if values[-1].any() and np.allclose(values[:-1].sum(0), values[-1], rtol=1e-3, atol=0):
+        raise ConfigError(f"{path.name}: row {row} holds the totals of the others. Remove it")
+
+
+def _identifies(name: str, column: np.ndarray) -> bool:
+    if (column % 1).any() or len(np.unique(column)) < len(column):
+        return False
+    return np.ptp(column) < len(column) or bool(re.search(r"(^|[ _])id$", same_name(name)))
 
 
 def _numbers(
@@ -94,6 +110,13 @@ def _labels(column: pd.Series, model: str | None, path: Path) -> tuple[np.ndarra
     classes = sorted(values.unique().tolist())
     if len(classes) == 1:
         raise ConfigError(f"{path.name}: the label {column.name!r} is {classes[0]!r} in every row")
+    if len(classes) > 2 and all(isinstance(c, str) and not re.search(r"\d", c) for c in classes):
+        counts = values.value_counts()
+        raise ConfigError(
+            f"{path.name}: a label of words must have two classes, but {column.name!r} has "
+            f"{len(classes):,}. The rarest is {counts.index[-1]!r}, first in row "
+            f"{(values == counts.index[-1]).idxmax()}"
+        )
     kind = spelling(model or ("logistic" if len(classes) == 2 else "linear"))
     if kind == "linear":
         few = f"The label has only {len(classes)} values. They are taken as amounts, not classes."

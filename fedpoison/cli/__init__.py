@@ -163,13 +163,15 @@ def audit(
     with _one_message():
         from fedpoison.audit import table
         from fedpoison.cli import auditing
+        from fedpoison.sweeps.folder import check_spared
         from fedpoison.sweeps.store import Store
 
         rule = auditing.resolve_rule(strategy, radius)
         loaded = table.load(file, label, model, drop or [], raw)
         store = Store(out or Path("results", f"audit-{file.stem}"))
-        auditing.hold(loaded, rule, target, store)
-        if splits and not auditing.search(loaded, rule, rate, splits, rounds, store, jobs):
+        check_spared(file, store.folder)
+        found = auditing.hold(loaded, rule, target, store)
+        if splits and not auditing.search(loaded, rule, rate, splits, rounds, store, jobs, found):
             raise typer.Exit(1)
 
 

@@ -22,16 +22,17 @@ def resolve_rule(strategy: str, radius: float | None) -> Rule:
     return Pull({"name": strategy} | ({} if radius is None else {"radius": radius})).rule
 
 
-def hold(table: Table, rule: Rule, target: str, store: Store) -> None:
+def hold(table: Table, rule: Rule, target: str, store: Store) -> str:
+    """Returns the certificate in a sentence, for the report."""
     fitted = fit(table.model, table.features, table.labels)
     certificate = certify(table, read_target(target, table, fitted), rule)
+    store.create()
     rows, dim = table.features.shape
     console.print(f"{rows:,} rows, and a {table.model.title} model of {dim:,} parameters.")
     console.print(*table.notes, sep="\n")
     console.print(f"\nPoisons that can hold the model at {target!r}, against {rule.title}:")
     console.print(_explain(certificate, rows))
 
-    store.create()
     about = {"rows": rows, "parameters": dim, "strategy": rule.title, "target": target}
     files = {
         store.folder / "certificate.csv": pd.DataFrame([about | asdict(certificate)]),
@@ -40,6 +41,11 @@ def hold(table: Table, rule: Rule, target: str, store: Store) -> None:
     given = Path(target).expanduser().resolve()  # an edited fit.csv is the user's now
     written = [tables.write_csv(t, path) for path, t in files.items() if path.resolve() != given]
     console.print("Wrote", *written, end="\n\n")
+    least = "" if certificate.data_is_exact else "at least "
+    return (
+        f"To hold the full model at {target!r} against all {rows:,} rows takes "
+        f"{least}{certificate.data:,} poisoned data."
+    )
 
 
 def _explain(certificate: Certificate, rows: int) -> str:
@@ -61,7 +67,14 @@ def _explain(certificate: Certificate, rows: int) -> str:
 
 
 def search(
-    table: Table, rule: Rule, rate: float, splits: int, rounds: int, store: Store, jobs: int | None
+    table: Table,
+    rule: Rule,
+    rate: float,
+    splits: int,
+    rounds: int,
+    store: Store,
+    jobs: int | None,
+    certificate: str,
 ) -> bool:
     """Whether every run gave a result."""
     rows = dimensions.training_rows(table)
@@ -69,19 +82,27 @@ def search(
     title = f"P poisoned data among {rows:,} training rows, against {rule.title}"
     cells = list(dimensions.cells(table, rule, poisons, splits, rounds))
     shown = {"kind": "sweep", "title": title, "charts": {"": {"along": "model.dim"}}}
-    outcome = run_cells(cells, store, Runtime(), jobs, shown)
+    outcome = run_cells(cells, store, Runtime(), jobs, {**shown, "notes": [certificate]})
     report = sweep.write(outcome)
     console.print(f"{title}. Columns are taken by their correlation with the label.")
     console.print("Whatever --target is, these poisons lead to the opposite of each clean fit.")
     show(report, outcome)
     if not outcome.failures:
-        for count, runs in layout.finished(report.runs).groupby("poisons"):
-            losses = runs["loss"].fillna(math.inf).groupby(runs["model.dim"]).mean()
-            console.print(
-                f"With {count:,} poisons, d = {losses.idxmin():,} does best on held-out rows: "
-                f"loss {losses.min():.3g}, against {runs['untrained_loss'].mean():.3g} untrained."
-            )
-        console.print(
-            "That is against one attack, for a fixed number of rounds. Others may do worse."
-        )
+        _conclude(layout.finished(report.runs))
     return not outcome.failures
+
+
+def _conclude(finished: pd.DataFrame) -> None:
+    best = []
+    for count, runs in finished.groupby("poisons"):
+        losses = runs["loss"].fillna(math.inf).groupby(runs["model.dim"]).mean()
+        best.append(losses.min())
+        console.print(
+            f"With {count:,} poisons, d = {losses.idxmin():,} does best on held-out rows: "
+            f"loss {losses.min():.3g}, against {runs['untrained_loss'].mean():.3g} untrained."
+        )
+    if best[-1] < best[0]:
+        console.print(
+            "Poison helps here: a robust rule has a bias of its own, which it can offset."
+        )
+    console.print("That is against one attack, for a fixed number of rounds. Others may do worse.")

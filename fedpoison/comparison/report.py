@@ -42,7 +42,7 @@ def write(outcome: Outcome) -> Report:
     means = cells.pivot(index="strategy", columns="attack", values="mean").reindex(
         index=rows, columns=columns
     )
-    table = _table(cells, means, metric, [*_notes(runs, outcome.shown)])
+    table = _table(cells, means, metric, [*_notes(runs, metric, outcome.shown)], outcome.absent)
     with style.styled():
         figures = {"heat-map": heat_map.draw(means, metric, scores.sign(metric) > 0)}
         figures |= _curves(layout.finished(runs), metric, outcome)
@@ -50,11 +50,13 @@ def write(outcome: Outcome) -> Report:
     return replace(report, files=[*report.files, "leaderboard.csv"])
 
 
-def _table(cells: pd.DataFrame, means: pd.DataFrame, metric: str, notes: list[str]) -> Table:
-    texts = {(cell.strategy, cell.attack): _text(cell) for cell in cells.itertuples()}
-    partial = set(cells["strategy"][cells["seeds"] == 0])
-    texts |= {(row, _WORST): texts[row, _WORST] + "‡" for row in partial if (row, _WORST) in texts}
-    notes = notes + ["‡ Without the attacks whose runs failed."] * bool(partial)
+def _table(
+    cells: pd.DataFrame, means: pd.DataFrame, metric: str, notes: list[str], absent: str
+) -> Table:
+    texts = {(cell.strategy, cell.attack): _text(cell, absent) for cell in cells.itertuples()}
+    partial = {(row, _WORST) for row in cells["strategy"][cells["seeds"] == 0]} & texts.keys()
+    texts |= {place: texts[place] + "‡" for place in partial}
+    notes = notes + ["‡ Without the attacks that have no result."] * bool(partial)
     rows = [[row, *(texts.get((row, column), "") for column in means)] for row in means.index]
     badness = scores.sign(metric) * means.iloc[1:]
     best = np.argwhere(((badness == badness.min()) & np.isfinite(badness)).to_numpy()) + 1
@@ -62,9 +64,9 @@ def _table(cells: pd.DataFrame, means: pd.DataFrame, metric: str, notes: list[st
     return Table(style.label(metric).capitalize(), ["strategy", *means], rows, strong, notes)
 
 
-def _text(cell: Any) -> str:
+def _text(cell: Any, absent: str) -> str:
     if np.isnan(cell.mean):
-        return "–" if cell.seeds else "failed"
+        return "–" if cell.seeds else absent
     if cell.diverged == cell.seeds or np.isinf(cell.mean):
         return (
             "diverged" if cell.diverged == cell.seeds else f"{cell.diverged}/{cell.seeds} diverged"
@@ -72,12 +74,14 @@ def _text(cell: Any) -> str:
     return plus_minus(cell.mean, cell.high - cell.mean) + "†" * bool(cell.diverged)
 
 
-def _notes(runs: pd.DataFrame, shown: Mapping[str, Any]) -> Iterator[str]:
+def _notes(runs: pd.DataFrame, metric: str, shown: Mapping[str, Any]) -> Iterator[str]:
     seeds = runs["seed"].nunique()
     spread = f"Means of {seeds} paired seeds ± their 95% interval." if seeds > 1 else "One seed."
     yield f"{spread} Each column's best is bold. A strategy has one f across its row."
     if "accuracy" in runs and (runs["status"] == "diverged").any():
         yield "† Some seeds diverged, and count as they were when they did."
+    if "attack_success" in runs and metric != "attack_success":
+        yield "A backdoor's harm shows in the metric attack_success."
     if shown["benign"]:
         yield (
             f"The honest alone are too few for {', '.join(shown['benign'])}, so under 'none' the "

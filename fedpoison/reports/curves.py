@@ -181,6 +181,8 @@ def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
     xs = panel.runs[panel.x]
     if panel.x != "round" and pd.api.types.is_numeric_dtype(xs) and 0 < 10 * xs.min() <= xs.max():
         axes.set_xscale("log")
+    elif panel.x == "round":
+        axes.locator_params("x", integer=True)
     drawn = [panel.metric, f"untrained_{panel.metric}", *panel.guides]
     values = pd.Series(panel.runs.filter(drawn).to_numpy(float).ravel())
     if not style.is_share(panel.metric) and values.between(0, np.inf, "neither").any():

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -37,21 +38,23 @@ def write(outcome: Outcome, draw: Callable[[pd.DataFrame], Any] | None = None) -
             if notes:
                 lines = [figure.get_suptitle(), *textwrap.wrap(notes[0], width=70)]
                 figure.suptitle("\n".join(lines).strip())
-        tables = [replace(summary(panel), notes=notes) for panel in panels]
+        notes += outcome.shown.get("notes", ())
+        tables = [replace(summary(panel, outcome.absent), notes=notes) for panel in panels]
         return publish(outcome, runs, title or "Results", tables, figures)
 
 
-def summary(panel: layout.Panel) -> Table:
+def summary(panel: layout.Panel, absent: str) -> Table:
     """The metric's mean ± standard deviation over seeds, with a row for each x."""
-    alone = "measured" if panel.guides else "mean"
+    alone = "measured" if panel.guides else "over seeds"
+    cell = partial(_cell, absent=absent)
     columns = [(name or alone, runs, panel.metric) for name, runs in panel.lines()]
     if panel.line is None:
         columns += [(guide, panel.runs, guide) for guide in panel.guides]
     if panel.x is None:
-        rows = [["last round", *(_cell(runs, metric) for _, runs, metric in columns)]]
+        rows = [["last round", *(cell(runs, metric) for _, runs, metric in columns)]]
     else:
         rows = [
-            [style.number(x), *(_cell(runs[runs[panel.x] == x], m) for _, runs, m in columns)]
+            [style.number(x), *(cell(runs[runs[panel.x] == x], m) for _, runs, m in columns)]
             for x in panel.runs[panel.x].unique()
         ]
         if panel.slopes:
@@ -60,7 +63,7 @@ def summary(panel: layout.Panel) -> Table:
     return Table(title, [panel.x or "", *(name for name, _, _ in columns)], rows)
 
 
-def _cell(runs: pd.DataFrame, metric: str) -> str:
+def _cell(runs: pd.DataFrame, metric: str, absent: str) -> str:
     if diverged := int((runs["status"] == "diverged").sum()):
         return "diverged" if diverged == len(runs) else f"{diverged}/{len(runs)} diverged"
-    return "failed" if runs.empty else plus_minus(runs[metric].mean(), runs[metric].std())
+    return absent if runs.empty else plus_minus(runs[metric].mean(), runs[metric].std())

@@ -9,9 +9,8 @@ import pandas as pd
 
 from fedpoison.errors import ConfigError
 from fedpoison.files import atomic
+from fedpoison.sweeps.folder import INDEX
 from fedpoison.sweeps.store import FORMAT, Store, check_format
-
-_INDEX = "index.json"
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,11 @@ class Outcome:
     @property
     def swept(self) -> list[str]:
         return list({key: None for keys, _ in self.runs for key in keys if key != "seed"})
+
+    @property
+    def absent(self) -> str:
+        """What a table calls a cell without a result."""
+        return "failed" if self.failures else "missing"
 
     def table(self) -> pd.DataFrame:
         """A row for each run: the swept keys, the seed, the status and the metrics."""
@@ -47,17 +51,17 @@ class Outcome:
 
     def save(self) -> None:
         index = {"shown": self.shown, "runs": self.runs, "failures": self.failures}
-        with atomic(self.store.folder / _INDEX) as file:
+        with atomic(self.store.folder / INDEX) as file:
             file.write(json.dumps({"format": FORMAT, **index}).encode())
 
     @classmethod
     def read(cls, folder: Path) -> "Outcome":
-        path = folder / _INDEX
+        path = folder / INDEX
         try:
             index = check_format(json.loads(path.read_bytes()), path)
             runs = [(coordinates, key) for coordinates, key in index["runs"]]
             return cls(Store(folder), runs, index["failures"], index["shown"])
         except (FileNotFoundError, NotADirectoryError):
-            raise ConfigError(f"{folder} is not a result folder: it has no {_INDEX}") from None
+            raise ConfigError(f"{folder} is not a result folder: it has no {INDEX}") from None
         except (json.JSONDecodeError, KeyError, TypeError) as error:
             raise ConfigError(f"{path} is damaged ({error}): run its command again") from None

@@ -22,6 +22,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.files import atomic
 from fedpoison.result import Result
 from fedpoison.settings import spelling
+from fedpoison.sweeps.folder import check_free
 from fedpoison.sweeps.sweep import Broken, Cell
 
 FORMAT = 1
@@ -78,6 +79,7 @@ class Store:
     folder: Path
 
     def create(self) -> None:
+        check_free(self.folder)
         try:
             (self.folder / "runs").mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -52,6 +52,7 @@ def test_a_public_table_is_audited(cli):
     best = runs[runs["poisons"] == 22].sort_values("loss")["model.dim"].iloc[0]
     assert f"With 22 poisons, d = {best} does best" in outcome.output
     assert (folder / "figure.png").exists()
+    assert "takes 311 poisoned data" in (folder / "report.html").read_text()
 
 
 def test_a_lower_bound_is_called_one(audit):
@@ -140,6 +141,19 @@ def test_a_label_of_a_few_codes_is_pointed_out(audit):
     assert "only 3 values" in audit(codes).output
 
 
+def test_a_column_that_numbers_the_rows_is_pointed_out(audit):
+    numbered = FRAME.assign(row=range(40), patient_id=np.arange(40) ** 2).to_csv(index=False)
+    assert audit(numbered).output.count("seems to number the rows") == 2
+
+
+def test_the_audited_file_is_never_replaced(audit, cli):
+    audit(CLEAN)
+    Path("out/results.csv").write_text(CLEAN)
+    outcome = cli("audit", "out/results.csv", "--label", "Outcome", "--out", "out")
+    assert outcome.exit_code == 2
+    assert Path("out/results.csv").read_text() == CLEAN
+
+
 def spoilt(cell):
     frame = FRAME.astype(object)
     frame.iloc[4, 1] = cell
@@ -157,6 +171,8 @@ def spoilt(cell):
         (CLEAN.encode("utf-16"), [], "not UTF-8"),
         ("Outcome;pay\n" + "1;1.065\n0;735\n" * 9, [], "'1.065' have decimals or thousands"),
         ("Outcome\tpay\n" + "1\t1,065\n0\t735\n" * 9, [], "'1,065' have decimals or thousands"),
+        (CLEAN + ",".join(map(str, FRAME.sum().round(2))), [], "row 42 holds the totals"),
+        ("a,Outcome\n" + "1,yes\n2,no\n" * 9 + "3,yse", [], "'yse', first in row 20"),
         ("", [], "no columns"),
         (CLEAN[:60], [], "at least 10 rows"),
         (CLEAN, ["--target", "short.csv"], "has 2 values, but the model has 3: the intercept"),

@@ -157,7 +157,7 @@ def test_a_faulty_plug_in_is_placed_and_the_other_cells_finish(cli, old, new, li
     assert outcome.exit_code == 1
     assert f"mine.py, line {line}" in outcome.output
     assert ((runs["status"] == "failed") == (runs["attack"] == "Drift")).all()
-    assert "‡ Without the attacks whose runs failed" in outcome.output
+    assert "‡ Without the attacks that have no result" in outcome.output
 
 
 def test_a_dry_run_lists_every_fault_and_writes_nothing(cli):

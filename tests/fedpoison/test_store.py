@@ -35,6 +35,7 @@ seeds = 3
 strategy = ["bucketing+centered-clipping"]
 attack = ["gaussian", "label-flip", "{Path(__file__).parents[2] / "examples/attacks.py"}:Replay"]
 """
+PLAYED = []
 
 
 def start(folder, out):
@@ -88,19 +89,17 @@ def test_a_sweep_killed_ten_times_ends_as_one_never_stopped(folder):
 
 
 def test_a_run_goes_on_from_its_checkpoint(small, tmp_path, monkeypatch):
-    rounds = []
-
     class Crashing(Attack):
         def gradients(self, view):
-            rounds.append(view.round)
-            assert len(rounds) != 12
+            PLAYED.append(view.round)
+            assert len(PLAYED) != 12
             return view.parameters
 
     monkeypatch.setenv("FEDPOISON_CHECKPOINT_SECONDS", "0")
     cells = [Cell({"seed": 0}, small(attack=Crashing()))]
     assert run_cells(cells, Store(tmp_path), Runtime(), 1).failures
     assert not run_cells(cells, Store(tmp_path), Runtime(), 1).failures
-    assert rounds == [*range(1, 13), *range(12, 21)]
+    assert [*range(1, 13), *range(12, 21)] == PLAYED
 
 
 def test_a_full_disk_is_one_message_and_loses_no_finished_run(cli, monkeypatch):
@@ -109,7 +108,7 @@ def test_a_full_disk_is_one_message_and_loses_no_finished_run(cli, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
         real(file)
 
-    Path("s.toml").write_text(SCENARIO.replace("150", "2"))
+    Path("s.toml").write_text(SCENARIO.replace("rounds = 100", "rounds = 2"))
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
         outcome = cli("run", "s.toml", "--out", "out", "--jobs", 1)
@@ -143,3 +142,14 @@ def test_a_key_follows_parameters_weights_and_a_notebook_s_code(small):
     assert key(model=module) == before
     module.bias.data += 1
     assert key(model=module) != before
+
+
+def test_a_folder_of_the_user_s_own_is_not_written_over(cli):
+    Path("s.toml").write_text(SCENARIO)
+    Path("paper/runs/tensorboard").mkdir(parents=True)
+    for name in ("table.tex", "index.json"):
+        Path("paper", name).write_text("mine")
+        outcome = cli("run", "s.toml", "--out", "paper")
+        assert outcome.exit_code == 2
+        assert f"its {name} would be replaced" in outcome.output
+        assert Path("paper", name).read_text() == "mine"
