@@ -119,6 +119,24 @@ def test_disguised_poisons_look_honest_and_hold_the_target(small):
     assert result.poisons.inputs.std() == pytest.approx(1, abs=0.1)
 
 
+def test_disguised_poisons_do_not_hold_a_model_beside_the_target(small):
+    settings = {
+        "data": {"name": "linear", "size": 400, "dim": 100},
+        "model": "linear",
+        "strategy": "geomed",
+        "attack": {"name": "stationary", "target": "opposite", "disguised": True},
+        "level": "data",
+        "poison_data": {"fixed": True},
+        "poisons": 60,
+        "rounds": 60,
+        "tolerance": 0,
+    }
+    held = fp.run(small(**settings, start="opposite"))
+    nudged = fp.run(small(**settings, start=(held.parameters * (1 - 1e-5)).tolist()))
+    assert held.metrics["target_distance"] < 1e-9
+    assert nudged.metrics["target_distance"] > 0.5
+
+
 def test_flipped_labels_under_the_mean_are_least_squares_on_all_the_data(small):
     experiment = small(
         strategy="mean", attack="label-flip", level="data", poisons=30, rounds=900, tolerance=1e-11
