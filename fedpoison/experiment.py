@@ -26,7 +26,16 @@ from fedpoison.errors import ConfigError
 from fedpoison.models import Model
 from fedpoison.optimizer import Optimizer
 from fedpoison.points import Point
-from fedpoison.settings import Amount, Count, NonNegative, Positive, PositiveCount, Settings, Word
+from fedpoison.settings import (
+    Added,
+    Amount,
+    Count,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Settings,
+    Word,
+)
 from fedpoison.strategies import Mean, Rule
 
 MAX_ROUNDS = 10_000_000
@@ -67,6 +76,7 @@ class Experiment(Settings):
 
     validation: Count = 0
     evaluate_every: PositiveCount | None = None
+    average_last: Annotated[PositiveCount, Added] = 1
     diagnostics: bool | None = None
     dtype: Annotated[Literal["float32", "float64"], Word] = "float32"
     seed: Count = 0

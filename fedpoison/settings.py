@@ -27,6 +27,7 @@ def _not_bool(value: Any) -> Any:
 
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
 PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_bool)]
+Iterations = Annotated[PositiveCount, Field(le=10_000)]  # of a rule, within one round
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_bool)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_bool)]
 
@@ -53,6 +54,13 @@ def spelling(name: object) -> str:
 
 
 Word = BeforeValidator(spelling)
+
+
+class Added:
+    """Marks a key that is newer than format 1, as in `Annotated[int, Added]`.
+
+    At its default, such a key is left out of a run's description, so stored runs keep their keys.
+    """
 
 
 def match_keys(given: Mapping[str, Any], known: Iterable[str], owner: str) -> dict[str, Any]:
@@ -102,8 +110,15 @@ class Settings(BaseModel):
         )
 
     def describe(self) -> dict[str, Any]:
-        """Every setting, defaults included, with components as tables."""
-        return {key: v.describe() if isinstance(v, Settings) else v for key, v in self}
+        """Every setting but the `Added` ones at their defaults, with components as tables."""
+        fields = type(self).model_fields
+        return {
+            key: value.describe() if isinstance(value, Settings) else value
+            for key, value in self
+            if not (
+                key in fields and Added in fields[key].metadata and value == fields[key].default
+            )
+        }
 
 
 def _explain(owner: str, error: ValidationError) -> ConfigError:

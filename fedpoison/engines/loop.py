@@ -142,12 +142,17 @@ class Training:
         kept = self._link.poison_data() if e.level == "data" else None
         return Result(
             status=status,
-            metrics={name: self.history[-1][name] for name in self.history[0]},
+            metrics={name: self._final(name) for name in self.history[0]},
             untrained=self._untrained,
             parameters=self._server.parameters.cpu(),
             history=pd.DataFrame(self.history, dtype=float).rename_axis("round"),
             poisons=_as_held(Samples(*(part.cpu() for part in kept)), e) if kept else None,
         )
+
+    def _final(self, metric: str) -> float:
+        measured = [record[metric] for record in self.history[1:] if metric in record]
+        last = measured[-self._experiment.average_last :]
+        return sum(last) / len(last)
 
 
 def _as_held(samples: Samples, experiment: Experiment) -> Samples:

@@ -1,51 +1,61 @@
 """What a release stored or exported stays usable. Add to the files beside this; never edit them."""
 
-import inspect
 import json
 import shutil
-from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-import typer
 
-from fedpoison.cli import app
 from fedpoison.engines import local
 from fedpoison.engines.loop import Listener
+from fedpoison.settings import Added, Settings, _descendants
 from fedpoison.sweeps import store
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.scenario import read_toml
+from tests.released.signatures import REQUIRED, signatures
 
 HERE = Path(__file__).parent
 FORMAT_1 = HERE / "format-1"
-PUBLIC = (
-    "clients clients.flower cli convergence data deployment gradients models strategies "
-    "strategies.flower sweeps"
-)
-
-
-def interface():
-    """Each public name and command, with its parameters."""
-    found = {}
-    for module in map(import_module, ["fedpoison", *(f"fedpoison.{m}" for m in PUBLIC.split())]):
-        for name in module.__all__:
-            thing = getattr(module, name)
-            plain = inspect.isfunction(thing) or hasattr(thing, "__dataclass_fields__")
-            keys = (
-                inspect.signature(thing).parameters if plain else getattr(thing, "model_fields", ())
-            )
-            found[f"{module.__name__}.{name}"] = " ".join(k for k in keys if k[0] != "_")
-    for name, command in typer.main.get_command(app).commands.items():
-        found[f"fedpoison {name}"] = " ".join(parameter.opts[0] for parameter in command.params)
-    return found
 
 
 def test_no_released_name_or_parameter_has_gone():
-    today = interface()
+    today = signatures()
     for name, parameters in json.loads((HERE / "interface.json").read_text()).items():
-        assert set(parameters.split()) <= set(today[name].split()), name
+        assert set(parameters.split()) <= set(today[name]), name
+
+
+@pytest.mark.parametrize("file", sorted(HERE.glob("signatures-*.json")), ids=lambda f: f.name)
+def test_released_places_and_defaults_stay_and_nothing_new_is_required(file):
+    today = signatures()
+    for name, released in json.loads(file.read_text()).items():
+        assert {key: today[name].get(key) for key in released} == released, name
+        added = {key: default for key, (_, default) in today[name].items() if key not in released}
+        assert REQUIRED not in added.values(), name
+
+
+def test_a_key_that_is_newer_than_format_1_is_marked():
+    signatures()  # imports every built-in
+    first = json.loads((FORMAT_1 / "keys.json").read_text())
+    classes = {
+        f"{c.kind} {c.__name__}" if hasattr(c, "kind") else c.__name__: c
+        for c in _descendants(Settings)
+        if c.__module__.startswith("fedpoison.")
+    }
+    for name, keys in first.items():
+        for key, field in classes[name].model_fields.items():
+            assert (Added in field.metadata) == (key not in keys.split()), (name, key)
+
+
+def test_a_released_sweep_redoes_nothing_though_a_key_was_added(cli):
+    shutil.copytree(FORMAT_1 / "sweep", "out")
+    before = {path: path.stat().st_mtime_ns for path in Path("out/runs").iterdir()}
+    command = ["run", FORMAT_1 / "scenario.toml", "--out", "out", "--jobs", 1, "--device", "cpu"]
+    for added in ([], ["--set", "average_last=1"]):
+        assert "Trained 0 runs, and found 4 stored" in cli(*command, *added).output
+        assert before == {path: path.stat().st_mtime_ns for path in Path("out/runs").iterdir()}
+    assert "Trained 4 runs" in cli(*command, "--set", "average_last=2").output
 
 
 @pytest.mark.parametrize("folder", ["sweep", "comparison"])
