@@ -7,6 +7,7 @@ from enum import Flag, auto
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -51,6 +52,7 @@ class View:
     classes: int | None
     _seed: int
     _known: Mapping[Knowledge, Any]
+    _honest_ids: Callable[[], np.ndarray] | None = None
 
     @cached_property
     def generator(self) -> torch.Generator:
@@ -66,6 +68,12 @@ class View:
     def honest(self) -> Gradients:
         """This round's honest gradients."""
         return self._read(Knowledge.HONEST_GRADIENTS, "honest")
+
+    @cached_property
+    def honest_ids(self) -> Tensor:
+        """Who sent each row of `honest`: (n,) integers on the CPU, which stay with a participant."""
+        count = len(self._read(Knowledge.HONEST_GRADIENTS, "honest_ids"))
+        return torch.tensor(self._honest_ids()) if self._honest_ids else torch.arange(count)
 
     def honest_at(self, parameters: Tensor) -> Gradients:
         """What each honest participant would send at any model, from all of its data."""

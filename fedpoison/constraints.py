@@ -7,6 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from fedpoison.gradients import linalg
 from fedpoison.settings import Component, Positive
 
 
@@ -30,7 +31,7 @@ class L2Ball(Constraint):
 
     def project(self, point: Tensor) -> Tensor:
         point = point.double()
-        return point * (self.radius / point.norm().clamp(min=self.radius))
+        return point * (self.radius / linalg.norm(point).clamp(min=self.radius))
 
 
 class L1Ball(Constraint):

@@ -1,6 +1,7 @@
 from torch import Tensor
 
 from fedpoison.gradients import Gradients
+from fedpoison.gradients.magnitudes import balanced
 from fedpoison.strategies.prerule import PreRule
 from fedpoison.strategies.rule import Context
 
@@ -14,7 +15,11 @@ class ARC(PreRule):
     name = "arc"
 
     def prepare(self, gradients: Gradients, context: Context) -> tuple[Gradients, Tensor]:
-        n, f, norms = len(gradients), self.tolerated, gradients.norms()
+        n, f, scaled = len(gradients), self.tolerated, balanced(gradients)
+        units = scaled.relative_units()
+        norms = units * scaled.norms
         radius = norms.kthvalue(n - 2 * f * (n - f) // n).values
-        factors = (radius / norms).where(norms > radius, 1)
-        return gradients.scaled(factors), factors
+        factors = (radius / scaled.norms * (scaled.units / units)).where(
+            norms > radius, scaled.units
+        )
+        return scaled.rows.scaled(factors), factors / scaled.units

@@ -1,6 +1,7 @@
 from typing import Any
 
 from fedpoison.gradients import Gradients
+from fedpoison.gradients.magnitudes import separations
 from fedpoison.strategies.krum import krum_scores
 from fedpoison.strategies.rule import Aggregate, Context, TolerantRule
 from fedpoison.strategies.selection import by_content
@@ -19,11 +20,11 @@ class Bulyan(TolerantRule):
         self._require(n >= 4 * self.tolerated + 3, "n ≥ 4f + 3", n)
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        f, squares = self.tolerated, gradients.pairwise()
+        f, distances = self.tolerated, separations(gradients)
         left = by_content(gradients)  # the late picks always tie
         picked = gradients.equal_weights() > 0
         while len(left) > 2 * f > 0:
-            best = left[krum_scores(squares[left][:, left], f).argmin()]
+            best = left[krum_scores(distances[left][:, left], f).argmin()]
             left = left[left != best]
         picked[left] = f == 0
         chosen = gradients.select(picked.nonzero()[:, 0])

@@ -2,7 +2,8 @@ from typing import Any
 
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.base import MAX_PAIRWISE
-from fedpoison.gradients.spectrum import top_variance
+from fedpoison.gradients.magnitudes import separations
+from fedpoison.gradients.spectrum import top_direction
 from fedpoison.strategies.rule import Aggregate, Context, TolerantRule, weighted
 
 
@@ -18,13 +19,13 @@ class CAF(TolerantRule):
     max_rows = MAX_PAIRWISE
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        squares, best = gradients.pairwise(), gradients.equal_weights()
+        distances, best = separations(gradients), gradients.equal_weights()
         weights, least = best.new_ones(len(gradients)), float("inf")
         while weights.sum() > len(gradients) - 2 * self.tolerated:
             shares, alive = weights / weights.sum(), weights > 0
-            variance, projections = top_variance(squares[alive][:, alive], shares[alive])
-            if variance < least:
-                best, least = shares, variance
+            deviation, projections = top_direction(distances[alive][:, alive], shares[alive])
+            if deviation < least:
+                best, least = shares, deviation
             if not projections.any():
                 break
             kept = 1 - projections / projections.max()

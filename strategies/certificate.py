@@ -10,6 +10,7 @@ from torch import Tensor
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.convert import as_gradients
+from fedpoison.gradients.magnitudes import balanced
 from fedpoison.strategies.clipmean import ClipMean
 from fedpoison.strategies.geomed import GeoMed
 from fedpoison.strategies.mean import Mean
@@ -38,7 +39,8 @@ class Pull:
         if isinstance(self.rule, ClipMean):
             total = honest_sum(gradients, self.rule) / self.rule.radius
         else:
-            total, at_rest = unit_sum(gradients, gradients.norms())
+            rows, _, norms = balanced(gradients)
+            total, at_rest = unit_sum(rows, norms)
             self.at_rest += at_rest
         self.total = total if self.total is None else self.total + total
 
@@ -65,7 +67,8 @@ def poisons_needed(honest: Any, rule: Rule | str) -> float:
 def honest_sum(gradients: Gradients, rule: Rule) -> Tensor:
     """Σ row, with each row clipped if the rule clips."""
     if isinstance(rule, ClipMean):
-        return gradients.weighted_sum(rule.shrinkage(gradients))
+        scaled = balanced(gradients)
+        return scaled.rows.weighted_sum(scaled.clipping(rule.radius))
     return len(gradients) * gradients.mean()
 
 

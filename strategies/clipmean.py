@@ -1,8 +1,7 @@
 from typing import Any
 
-from torch import Tensor
-
 from fedpoison.gradients import Gradients
+from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import Positive
 from fedpoison.strategies.rule import Aggregate, Context, Rule, weighted
 
@@ -17,8 +16,6 @@ class ClipMean(Rule):
     radius: Positive = 1.0
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        return weighted(gradients, self.shrinkage(gradients) / len(gradients))
-
-    def shrinkage(self, gradients: Gradients) -> Tensor:
-        """What each row is multiplied by, (n,)."""
-        return self.radius / gradients.norms().clamp(min=self.radius)
+        scaled = balanced(gradients)
+        weights = scaled.clipping(self.radius) / len(gradients)
+        return Aggregate(weighted(scaled.rows, weights).vector, weights=weights / scaled.units)

@@ -4,8 +4,9 @@ import torch
 
 from fedpoison.gradients import Dense, Gradients
 from fedpoison.gradients.base import MAX_PAIRWISE
-from fedpoison.gradients.spectrum import top_variance
-from fedpoison.settings import Positive, PositiveCount
+from fedpoison.gradients.magnitudes import separations
+from fedpoison.gradients.spectrum import top_direction
+from fedpoison.settings import Iterations, Positive, PositiveCount
 from fedpoison.strategies.rule import Aggregate, Context, TolerantRule, weighted
 from fedpoison.strategies.selection import lowest
 
@@ -21,7 +22,7 @@ class DnC(TolerantRule):
     name = "dnc"
     max_rows = MAX_PAIRWISE
     c: Positive = 1.0
-    iterations: PositiveCount = 5
+    iterations: Iterations = 5
     coordinates: PositiveCount = 10_000
 
     def check(self, n: int) -> None:
@@ -34,7 +35,7 @@ class DnC(TolerantRule):
         for _ in range(self.iterations if self.coordinates < gradients.dim else 1):
             chosen = torch.randperm(gradients.dim, generator=context.generator)[: self.coordinates]
             part = Dense(gradients.coordinates(chosen.sort().values.to(gradients.device)))
-            _, projections = top_variance(part.pairwise(), equal)
+            _, projections = top_direction(separations(part), equal)
             survivals += lowest(projections, kept, gradients) > 0
         survivors = (survivals == survivals.max()).double()
         return weighted(gradients, survivors / survivors.sum())

@@ -1,9 +1,10 @@
 from typing import Any
 
 from fedpoison.errors import ConfigError
-from fedpoison.gradients import Gradients
+from fedpoison.gradients import Gradients, linalg
+from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import PositiveCount
-from fedpoison.strategies.rule import Aggregate, Context, Rule, weighted
+from fedpoison.strategies.rule import Aggregate, Context, Rule
 
 
 class FLTrust(Rule):
@@ -24,7 +25,9 @@ class FLTrust(Rule):
             raise ConfigError(
                 "fltrust needs the server's gradient, in `Context(server_gradient=…)`"
             )
-        norms = gradients.norms()
-        norms = norms.where(norms > 0, 1)
-        trust = (gradients.dots(own) / norms).clamp(min=0)
-        return weighted(gradients, trust / trust.sum().clamp(min=1e-300) * own.norm() / norms)
+        rows, units, norms = balanced(gradients)
+        norms, unit = norms.where(norms > 0, 1), linalg.power_of_two(own.double().abs().max())
+        own = own.double() / unit
+        trust = (rows.dots(own) / norms).clamp(min=0)
+        weights = trust / trust.sum().clamp(min=1e-300) * own.norm() / norms
+        return Aggregate(rows.weighted_sum(weights) * unit, weights=weights * unit / units)

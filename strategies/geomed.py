@@ -1,4 +1,5 @@
 import warnings
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -6,11 +7,13 @@ import torch
 from torch import Tensor
 
 from fedpoison.errors import ConvergenceWarning
-from fedpoison.gradients import Gradients
+from fedpoison.gradients import Gradients, linalg
+from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import Positive, PositiveCount
 from fedpoison.strategies.rule import Aggregate, Context, Rule
 
 _RESOLUTION = 4 * torch.finfo(torch.float64).eps
+_NO_DISTANCE = 2.0**-300  # far under the resolution of any row, and its inverse is finite
 _MEMORY = 5
 _MANY = 100
 _SURROUNDED = 0.2
@@ -36,6 +39,15 @@ class GeoMed(Rule):
     max_iterations: PositiveCount = 2000
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
+        if gradients.dtype != torch.float64 or (scaled := balanced(gradients)).rows is gradients:
+            return self._solved(gradients)
+        unit = linalg.power_of_two((scaled.units * scaled.norms).median())
+        rows, shortened = scaled.seen_from(unit)
+        found = self._solved(rows)
+        point = linalg.saturated(found.vector * unit)
+        return replace(found, vector=point, weights=shortened * found.weights)
+
+    def _solved(self, gradients: Gradients) -> Aggregate:
         tolerance = self.tolerance or (1e-10 if gradients.dtype == torch.float64 else 1e-6)
         point, (improved, imbalance, weights) = _first_step(gradients, tolerance)
         accelerate, iterations = _Acceleration(), 1
@@ -49,7 +61,7 @@ class GeoMed(Rule):
 
         if not solved:
             message = f"geomed missed its tolerance of {tolerance:g} in {iterations} iterations"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         diagnostics = {"solver_iterations": iterations, "solver_converged": solved}
         return Aggregate(point, None, diagnostics, weights)
 
@@ -116,7 +128,8 @@ def _step(gradients: Gradients, point: Tensor, tolerance: float) -> _Step:
     distances = gradients.distances(point)
     nearest = int(distances.argmin())
     anchor, gap = gradients.row(nearest), float(distances[nearest])
-    blur = tolerance * float(distances.median())
+    gap *= gap > _NO_DISTANCE
+    blur = max(tolerance * float(distances.median()), _NO_DISTANCE)
     twins = (distances <= gap + blur).nonzero()[:, 0]
     if len(twins) > 1:
         twins = twins[gradients.select(twins).distances(anchor) <= blur]

@@ -3,8 +3,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedpoison.gradients import Gradients
+from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.base import MAX_PAIRWISE
+from fedpoison.gradients.magnitudes import separations
 from fedpoison.settings import PositiveCount
 from fedpoison.strategies.rule import Aggregate, Context, TolerantRule, weighted
 from fedpoison.strategies.selection import lowest
@@ -23,7 +24,7 @@ class Krum(TolerantRule):
         self._require(n >= 2 * self.tolerated + 3, "n ≥ 2f + 3", n)
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        scores = krum_scores(gradients.pairwise(), self.tolerated)
+        scores = krum_scores(separations(gradients), self.tolerated)
         return weighted(gradients, lowest(scores, self._kept(len(gradients)), gradients))
 
     def _kept(self, n: int) -> int:
@@ -43,7 +44,7 @@ class MultiKrum(Krum):
         return min(self.m or n - self.tolerated, n)
 
 
-def krum_scores(squares: Tensor, f: int) -> Tensor:
-    """From (n, n) squared distances, with at least one neighbour."""
-    neighbours = max(1, len(squares) - f - 2)
-    return torch.sort(squares).values[:, 1 : neighbours + 1].sum(1)
+def krum_scores(distances: Tensor, f: int) -> Tensor:
+    """The scores' square roots, from (n, n) distances, with at least one neighbour."""
+    neighbours = max(1, len(distances) - f - 2)
+    return linalg.norms(torch.sort(distances).values[:, : neighbours + 1])

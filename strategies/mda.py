@@ -3,6 +3,7 @@ from typing import Any
 import torch
 
 from fedpoison.gradients import Gradients
+from fedpoison.gradients.magnitudes import separations
 from fedpoison.strategies.rule import Aggregate, Context, TolerantRule, weighted
 from fedpoison.strategies.selection import by_content
 
@@ -27,13 +28,13 @@ class MDA(TolerantRule):
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         n, f, order = len(gradients), self.tolerated, by_content(gradients)
         ends = torch.triu_indices(n, n, 1)
-        squares, ranks = (
-            gradients.pairwise()[order][:, order]
+        distances, ranks = (
+            separations(gradients)[order][:, order]
             .cpu()[ends[0], ends[1]]
             .sort(descending=True, stable=True)
         )
         # Leaving out f rows removes fewer than f·n pairs.
-        longest = (part[: f * n + 1].tolist() for part in (squares, *ends[:, ranks]))
+        longest = (part[: f * n + 1].tolist() for part in (distances, *ends[:, ranks]))
         _, dropped = _narrowest(list(zip(*longest, strict=True)), 0, (), f)
         weights = gradients.equal_weights().fill_(1 / (n - f))
         weights[order[torch.tensor(dropped, dtype=torch.long)]] = 0
@@ -45,9 +46,9 @@ def _narrowest(
 ) -> tuple[float, tuple[int, ...]]:
     """The diameter falls only if one end of the longest remaining pair is left out."""
     for place in range(start, len(pairs)):
-        square, *ends = pairs[place]
+        distance, *ends = pairs[place]
         if ends[0] not in dropped and ends[1] not in dropped:
             if len(dropped) == f:
-                return square, dropped
+                return distance, dropped
             return min(_narrowest(pairs, place + 1, (*dropped, end), f) for end in ends)
     return 0.0, dropped

@@ -2,6 +2,7 @@ from torch import Tensor
 
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.base import MAX_PAIRWISE
+from fedpoison.gradients.magnitudes import separations
 from fedpoison.strategies.prerule import PreRule, mixed
 from fedpoison.strategies.rule import Context
 from fedpoison.strategies.selection import lowest
@@ -18,4 +19,4 @@ class NNM(PreRule):
 
     def prepare(self, gradients: Gradients, context: Context) -> tuple[Gradients, Tensor]:
         nearest = len(gradients) - self.tolerated
-        return mixed(gradients, lowest(gradients.pairwise(), nearest, gradients))
+        return mixed(gradients, lowest(separations(gradients), nearest, gradients))

@@ -8,7 +8,7 @@ import torch
 from pydantic import BeforeValidator
 from torch import Tensor
 
-from fedpoison.gradients import Dense, Gradients
+from fedpoison.gradients import Dense, Gradients, linalg
 from fedpoison.gradients.indexed import Indexed
 from fedpoison.strategies.mean import Mean
 from fedpoison.strategies.rule import Aggregate, Context, Rule, TolerantRule, checked
@@ -83,9 +83,9 @@ class PreRule(TolerantRule):
 
 def mixed(gradients: Gradients, weights: Tensor) -> tuple[Gradients, Tensor]:
     if not weights.is_cpu:  # finding equal rows would mean waiting for the device
-        return Dense(gradients.mixed(weights)), weights
+        return Dense(linalg.saturated(gradients.mixed(weights))), weights
     # Neighbours often share all their neighbours, and each mixture is then made once.
     places: dict[bytes, int] = {}
     index = torch.tensor([places.setdefault(row.tobytes(), len(places)) for row in weights.numpy()])
     distinct = weights.new_empty(len(places), weights.shape[1]).index_copy_(0, index, weights)
-    return Indexed(gradients.mixed(distinct), index), weights
+    return Indexed(linalg.saturated(gradients.mixed(distinct)), index), weights

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from fedpoison.errors import ConfigError
-from fedpoison.gradients import Gradients
+from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.convert import as_gradients
 from fedpoison.settings import Component, Count
 from fedpoison.streams import torch_stream
@@ -147,7 +147,7 @@ def _check_shape(given: Any, what: str, length: int) -> None:
 
 
 def weighted(gradients: Gradients, weights: Tensor) -> Aggregate:
-    return Aggregate(gradients.weighted_sum(weights), weights=weights)
+    return Aggregate(linalg.saturated(gradients.weighted_sum(weights)), weights=weights)
 
 
 class NeedsF(ConfigError):

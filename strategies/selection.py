@@ -6,12 +6,17 @@ import torch
 from torch import Tensor
 
 from fedpoison.gradients import Gradients
+from fedpoison.gradients.magnitudes import balanced
 from fedpoison.streams import torch_stream
 
 
 def by_content(gradients: Gradients) -> Tensor:
     """The rows' positions, in an order that depends on their values alone."""
-    return gradients.dots(_direction(gradients.dim, gradients.device)).argsort(stable=True)
+    direction = _direction(gradients.dim, gradients.device)
+    if gradients.dtype != torch.float64:
+        return gradients.dots(direction).argsort(stable=True)
+    scaled = balanced(gradients)
+    return (scaled.relative_units() * scaled.rows.dots(direction)).argsort(stable=True)
 
 
 def lowest(scores: Tensor, count: int, gradients: Gradients) -> Tensor:

@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from fedpoison.constraints import Constraint
-from fedpoison.gradients import Gradients, Stacked
+from fedpoison.gradients import Gradients, Stacked, linalg
 from fedpoison.optimizer import Optimizer
 from fedpoison.plugins import blamed
 from fedpoison.strategies.rule import Aggregate, Context, Rule
@@ -71,7 +70,7 @@ class Server:
         self.rule_state, direction = aggregate.state, aggregate.vector
         if self._ridge:
             direction = direction.add(self.parameters, alpha=self._ridge)
-        norm = torch.linalg.vector_norm(self._allowed(direction), dtype=torch.float64)
+        norm = linalg.norm(self._allowed(direction))
         self._rate = self._schedule.next_rate(self._rate, self.norms, norm)
         self._descend(direction)
         self._project()
@@ -124,7 +123,7 @@ class Server:
 def _diagnostics(aggregate: Aggregate, honest: Gradients) -> Record:
     record = {}
     if len(honest):
-        record["honest_distance"] = torch.linalg.vector_norm(aggregate.vector - honest.mean())
+        record["honest_distance"] = linalg.norm(aggregate.vector - honest.mean())
     if (weights := aggregate.weights) is not None:
         record["attacker_weight"] = weights[len(honest) :].sum() / weights.sum()
     return record

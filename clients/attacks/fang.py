@@ -6,6 +6,7 @@ from torch import Tensor
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.gradients import Repeated, Stacked
+from fedpoison.gradients.magnitudes import separations
 from fedpoison.settings import Word
 from fedpoison.strategies import Bulyan, Krum, PreRule
 from fedpoison.strategies.krum import krum_scores
@@ -40,7 +41,7 @@ def _picked_by_krum(view: View, f: int) -> Tensor:
     sent = -honest.mean().sign() * (3 * honest.norms().max() / honest.dim**0.5)
     for _ in range(_HALVINGS):
         rows = Stacked([honest, Repeated(sent.to(honest.dtype), view.poisons)])
-        if krum_scores(rows.pairwise(), f).argmin() >= len(honest):
+        if krum_scores(separations(rows), f).argmin() >= len(honest):
             break
         sent = sent / 2
     return sent

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -83,7 +83,8 @@ class Gradients(ABC):
     def _select(self, index: Tensor) -> "Gradients": ...
 
     @abstractmethod
-    def _pairwise(self) -> Tensor: ...
+    def _pairwise(self) -> Tensor:
+        """Distances, which unlike their squares stay in range."""
 
     @abstractmethod
     def _parts(self) -> Parts:
@@ -100,11 +101,18 @@ class Gradients(ABC):
         """Each row's Euclidean norm, (n,)."""
         return self.distances(self._full(self.dim, 0.0))
 
-    def pairwise(self) -> Tensor:
-        """The squared distance between each two rows, (n, n), to 12 digits."""
+    def pairwise(self, *, squared: bool = True) -> Tensor:
+        """The squared distance between each two rows, (n, n), to 12 digits.
+
+        Squares overflow past 1e154 and vanish under 1e-162. With `squared=False` they are not taken.
+        """
         if len(self) > MAX_PAIRWISE:
             raise ValueError(f"pairwise distances are for at most {MAX_PAIRWISE:,} rows")
-        return self._squares.clone()
+        return linalg.rounded(self._distances.square() if squared else self._distances, bits=12)
+
+    def with_headroom(self) -> "Gradients":
+        """Divided by `linalg.HEADROOM`, so that no sum or distance overflows."""
+        return self.scaled(self._full(len(self), 1 / linalg.HEADROOM))
 
     def mixed(self, weights: Tensor) -> Tensor:
         """`weights @ rows`, (m, d). It is summed in float64, and rounded to the rows' dtype."""
@@ -130,7 +138,9 @@ class Gradients(ABC):
             raise ValueError(f"trim is a number of rows, not a share of them like {trim}")
         if not 0 <= 2 * trim < len(self):
             raise ValueError(f"cannot trim {trim} from each end of {len(self)} rows")
-        return trimmed_mean(self._parts(), int(trim)) if trim else self.mean()
+        if not trim:
+            return self.mean()
+        return self._averaged(lambda rows: trimmed_mean(rows._parts(), int(trim)))
 
     def median(self) -> Tensor:
         """By coordinate, the middle value, or the midpoint of the two middle values."""
@@ -138,23 +148,38 @@ class Gradients(ABC):
 
     def mean_around_median(self, keep: int) -> Tensor:
         """By coordinate, the mean of the `keep` values nearest the median. Ties go low."""
-        return self._by_spans(lambda span: mean_around_median(span, keep))
+        return self._averaged(lambda rows: rows._by_spans(partial(mean_around_median, keep=keep)))
 
     @cached_property
     def _mean(self) -> Tensor:
-        return self.weighted_sum(self.equal_weights())
+        mean = self.weighted_sum(self.equal_weights())
+        return linalg.saturated(mean) if self.dtype == torch.float64 else mean
 
     @cached_property
     def _deviation(self) -> Tensor:
-        def squares(span: Tensor) -> Tensor:
-            span = span.double()
-            return span.sub_(span.mean(0)).square_().sum(0)
+        def spread(span: Tensor) -> Tensor:
+            wide = span.double()
+            return (wide.sub_(wide.mean(0)).square_().sum(0) / max(1, len(self) - 1)).sqrt()
 
-        return (self._by_spans(squares) / max(1, len(self) - 1)).sqrt()
+        def rescaled(span: Tensor) -> Tensor:
+            units = linalg.power_of_two(span.abs().amax(0))
+            return units * spread(span.div_(units))
+
+        return self._by_spans(rescaled if self.dtype == torch.float64 else spread)
 
     @cached_property
-    def _squares(self) -> Tensor:
-        return linalg.rounded(self._pairwise(), bits=12)
+    def _distances(self) -> Tensor:
+        return self._pairwise()
+
+    def _averaged(self, average: Callable[["Gradients"], Tensor]) -> Tensor:
+        """A mean by coordinate, even where the sum overflows. A device is not asked if it does."""
+        if self.dtype != torch.float64:
+            return average(self)
+        direct = average(self) if self.device.type == "cpu" else None
+        if direct is not None and linalg.peak(direct) < torch.inf:
+            return direct
+        safe = linalg.saturated(average(self.with_headroom()) * linalg.HEADROOM)
+        return safe if direct is None else direct.where(direct.isfinite(), safe)
 
     def _by_spans(self, reduce: Callable[[Tensor], Tensor]) -> Tensor:
         """Write out a few coordinates at a time."""

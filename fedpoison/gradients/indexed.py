@@ -48,7 +48,7 @@ class Indexed(Gradients):
         return self._matrix[:, index][self._index]
 
     def _pairwise(self) -> Tensor:
-        return self._distinct.pairwise()[self._index][:, self._index]
+        return self._distinct._distances[self._index][:, self._index]
 
     def _parts(self) -> Parts:
         return Parts(

@@ -11,6 +11,9 @@ from fedpoison.gradients.kernels import array, pairs, reductions
 from fedpoison.gradients.kernels.simd import LANES
 
 TINY = 1e-290  # a sum of squares under this may have lost terms to underflow
+HEADROOM = 2.0**32  # rows that are divided by this have finite sums and distances
+LARGEST = torch.finfo(torch.float64).max
+_SHIFT = 2.0**600  # brings any square that leaves the range back into it
 _CHUNK_ENTRIES = 1 << 20
 
 
@@ -87,14 +90,14 @@ def distances(rows: Tensor, point: Tensor) -> Tensor:
     elif kernels.serve(rows) and rows.T.is_contiguous():
         squares = _compiled(reductions.column_squares, rows.T, point)
     elif rows.dtype == torch.float64:
-        return torch.cat([_rescaled_norms(chunk - point) for chunk in _chunks(rows)])
+        return torch.cat([norms(chunk - point) for chunk in _chunks(rows)])
     else:
         squares = torch.cat([(chunk - point).square_().sum(1) for chunk in _chunks(rows)])
     result = squares.sqrt()
     if rows.dtype == torch.float64:  # no other type's squares can leave its range
         out_of_range = ((squares < TINY) | squares.isinf()).nonzero()[:, 0]
         for index in out_of_range.split(rows_per_chunk(rows.shape[1])) if len(out_of_range) else ():
-            result[index] = _rescaled_norms(rows[index] - point)
+            result[index] = norms(rows[index] - point)
     return result
 
 
@@ -104,7 +107,26 @@ def _chunks(matrix: Tensor) -> tuple[Tensor, ...]:
 
 
 def pairwise(rows: Tensor) -> Tensor:
-    """Squared distances between rows, from the differences themselves."""
+    """Distances between rows, from the differences themselves."""
+    squares = _pairwise_squares(rows)
+    result = squares.sqrt()
+    if rows.dtype != torch.float64:
+        return result
+    small = (squares < TINY).triu_(1)
+    # Two rows as near as that agree in every entry that the clamp changes.
+    for lost, bound, factor in ((squares.isinf(), LARGEST, 1 / _SHIFT), (small, 2.0**-400, _SHIFT)):
+        lost = lost | lost.T
+        some = lost.any(1) if rows.is_cpu else slice(None)  # a device is not waited for
+        if len(shifted := rows[some].clamp(-bound, bound).mul_(factor)):
+            again = _pairwise_squares(shifted).sqrt_().div_(factor)
+            if rows.is_cpu:
+                result[lost] = again[lost[some][:, some]]
+            else:
+                result = again.where(lost, result)
+    return result
+
+
+def _pairwise_squares(rows: Tensor) -> Tensor:
     if kernels.serve(rows):
         return _compiled(pairs.squared_distances, rows)
     squares = rows.new_zeros(len(rows), len(rows), dtype=torch.float64)
@@ -135,7 +157,25 @@ def scale_rows(rows: Tensor, factors: Tensor) -> Tensor:
     return scaled
 
 
-def _rescaled_norms(rows: Tensor) -> Tensor:
-    limits = torch.finfo(rows.dtype)
-    peaks = rows.abs().amax(1).clamp(limits.tiny, limits.max)
-    return peaks * (rows / peaks[:, None]).norm(dim=1)
+def norms(rows: Tensor) -> Tensor:
+    """Each row's norm, taken so that no square leaves the range."""
+    units = power_of_two(rows.abs().amax(1))
+    return units * (rows / units[:, None]).norm(dim=1)
+
+
+def norm(vector: Tensor) -> Tensor:
+    """As `norms`, of one vector of any dtype."""
+    plain = torch.linalg.vector_norm(vector, dtype=torch.float64)
+    if vector.dtype != torch.float64 or (vector.is_cpu and 1e-140 < float(plain) < 1e140):
+        return plain
+    return norms(vector[None])[0]
+
+
+def power_of_two(values: Tensor) -> Tensor:
+    """The one at or under each float64, within 2^±1022. Dividing by it changes no digit."""
+    return (values.view(torch.int64) & 0x7FF << 52).view(torch.float64).clamp(2.0**-1022, 2.0**1022)
+
+
+def saturated(means: Tensor) -> Tensor:
+    """A mean of the largest numbers can round up to infinity. This takes it back, in place."""
+    return means.clamp_(-LARGEST, LARGEST) if means.dtype == torch.float64 else means

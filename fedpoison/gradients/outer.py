@@ -96,10 +96,11 @@ class Outer(Gradients):
         scale = products.diagonal() + products.diagonal()[:, None]
         squares = scale - products - products.T
         doubtful = (~(squares > _CANCELLED * scale + linalg.TINY)).triu_(1).nonzero()
-        for pairs in doubtful.split(linalg.rows_per_chunk(self.dim)):
+        distances, origin = squares.sqrt_(), self._full(self.dim, 0.0)
+        for pairs in doubtful.split(linalg.rows_per_chunk(self.dim)) if len(doubtful) else ():
             first, second = (_expand(residuals[i], self._features.matrix[i]) for i in pairs.T)
-            squares[pairs[:, 0], pairs[:, 1]] = (first - second).square().sum(1)
-        return squares.triu_(1) + squares.T
+            distances[pairs[:, 0], pairs[:, 1]] = linalg.distances(first - second, origin)
+        return distances.triu_(1) + distances.T
 
     def _parts(self) -> Parts:
         return Parts(blocks=[], outer=(self._residuals, self._features))

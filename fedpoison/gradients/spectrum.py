@@ -10,21 +10,20 @@ from fedpoison.gradients import linalg
 _DIRECT = 200  # rows up to which a whole decomposition is the faster way
 
 
-def top_variance(squares: Tensor, weights: Tensor) -> tuple[float, Tensor]:
-    """The weighted covariance's top eigenvalue, and each row's squared projection on its vector.
+def top_direction(distances: Tensor, weights: Tensor) -> tuple[float, Tensor]:
+    """The weighted deviation along it, and each row's squared projection on it.
 
-    `squares` holds the squared distances. `weights` are positive, and sum to 1.
+    `weights` are positive, and sum to 1. Projections are in units of the greatest distance.
     """
-    squares = squares.clamp(max=1e300)
-    if not (unit := float(squares.max())):
+    if not (unit := float(distances.max())):
         return 0.0, torch.zeros_like(weights)
-    squares /= unit
+    squares = (distances / distances.max()).square_()
     to_mean = squares @ weights
     centred = (to_mean + to_mean[:, None] - squares - weights @ to_mean) / 2
     roots = weights.sqrt()
     value, vector = _top_eigenpair(centred * roots * roots[:, None])
-    projections = (centred @ (roots * vector)).square() * (unit / max(value, 1e-300))
-    return value * unit, linalg.rounded(projections, bits=16)
+    projections = (centred @ (roots * vector)).square() / max(value, 1e-300)
+    return max(value, 0.0) ** 0.5 * unit, linalg.rounded(projections, bits=16)
 
 
 def _top_eigenpair(matrix: Tensor) -> tuple[float, Tensor]:

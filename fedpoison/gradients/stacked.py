@@ -88,7 +88,7 @@ class Stacked(Gradients):
         return first.mixed(torch.cat([own, theirs], dim=1), extras.dense())
 
     def _pairwise(self) -> Tensor:
-        grid = [[block._squares for _ in self._blocks] for block in self._blocks]
+        grid = [[block._distances for _ in self._blocks] for block in self._blocks]
         for (i, first), (j, second) in combinations(enumerate(self._blocks), 2):
             grid[i][j] = _between(first, second)
             grid[j][i] = grid[i][j].T
@@ -107,9 +107,9 @@ class Stacked(Gradients):
 
 
 def _between(first: Gradients, second: Gradients) -> Tensor:
-    """Squared distances from each row of one block to each of another."""
+    """Distances from each row of one block to each of another."""
     distinct = [1 if isinstance(block, Repeated) else len(block) for block in (first, second)]
     if distinct[0] < distinct[1]:
         return _between(second, first).T
-    columns = [first.distances(second.row(index)).square() for index in range(distinct[1])]
+    columns = [first.distances(second.row(index)) for index in range(distinct[1])]
     return torch.stack(columns, dim=1).expand(len(first), len(second))
