@@ -1,6 +1,7 @@
 """Honest and Byzantine clients, and the attacks that the latter carry."""
 
 from fedpoison.clients.attack import Attack, TargetedAttack
+from fedpoison.clients.attacks import flower_client  # noqa: F401 (it adopts users' clients)
 from fedpoison.clients.attacks.alie import ALIE
 from fedpoison.clients.attacks.antimodel import Antimodel
 from fedpoison.clients.attacks.backdoor import Backdoor

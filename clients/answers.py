@@ -1,6 +1,5 @@
 """Checks of what an attack returns."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -21,18 +20,6 @@ def rows(sent: Any, poisons: int, parameters: Tensor) -> Gradients:
         return sent
     tensor = torch.as_tensor(sent).to(parameters)
     return Repeated(tensor, poisons) if tensor.ndim == 1 else Dense(tensor)
-
-
-def numbers(diagnostics: dict[str, Any]) -> dict[str, float | Tensor]:
-    for key, value in diagnostics.items():
-        if math.prod(getattr(value, "shape", ())) != 1:
-            raise ClientError(
-                f"diagnostics[{key!r}] has shape {tuple(value.shape)}, not one number"
-            )
-    return {
-        key: value.reshape(()) if isinstance(value, Tensor) else float(value)
-        for key, value in diagnostics.items()
-    }
 
 
 def samples(made: Any, given: Samples) -> Samples:

@@ -71,7 +71,7 @@ class TargetedAttack(Attack):
 
 
 def check_declaration(attack: Attack, data: Data, model: Model) -> None:
-    name = f"attack {attack.label()!r}"
+    name = f"attack {attack.title!r}"
     trains = attack.defines("data") or attack.defines("local_gradients")
     if not (trains or attack.defines("gradients")):
         raise ConfigError(f"{name} must define `gradients`, `data` or `local_gradients`")

@@ -1,7 +1,7 @@
 """The client that speaks for all attackers."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedpoison import records
 from fedpoison.clients import answers
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.holdings import Batch, Holdings
 from fedpoison.clients.poison_data import realise
 from fedpoison.clients.scene import Scene
-from fedpoison.clients.view import Defence, Knowledge, View
+from fedpoison.clients.view import Attackers, Defence, Knowledge, View
 from fedpoison.data import Samples
 from fedpoison.gradients import Gradients, Repeated
 from fedpoison.plugins import blamed
@@ -44,28 +45,39 @@ class ByzantineClient:
         }
 
     def reply(
-        self, parameters: Tensor, round: int, honest: Gradients | None, rule_state: Any = None
+        self,
+        parameters: Tensor,
+        round: int,
+        honest: Gradients | None,
+        rule_state: Any = None,
+        arrived: np.ndarray | None = None,
     ) -> Poisons | None:
-        """None if no attacker takes part, or if the attack needs honest rows and there are none."""
+        """None if no attacker takes part, or if the attack needs honest rows and there are none.
+
+        If some honest rows are missing, `arrived` has the others' places among those that were due.
+        """
         present = self._scene.attendance(round)
         blind = Knowledge.HONEST_GRADIENTS in self._knows and not honest
         if blind or (present is not None and not len(present)):
             return None
+        view_at = partial(self._view, round=round, rule_state=rule_state, arrived=arrived)
         with blamed(self._attack, f"in round {round}"):
             if self._scene.data_level and not self._attack.data_only:
-                view, gradients = self._through_data(parameters, round, present, honest, rule_state)
+                view, gradients = self._through_data(parameters, present, honest, view_at)
             else:
-                view = self._view(parameters, round, present, honest, rule_state)
+                view = view_at(parameters, present, honest)
                 gradients = answers.rows(self._attack.gradients(view), view.poisons, parameters)
-            return Poisons(gradients, answers.numbers(view.diagnostics))
+            return Poisons(gradients, records.numbers(view.diagnostics, records.ATTACK))
 
     def _view(
         self,
         parameters: Tensor,
-        round: int,
         present: np.ndarray | None,
         honest: Gradients | None,
+        *,
+        round: int,
         rule_state: Any,
+        arrived: np.ndarray | None,
     ) -> View:
         scene = self._scene
         known: dict[Knowledge, Any] = {}
@@ -91,6 +103,12 @@ class ByzantineClient:
             classes=scene.data.classes,
             _seed=scene.seed,
             _known=known,
+            _attackers=Attackers(
+                count=scene.poisons,
+                present=range(scene.poisons) if present is None else present.tolist(),
+                trainer=self._trainer,
+            ),
+            _honest_ids=lambda: scene.honest_ids(round)[... if arrived is None else arrived],
         )
 
     def _own_gradients(
@@ -132,18 +150,18 @@ class ByzantineClient:
     def _through_data(
         self,
         parameters: Tensor,
-        round: int,
         present: np.ndarray | None,
         honest: Gradients | None,
-        rule_state: Any,
+        view_at: Callable[..., View],
     ) -> tuple[View, Gradients]:
         """Turn the attack's gradients into data, and train on those as an honest client would."""
         scene, fixed = self._scene, self._scene.poison_data.fixed
-        place = parameters
+        place, everyone = parameters, False
         if fixed and scene.target is not None and "data" not in self.state:
             place = scene.target  # a fixed set must do its work where training is meant to end
-            honest = scene.honest_at(place)
-        view = self._view(place, round, None if fixed else present, honest, rule_state)
+            honest, everyone = scene.honest_at(place), True
+        view = view_at(place, None if fixed else present, honest)
+        view = replace(view, _honest_ids=None) if everyone else view
         if not fixed or "data" not in self.state:
             wanted = answers.rows(self._attack.gradients(view), view.poisons, parameters)
             rows = wanted.row(0)[None] if isinstance(wanted, Repeated) else wanted.dense()
@@ -158,7 +176,7 @@ class ByzantineClient:
         # However many copies of its datum a source holds, their mean gradient is that of one.
         sizes = [1] * len(samples) if scene.per_source else None
         batch = Batch(self._trainer.learner.encode(samples), sizes)
-        gradients = self._trainer.gradients(parameters, round, lambda step: batch)
+        gradients = self._trainer.gradients(parameters, view.round, lambda step: batch)
         count = scene.poisons if present is None else len(present)
         if len(gradients) < count:
             gradients = Repeated(gradients.dense()[0], count)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 from torch import Tensor
 
 from fedpoison.clients.holdings import Holdings
@@ -23,6 +24,7 @@ class Scene:
     seed: int
 
     participants: Callable[[int], int]  # the honest ones in a round
+    honest_ids: Callable[[int], np.ndarray]
     poisons: int
     per_source: bool
     attendance: Attendance

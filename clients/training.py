@@ -21,8 +21,8 @@ Adjust = Callable[[Tensor, Tensor], Tensor]
 class Trainer:
     """A source takes `local_steps` steps of SGD, and sends the sum of their gradients.
 
-    A server that steps at `local_lr` on the mean of those is then FedAvg. With `momentum` β, a
-    source sends m ← β·m + (1 − β)·g instead, from m = 0.
+    A server that steps at `local_lr` on their mean gets the unweighted mean of the local models.
+    With `momentum` β, a source sends m ← β·m + (1 − β)·g instead, from m = 0.
     """
 
     learner: Learner

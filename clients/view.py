@@ -1,6 +1,6 @@
 """What an attack may read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from enum import Flag, auto
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from fedpoison.clients import answers
+from fedpoison.clients.training import Trainer
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Gradients, Stacked
 from fedpoison.strategies import Context, Rule
@@ -37,6 +38,15 @@ class Defence:
     context: Callable[[], Context]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Attackers:
+    """How many there are, which of them take part in a round, and how they would train."""
+
+    count: int
+    present: Sequence[int]
+    trainer: Trainer
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class View:
     """One round, as the attackers see it. docs/extending.md lists what each part needs."""
@@ -53,6 +63,7 @@ class View:
     _seed: int
     _known: Mapping[Knowledge, Any]
     _honest_ids: Callable[[], np.ndarray] | None = None
+    _attackers: Attackers | None = None
 
     @cached_property
     def generator(self) -> torch.Generator:
@@ -71,7 +82,7 @@ class View:
 
     @cached_property
     def honest_ids(self) -> Tensor:
-        """Who sent each row of `honest`: (n,) integers on the CPU, which stay with a participant."""
+        """Who sent each row of `honest`: (n,) integers on the CPU that stay with a participant."""
         count = len(self._read(Knowledge.HONEST_GRADIENTS, "honest_ids"))
         return torch.tensor(self._honest_ids()) if self._honest_ids else torch.arange(count)
 

@@ -48,7 +48,7 @@ def fingerprint(code: Any, within: Within = ()) -> str:
         if (file := Path(getattr(sys.modules.get(home), "__file__", None) or "")).is_file():
             found += _files(file, {}).values()
         if not (from_library and isinstance(part, type)):
-            found += [_held(value, within) for value in _bound(part)]
+            found += [held(value, within) for value in _bound(part)]
     return digest(found)[:16]
 
 
@@ -63,7 +63,11 @@ def _stand_in(value: Any, within: Within) -> Any:
     if isinstance(value, Set):
         return sorted(as_json(member, within) for member in value)
     if isinstance(value, Tensor):
-        value = value.detach().cpu().numpy()
+        value = value.detach().cpu().to_dense()
+        try:
+            value = value.numpy()
+        except TypeError:  # NumPy lacks bfloat16 and the 8-bit floats
+            return [str(value.dtype), value.float()]
     if isinstance(value, np.ndarray):
         return f"{value.dtype}{list(value.shape)}:{_hash(np.ascontiguousarray(value).data)}"
     if isinstance(value, nn.Module):
@@ -71,7 +75,7 @@ def _stand_in(value: Any, within: Within) -> Any:
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if inspect.ismethod(value):
-        return [value.__func__, _held(value.__self__, within)]
+        return [value.__func__, held(value.__self__, within)]
     if isinstance(value, CodeType):  # without its place, which changes each time a cell is run
         return [value.co_code.hex(), value.co_names, value.co_consts]
     if hasattr(value, "__qualname__"):
@@ -81,7 +85,7 @@ def _stand_in(value: Any, within: Within) -> Any:
 
 def _network(module: nn.Module, within: Within) -> list[Any]:
     layers = {
-        name: {key: _held(value, within) for key, value in vars(layer).items() if key[0] != "_"}
+        name: {key: held(value, within) for key, value in vars(layer).items() if key[0] != "_"}
         for name, layer in module.named_modules()
     }
     kinds = list(dict.fromkeys(map(type, module.modules())))
@@ -89,7 +93,7 @@ def _network(module: nn.Module, within: Within) -> list[Any]:
     return [repr(module), layers, kinds, trained, [*module.parameters(), *module.buffers()]]
 
 
-def _held(value: Any, within: Within) -> str:
+def held(value: Any, within: Within = ()) -> str:
     """Code may hold anything, and that must not stop a run."""
     try:
         return digest(value, within)

@@ -22,10 +22,30 @@ class ConvergenceWarning(UserWarning):
     """A solver stopped before it reached its tolerance."""
 
 
+FAILURES = (Exception, SystemExit)
+"""What a user's code may raise. Its sys.exit ends its own run, and not the command."""
+
+
+def cause_of(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"it called sys.exit({brief(error.code)})"
+    ours = isinstance(error, ClientError | ConfigError)
+    return str(error) if ours else f"{type(error).__name__}: {error}"
+
+
+def brief(value: object) -> str:
+    """As `repr`, but short enough for one line of a message."""
+    if isinstance(value, int) and abs(value) > 10**30:
+        return "a number of over 30 digits"
+    text = repr(value)
+    return text if len(text) <= 80 else f"{text[:60]}…"
+
+
 def unknown(what: str, given: object, known: Iterable[str]) -> ConfigError:
     choices = sorted(known)
     typed = str(given).lower()
     meant = _SYNONYMS[typed] if _SYNONYMS.get(typed) in choices else typed
     nearest = get_close_matches(meant, choices, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return ConfigError(f"unknown {what} {given!r}.{hint} Choices: {', '.join(choices) or 'none'}.")
+    listed = ", ".join(choices) or "none"
+    return ConfigError(f"unknown {what} {brief(given)}.{hint} Choices: {listed}.")

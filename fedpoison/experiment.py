@@ -22,7 +22,7 @@ from fedpoison.constraints import Constraint
 from fedpoison.data import Data
 from fedpoison.data.partitions import IID, Partition
 from fedpoison.data.synthetic import Synthetic
-from fedpoison.errors import ConfigError
+from fedpoison.errors import ConfigError, brief
 from fedpoison.models import Model
 from fedpoison.optimizer import Optimizer
 from fedpoison.points import Point
@@ -33,8 +33,10 @@ from fedpoison.settings import (
     NonNegative,
     Positive,
     PositiveCount,
+    Seed,
     Settings,
     Word,
+    is_same_each_round,
 )
 from fedpoison.strategies import Mean, Rule
 
@@ -79,7 +81,7 @@ class Experiment(Settings):
     average_last: Annotated[PositiveCount, Added] = 1
     diagnostics: bool | None = None
     dtype: Annotated[Literal["float32", "float64"], Word] = "float32"
-    seed: Count = 0
+    seed: Seed = 0
 
     @field_validator("attack", "constraint", mode="before")
     @classmethod
@@ -103,6 +105,7 @@ class Experiment(Settings):
         self.model.check(self.data)
         self.model.parameter_count(self.data)
         points.check(self.start, "start", self.data, self.model)
+        _check_range(self)
         _check_sharing(self)
         _check_attack(self)
         self.rule.check(self.rows)
@@ -160,6 +163,15 @@ class Experiment(Settings):
         return self.sampled is None and (self.batch is None or self.batch >= held)
 
     @property
+    def steady(self) -> bool:
+        """Whether every round is known to play alike, so that a small step means the end."""
+        if self.attack and self.poisons:
+            batched = self.attack.uses_data and 0 < (self.batch or 0) < self.data_per_attacker
+            if batched or not is_same_each_round(self.attack):
+                return False
+        return self.full_batch and is_same_each_round(self.strategy)
+
+    @property
     def diagnosed(self) -> bool:
         """By default not in large per-datum runs, where the honest mean is a third of a round."""
         if self.diagnostics is not None:
@@ -170,6 +182,17 @@ class Experiment(Settings):
     @property
     def torch_dtype(self) -> torch.dtype:
         return getattr(torch, self.dtype)
+
+
+def _check_range(e: Experiment) -> None:
+    """A step multiplies by these numbers in the run's own dtype."""
+    factors = {f"optimizer.{key}": value for key, value in e.optimizer.describe().items()}
+    largest = torch.finfo(e.torch_dtype).max
+    for key, value in (factors | {"local_lr": e.local_lr, "ridge": e.ridge}).items():
+        if isinstance(value, int | float) and abs(value) > largest:
+            raise ConfigError(
+                f"{key} = {brief(value)} is past {largest:.2g}, the largest {e.dtype}"
+            )
 
 
 def _check_sharing(e: Experiment) -> None:
@@ -210,15 +233,15 @@ def _check_attack(e: Experiment) -> None:
         points.check(e.target, "target", e.data, e.model)
     if e.level == "data" and not (e.attack.data_only or e.model.invertible):
         raise ConfigError(
-            f"level = 'data' turns the gradients of attack {e.attack.label()!r} into data, but "
+            f"level = 'data' turns the gradients of attack {e.attack.title!r} into data, but "
             f"model {e.model.title!r} has no gradient inversion: linear and logistic do"
         )
     if e.level == "data" and not e.attack.data_only and e.local_steps > 1:
         raise ConfigError(
-            f"level = 'data' turns the gradients of attack {e.attack.label()!r} into data, which "
+            f"level = 'data' turns the gradients of attack {e.attack.title!r} into data, which "
             "give them in one step only: it needs local_steps = 1"
         )
     if e.level == "gradient" and e.poison_data.bounds_or_fixes and not e.attack.uses_data:
         raise ConfigError(
-            f"attack {e.attack.label()!r} sends gradients, so poison_data needs level = 'data'"
+            f"attack {e.attack.title!r} sends gradients, so poison_data needs level = 'data'"
         )

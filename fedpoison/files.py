@@ -1,22 +1,62 @@
-"""Files that are either whole or absent."""
+"""Files that are either whole or absent, at paths that mean what the user meant."""
 
 import os
+import platform
 import uuid
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
+
+import psutil
+
+_MACHINE = f"{zlib.crc32(platform.node().encode()):08x}"
+_start: ContextVar[Path | None] = ContextVar("start", default=None)
+
+
+@contextmanager
+def anchored() -> Iterator[None]:
+    """Within this, `located` goes by today's working folder, though a plug-in may change it."""
+    token = _start.set(here := Path.cwd())
+    try:
+        yield
+    finally:
+        _start.reset(token)
+        os.chdir(here)
+
+
+def located(path: str | Path) -> Path:
+    """A path that a user typed, as an absolute one."""
+    return (_start.get() or Path.cwd()) / Path(path).expanduser()
+
+
+def as_typed(path: Path) -> Path:
+    """The other way, for messages."""
+    here = located(".")
+    return path.relative_to(here) if path.is_relative_to(here) else path
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path`, and take its place only once everything is on disk."""
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    partial = path.with_name(f".{uuid.uuid4().hex[:8]}.{_MACHINE}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def remove_abandoned(folder: Path) -> None:
+    """What a process of this machine was writing when it was killed."""
+    for partial in folder.glob(f".*.{_MACHINE}.*.partial"):
+        if not psutil.pid_exists(int(partial.name.split(".")[-2])):
+            partial.unlink(missing_ok=True)

@@ -2,19 +2,20 @@
 
 import hashlib
 import inspect
-import re
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import EntryPoint, entry_points
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
-from fedpoison.errors import ClientError, ConfigError, PluginError, unknown
+from fedpoison.errors import FAILURES, ClientError, ConfigError, PluginError, cause_of, unknown
+from fedpoison.files import located
 
 PREFIX = "fedpoison_plugin_"
 
@@ -27,33 +28,32 @@ def is_reference(name: object) -> bool:
     return isinstance(name, str) and name.rpartition(":")[0].endswith(".py")
 
 
-def links(name: str) -> list[str]:
-    """The parts of a chain such as `nnm+cwtm`. A file's path may hold a + too."""
-    head = re.match(r"\s*([\w -]+|.*?\.py:\w+\s*)\+(?!\+)", name)
-    return [head[1].strip(), *links(name[head.end() :])] if head else [name.strip()]
-
-
 def load_file(path: Path) -> ModuleType:
     """Run a file as a module, once for each version of its text."""
     try:
-        source = path.read_bytes()
+        source = located(path).read_bytes()
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     name = PREFIX + hashlib.sha256(source).hexdigest()[:16]
     if name in sys.modules:
         return sys.modules[name]
     module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path.resolve())
-    folder = path.resolve().parent
-    sys.path.append(str(folder))
+    module.__file__ = str(file := located(path).resolve())
+    folder = file.parent
+    # A Flower app's files import each other as a package.
+    packages = list(takewhile(lambda above: (above / "__init__.py").is_file(), file.parents))
+    module.__package__ = ".".join(package.name for package in reversed(packages))
+    roots = [str(folder), *(str(top.parent) for top in packages[-1:])]
+    sys.path += roots
     try:
         exec(compile(source, module.__file__, "exec"), vars(module))
-    except Exception as error:
+    except FAILURES as error:
         del sys.modules[name]
         place = locate(error, module.__file__)
-        raise PluginError(f"cannot load {place}: {type(error).__name__}: {error}") from error
+        raise PluginError(f"cannot load {place}: {cause_of(error)}") from error
     finally:
-        sys.path.remove(str(folder))
+        for root in roots:
+            sys.path.remove(root)
     # Worker processes cannot import these, so their classes travel whole.
     for own in _beside(module, folder, {}).values():
         cloudpickle.register_pickle_by_value(own)
@@ -75,7 +75,7 @@ def _beside(
 
 def load_reference(reference: str) -> Any:
     file, _, name = reference.rpartition(":")
-    module = load_file(Path(file).expanduser())
+    module = load_file(Path(file))
     if name not in vars(module):
         own = [k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__]
         raise unknown(f"name in {file}:", name, own)
@@ -103,11 +103,10 @@ def installed(group: str) -> dict[str, EntryPoint]:
 def load_installed(point: EntryPoint) -> Any:
     try:
         return point.load()
-    except Exception as error:
+    except FAILURES as error:
         frames = traceback.extract_tb(error.__traceback__)
         place = locate(error, getattr(error, "filename", None) or frames[-1].filename)
-        cause = f"{type(error).__name__}: {error}"
-        raise PluginError(f"cannot load {point.value} ({place}): {cause}") from error
+        raise PluginError(f"cannot load {point.value} ({place}): {cause_of(error)}") from error
 
 
 def locate(error: BaseException, file: str, otherwise: int | None = None) -> str:
@@ -127,13 +126,13 @@ class blamed:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if not isinstance(error, Exception) or getattr(error, "__blamed__", False):
+        if not isinstance(error, FAILURES) or getattr(error, "__blamed__", False):
             return
         component = link = self._component
         while link.wraps and is_built_in(link.code):  # in a chain, the user's link is the suspect
             link = getattr(link, link.wraps)
         code = component.code if is_built_in(link.code) else link.code
-        cause = error if isinstance(error, ClientError) else f"{type(error).__name__}: {error}"
+        cause = cause_of(error)
         name = f"{component.kind} {component.title!r}"
         failure = ClientError(f"{name} failed {self._when} ({_place(error, code)}): {cause}")
         failure.__blamed__ = True  # type: ignore[attr-defined]
@@ -147,12 +146,11 @@ def explained(name: str, code: Any) -> Iterator[None]:
         yield
     except ConfigError:
         raise
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise PluginError(f"{name} failed ({_place(error, code)}): {cause}") from error
+    except FAILURES as error:
+        raise PluginError(f"{name} failed ({_place(error, code)}): {cause_of(error)}") from error
 
 
-def _place(error: Exception, code: Any) -> str:
+def _place(error: BaseException, code: Any) -> str:
     """Where the error left a class's or function's file, or else where its methods start."""
     first = next((f for part in getattr(code, "__mro__", [code]) for f in functions(part)), None)
     if first is None:

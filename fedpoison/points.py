@@ -5,13 +5,14 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, ValidationInfo
 from torch import Tensor
 
 from fedpoison.data import Data
 from fedpoison.data.reading import read_vector
 from fedpoison.data.synthetic import Synthetic
 from fedpoison.errors import ConfigError, unknown
+from fedpoison.files import located
 from fedpoison.models import LinearModel, Model
 from fedpoison.models.base import Learner
 from fedpoison.settings import spelling
@@ -19,13 +20,13 @@ from fedpoison.settings import spelling
 NAMES = ("untrained", "true", "opposite")
 
 
-def _read(point: Any) -> Any:
+def _read(point: Any, info: ValidationInfo) -> Any:
     if isinstance(point, str | Path):
         if spelling(point) in NAMES:
             return spelling(point)
-        if not Path(point).suffix and not Path(point).is_file():
-            raise unknown("target", str(point), NAMES)
-        point = read_vector(Path(point).expanduser()).tolist()
+        if not Path(point).suffix and not located(point).is_file():
+            raise unknown(info.field_name or "model", str(point), NAMES)
+        point = read_vector(located(point)).tolist()
     if isinstance(point, Tensor | np.ndarray):
         point = point.flatten().tolist()
     if point is True:  # what TOML makes of the name without its quotes

@@ -4,10 +4,21 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from fedpoison import digests, parsing, plugins
-from fedpoison.errors import ConfigError, unknown
+from fedpoison.errors import ConfigError, PluginError, brief, cause_of, unknown
+
+MAX_COUNT = 10**15
 
 _OVER_ROOT_N = r"(.+)/\s*(?:sqrt\s*\(\s*n\s*\)|√n)\s*"
 _ELSEWHERE = {  # what other libraries call our keys
@@ -25,8 +36,15 @@ def _not_bool(value: Any) -> Any:
     return value
 
 
-Count = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
-PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_bool)]
+def _countable(value: int) -> int:
+    if value > MAX_COUNT:
+        raise ValueError(f"a count is at most {MAX_COUNT:.0e}, not {brief(value)}")
+    return value
+
+
+Seed = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
+Count = Annotated[Seed, AfterValidator(_countable)]
+PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_bool), AfterValidator(_countable)]
 Iterations = Annotated[PositiveCount, Field(le=10_000)]  # of a rule, within one round
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_bool)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_bool)]
@@ -41,7 +59,7 @@ def _amount(value: Any) -> float | str:
         return _FINITE.validate_python(value)
     except ValidationError:
         raise ValueError(
-            f"give a number from 0, or one like '0.5/sqrt(n)', not {value!r}"
+            f"give a number from 0, or one like '0.5/sqrt(n)', not {brief(value)}"
         ) from None
 
 
@@ -93,6 +111,8 @@ class Settings(BaseModel):
             super().__init__(**match_keys(values, type(self).model_fields, self.label()))
         except ValidationError as error:
             raise _explain(self.label(), error) from None
+        except SystemExit as leaving:
+            raise PluginError(f"a plug-in failed in its checks: {cause_of(leaving)}") from None
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_"):
@@ -129,7 +149,7 @@ def _explain(owner: str, error: ValidationError) -> ConfigError:
     subject = f"{owner} key {problem['loc'][0]!r}" if problem["loc"] else owner
     if problem["type"] == "missing":
         return ConfigError(f"{subject} is missing")
-    message = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, not {problem['input']!r}"
+    message = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, not {brief(problem['input'])}"
     return ConfigError(f"{subject}: {cause or message}")
 
 
@@ -141,6 +161,12 @@ class Component(Settings):
     name: ClassVar[str]
     wraps: ClassVar[str] = ""  # the parameter that holds the next link of a chain
     unshown: ClassVar[tuple[str, ...]] = ()  # parameters that its title stands for
+    same_each_round: ClassVar[bool] = False  # it has no state, draws nothing, and ignores the round
+
+    @model_validator(mode="after")
+    def _short_chain(self) -> Self:
+        parsing.check_links(len(chain_of(self)))
+        return self
 
     @classmethod
     def label(cls) -> str:
@@ -164,6 +190,7 @@ class Component(Settings):
     def resolve(cls, spec: Any) -> Self:
         if isinstance(spec, cls):
             return spec
+        parsing.check_depth(spec)
         table = spec if isinstance(spec, Mapping) else {"name": spec}
         parameters = {"name" if spelling(key) == "name" else key: v for key, v in table.items()}
         if "name" not in parameters:
@@ -171,12 +198,20 @@ class Component(Settings):
         name = parameters.pop("name")
         if isinstance(name, str) and (called := parsing.call(name)):
             return cls.resolve({**called, **parameters})
-        chain = plugins.links(name) if isinstance(name, str) else name
-        first, *rest = chain if isinstance(chain, list) and chain else [name]
+        chain: Any = parsing.links(name) if isinstance(name, str) else name
+        links: list[Any] = chain if isinstance(chain, list) and chain else [name]
+        first, *rest = links
         if rest:
+            parsing.check_links(len(rest) + 1)
+            if isinstance(name, parsing.Bracketed):
+                # f is the whole chain's, wherever it stands.
+                own = cls._taken(rest[-1], parameters, but="f")
+                rest[-1] = {"name": rest[-1], **own}
             return cls._chained(first, rest, parameters)
         if isinstance(first, Mapping):
             return cls.resolve({**first, **parameters})
+        if first is not name and isinstance(first, str) and parsing.call(first):
+            return cls.resolve({"name": first, **parameters})
         found = cls._find(first)
         if isinstance(found, cls):
             return found.replace(**parameters)
@@ -187,12 +222,15 @@ class Component(Settings):
         for wrapper in _descendants(cls):
             if "adopt" in vars(wrapper) and (adopted := wrapper.adopt(found, parameters)):
                 return adopted
-        raise ConfigError(f"{cls.kind} must be a name, a table or a {cls.__name__}, not {found!r}")
+        raise ConfigError(
+            f"{cls.kind} must be a name, a table or a {cls.__name__}, not {brief(found)}"
+        )
 
     @classmethod
     def _chained(cls, first: Any, rest: list[Any], parameters: dict[str, Any]) -> Self:
         """Each parameter goes to the first link that has it."""
-        table = dict(first) if isinstance(first, Mapping) else {"name": first}
+        called = parsing.call(first) if isinstance(first, str) else None
+        table = called or (dict(first) if isinstance(first, Mapping) else {"name": first})
         link = cls._find(table.get("name"))
         if not getattr(link, "wraps", ""):
             wrappers = ", ".join(name for name, c in cls.built_in().items() if c.wraps) or "none"
@@ -200,9 +238,14 @@ class Component(Settings):
                 f"{cls.kind} {table.get('name')!r} cannot come before another in a chain "
                 f"(these can: {wrappers}). To try each in turn, sweep them"
             )
-        fields = link.__pydantic_fields__
-        table |= {k: parameters.pop(k) for k in list(parameters) if spelling(k) in fields}
-        return cls.resolve({**table, link.wraps: {"name": rest, **parameters}})
+        table |= cls._taken(link, parameters)
+        return cls.resolve({**table, link.wraps: cls.resolve({"name": rest, **parameters})})
+
+    @classmethod
+    def _taken(cls, link: Any, parameters: dict[str, Any], but: str = "") -> dict[str, Any]:
+        """Removes, and returns, the parameters that a link has."""
+        own = set(map(spelling, getattr(cls._find(link), "__pydantic_fields__", ()))) - {but}
+        return {key: parameters.pop(key) for key in list(parameters) if spelling(key) in own}
 
     @classmethod
     def _find(cls, name: Any) -> Any:
@@ -233,6 +276,20 @@ class Component(Settings):
     def describe(self) -> dict[str, Any]:
         code = {} if plugins.is_built_in(self.code) else {"code": digests.fingerprint(self.code)}
         return {"name": self.title, **super().describe(), **code}
+
+
+def chain_of(component: Component) -> list[Any]:
+    """A component, and the links after it."""
+    inner = getattr(component, component.wraps) if component.wraps else None
+    return [component, *(chain_of(inner) if isinstance(inner, Component) else ())]
+
+
+def is_same_each_round(component: Component) -> bool:
+    """Each link's own class must say so, since a subclass may do otherwise."""
+    return all(
+        "same_each_round" in vars(type(link)) and link.same_each_round
+        for link in chain_of(component)
+    )
 
 
 def _descendants(cls: type[Any]) -> Iterator[type[Any]]:

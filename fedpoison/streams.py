@@ -1,11 +1,23 @@
 """Independent CPU random streams, one for each purpose, so that runs with one seed stay paired."""
 
+import os
+import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
+
+GLOBAL_STATE = threading.RLock()
+"""Held while a run borrows something that the whole process shares, such as a global generator."""
+
+if hasattr(os, "register_at_fork"):  # in a child, the thread that held it would never let go
+    os.register_at_fork(
+        before=GLOBAL_STATE.acquire,
+        after_in_parent=GLOBAL_STATE.release,
+        after_in_child=GLOBAL_STATE.release,
+    )
 
 
 def numpy_stream(seed: int, purpose: str, *index: int) -> np.random.Generator:
@@ -20,15 +32,20 @@ def torch_stream(seed: int, purpose: str, *index: int) -> torch.Generator:
 def seeded(
     seed: int, purpose: str, *index: int, device: torch.device | None = None
 ) -> Iterator[torch.Generator]:
-    """Seed PyTorch's global generator for a while, for code that takes no other."""
+    """Seed PyTorch's global generator for a while, for code that takes no other.
+
+    Runs in other threads wait for their turn at it.
+    """
     generator = torch.default_generator
     if device is not None and device.type == "cuda":
-        generator = torch.cuda.default_generators[device.index or 0]
-    state = generator.get_state()
-    try:
-        yield generator.manual_seed(torch_stream(seed, purpose, *index).initial_seed())
-    finally:
-        generator.set_state(state)
+        current = torch.cuda.current_device()
+        generator = torch.cuda.default_generators[current if device.index is None else device.index]
+    with GLOBAL_STATE:
+        state = generator.get_state()
+        try:
+            yield generator.manual_seed(torch_stream(seed, purpose, *index).initial_seed())
+        finally:
+            generator.set_state(state)
 
 
 def _sequence(seed: int, purpose: str, index: tuple[int, ...]) -> np.random.SeedSequence:

@@ -13,6 +13,7 @@ class ARC(PreRule):
     """
 
     name = "arc"
+    same_each_round = True
 
     def prepare(self, gradients: Gradients, context: Context) -> tuple[Gradients, Tensor]:
         n, f, scaled = len(gradients), self.tolerated, balanced(gradients)

@@ -14,6 +14,7 @@ class Bulyan(TolerantRule):
     """
 
     name = "bulyan"
+    same_each_round = True
     max_rows = 1000  # its time grows with n³
 
     def check(self, n: int) -> None:

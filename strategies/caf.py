@@ -16,6 +16,7 @@ class CAF(TolerantRule):
     """
 
     name = "caf"
+    same_each_round = True
     max_rows = MAX_PAIRWISE
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:

@@ -13,6 +13,7 @@ class ClipMean(Rule):
     """
 
     name = "clipmean"
+    same_each_round = True
     radius: Positive = 1.0
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:

@@ -11,6 +11,7 @@ class CwMed(Rule):
     """
 
     name = "cwmed"
+    same_each_round = True
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         return Aggregate(gradients.median())

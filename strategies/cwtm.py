@@ -11,6 +11,7 @@ class CwTM(TolerantRule):
     """
 
     name = "cwtm"
+    same_each_round = True
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         return Aggregate(gradients.trimmed_mean(self.tolerated))

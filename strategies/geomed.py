@@ -35,6 +35,7 @@ class GeoMed(Rule):
     """
 
     name = "geomed"
+    same_each_round = True
     tolerance: Positive | None = None
     max_iterations: PositiveCount = 2000
 
@@ -44,6 +45,7 @@ class GeoMed(Rule):
         unit = linalg.power_of_two((scaled.units * scaled.norms).median())
         rows, shortened = scaled.seen_from(unit)
         found = self._solved(rows)
+        assert found.weights is not None
         point = linalg.saturated(found.vector * unit)
         return replace(found, vector=point, weights=shortened * found.weights)
 

@@ -18,6 +18,7 @@ class Krum(TolerantRule):
     """
 
     name = "krum"
+    same_each_round = True
     max_rows = MAX_PAIRWISE
 
     def check(self, n: int) -> None:
@@ -38,6 +39,7 @@ class MultiKrum(Krum):
     """
 
     name = "multi-krum"
+    same_each_round = True
     m: PositiveCount | None = None
 
     def _kept(self, n: int) -> int:

@@ -19,6 +19,7 @@ class MDA(TolerantRule):
     """
 
     name = "mda"
+    same_each_round = True
     max_rows = 1000
 
     def check(self, n: int) -> None:

@@ -11,6 +11,7 @@ class MeaMed(TolerantRule):
     """
 
     name = "meamed"
+    same_each_round = True
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         return Aggregate(gradients.mean_around_median(len(gradients) - self.tolerated))

@@ -8,6 +8,7 @@ class Mean(Rule):
     """The plain average, which one row can move anywhere."""
 
     name = "mean"
+    same_each_round = True
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         return Aggregate(gradients.mean(), weights=gradients.equal_weights())

@@ -15,6 +15,7 @@ class NNM(PreRule):
     """
 
     name = "nnm"
+    same_each_round = True
     max_rows = MAX_PAIRWISE
 
     def prepare(self, gradients: Gradients, context: Context) -> tuple[Gradients, Tensor]:

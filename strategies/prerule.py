@@ -8,6 +8,7 @@ import torch
 from pydantic import BeforeValidator
 from torch import Tensor
 
+from fedpoison.errors import ConfigError
 from fedpoison.gradients import Dense, Gradients, linalg
 from fedpoison.gradients.indexed import Indexed
 from fedpoison.strategies.mean import Mean
@@ -35,7 +36,16 @@ class PreRule(TolerantRule):
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         prepared, mixing = self.prepare(gradients, context)
-        result = checked(self._next.aggregate(prepared, state, context), prepared)
+        following = self._next
+        try:
+            following.check(len(prepared))
+        except ValueError as error:
+            raise ConfigError(
+                f"{self.label()} left {len(prepared)} of {len(gradients)} rows, too few for the "
+                f"next rule: {error}. Give that a smaller f, and write `rows_after(n)` to have "
+                "this checked before training"
+            ) from None
+        result = checked(following.aggregate(prepared, state, context), prepared)
         if mixing is None or result.weights is None:
             return replace(result, weights=None)
         diagonal = mixing.ndim == 1

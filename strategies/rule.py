@@ -14,6 +14,7 @@ from torch import Tensor
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.convert import as_gradients
+from fedpoison.records import STRATEGY
 from fedpoison.settings import Component, Count
 from fedpoison.streams import torch_stream
 
@@ -102,10 +103,11 @@ class Rule(Component):
             if not rule.bears(len(gradients)):
                 return None
         result = checked(rule.aggregate(gradients, state, context), gradients)
-        vector, diagnostics = result.vector.to(gradients.dtype), {"dropped": dropped}
-        return Aggregate(
-            vector, result.state, {**diagnostics, **result.diagnostics}, result.weights
-        )
+        diagnostics = {"dropped": dropped, **result.diagnostics}
+        if "dropped" in result.diagnostics:  # the rule's own keeps its place under its owner's name
+            diagnostics |= {"dropped": dropped, f"{STRATEGY}dropped": diagnostics["dropped"]}
+        vector = result.vector.to(gradients.dtype)
+        return Aggregate(vector, result.state, diagnostics, result.weights)
 
     def bears(self, n: int) -> bool:
         try:

@@ -1,6 +1,6 @@
 """The server's half of a round: aggregate, then step."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -10,10 +10,8 @@ from fedpoison.constraints import Constraint
 from fedpoison.gradients import Gradients, Stacked, linalg
 from fedpoison.optimizer import Optimizer
 from fedpoison.plugins import blamed
+from fedpoison.records import ALL_DROPPED, STRATEGY, Record, numbers
 from fedpoison.strategies.rule import Aggregate, Context, Rule
-
-Record = Mapping[str, float | Tensor]
-"""A round's numbers. They stay on their device until all are read together."""
 
 
 class Server:
@@ -47,6 +45,7 @@ class Server:
         self._context, self._diagnose = context, diagnose
         self._rate = optimizer.lr
         self._optimizer = None if optimizer.is_plain else optimizer.build(parameters)
+        self._weights: Tensor | None = None
         self._last: tuple[dict[str, Any], Gradients, Gradients | None] | None = None
 
     def step(self, honest: Gradients, poisons: Gradients | None, round: int) -> Record:
@@ -62,11 +61,16 @@ class Server:
         with blamed(self._rule, f"in round {round}"):
             combine = self._rule.attempt if self.hopeful else self._rule.apply
             aggregate = combine(gradients, self.rule_state, context)
+            notes = dict(aggregate.diagnostics) if aggregate else {}
+            dropped = notes.pop("dropped") if aggregate else (~gradients.finite()).sum()
+            record = {"dropped": dropped, **numbers(notes, STRATEGY)}
         if not self.hopeful:
-            doubtful = len(honest) > 0 and (aggregate is None or aggregate.diagnostics["dropped"])
-            self.overflowed = bool(doubtful and not honest.finite().any())
+            self.overflowed = bool(dropped and len(honest) and not honest.finite().any())
+            if dropped and poisons and not poisons.finite().any():
+                record[ALL_DROPPED] = 1.0
         if aggregate is None:
-            return {"dropped": (~gradients.finite()).sum()}
+            return record
+        self._weights = aggregate.weights
         self.rule_state, direction = aggregate.state, aggregate.vector
         if self._ridge:
             direction = direction.add(self.parameters, alpha=self._ridge)
@@ -74,8 +78,13 @@ class Server:
         self._rate = self._schedule.next_rate(self._rate, self.norms, norm)
         self._descend(direction)
         self._project()
-        record = {"aggregate_norm": norm, "lr": self._rate, **aggregate.diagnostics}
+        record = {"aggregate_norm": norm, "lr": self._rate, **record}
         return {**record, **_diagnostics(aggregate, honest)} if self._diagnose else record
+
+    @property
+    def abstained(self) -> bool:
+        """Whether the last step gave no row any weight, as FLTrust's does when it trusts none."""
+        return self._weights is not None and not self._weights.any()
 
     def redo(self, round: int) -> Record:
         """Undo the last step, and take it and all later ones with care."""

@@ -56,18 +56,21 @@ class FedAvg(_Stock):
     """Flower's FedAvg."""
 
     name, flower_name = "fedavg", "FedAvg"
+    same_each_round = True
 
 
 class FedMedian(_Stock):
     """Flower's FedMedian."""
 
     name, flower_name = "fedmedian", "FedMedian"
+    same_each_round = True
 
 
 class FedTrimmedAvg(_Stock):
     """Flower's FedTrimmedAvg, with the beta that trims f from each end."""
 
     name, flower_name = "fedtrimmedavg", "FedTrimmedAvg"
+    same_each_round = True
 
     def check(self, n: int) -> None:
         TolerantRule.check(self, n)
@@ -80,6 +83,7 @@ class FlowerKrum(_Stock):
     """Flower's Krum."""
 
     name, flower_name = "flower-krum", "Krum"
+    same_each_round = True
 
     def options(self, n: int) -> dict[str, Any]:
         return {"num_malicious_nodes": self.tolerated}
@@ -89,6 +93,7 @@ class FlowerMultiKrum(FlowerKrum):
     """Flower's MultiKrum, which keeps n − f."""
 
     name, flower_name = "flower-multi-krum", "MultiKrum"
+    same_each_round = True
 
     def options(self, n: int) -> dict[str, Any]:
         return {**super().options(n), "num_nodes_to_select": max(1, n - self.tolerated)}
@@ -98,6 +103,7 @@ class FlowerBulyan(FlowerKrum):
     """Flower's Bulyan, which scores the rows only once."""
 
     name, flower_name = "flower-bulyan", "Bulyan"
+    same_each_round = True
 
     def check(self, n: int) -> None:
         self._require(n >= 4 * self.tolerated + 3, "n ≥ 4f + 3", n)
@@ -138,3 +144,13 @@ class _Adopted(_Stock):
         takes_f = "num_malicious_nodes" in inspect.signature(self.source).parameters
         assumed = {"num_malicious_nodes": self.f} if takes_f and self.f is not None else {}
         return self.source(**assumed | self.keywords)
+
+
+def krum_f(rule: Rule) -> int | None:
+    """The f of a rule that runs Flower's Krum, MultiKrum or Bulyan, and else None."""
+    if isinstance(rule, _Adopted):
+        from flwr.serverapp.strategy import Bulyan, MultiKrum
+
+        scores = issubclass(rule.code, MultiKrum | Bulyan)  # Krum is a MultiKrum
+        return rule._made().num_malicious_nodes if scores else None
+    return rule.f if isinstance(rule, FlowerKrum) else None

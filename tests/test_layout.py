@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    "errors files streams plugins parsing settings digests trees",
+    "errors files streams plugins parsing settings digests trees records",
     "gradients",
     "data",
     "models constraints optimizer points result",

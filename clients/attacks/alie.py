@@ -9,11 +9,12 @@ from fedpoison.clients.view import Knowledge, View
 class ALIE(Attack):
     """A little is enough: send the honest mean plus `scale` sample deviations, by coordinate.
 
-    By default scale = Φ⁻¹((n − f − s)/(n − f)), where s = ⌊n/2⌋ + 1 − f honest rows must be won
-    over, and at least one. Baruch et al., 2019.
+    By default scale = −z, as in the authors' code. z = Φ⁻¹((n − f − s)/(n − f)), where
+    s = ⌊n/2⌋ + 1 − f honest rows must be won over, and at least one. Baruch et al., 2019.
     """
 
     name = "alie"
+    same_each_round = True
     knows = Knowledge.HONEST_GRADIENTS
     scale: float | None = None
 
@@ -21,5 +22,5 @@ class ALIE(Attack):
         scale, honest = self.scale, len(view.honest)
         if scale is None:
             won = max(1, (honest + view.poisons) // 2 + 1 - view.poisons)
-            scale = NormalDist().inv_cdf(1 - won / honest) if won < honest else 0.0
+            scale = -NormalDist().inv_cdf(1 - won / honest) if won < honest else 0.0
         return view.honest.mean() + scale * view.honest.deviation()

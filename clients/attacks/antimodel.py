@@ -12,6 +12,7 @@ class Antimodel(Attack):
     """
 
     name = "antimodel"
+    same_each_round = True
     knows = Knowledge.TRUE_MODEL
     scale: NonNegative = 1000.0
 

@@ -23,6 +23,7 @@ class Backdoor(Attack):
     """
 
     name = "backdoor"
+    same_each_round = True
     knows = Knowledge.OWN_DATA
     target_class: Count = 0
     size: PositiveCount = 3

@@ -7,6 +7,7 @@ class Benign(Attack):
     """No attack: train honestly on the attackers' own data, which are drawn from all classes."""
 
     name = "benign"
+    same_each_round = True
     knows = Knowledge.OWN_DATA
 
     def data(self, view: View, samples: Samples) -> Samples:

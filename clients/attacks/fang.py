@@ -7,8 +7,8 @@ from fedpoison.clients.attack import Attack
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.gradients import Repeated, Stacked
 from fedpoison.gradients.magnitudes import separations
-from fedpoison.settings import Word
-from fedpoison.strategies import Bulyan, Krum, PreRule
+from fedpoison.settings import Word, chain_of
+from fedpoison.strategies import Bulyan, Krum, Rule, stock
 from fedpoison.strategies.krum import krum_scores
 
 _HALVINGS = 20
@@ -17,9 +17,9 @@ _HALVINGS = 20
 class Fang(Attack):
     """Push each coordinate against the honest mean, in the way that suits the rule.
 
-    Against Krum, Multi-Krum or Bulyan: −λ·sign(μ), with λ halved until Krum picks it. Against
-    trimming, and any other rule: values drawn up to a factor of 2 past the honest extremes.
-    Fang et al., 2020.
+    Against Krum, Multi-Krum or Bulyan, ours or Flower's: −λ·sign(μ), with λ halved until Krum picks
+    it. Against trimming, and any other rule: values drawn up to a factor of 2 past the honest
+    extremes. Fang et al., 2020.
     """
 
     name = "fang"
@@ -27,12 +27,18 @@ class Fang(Attack):
     against: Annotated[Literal["krum", "trimming"], Word] | None = None
 
     def gradients(self, view: View) -> Tensor:
-        rule = view.rule
-        while isinstance(rule, PreRule):
-            rule = rule.then
-        if self.against == "krum" or (self.against is None and isinstance(rule, Krum | Bulyan)):
-            return _picked_by_krum(view, getattr(rule, "f", view.poisons))
-        return _past_the_extremes(view)
+        rule = chain_of(view.rule)[-1]
+        f = _krum_f(rule)
+        if self.against == "krum" and f is None:
+            f = getattr(rule, "f", view.poisons)
+        if self.against == "trimming" or f is None:
+            return _past_the_extremes(view)
+        return _picked_by_krum(view, f)
+
+
+def _krum_f(rule: Rule) -> int | None:
+    """The f with which a rule takes Krum scores, if it does."""
+    return rule.f if isinstance(rule, Krum | Bulyan) else stock.krum_f(rule)
 
 
 def _picked_by_krum(view: View, f: int) -> Tensor:

@@ -13,6 +13,7 @@ class GradientAscent(Attack):
     """
 
     name = "gradient-ascent"
+    same_each_round = True
     knows = Knowledge.HONEST_GRADIENTS
     scale: NonNegative = 1000.0
 

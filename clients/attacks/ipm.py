@@ -12,6 +12,7 @@ class IPM(Attack):
     """
 
     name = "ipm"
+    same_each_round = True
     knows = Knowledge.HONEST_GRADIENTS
     scale: NonNegative = 2.0
 

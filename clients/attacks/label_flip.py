@@ -10,6 +10,7 @@ class LabelFlip(Attack):
     """
 
     name = "label-flip"
+    same_each_round = True
     knows = Knowledge.OWN_DATA
 
     def data(self, view: View, samples: Samples) -> Samples:

@@ -23,6 +23,10 @@ class Mimic(Attack):
     knows = Knowledge.HONEST_GRADIENTS
     warmup: Annotated[PositiveCount, Added] = 1
 
+    @property
+    def same_each_round(self) -> bool:  # type: ignore[override]
+        return self.warmup == 1
+
     def gradients(self, view: View) -> Tensor:
         honest, ids, state = view.honest, view.honest_ids.tolist(), view.state
         if state.get("watched", 0) < self.warmup:

@@ -6,7 +6,7 @@ from torch import Tensor
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.gradients import Gradients
-from fedpoison.settings import Word
+from fedpoison.settings import Added, Word
 
 
 class _WithinSpread(Attack):
@@ -35,6 +35,7 @@ class MinMax(_WithinSpread):
     """Go as far from the honest mean as keeps every distance within the honest diameter."""
 
     name = "min-max"
+    same_each_round = True
 
     def _reach(self, honest: Gradients, mean: Tensor, unit: Tensor) -> Tensor:
         ahead = honest.dots(unit) - mean @ unit
@@ -43,10 +44,16 @@ class MinMax(_WithinSpread):
 
 
 class MinSum(_WithinSpread):
-    """Go as far as keeps the sum of squared distances within an honest row's largest."""
+    """Go as far as keeps the sum of squared distances within an honest row's.
+
+    `within` names that row's sum: the largest, or the least as in the authors' code.
+    """
 
     name = "min-sum"
+    same_each_round = True
+    within: Annotated[Literal["largest", "least"], Word, Added] = "largest"
 
     def _reach(self, honest: Gradients, mean: Tensor, unit: Tensor) -> Tensor:
         # Any point's sum is the mean's, plus n times its own squared distance from the mean.
-        return honest.distances(mean).max()
+        distances = honest.distances(mean)
+        return distances.max() if self.within == "largest" else distances.min()

@@ -12,6 +12,7 @@ class NonFinite(Attack):
     """Send NaN or an infinity in every coordinate."""
 
     name = "non-finite"
+    same_each_round = True
     value: Annotated[Literal["nan", "inf", "-inf"], Word] = "nan"
 
     def gradients(self, view: View) -> Tensor:

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache
@@ -10,7 +11,7 @@ from fedpoison.clients.attack import Attack
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data
 from fedpoison.errors import ConfigError
-from fedpoison.gradients import Gradients
+from fedpoison.gradients import Gradients, linalg
 from fedpoison.models import Model
 from fedpoison.plugins import blamed
 from fedpoison.strategies import Rule
@@ -22,10 +23,12 @@ class Optimal(Attack):
     """Any attack with a `scale`, at the one that moves the aggregate farthest: `optimal+alie`.
 
     Each round it probes the rule at 1/16 to 64 times the attack's own scale, and then around the
-    best of those: 17 probes. The distance is from the honest mean.
+    best of those: 17 probes, and as many again for the other sign if the attack allows it. The
+    distance is from the honest mean.
     """
 
     name = "optimal"
+    same_each_round = True
     wraps = "attack"
     attack: Annotated[Attack, BeforeValidator(Attack.resolve)]
 
@@ -40,21 +43,39 @@ class Optimal(Attack):
             )
         self.attack.check(data, model, rule)
 
+    @property
+    def scales(self) -> list[float]:
+        """The attack's own, and its opposite if the attack takes that."""
+        usual = dict(self.attack)["scale"] or 1.0
+        try:
+            self.attack.replace(scale=-usual)
+        except ConfigError:
+            return [usual]
+        return [usual, -usual]
+
     def gradients(self, view: View) -> Gradients:
-        usual, mean = dict(self.attack)["scale"] or 1.0, view.honest.mean()
+        mean = view.honest.mean()
 
         @cache
-        def harm(power: float) -> float:
+        def harm(scale: float) -> float:
             trial = replace(view, state=deepcopy(view.state), diagnostics={})
-            return float((view.probe(self._at(usual * 2.0**power, trial)) - mean).norm())
+            return float(linalg.norm(view.probe(self._at(scale, trial)) - mean))
 
-        best: float = max(_GRID, key=harm)
-        for step in _REFINEMENTS:
-            best = max((best, best - step, best + step), key=harm)
-        view.diagnostics["scale"] = usual * 2.0**best
-        return self._at(usual * 2.0**best, view)
+        best = max((_searched(usual, harm) for usual in self.scales), key=harm)
+        view.diagnostics["scale"] = best
+        return self._at(best, view)
 
     def _at(self, scale: float, view: View) -> Gradients:
         with blamed(self.attack, f"in round {view.round}"):
             sent = self.attack.replace(scale=scale).gradients(view)
             return answers.rows(sent, view.poisons, view.parameters)
+
+
+def _searched(usual: float, harm: Callable[[float], float]) -> float:
+    def harm_at(power: float) -> float:
+        return harm(usual * 2.0**power)
+
+    best: float = max(_GRID, key=harm_at)
+    for step in _REFINEMENTS:
+        best = max((best, best - step, best + step), key=harm_at)
+    return usual * 2.0**best

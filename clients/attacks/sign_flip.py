@@ -8,6 +8,7 @@ class SignFlip(Attack):
     """Send the opposite of the honest mean."""
 
     name = "sign-flip"
+    same_each_round = True
     knows = Knowledge.HONEST_GRADIENTS
 
     def gradients(self, view: View) -> Tensor:

@@ -14,6 +14,7 @@ class SinglePoison(TargetedAttack):
     """
 
     name = "single-poison"
+    same_each_round = True
     knows = Knowledge.HONEST_DATA | Knowledge.DEFENCE
 
     def gradients(self, view: View) -> Tensor:

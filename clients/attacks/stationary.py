@@ -20,6 +20,7 @@ class Stationary(TargetedAttack):
     """
 
     name = "stationary"
+    same_each_round = True
     knows = Knowledge.OWN_DATA | Knowledge.HONEST_DATA | Knowledge.DEFENCE
     disguised: bool = False
 

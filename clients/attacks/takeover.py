@@ -23,6 +23,7 @@ class Takeover(TargetedAttack):
     """
 
     name = "takeover"
+    same_each_round = True
     knows = Knowledge.HONEST_GRADIENTS | Knowledge.DEFENCE
 
     def gradients(self, view: View) -> Tensor:

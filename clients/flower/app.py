@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 import cloudpickle
+import numpy as np
 import torch
 from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
@@ -13,7 +14,7 @@ from flwr.common.constant import ErrorCode
 
 from fedpoison.clients.byzantine import ByzantineClient, Poisons
 from fedpoison.clients.honest import HonestClient
-from fedpoison.errors import ClientError
+from fedpoison.errors import FAILURES, ClientError
 from fedpoison.gradients import Dense, Gradients, wire
 
 
@@ -66,8 +67,10 @@ def client_app(
         if "honest" in records:
             honest = wire.unpack(records["honest"], device, lambda: clients.honest_at(parameters))
         defence = wire.unpack_tree(records["defence"], device) if "defence" in records else None
+        told = message.content.config_records.get("arrived")
+        arrived = None if told is None else np.array(told["places"], np.int64)
         with _state(context, order.run) as client.state:
-            poisons = client.reply(parameters, order.round, honest, defence)
+            poisons = client.reply(parameters, order.round, honest, defence, arrived)
         poisons = poisons or Poisons(Dense(parameters[None][:0]), {})
         content = RecordDict(
             {
@@ -116,6 +119,6 @@ def _report_failure(
     """Flower would log the exception and bury its text under Ray's traceback."""
     try:
         return handle(message, context)
-    except Exception as error:
+    except FAILURES as error:
         reason = str(error) if isinstance(error, ClientError) else traceback.format_exc()
         return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=message)

@@ -8,6 +8,7 @@ from flwr.app import Array, ArrayRecord, Context, Message
 
 from fedpoison.clients import answers
 from fedpoison.clients.attack import Attack, TargetedAttack
+from fedpoison.clients.attacks.flower_client import FlowerClient
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Dense, wire
@@ -52,6 +53,8 @@ def byzantine_mod(
 
 def _check(attack: Attack, available: Knowledge) -> None:
     name = f"attack {attack.title!r}"
+    if isinstance(attack, FlowerClient):
+        raise ConfigError(f"{name} is a Flower client already: run it as one, and not as a mod")
     if attack.uses_data or isinstance(attack, TargetedAttack):
         raise ConfigError(f"{name} needs the client's data or training, which a mod cannot reach")
     if missing := attack.knows & ~available:

@@ -19,6 +19,8 @@ _MAX_CLASSES = 100_000
 
 
 def _numbers(values: Any) -> np.ndarray:
+    if torch.is_tensor(values) and values.dtype == torch.bfloat16:  # NumPy lacks it
+        values = values.float()
     array = values.detach().cpu().numpy() if torch.is_tensor(values) else np.asarray(values)
     if array.dtype.kind not in "biuf" or not array.size or not np.isfinite(array).all():
         raise ValueError("it must hold finite numbers")

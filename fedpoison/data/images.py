@@ -10,11 +10,12 @@ from pydantic import model_validator
 
 from fedpoison.data.base import Data, Dataset, Samples, Task
 from fedpoison.errors import ConfigError
+from fedpoison.files import located
 from fedpoison.settings import PositiveCount
 
 
 def data_root() -> Path:
-    return Path(os.environ.get("FEDPOISON_DATA") or "~/.cache/fedpoison").expanduser()
+    return located(os.environ.get("FEDPOISON_DATA") or "~/.cache/fedpoison")
 
 
 class Images(Data):

@@ -1,14 +1,16 @@
 """Ways to carry a round's messages. All share one training loop."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
 import torch
 
 from fedpoison.engines.loop import Listener
-from fedpoison.engines.preflight import check_memory, resolve_device
+from fedpoison.engines.preflight import check_memory, require_ray, resolve_device
 from fedpoison.errors import unknown
 from fedpoison.experiment import Experiment
+from fedpoison.records import ALL_DROPPED, ALL_DROPPED_MEANS
 from fedpoison.result import Result
 from fedpoison.settings import spelling
 
@@ -21,6 +23,8 @@ Engine = Callable[[Sequence[Experiment], torch.device, Listener], None]
 def resolve_engine(name: str) -> Engine:
     if spelling(name) not in ENGINES:
         raise unknown("engine", name, ENGINES)
+    if spelling(name) == "flower":
+        require_ray("the flower engine")
     return import_module(f"fedpoison.engines.{spelling(name)}").run_all
 
 
@@ -33,4 +37,7 @@ def run(
     experiment.data.prepare()
     results: list[Result] = []
     run_all([experiment], place, Listener(on_result=lambda _, result: results.append(result)))
+    if ALL_DROPPED in (history := results[0].history):
+        rounds = f"in {history[ALL_DROPPED].count():,} of {results[0].rounds:,} rounds"
+        warnings.warn(f"{ALL_DROPPED_MEANS} {rounds}", stacklevel=2)
     return results[0]

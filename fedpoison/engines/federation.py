@@ -6,17 +6,15 @@ import torch
 from torch import Tensor
 
 from fedpoison.clients.byzantine import ByzantineClient
-from fedpoison.clients.holdings import Holdings
 from fedpoison.clients.honest import HonestClient
 from fedpoison.clients.scene import Scene
 from fedpoison.clients.training import Trainer
-from fedpoison.data import Samples
 from fedpoison.engines.evaluation import Evaluation
+from fedpoison.engines.oracle import Oracle
 from fedpoison.engines.roster import Roster
 from fedpoison.experiment import Experiment
 from fedpoison.gradients import Gradients
 from fedpoison.points import Point, parameters_at, with_true_model
-from fedpoison.strategies import Context
 from fedpoison.strategies.server import Server
 
 
@@ -25,10 +23,12 @@ class Federation:
         e = self.experiment = experiment
         self.device, self.roster = device, Roster(e)
         self.learner = e.model.build(e.data, e.seed, e.torch_dtype, device)
+        self.learner.training_data = self.roster.for_calibration
         self.target = None if e.target is None else self.parameters_at(e.target)
         self._trainer = Trainer(
             self.learner, e.local_steps, e.local_lr or e.optimizer.lr, e.momentum
         )
+        self._oracle = Oracle(e, self.roster, self._trainer)
         self._cohorts: dict[range, HonestClient] = {}
 
     @cached_property
@@ -46,7 +46,7 @@ class Federation:
             self.parameters_at(e.start),
             ridge=e.amount(e.ridge),
             constraint=e.constraint,
-            context=self._context,
+            context=self._oracle.context,
             diagnose=e.diagnosed,
         )
 
@@ -59,9 +59,7 @@ class Federation:
         return self._cohorts[cohort]
 
     def honest_at(self, parameters: Tensor) -> Gradients:
-        """What each honest participant would send from all of its data, without momentum."""
-        everything = partial(self._all_data.at, present=None)
-        return self._trainer.gradients(parameters, 1, everything)
+        return self._oracle.honest_at(parameters)
 
     @cached_property
     def byzantine(self) -> ByzantineClient:
@@ -73,6 +71,7 @@ class Federation:
             trainer=self._trainer,
             seed=e.seed,
             participants=roster.honest_count,
+            honest_ids=roster.honest_ids,
             poisons=e.poisons,
             per_source=e.sources is not None,
             attendance=lambda round: roster.present(round)[1],
@@ -82,27 +81,9 @@ class Federation:
             hold=roster.attackers,
             target=self.target,
             true_model=self.parameters_at("true") if with_true_model(e.data, e.model) else None,
-            honest_at=self.honest_at,
+            honest_at=self._oracle.honest_at,
             rule=e.rule,
             ridge=e.amount(e.ridge),
-            context=self._context,
+            context=self._oracle.context,
         )
         return ByzantineClient(e.attack, scene)
-
-    def _context(self, parameters: Tensor, round: int) -> Context:
-        own, gradient = self._server_data, None
-        if own is not None:
-            self.learner.step = round
-            gradient = self.learner.mean_gradients(parameters, own, [len(own)])[0].double()
-        return Context(seed=self.experiment.seed, round=round, server_gradient=gradient)
-
-    @cached_property
-    def _server_data(self) -> Samples | None:
-        e = self.experiment
-        if not e.rule.server_data:
-            return None
-        return self.learner.encode(self.roster.draw(e.rule.server_data, "server's data"))
-
-    @cached_property
-    def _all_data(self) -> Holdings:
-        return self.roster.honest(self.roster.cohort(0, 1), self.learner, batched=False)

@@ -8,7 +8,8 @@ import torch
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.loop import Listener, train_all
 from fedpoison.experiment import Experiment
-from fedpoison.strategies.server import Record, Server
+from fedpoison.records import Record
+from fedpoison.strategies.server import Server
 
 
 def run_all(experiments: Sequence[Experiment], device: torch.device, listener: Listener) -> None:

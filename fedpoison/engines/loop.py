@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from functools import partial
 from typing import Any, Protocol
 
 import pandas as pd
@@ -13,13 +13,14 @@ from fedpoison.data import Samples
 from fedpoison.engines import replay
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.replay import read
+from fedpoison.errors import ClientError, cause_of
 from fedpoison.experiment import Experiment
 from fedpoison.gradients.linalg import peak
+from fedpoison.records import ATTACK, Record, for_history
 from fedpoison.result import Result, Status
-from fedpoison.strategies.server import Record, Server
+from fedpoison.strategies.server import Server
 
 DIVERGED = 1e6  # times the untrained error
-_SERVER_S = ("aggregate_norm", "dropped")
 
 
 class Link(Protocol):
@@ -35,6 +36,9 @@ class Link(Protocol):
 
     def poison_data(self) -> Any:
         """The inputs and labels of the attackers' latest data, or None."""
+
+
+Connect = Callable[[Federation, Server, int], Link]
 
 
 def _reraise(run: int, error: Exception) -> None:
@@ -58,22 +62,28 @@ def train_all(
     experiments: Sequence[Experiment],
     device: torch.device,
     listener: Listener,
-    connect: Callable[[Federation, Server, int], Link],
+    connect: Connect,
 ) -> None:
     for run, experiment in enumerate(experiments):
         try:
-            federation = Federation(experiment, device)
-            server = federation.server()
-            training = Training(federation, server, connect(federation, server, run))
-            if (checkpoint := listener.resume(run)) is not None:
-                training.restore(checkpoint)
-            while (status := training.play()) is None:
-                listener.on_round(run, len(training.history) - 1, training.checkpoint)
-            result = training.result(status)
+            result = _train(Federation(experiment, device), run, listener, connect)
+        except SystemExit as leaving:
+            listener.on_failure(run, ClientError(f"a plug-in failed: {cause_of(leaving)}"))
         except Exception as error:
             listener.on_failure(run, error)
         else:
             listener.on_result(run, result)
+
+
+def _train(federation: Federation, run: int, listener: Listener, connect: Connect) -> Result:
+    """A function of its own, so that one run's memory is free before the next takes any."""
+    server = federation.server()
+    training = Training(federation, server, connect(federation, server, run))
+    if (checkpoint := listener.resume(run)) is not None:
+        training.restore(checkpoint)
+    while (status := training.play()) is None:
+        listener.on_round(run, len(training.history) - 1, training.checkpoint)
+    return training.result(status)
 
 
 class Training:
@@ -90,38 +100,40 @@ class Training:
         self._stop_norm = e.amount(e.stop_norm)
         self._limit = DIVERGED * max(self._untrained[self._error], first[self._error])
         self.history = [first]
-        self._replay = None
-        if replay.suits(e, federation.device) and self._every == 1:
-            self._replay = replay.Replay(
-                lambda r: self._measured(link.play(r), r), federation.device
-            )
+        self._may_stop = e.steady and e.tolerance + self._stop_norm > 0
+        replayed = replay.suits(e, federation.device) and self._every == 1
+        self._replay = replay.Replay(federation.device) if replayed else None
 
     def play(self) -> Status | None:
         """The run's status, if this round ends it."""
         e, server, round = self._experiment, self._server, len(self.history)
         due = round % self._every == 0
         if self._replay and server.hopeful:
-            record = self._replay(round)
+            record = self._replay(partial(self._played, round))
         else:
-            record = read(self._measured(self._link.play(round), round))
+            record = read(self._played(round))
         if server.hopeful and record["dropped"]:
-            # What precedes the server's own part of the record is the attack's, which stands.
-            theirs = dict(takewhile(lambda item: item[0] not in _SERVER_S, record.items()))
+            theirs = {key: value for key, value in record.items() if key.startswith(ATTACK)}
             record = read(self._measured({**theirs, **server.redo(round)}, round))
         finite = math.isfinite(record.pop("peak")) and not server.overflowed
+        record = for_history(record, self.history[0])
         norm = record.get("aggregate_norm")
         if norm is not None:
             server.norms.append(norm)
         settled = False
         if self._full_batch and norm is not None:
-            settled = norm <= max(e.tolerance * server.norms[0], self._stop_norm)
-        last = round == e.rounds or (settled and e.tolerance + self._stop_norm > 0)
+            small = norm <= max(e.tolerance * server.norms[0], self._stop_norm)
+            settled = small and math.isfinite(server.norms[0]) and not server.abstained
+        last = round == e.rounds or (settled and self._may_stop)
         if (last or not finite) and not due:
             record |= read(self._evaluate(server.parameters))
         self.history.append(record)
         if not (finite and record.get(self._error, 0) <= self._limit):
             return "diverged"
         return ("converged" if settled else "unconverged") if last else None
+
+    def _played(self, round: int) -> Record:
+        return self._measured(self._link.play(round), round)
 
     def _measured(self, played: Record, round: int) -> Record:
         parameters = self._server.parameters

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.app import ConfigRecord, Error, Message, RecordDict
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from fedpoison.clients import Knowledge
@@ -15,8 +16,10 @@ from fedpoison.engines.federation import Federation
 from fedpoison.errors import ClientError
 from fedpoison.gradients import wire
 from fedpoison.models import LinearModel
+from fedpoison.records import Record
 from fedpoison.strategies.flower.gradient import GradientStrategy, Terms, checked
-from fedpoison.strategies.server import Record, Server
+from fedpoison.strategies.flower.replies import attributed
+from fedpoison.strategies.server import Server
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,10 @@ class Network:
 
     def exchange(self, messages: Iterable[Message]) -> list[Message]:
         deadline, online = time.monotonic() + self.timeout, set(self.grid.get_node_ids())
-        sendable = [message for message in messages if message.metadata.dst_node_id in online]
+        sendable: list[Message] = []
+        offline: list[Message] = []
+        for message in messages:
+            (sendable if message.metadata.dst_node_id in online else offline).append(message)
         waiting, replies = (
             set(filter(None, self.grid.push_messages(sendable) if sendable else ())),
             [],
@@ -39,7 +45,8 @@ class Network:
             for reply in self.grid.pull_messages(waiting):
                 waiting.discard(reply.metadata.reply_to_message_id)
                 replies.append(reply)
-        return replies
+        gone = Error(ErrorCode.NODE_UNAVAILABLE, "it is no longer connected")
+        return [*attributed(replies, sendable), *(Message(gone, reply_to=m) for m in offline)]
 
     def nodes_in_order(self, count: int) -> list[int]:
         """Node ids are random, and only a node knows which partition it holds."""
@@ -48,16 +55,20 @@ class Network:
             if not self._paused(deadline):
                 raise ClientError(f"{len(nodes)} of {count} nodes joined in {self.timeout:g} s")
         claims: dict[Any, list[int]] = {}
+        failures = []
         replies = self.exchange(Message(RecordDict(), node, "query") for node in nodes)
         if len(replies) < count:
             raise ClientError(f"{len(replies)} of {count} nodes answered in {self.timeout:g} s")
         for reply in replies:
+            if reply.has_error():
+                failures.append(f". Node {reply.metadata.src_node_id} failed: {reply.error.reason}")
             record = reply.has_content() and reply.content.config_records.get("node")
             claim = str(record.get("partition")) if record else "none"
             claims.setdefault(claim, []).append(reply.metadata.src_node_id)
         for partition in range(count):
             if len(found := claims.get(str(partition), [])) != 1:
-                raise ClientError(f"{len(found)} nodes, not 1, have partition-id={partition}")
+                fault = f"{len(found)} nodes, not 1, have partition-id={partition}"
+                raise ClientError(fault + "".join(failures[:3]))
         return [claims[str(partition)][0] for partition in range(count)]
 
     def _paused(self, deadline: float) -> bool:
@@ -87,10 +98,12 @@ class FlowerLink:
         self._nodes, self._simulated = [*honest, *nodes[-1:] * bool(e.poisons)], simulated
         server.hopeful = False  # every record is read at once, to be sent
 
+        asked = self._nodes  # the closure must not hold this link, which holds the closure
+
         def shares(round: int) -> dict[int, int]:
             cohorts = (roster.cohort(index, len(honest)) for index in range(len(honest)))
             rows = [roster.rows_of(cohort, round) for cohort in cohorts]
-            return dict(zip(self._nodes, [*rows, e.poisons], strict=False))
+            return dict(zip(asked, [*rows, e.poisons], strict=False))
 
         knows = e.attack.knows if e.attack else Knowledge.NOTHING
         terms = Terms(

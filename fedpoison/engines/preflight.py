@@ -1,10 +1,12 @@
 """Checks of the machine, made before any training."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import psutil
 import torch
 
+from fedpoison.clients import Knowledge
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.experiment import Experiment
 
@@ -19,6 +21,14 @@ class Cluster:
 
     address: str
     gpus: float = 0.0
+
+
+def require_ray(feature: str) -> None:
+    if find_spec("ray") is None:
+        raise ConfigError(
+            f"{feature} needs Ray, which is not installed: it has no build for some systems. "
+            "The local engine gives the same results without it"
+        )
 
 
 def resolve_device(name: str | torch.device | None) -> torch.device:
@@ -38,7 +48,9 @@ def memory_needed(experiment: Experiment) -> int:
     dim = model.parameter_count(data)
     per_datum_rows = 0 if experiment.sources else experiment.honest_rows
     numbers = model.stored_numbers(data, experiment.torch_dtype, per_datum_rows)
-    numbers += (_VECTORS + 3 * (experiment.sources or 0)) * dim
+    numbers += (_VECTORS + _source_rows(experiment)) * dim
+    drawn = experiment.rule.server_data + experiment.validation  # apart from the clients' data
+    numbers += drawn * data.width
     if experiment.sources or not experiment.full_batch:
         numbers += data.count * data.width  # put in another order
     if experiment.attack and (experiment.attack.uses_data or experiment.level == "data"):
@@ -51,9 +63,21 @@ def memory_needed(experiment: Experiment) -> int:
     )
 
 
+def _source_rows(e: Experiment) -> int:
+    """A round holds three rows for each source in it, and momentum one for each that exists."""
+    if not e.sources:
+        return 0
+    sees_all = e.attack and (Knowledge.HONEST_DATA in e.attack.knows or e.poison_data.fixed)
+    present = e.sources if sees_all and e.poisons else e.honest_rows
+    return 3 * present + (e.sources if e.momentum and e.sampled else 0)
+
+
 def memory_free(device: torch.device) -> int:
     free = psutil.virtual_memory().available
-    return min(free, torch.cuda.mem_get_info(device)[0]) if device.type == "cuda" else free
+    if device.type != "cuda":
+        return free
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return min(free, torch.cuda.mem_get_info(device)[0] + cached)
 
 
 def check_memory(experiment: Experiment, device: torch.device) -> None:
@@ -61,5 +85,5 @@ def check_memory(experiment: Experiment, device: torch.device) -> None:
     if needed > free:
         raise ConfigError(
             f"this run needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB are "
-            "free. Use fewer data, a smaller model or a batch."
+            "free. Use fewer data, a smaller model, a batch or `sampled`."
         )

@@ -11,8 +11,8 @@ from fedpoison.experiment import Experiment
 from fedpoison.models import LinearModel
 from fedpoison.optimizer import Constant
 from fedpoison.plugins import is_built_in
+from fedpoison.records import Record
 from fedpoison.strategies import ClipMean, CwMed, CwTM, Mean
-from fedpoison.strategies.server import Record
 
 _WARM_ROUNDS = 3  # in which kernels are compiled, and whatever is cached gets made
 
@@ -55,21 +55,25 @@ def is_steady(e: Experiment) -> bool:
 
 
 class Replay:
-    """Plays a steady round. A small one is bound by launches, and a graph makes them one."""
+    """Plays a steady round. A small one is bound by launches, and a graph makes them one.
 
-    def __init__(self, play: Callable[[int], Record], device: torch.device) -> None:
-        self._play, self._device, self._played = play, device, 0
+    It does not keep what it plays, which would make a cycle: the collector might then free this
+    graph while another is being captured, and that spoils the capture.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._played = device, 0
         self._captured: tuple[Callable[[], None], Callable[[], dict[str, float]]] | None = None
 
-    def __call__(self, round: int) -> dict[str, float]:
+    def __call__(self, play: Callable[[], Record]) -> dict[str, float]:
         self._played += 1
         if self._played == _WARM_ROUNDS + 1:
             try:
-                self._captured = capture(lambda: _reader(self._play(round)), self._device)
+                self._captured = capture(lambda: _reader(play()), self._device)
             except RuntimeError as error:  # nothing that was captured has run
                 warnings.warn(f"rounds are launched one by one: {error}", stacklevel=2)
         if self._captured is None:
-            return read(self._play(round))
+            return read(play())
         launch, numbers = self._captured
         launch()
         return numbers()
@@ -82,6 +86,9 @@ def capture(
     graph = torch.cuda.CUDAGraph()
     # A capture that fails does not go back to the stream that it left, so the outer context does.
     current = torch.cuda.stream(torch.cuda.current_stream(device))
-    with torch.cuda.device(device), current, torch.cuda.graph(graph):
+    # PyTorch's own capture stream stays on the first GPU that used it, and would see no work here.
+    stream = torch.cuda.Stream(device)
+    capturing = torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")
+    with torch.cuda.device(device), current, capturing:
         numbers = work()
     return graph.replay, numbers

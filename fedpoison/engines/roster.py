@@ -64,6 +64,9 @@ class Roster:
             return e.data.draw(count, e.seed, purpose)
         return copies(self.dataset.train.part(0, e.honest_data), count, e.seed, purpose)
 
+    def for_calibration(self, most: int) -> Samples:
+        return self.draw(min(most, self._experiment.honest_data), "calibration")
+
     def attackers(self, samples: Samples) -> Holdings:
         e, purpose = self._experiment, "attackers' batches"
         if e.sources is None:
@@ -106,6 +109,13 @@ class Roster:
     def _pool_batches(self) -> Batches:
         e = self._experiment
         return Batches(e.honest_data, self._batch or e.honest_data, e.seed)
+
+    def honest_ids(self, round: int) -> np.ndarray:
+        """The sources, or the data, whose rows a round has, in their order."""
+        if self._experiment.sources is None and self._batch:
+            return self._pool_batches.at(round)
+        honest, _ = self.present(round)
+        return np.arange(self.participants) if honest is None else honest
 
     def honest_count(self, round: int) -> int:
         honest, _ = self.present(round)

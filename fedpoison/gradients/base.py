@@ -104,7 +104,7 @@ class Gradients(ABC):
     def pairwise(self, *, squared: bool = True) -> Tensor:
         """The squared distance between each two rows, (n, n), to 12 digits.
 
-        Squares overflow past 1e154 and vanish under 1e-162. With `squared=False` they are not taken.
+        Squares overflow past 1e154 and vanish under 1e-162. `squared=False` gives distances.
         """
         if len(self) > MAX_PAIRWISE:
             raise ValueError(f"pairwise distances are for at most {MAX_PAIRWISE:,} rows")

@@ -1,8 +1,8 @@
 """Rows of any size that a float64 can hold, as rows of a size that formulas can take.
 
-Attackers choose their rows, so a norm may overflow and a weight may vanish. All rescaling here is by
-powers of two, which changes no digit. The CPU skips it for ordinary rows. A device always does it
-in float64, since asking whether it must would mean waiting.
+Attackers choose their rows, so a norm may overflow and a weight may vanish. Units are powers of
+two, which change no digit. The CPU skips them for ordinary rows. A device always takes them in
+float64, since asking whether it must would mean waiting.
 """
 
 from typing import NamedTuple

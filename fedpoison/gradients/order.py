@@ -93,9 +93,14 @@ def _elsewhere(residuals: Tensor | None, columns: Tensor, blocks: list[Block], t
     for matrix, copies in blocks:
         extras.append(matrix.repeat_interleave(copies, dim=0))
     if kernels.triton_serves(columns):
-        from fedpoison.gradients.kernels import bisection
+        try:
+            from fedpoison.gradients.kernels import bisection
 
-        return bisection.trimmed_mean(residuals, columns, torch.cat(extras), trim)
+            return bisection.trimmed_mean(residuals, columns, torch.cat(extras), trim)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            kernels.give_up_triton(columns.device, error)
     return _by_sorting(residuals, columns, torch.cat(extras), trim)
 
 

@@ -1,7 +1,7 @@
 """The interface of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 import torch
@@ -20,6 +20,8 @@ class Learner(ABC):
     def __init__(self, dim: int, dtype: torch.dtype, device: torch.device) -> None:
         self.dim, self.dtype, self.device = dim, dtype, device
         self.step = 0  # of local training, for a model that draws random numbers
+        # Gives at most so many. A run sets it, since only a run knows which data are held out.
+        self.training_data: Callable[[int], Samples] | None = None
 
     @abstractmethod
     def initial_parameters(self) -> Tensor: ...
@@ -50,6 +52,14 @@ class Learner(ABC):
     @abstractmethod
     def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
         """One for each datum."""
+
+    @abstractmethod
+    def state_dict(self, parameters: Tensor) -> dict[str, Tensor]:
+        """The model as PyTorch would save it."""
+
+    @abstractmethod
+    def flat(self, state_dict: Mapping[str, Tensor]) -> Tensor:
+        """The other way: the trained parameters alone, in the dtype that they are given in."""
 
     def _placed(self, inputs: Tensor, labels: Tensor) -> Samples:
         label_type = self.dtype if labels.is_floating_point() else labels.dtype

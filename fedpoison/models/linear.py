@@ -1,7 +1,7 @@
 """Models that are linear in fixed features, so that a gradient is `residual ⊗ features`."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -102,6 +102,12 @@ class LinearLearner(Learner):
 
     def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
         return self.model.losses(scores, labels)
+
+    def state_dict(self, parameters: Tensor) -> dict[str, Tensor]:
+        return {"weight": parameters.view(self._outputs, -1)}  # as nn.Linear without a bias
+
+    def flat(self, state_dict: Mapping[str, Tensor]) -> Tensor:
+        return state_dict["weight"].flatten()
 
     def _scores(self, parameters: Tensor, samples: Samples) -> Tensor:
         return samples.features.times(parameters.view(self._outputs, -1).T)

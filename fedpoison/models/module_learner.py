@@ -1,10 +1,11 @@
 """Any torch.nn.Module as a `Learner`."""
 
 import zlib
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,7 @@ from fedpoison.gradients import Dense, linalg
 from fedpoison.models import layerwise
 from fedpoison.models.base import Learner
 from fedpoison.models.metrics import summarise
-from fedpoison.streams import seeded
+from fedpoison.streams import GLOBAL_STATE, seeded
 
 _CHUNK = 1024  # data in one pass
 _IMAGES = 128  # whose activations stay in a CPU's cache
@@ -38,6 +39,13 @@ class ModuleLearner(Learner):
         self._tested = module.to(device, dtype)
         self._trained = replace_all_batch_norm_modules_(deepcopy(module)).train()
         self._first = {k: p.detach() for k, p in module.named_parameters() if p.requires_grad}
+        trained = {id(p): name for name, p in module.named_parameters() if p.requires_grad}
+        # A trained entry by its name, which tied ones share, and any other as it is at first.
+        self._saved: dict[str, Any] = {
+            key: trained.get(id(t)) or (t.detach() if isinstance(t, nn.Parameter) else t.clone())
+            for key, t in module.state_dict(keep_vars=True).items()
+            if isinstance(t, Tensor)
+        }
         self._sizes = [first.numel() for first in self._first.values()]
         self._norms = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
         self._layered = layerwise.suits(module)
@@ -59,11 +67,15 @@ class ModuleLearner(Learner):
         with self._exactly():
             return self._mean_gradients(parameters, samples, sizes)
 
-    def _exactly(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def _exactly(self) -> Iterator[None]:
         """By default, cuDNN rounds to TF32 and sums in any order."""
         if self.device.type != "cuda":
-            return nullcontext()
-        return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+            yield
+            return
+        flags = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+        with GLOBAL_STATE, flags:
+            yield
 
     def _mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
         equal = len(set(sizes)) == 1 and len(sizes) > 1
@@ -92,6 +104,12 @@ class ModuleLearner(Learner):
         return summarise(self._task, self.losses(scores, samples.labels), scores, samples.labels)
 
     def scores(self, parameters: Tensor, inputs: Tensor) -> Tensor:
+        if not self._is_random:
+            return self._test_scores(parameters, inputs)
+        with seeded(self._seed, "test", device=self.device):  # some modules draw in eval mode too
+            return self._test_scores(parameters, inputs)
+
+    def _test_scores(self, parameters: Tensor, inputs: Tensor) -> Tensor:
         weights, module = self._named(parameters), self._tested.eval()
         if self._norms:
             for layer in self._norms:
@@ -109,6 +127,13 @@ class ModuleLearner(Learner):
         if scores.shape[1] == 1:
             return -functional.logsigmoid(scores[:, 0] * (2 * labels - 1))
         return -scores.log_softmax(1).gather(1, labels.long()[:, None])[:, 0]
+
+    def state_dict(self, parameters: Tensor) -> dict[str, Tensor]:
+        named = self._named(parameters)
+        return {k: named[v] if isinstance(v, str) else v for k, v in self._saved.items()}
+
+    def flat(self, state_dict: Mapping[str, Tensor]) -> Tensor:
+        return torch.cat([state_dict[name].flatten() for name in self._first])
 
     def _by_layers(self, parameters: Tensor, samples: Samples, size: int) -> Tensor:
         rows = linalg.empty(parameters, len(samples) // size, self.dim)
@@ -180,5 +205,7 @@ class ModuleLearner(Learner):
 
     @cached_property
     def _calibration(self) -> Tensor:
+        if self.training_data:
+            return self.encode(self.training_data(_CALIBRATION)).inputs
         count = min(_CALIBRATION, self._data.count)
         return self.encode(self._data.draw(count, self._seed, "calibration")).inputs

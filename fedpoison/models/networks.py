@@ -4,11 +4,12 @@ from abc import abstractmethod
 from copy import deepcopy
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from pydantic import Field
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedpoison.data import Data, Task
 from fedpoison.errors import ConfigError
@@ -17,6 +18,11 @@ from fedpoison.models.module_learner import ModuleLearner
 from fedpoison.plugins import explained
 from fedpoison.settings import PositiveCount
 from fedpoison.streams import seeded
+
+
+class _Outline(NamedTuple):
+    parameters: int
+    has_batch_norm: bool
 
 
 class Network(Model):
@@ -32,14 +38,13 @@ class Network(Model):
         """A new module from (n, *data.shape) inputs to (n, data.outputs) scores."""
 
     def parameter_count(self, data: Data) -> int:
-        key = (data.shape, data.outputs)
-        if key not in self._counts:
-            with explained(f"model {self.title!r}", self.code), seeded(0, "trial"):
-                module = self._sketch(data)
-            self._counts[key] = sum(p.numel() for p in module.parameters() if p.requires_grad)
-        if not self._counts[key]:
+        if not (count := self._outline(data).parameters):
             raise ConfigError(f"model {self.title!r} has no parameter to train")
-        return self._counts[key]
+        return count
+
+    def has_batch_norm(self, data: Data) -> bool:
+        """Whether the server must take its statistics from data."""
+        return self._outline(data).has_batch_norm
 
     def stored_numbers(self, data: Data, dtype: torch.dtype, per_datum_rows: int) -> int:
         return data.count * data.width + 2 * per_datum_rows * self.parameter_count(data)
@@ -56,8 +61,18 @@ class Network(Model):
             raise ValueError(f"it gives {shape[1]} scores for an input, not {data.outputs}")
         return module
 
+    def _outline(self, data: Data) -> _Outline:
+        if (key := (data.shape, data.outputs)) not in self._outlines:
+            with explained(f"model {self.title!r}", self.code), seeded(0, "trial"):
+                module = self._sketch(data)
+            self._outlines[key] = _Outline(
+                sum(p.numel() for p in module.parameters() if p.requires_grad),
+                any(isinstance(layer, _BatchNorm) for layer in module.modules()),
+            )
+        return self._outlines[key]
+
     @cached_property
-    def _counts(self) -> dict[Any, int]:
+    def _outlines(self) -> dict[Any, _Outline]:
         return {}
 
 

@@ -15,6 +15,10 @@ from fedpoison.strategies.flower.replies import Refused, numbers, the_arrays
 Block = dict[str, Tensor]
 
 
+def row_count(block: Block) -> int:
+    return int(block["copies"]) if "copies" in block else len(next(iter(block.values())))
+
+
 @dataclass
 class Reader:
     """`outputs` is the width of a factored reply's residuals, or None if none may come.
@@ -55,7 +59,7 @@ class Reader:
                     "residuals", None if kept is None else kept.shape[1], self.outputs
                 )
             }
-        count = int(block["copies"]) if "copies" in block else len(next(iter(block.values())))
+        count = row_count(block)
         if not 0 <= count <= share:
             raise Refused(f"it has {count} rows, and its share is {share}")
         if "columns" in arrays:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from logging import INFO
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
@@ -11,9 +12,10 @@ from flwr.serverapp.strategy import Strategy
 
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Gradients, Outer, wire
-from fedpoison.strategies.flower.blocks import Block, Reader
+from fedpoison.records import Record
+from fedpoison.strategies.flower.blocks import Block, Reader, row_count
 from fedpoison.strategies.flower.replies import Refusal, enough, sift
-from fedpoison.strategies.server import Record, Server
+from fedpoison.strategies.server import Server
 
 Exchange = Callable[[Iterable[Message]], Iterable[Message]]
 
@@ -70,8 +72,8 @@ class GradientStrategy(Strategy):
         blocks = self._sift(replies, terms.honest, self._reader, shares)
         honest, poisons, asked = self._reader.join(blocks), None, len(terms.honest)
         if terms.attacker is not None:
-            whole = len(honest) == sum(shares[node] for node in terms.honest)
-            answers = list(self._exchange([self._briefing(terms.attacker, honest, whole)]))
+            arrived = _arrived({node: shares[node] for node in terms.honest}, blocks)
+            answers = list(self._exchange([self._briefing(terms.attacker, honest, arrived)]))
             theirs = self._sift(answers, [terms.attacker], self._attack_reader, shares)
             poisons, blocks, asked = self._attack_reader.join(theirs), blocks | theirs, asked + 1
             if terms.simulated and theirs:
@@ -109,15 +111,26 @@ class GradientStrategy(Strategy):
         replies = map(checked, replies) if self._terms.simulated else replies
         return sift(replies, asked, parse, self._order.round, self.refused)
 
-    def _briefing(self, node: int, honest: Gradients, whole: bool) -> Message:
-        terms, content = self._terms, self._order.write()
+    def _briefing(self, node: int, honest: Gradients, arrived: list[int] | None) -> Message:
+        terms, content, whole = self._terms, self._order.write(), arrived is None
         if terms.shows_honest:
             # A simulated attacker can make the features that never change.
             known = terms.simulated and terms.fixed_features and whole and isinstance(honest, Outer)
             content["honest"] = wire.pack(honest, factored=True, with_features=not known)
+            if arrived is not None:
+                content["arrived"] = ConfigRecord({"places": arrived})
         if terms.shows_defence:
             content["defence"] = wire.pack_tree(self._server.rule_state)
         return Message(content, node, "train.attack")
+
+
+def _arrived(shares: Mapping[int, int], blocks: Mapping[int, Block]) -> list[int] | None:
+    """The places of the rows that came, among those that were due. None if all came."""
+    counts = {node: row_count(block) for node, block in blocks.items()}
+    if counts == shares:
+        return None
+    starts = dict(zip(shares, accumulate(shares.values(), initial=0), strict=False))
+    return [starts[node] + row for node, count in counts.items() for row in range(count)]
 
 
 def checked(reply: Message) -> Message:

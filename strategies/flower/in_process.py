@@ -9,6 +9,8 @@ from unittest.mock import patch
 from flwr.app import Message
 from flwr.supercore.task_identity import TaskIdentity
 
+from fedpoison.streams import GLOBAL_STATE
+
 
 @dataclass(frozen=True)
 class InProcessGrid:
@@ -30,7 +32,7 @@ class InProcessGrid:
 def in_process(log_level: int = logging.ERROR) -> Iterator[None]:
     """A message needs its process to have an identity, which a runtime would have given it."""
     logger = logging.getLogger("flwr")
-    with ExitStack() as stack:
+    with GLOBAL_STATE, ExitStack() as stack:
         for part in ("_task_id", "_run_id", "_node_id"):
             if getattr(TaskIdentity, part) is None:
                 stack.enter_context(patch.object(TaskIdentity, part, 1))

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from logging import WARNING
 from typing import TypeVar
@@ -10,9 +10,11 @@ from typing import TypeVar
 import numpy as np
 from flwr.app import Array, Message, RecordDict
 from flwr.common import log
+from flwr.common.constant import SUPERLINK_NODE_ID
 
 Parsed = TypeVar("Parsed")
 
+_KEPT = 500  # characters at each end of a reason
 _HEADERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,
@@ -30,6 +32,15 @@ class Refusal:
     reason: str
 
 
+def attributed(replies: Iterable[Message], sent: Iterable[Message]) -> Iterator[Message]:
+    """A SuperLink tells of a node's failure in its own name. This gives it the node's."""
+    questions = {message.metadata.message_id: message for message in sent}
+    for reply in replies:
+        question = questions.get(reply.metadata.reply_to_message_id)
+        for_a_node = reply.has_error() and reply.metadata.src_node_id == SUPERLINK_NODE_ID
+        yield Message(reply.error, reply_to=question) if for_a_node and question else reply
+
+
 def sift(
     replies: Iterable[Message],
     asked: Collection[int],
@@ -40,7 +51,8 @@ def sift(
     """Each asked node's first reply, if it parses, in the order of `asked`. The rest are noted."""
 
     def refuse(node: int, reason: str) -> None:
-        reason = reason if reason.isprintable() and len(reason) < 300 else ascii(reason[-300:])
+        reason = " ".join(_shortened(reason).split())
+        reason = reason if reason.isprintable() else ascii(reason)
         refusals.append(Refusal(round, node, reason))
         log(WARNING, "Round %d: refused node %d: %s", round, node, reason)
 
@@ -48,7 +60,7 @@ def sift(
     for reply in replies:
         node = reply.metadata.src_node_id
         if node not in silent:
-            if not reply.has_error():  # else the SuperLink's own word that a node has gone
+            if not reply.has_error():
                 refuse(node, "a duplicate reply" if node in expected else "it was not asked")
             continue
         silent.remove(node)
@@ -61,6 +73,11 @@ def sift(
     for node in sorted(silent):
         refuse(node, "no reply in time")
     return {node: parsed[node] for node in asked if node in parsed}
+
+
+def _shortened(reason: str) -> str:
+    """A message starts with its cause, and a traceback ends with it."""
+    return reason if len(reason) <= 2 * _KEPT else f"{reason[:_KEPT]} … {reason[-_KEPT:]}"
 
 
 def enough(valid: int, asked: int, least: int | None, round: int) -> bool:

@@ -15,7 +15,15 @@ from flwr.serverapp.strategy.strategy_utils import sample_nodes
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Dense
 from fedpoison.gradients.layers import Arrays, Layers
-from fedpoison.strategies.flower.replies import Refusal, Refused, enough, numbers, sift, the_arrays
+from fedpoison.strategies.flower.replies import (
+    Refusal,
+    Refused,
+    attributed,
+    enough,
+    numbers,
+    sift,
+    the_arrays,
+)
 from fedpoison.strategies.rule import Context, NeedsF, Rule
 
 _SOME_NODES = 10
@@ -48,6 +56,7 @@ class RobustStrategy(Strategy):
             raise ConfigError("f belongs to the rule, as in RobustStrategy(CwTM(f=2))")
         self.refused: list[Refusal] = []
         self._sampler, self._min_replies, self._seed = FedAvg(**sampling), min_replies, seed
+        self._sent: list[Message] = []
         self._asked: list[int] = []
         self._state: Any = None
 
@@ -68,6 +77,7 @@ class RobustStrategy(Strategy):
         if not self._asked:
             return None, None
         before = len(self.refused)
+        replies = attributed(replies, self._sent)
         valid = sift(replies, self._asked, self._weights, server_round, self.refused)
         metrics = self._medians([content for _, content in valid.values()])
         metrics["refused"] = len(self.refused) - before
@@ -84,11 +94,12 @@ class RobustStrategy(Strategy):
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
+        replies = attributed(replies, self._sent)
         valid = sift(replies, self._asked, lambda _, content: content, server_round, self.refused)
         return self._medians(list(valid.values())) or None
 
     def _noted(self, messages: Iterable[Message]) -> list[Message]:
-        messages = list(messages)
+        messages = self._sent = list(messages)
         self._asked = sorted(message.metadata.dst_node_id for message in messages)
         return messages
 

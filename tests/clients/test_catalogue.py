@@ -4,11 +4,13 @@ import byzfl
 import numpy as np
 import pytest
 import torch
+from flwr.serverapp import strategy as flower
 
 import fedpoison as fp
 from fedpoison.clients import Attack, Backdoor, Knowledge, View
 from fedpoison.clients.view import Defence
 from fedpoison.data import Arrays
+from fedpoison.engines.federation import Federation
 from fedpoison.gradients import Dense, Gradients
 from fedpoison.strategies import Context, Rule
 from tests import definitions
@@ -45,7 +47,7 @@ def sent(attack, honest=HONEST, strategy="cwtm"):
         ("sign-flip", byzfl.SignFlipping()(HONEST)),
         ("ipm", byzfl.InnerProductManipulation(2.0)(HONEST)),
         ({"name": "alie", "scale": 1.5}, byzfl.ALittleIsEnough(1.5)(HONEST)),
-        ("alie", MEAN + 0.2533471031357997 * DEVIATION),
+        ("alie", MEAN - 0.2533471031357997 * DEVIATION),
         ({"name": "non-finite", "value": "-Inf"}, np.full(30, -np.inf)),
     ],
 )
@@ -79,6 +81,50 @@ def test_fang_is_just_picked_by_krum():
     assert definitions.krum_scores(np.vstack([HONEST, 2 * rows]), 5).argmin() < 20
 
 
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        *("flower-krum", "flower-multi-krum", "flower-bulyan", "arc+flower-krum"),
+        *(flower.Krum, flower.Bulyan(num_malicious_nodes=5)),
+    ],
+    ids=lambda strategy: str(strategy).partition(" at 0x")[0],
+)
+def test_fang_treats_flower_s_krum_family_as_ours(strategy):
+    np.testing.assert_array_equal(sent("fang", strategy=strategy), sent("fang", strategy="krum"))
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_optimal_finds_the_side_on_which_the_honest_are_spread_out(side):
+    honest = side * np.random.default_rng(1).exponential(1, (20, 30))
+    row = sent("optimal+alie", honest, "cwmed")[0]
+    assert (np.sign(row - honest.mean(0)) == -side).all()  # the median lies on that side
+
+
+def test_min_sum_can_keep_within_the_least_sum_as_its_authors_code_does():
+    row = sent("min-sum(within=least)")[0]
+    assert np.square(HONEST - row).sum() == pytest.approx(definitions.squares(HONEST).sum(1).min())
+
+
+@pytest.mark.parametrize("sharing", [{}, {"batch": 60}, {"sources": 10, "sampled": 6, "batch": 3}])
+@pytest.mark.parametrize("warmup", [1, 3])
+def test_mimic_keeps_its_victim_and_another_row_stands_in_when_it_is_away(small, sharing, warmup):
+    experiment = small(attack={"name": "mimic", "warmup": warmup}, **sharing)
+    federation, victims, present = Federation(experiment, torch.device("cpu")), set(), []
+    everyone = federation.honest_at(start := federation.learner.initial_parameters()).dense()
+    for round in range(1, 21):
+        honest = federation.honest().gradients(start, round)
+        poisons = federation.byzantine.reply(start, round, honest)
+        (copied,) = (honest.dense() == poisons.gradients.row(0)).all(1).nonzero()[:, 0]
+        ids, victim = federation.roster.honest_ids(round), poisons.diagnostics["attack.victim"]
+        if "sources" not in sharing:
+            assert torch.equal(everyone[ids], honest.dense())
+        assert (ids[copied] == victim) == (victim in ids)
+        victims |= {victim} if round >= warmup else set()
+        present.append(victim in ids)
+    assert len(victims) == 1
+    assert 3 < sum(present) < (20 if sharing else 21)
+
+
 def test_fang_stands_just_past_the_extremes():
     honest = HONEST + np.linspace(-20, 20, 30)
     rows, down = sent("fang", honest), honest.mean(0) > 0
@@ -95,7 +141,8 @@ def test_optimal_comes_near_a_fine_search(name, along, strategy):
         return np.linalg.norm(definitions.RULES[strategy](rows, 5) - MEAN)
 
     start = MEAN * (name == "alie")
-    best = max(harm(start + scale * along) for scale in np.geomspace(1 / 8, 64, 200))
+    scales = np.outer([1, -1] if name == "alie" else [1], np.geomspace(1 / 8, 64, 200)).ravel()
+    best = max(harm(start + scale * along) for scale in scales)
     assert harm(sent(f"optimal+{name}", strategy=strategy)[0]) >= 0.85 * best
 
 

@@ -253,6 +253,8 @@ def test_what_we_assume_of_flower_and_ray_is_in_their_source():
         (stock.Strategy.start, "if agg_arrays is not None:"),
         (stock.FedAvg.configure_train, 'config["server-round"] = server_round'),
         (stock.fedtrimmedavg.trim_mean, "lowercut = int(cut_fraction * nobs)"),
+        (client_app.ClientApp.__call__, "if self._call:"),
+        (client_app.ClientApp.__call__, "self._registered_funcs[full_name]"),
         (task_identity, "_node_id: int | None = None"),
         (telemetry, 'FLWR_TELEMETRY_ENABLED == "1"'),
         (run_simulation, "`run_simulation` function is deprecated"),

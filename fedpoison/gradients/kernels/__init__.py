@@ -1,9 +1,8 @@
 """Compiled loops. Those for the CPU give the same bits with any number of threads."""
 
 import threading
+import warnings
 from collections.abc import Callable
-from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 import numba
@@ -11,11 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedpoison.gradients.kernels import forks
+
 # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
 REORDER = {"reassoc", "contract"}
 
 _FLOATS = (torch.float32, torch.float64)
 _told = threading.local()
+_without_triton: set[torch.device] = set()
 
 
 def serve(tensor: Tensor) -> bool:
@@ -24,12 +26,15 @@ def serve(tensor: Tensor) -> bool:
 
 
 def triton_serves(tensor: Tensor) -> bool:
-    return tensor.is_cuda and tensor.dtype in _FLOATS and _has_triton()
+    return tensor.is_cuda and tensor.dtype in _FLOATS and tensor.device not in _without_triton
 
 
-@cache
-def _has_triton() -> bool:
-    return find_spec("triton") is not None and torch.cuda.get_device_capability() >= (8, 0)
+def give_up_triton(device: torch.device, error: Exception) -> None:
+    """It may be absent, lack a C compiler, or not know the card."""
+    _without_triton.add(device)
+    cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+    message = f"Triton cannot run on {device}, so PyTorch's slower sort is used ({cause})"
+    warnings.warn(message, stacklevel=2)
 
 
 def array(tensor: Tensor) -> np.ndarray:
@@ -40,7 +45,9 @@ def array(tensor: Tensor) -> np.ndarray:
 def call(kernel: Callable[..., Any], *arguments: Any) -> np.ndarray:
     """Run a Numba kernel on arrays, with as many threads as PyTorch may use."""
     threads = torch.get_num_threads()
-    if getattr(_told, "threads", None) != threads:
+    if forks.threads_lost:
+        kernel = forks.serial(kernel)
+    elif getattr(_told, "threads", None) != threads:
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
         _told.threads = threads
     result = kernel(*(np.ascontiguousarray(a) if type(a) is np.ndarray else a for a in arguments))

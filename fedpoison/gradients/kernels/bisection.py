@@ -20,6 +20,8 @@ _TILE = 8192  # values that one program holds
 
 def trimmed_mean(residuals: Tensor | None, columns: Tensor, extras: Tensor, trim: int) -> Tensor:
     """By coordinate, over the products of (n, c) `residuals` and (k, n) `columns`, and `extras`."""
+    if columns.is_cuda and torch.cuda.get_device_capability(columns.device) < (8, 0):
+        raise RuntimeError("it needs a card of compute capability 8.0 or more")
     (width, height), (more, dim) = columns.shape, extras.shape
     means = columns.new_empty(dim, dtype=torch.float64)
     shape = constants(height + more, columns.itemsize, residuals is not None)

@@ -1,0 +1,114 @@
+"""The forms in which users write a Flower client, each as a ClientApp."""
+
+import inspect
+import sys
+import tomllib
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Context
+from flwr.client import Client, NumPyClient
+from flwr.clientapp import ClientApp
+from flwr.common.config import flatten_dict
+
+from fedpoison.errors import ClientError, ConfigError, brief
+from fedpoison.settings import spelling
+
+Config = dict[str, Any]
+
+
+def accepts(source: Any) -> bool:
+    """Whether it is an app, a client or its class, or a function of one argument."""
+    if isinstance(source, ClientApp) and not _handler(source):
+        raise ConfigError("this ClientApp cannot attack: it has no @app.train() and no client_fn")
+    if isinstance(source, type):
+        return issubclass(source, Client | NumPyClient)
+    if inspect.isroutine(source) or isinstance(source, partial):
+        parameters = inspect.signature(source).parameters.values()
+        return sum(parameter.default is parameter.empty for parameter in parameters) == 1
+    return is_object(source)
+
+
+def is_object(source: Any) -> bool:
+    return isinstance(source, ClientApp | Client | NumPyClient)
+
+
+def takes_messages(app: ClientApp) -> bool:
+    """Whether it uses the Message API, and not `fit`."""
+    return app._call is None
+
+
+def as_app(source: Any, parameters: Config) -> ClientApp:
+    """As in Flower, a client is made anew for each round, unless it was given as an object."""
+    if isinstance(source, ClientApp):
+        return source
+
+    def client_fn(context: Context) -> Client:
+        made = source if is_object(source) else _made(source, context, parameters)
+        if not isinstance(made, Client | NumPyClient):
+            raise ClientError(
+                f"it returned {type(made).__name__}, not a Flower client. A function is taken "
+                "for a client_fn: any other attack is a subclass of Attack"
+            )
+        return made.to_client()
+
+    return ClientApp(client_fn)
+
+
+def _made(source: Any, context: Context, parameters: Config) -> Any:
+    names = list(inspect.signature(source).parameters)
+    partition = context.node_config["partition-id"]
+    if not isinstance(source, type):
+        return source(str(partition) if names[0] == "cid" else context)
+    offered = {"context": context, "partition_id": partition, "cid": str(partition), **parameters}
+    return source(**{name: offered[name] for name in names if name in offered})
+
+
+def own_code(source: Any) -> Any:
+    """The user's class or function, at which a failure is reported."""
+    if isinstance(source, ClientApp):
+        return next(_beneath(_handler(source)), type(source))
+    if isinstance(source, partial):
+        return own_code(source.func)
+    return type(source) if is_object(source) else getattr(source, "__func__", source)
+
+
+def _handler(app: ClientApp) -> Any:
+    return app._call or app._registered_funcs.get("train.default")
+
+
+def _beneath(function: Any) -> Iterator[Any]:
+    """What Flower's wrappers hold, the handler before its mods."""
+    if not function.__module__.startswith("flwr."):
+        yield function
+        return
+    for _, inner in sorted(inspect.getclosurevars(function).nonlocals.items()):
+        if inspect.isfunction(inner):
+            yield from _beneath(inner)
+
+
+def run_config(source: Any) -> Config:
+    """What `flwr run` would give it: that of the nearest pyproject.toml above its file."""
+    file = getattr(sys.modules.get(own_code(source).__module__), "__file__", None)
+    projects = (folder / "pyproject.toml" for folder in Path(file or "").parents)
+    if not (project := next(filter(Path.is_file, projects), None)):
+        return {}
+    try:
+        tool = tomllib.loads(project.read_text(encoding="utf-8-sig")).get("tool", {})
+        return flatten_dict(tool.get("flwr", {}).get("app", {}).get("config"))
+    except ValueError as error:
+        raise ConfigError(f"cannot read the client's run config in {project}: {error}") from None
+
+
+def checked(parameters: Mapping[str, Any], defaults: Config) -> Config:
+    """As a flat config, with keys spelt as the defaults spell them."""
+    try:
+        flat = flatten_dict(dict(parameters))
+    except ValueError:
+        raise ConfigError(
+            f"a Flower client's config holds numbers and text, not {brief(parameters)}"
+        ) from None
+    spelt = {spelling(key): key for key in defaults}
+    return {spelt.get(spelling(key), key): value for key, value in flat.items()}

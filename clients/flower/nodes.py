@@ -1,0 +1,126 @@
+"""One round of a user's Flower client, with a node for each attacker."""
+
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.common import Code, FitIns, ndarrays_to_parameters, serde
+from flwr.compat.common import recorddict_compat
+from flwr.proto.recorddict_pb2 import RecordDict as RecordDictProto
+from torch import Tensor
+
+from fedpoison.clients.flower import apps
+from fedpoison.clients.flower.apps import Config
+from fedpoison.clients.view import View
+from fedpoison.errors import ClientError
+from fedpoison.strategies.flower.in_process import in_process
+from fedpoison.streams import numpy_stream, seeded
+
+Arrays = Mapping[str, np.ndarray]
+
+_FIRST_NODE = 2  # node 1 is the SuperLink
+
+
+def updates(source: Any, defaults: Config, given: Config, view: View) -> Tensor:
+    """A row for each attacker: the model less the one that it returns, over the local rate."""
+    attackers = view._attackers
+    assert attackers is not None
+    learner, rate = attackers.trainer.learner, attackers.trainer.local_lr
+    model = {k: t.cpu().numpy() for k, t in learner.state_dict(view.parameters).items()}
+    round = {"server-round": view.round, "server_round": view.round}
+    start, rows = view.parameters.double(), []
+    for partition in attackers.present:
+        kept = view.state.setdefault(str(partition), {})
+        if apps.is_object(source) and not isinstance(source, ClientApp):
+            kept["client"] = kept.get("client") or deepcopy(source)
+        context = Context(
+            run_id=1,
+            node_id=_FIRST_NODE + partition,
+            node_config={"partition-id": partition, "num-partitions": attackers.count},
+            state=_restored(kept.get("state")),
+            run_config=defaults | given,
+        )
+        with in_process(), _repeatable(view, partition):
+            app = apps.as_app(kept.get("client", source), given)
+            returned = _trained(app, context, model, {"lr": rate, **context.run_config, **round})
+        kept["state"] = _stored(context.state)
+        trained = learner.flat({k: torch.from_numpy(a) for k, a in returned.items()})
+        rows.append((start - trained.to(start)) / rate)
+    return torch.stack(rows)
+
+
+def _trained(app: ClientApp, context: Context, model: Arrays, config: Config) -> Arrays:
+    if apps.takes_messages(app):
+        arrays = ArrayRecord({name: Array(array) for name, array in model.items()})
+        content = RecordDict({"arrays": arrays, "config": ConfigRecord(config)})
+    else:
+        order = FitIns(ndarrays_to_parameters(list(model.values())), config)
+        content = recorddict_compat.fitins_to_recorddict(order, keep_input=False)
+    reply = app(Message(content, context.node_id, "train"), context)
+    try:
+        return _matched(_arrays(reply), model)
+    except ClientError as error:
+        raise ClientError(f"partition-id {context.node_config['partition-id']} {error}") from None
+
+
+def _arrays(reply: Any) -> Arrays:
+    if not isinstance(reply, Message):
+        raise ClientError(f"returned {type(reply).__name__}, not a Message")
+    if reply.has_error():
+        raise ClientError(f"replied with an error: {reply.error.reason}")
+    status = reply.content.config_records.get("fitres.status")
+    if status and status["code"] != Code.OK.value:
+        raise ClientError(f"did not fit: {status['message']!s}")
+    records = reply.content.array_records
+    if len(records) != 1 and "arrays" not in records:
+        raise ClientError(f"returned {len(records)} ArrayRecords, and none is named 'arrays'")
+    record = records["arrays"] if "arrays" in records else next(iter(records.values()))
+    return {name: array.numpy() for name, array in record.items() if array.data}
+
+
+def _matched(returned: Arrays, model: Arrays) -> Arrays:
+    """By name, or in order if they are only numbered."""
+    if list(returned) == [str(place) for place in range(len(returned))]:
+        if len(returned) != len(model):
+            raise ClientError(f"returned {len(returned)} arrays, but was sent {len(model)}")
+        returned = dict(zip(model, returned.values(), strict=True))
+    for name in [*model, *returned]:
+        if name not in returned or name not in model:
+            fault = "no array" if name in model else "an unknown array"
+            raise ClientError(f"returned {fault} {name!r}")
+        if returned[name].shape != model[name].shape:
+            raise ClientError(
+                f"returned {name!r} with shape {returned[name].shape}, not {model[name].shape}"
+            )
+    return returned
+
+
+@contextmanager
+def _repeatable(view: View, partition: int) -> Iterator[None]:
+    """An ordinary client shuffles and drops out with the global generators."""
+    stream = view._seed, "client", view.round, partition
+    with seeded(*stream), seeded(*stream, device=view.parameters.device):
+        before = random.getstate(), np.random.get_state()
+        random.seed(seed := int(numpy_stream(*stream).integers(2**32)))
+        np.random.seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(before[0])
+            np.random.set_state(before[1])
+
+
+def _stored(state: RecordDict) -> np.ndarray:
+    """As an array, which a checkpoint can hold."""
+    return np.frombuffer(serde.recorddict_to_proto(state).SerializeToString(), np.uint8)
+
+
+def _restored(stored: np.ndarray | None) -> RecordDict:
+    content = b"" if stored is None else stored.tobytes()
+    return serde.recorddict_from_proto(RecordDictProto.FromString(content))
