@@ -1,6 +1,7 @@
 """The `fedpoison` command. Each command imports its own work, so that `--help` is instant."""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from fedpoison.errors import ConfigError
+from fedpoison.errors import ConfigError, cause_of
+from fedpoison.files import anchored
 
 __all__ = ["run_script"]
 
@@ -191,7 +193,12 @@ def run_script(file: str) -> None:
 @contextmanager
 def _one_message() -> Iterator[None]:
     try:
-        yield
+        with anchored(), warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_, **__: typer.echo(f"warning: {text}", err=True)
+            yield
+    except SystemExit as leaving:
+        typer.echo(f"error: a plug-in failed: {cause_of(leaving)}", err=True)
+        raise typer.Exit(1) from None
     except (ConfigError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None

@@ -11,6 +11,7 @@ from fedpoison.audit.certificate import Certificate, certify, read_target
 from fedpoison.audit.fit import fit
 from fedpoison.audit.table import Table
 from fedpoison.cli.output import console, show
+from fedpoison.files import as_typed
 from fedpoison.reports import layout, sweep, tables
 from fedpoison.strategies import Rule
 from fedpoison.strategies.certificate import Pull
@@ -40,7 +41,7 @@ def hold(table: Table, rule: Rule, target: str, store: Store) -> str:
     }
     given = Path(target).expanduser().resolve()  # an edited fit.csv is the user's now
     written = [tables.write_csv(t, path) for path, t in files.items() if path.resolve() != given]
-    console.print("Wrote", *written, end="\n\n")
+    console.print("Wrote", *map(as_typed, written), end="\n\n")
     least = "" if certificate.data_is_exact else "at least "
     return (
         f"To hold the full model at {target!r} against all {rows:,} rows takes "

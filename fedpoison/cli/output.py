@@ -9,14 +9,19 @@ import torch
 from rich.console import Console
 
 from fedpoison.engines.preflight import memory_free, memory_needed
+from fedpoison.files import as_typed
 from fedpoison.reports.report import Report
 from fedpoison.sweeps.estimate import estimate
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.runner import preflight
-from fedpoison.sweeps.store import Runtime, Store, run_key
+from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import Broken, Cell
+from fedpoison.sweeps.worker import checkpoint_seconds
 
 console = Console(markup=False, highlight=False, soft_wrap=True, emoji=False)
+
+# Under batches or sampling nothing tests for convergence, so its absence is no failure.
+_SAID = {"unconverged": "ran all their rounds"}
 
 
 def show(report: Report, outcome: Outcome) -> None:
@@ -24,11 +29,15 @@ def show(report: Report, outcome: Outcome) -> None:
         console.print(f"\n{table.title}", style="bold")
         # Only a terminal has a width to keep to.
         Console(width=None if console.is_terminal else 1000).print(table.for_terminal())
-        for note in table.notes:
+        for note in table.footnotes:
             console.print(note)
     counts = report.runs["status"].value_counts()
-    console.print("\n" + ", ".join(f"{n} {status}" for status, n in counts.items()))
-    console.print(f"Wrote to {outcome.store.folder}:", *report.files)
+    console.print("\n" + ", ".join(f"{n} {_SAID.get(s, s)}" for s, n in counts.items()))
+    if outcome.attempted is not None:
+        trained = len(outcome.attempted - outcome.failures.keys())
+        stored = {key for _, key in outcome.runs} - outcome.attempted - outcome.failures.keys()
+        console.print(f"Trained {trained:,} runs, and found {len(stored):,} stored.")
+    console.print(f"Wrote to {as_typed(outcome.store.folder)}:", *report.files)
     _errors(outcome.failures[key] for _, key in outcome.runs if key in outcome.failures)
 
 
@@ -36,8 +45,9 @@ def dry_run(
     plan: Sequence[Cell | Broken], store: Store, runtime: Runtime, jobs: int | None
 ) -> bool:
     """Whether every run can be done. Nothing is written."""
+    checkpoint_seconds()
     faults = [str(entry.error) for entry in plan if isinstance(entry, Broken)]
-    cells = {run_key(entry, runtime): entry for entry in plan if isinstance(entry, Cell)}
+    cells = {store.key_of(entry, runtime): entry for entry in plan if isinstance(entry, Cell)}
     missing = [cell for key, cell in cells.items() if not store.holds(key)]
     console.print(
         f"{len(missing):,} runs to do, {len(cells) - len(missing):,} stored, "

@@ -7,6 +7,7 @@ from fedpoison import parsing, plugins, scenarios
 from fedpoison.cli.output import console, show
 from fedpoison.comparison import report as comparison
 from fedpoison.errors import ConfigError, unknown
+from fedpoison.files import as_typed
 from fedpoison.reports import sweep
 from fedpoison.result import POISON_FILES
 from fedpoison.settings import spelling
@@ -82,4 +83,6 @@ def export_poisons(outcome: Outcome, kind: str) -> None:
     for key in filter(outcome.store.holds, {key for _, key in outcome.runs}):
         if (result := outcome.store.load(key)).poisons is not None:
             result.export_poisons(folder / f"{key}.{spelling(kind)}")
-    console.print(f"Wrote {folder}, with a file for each `run` of results.csv that has poisons")
+    console.print(
+        f"Wrote {as_typed(folder)}, with a file for each `run` of results.csv that has poisons"
+    )

@@ -1,6 +1,5 @@
 """Which runs a comparison needs."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.strategies import PreRule, Rule
-from fedpoison.sweeps.keys import show
+from fedpoison.sweeps.keys import labels, show
 from fedpoison.sweeps.sweep import Broken, Cell, Sweep
 
 CEILING, NO_ATTACK = "clean mean", "none"
@@ -86,12 +85,9 @@ class Design:
 
 
 def _named(kind: str, specs: Sequence[Any]) -> dict[str, Any]:
-    names = [str(show(spec)) for spec in specs]
-    if not names:
+    if not specs:
         raise ConfigError(f"a comparison needs at least one {kind}")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ConfigError(f"{kind} {repeated[0]!r} is given twice")
-    return dict(zip(names, specs, strict=True))
+    return dict(zip(map(str, labels(kind, specs)), specs, strict=True))
 
 
 def _unattacked(benign: Experiment) -> Experiment:

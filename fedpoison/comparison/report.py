@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from fedpoison.comparison import scores
 from fedpoison.comparison.design import CEILING
+from fedpoison.records import ALL_DROPPED_MEANS
 from fedpoison.reports import curves, heat_map, layout, style
 from fedpoison.reports.report import Report, publish
 from fedpoison.reports.tables import Table, plus_minus, write_csv
@@ -42,12 +43,20 @@ def write(outcome: Outcome) -> Report:
     means = cells.pivot(index="strategy", columns="attack", values="mean").reindex(
         index=rows, columns=columns
     )
-    table = _table(cells, means, metric, [*_notes(runs, metric, outcome.shown)], outcome.absent)
+    notes = [*_notes(runs, metric, outcome.shown), *dropped(outcome)]
+    table = _table(cells, means, metric, notes, outcome.absent)
     with style.styled():
         figures = {"heat-map": heat_map.draw(means, metric, scores.sign(metric) > 0)}
         figures |= _curves(layout.finished(runs), metric, outcome)
         report = publish(outcome, runs, _TITLE, [table], figures, settings)
     return replace(report, files=[*report.files, "leaderboard.csv"])
+
+
+def dropped(outcome: Outcome) -> list[str]:
+    """Such a cell says nothing of its rule, which never saw the poisons."""
+    keys = outcome.all_poisons_dropped()
+    attacks = {where["attack"]: None for where, key in outcome.runs if key in keys}
+    return [f"Under {attack}, {ALL_DROPPED_MEANS} in some rounds or all." for attack in attacks]
 
 
 def _table(
@@ -61,7 +70,8 @@ def _table(
     badness = scores.sign(metric) * means.iloc[1:]
     best = np.argwhere(((badness == badness.min()) & np.isfinite(badness)).to_numpy()) + 1
     strong = {(int(row), int(column)) for row, column in best}
-    return Table(style.label(metric).capitalize(), ["strategy", *means], rows, strong, notes)
+    title, spread = style.label(metric).capitalize(), "its 95% interval"
+    return Table(title, ["strategy", *means], rows, strong, notes, spread)
 
 
 def _text(cell: Any, absent: str) -> str:
@@ -76,8 +86,8 @@ def _text(cell: Any, absent: str) -> str:
 
 def _notes(runs: pd.DataFrame, metric: str, shown: Mapping[str, Any]) -> Iterator[str]:
     seeds = runs["seed"].nunique()
-    spread = f"Means of {seeds} paired seeds ± their 95% interval." if seeds > 1 else "One seed."
-    yield f"{spread} Each column's best is bold. A strategy has one f across its row."
+    count = f"{seeds} paired seeds." if seeds > 1 else "One seed."
+    yield f"{count} Each column's best is bold. A strategy has one f across its row."
     if "accuracy" in runs and (runs["status"] == "diverged").any():
         yield "† Some seeds diverged, and count as they were when they did."
     if "attack_success" in runs and metric != "attack_success":

@@ -15,6 +15,7 @@ from fedpoison.comparison import report, scores
 from fedpoison.comparison.design import Choice, Design
 from fedpoison.errors import ClientError, unknown
 from fedpoison.experiment import Experiment
+from fedpoison.files import anchored
 from fedpoison.reports import layout, tables
 from fedpoison.sweeps import Sweep
 from fedpoison.sweeps.outcome import Outcome
@@ -67,16 +68,16 @@ def compare(
     if isinstance(settings, Experiment):
         settings = {key: getattr(settings, key) for key in settings.model_fields_set}
     listed = [[specs] if isinstance(specs, str) else specs for specs in (strategies, attacks)]
-    design = Design(Sweep(settings=settings, seeds=seeds), *listed)
     grid = Grid(rates, radii) if tune or rates or radii else None
-    with ExitStack() as stack:
+    with anchored(), ExitStack() as stack:
+        design = Design(Sweep(settings=settings, seeds=seeds), *listed)
         store = Store(Path(out or stack.enter_context(TemporaryDirectory())))
         runtime = Runtime.of(engine, device, threads, ray, gpus)
         outcome = run(design, grid, metric, store, runtime, jobs)
         runs = outcome.table()
         if layout.finished(runs).empty:
             raise ClientError(next(iter(outcome.failures.values())))
-        for message in dict.fromkeys(outcome.failures.values()):
+        for message in [*dict.fromkeys(outcome.failures.values()), *report.dropped(outcome)]:
             warnings.warn(message, stacklevel=2)
         if out:
             report.write(outcome)

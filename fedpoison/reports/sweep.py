@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from fedpoison.records import ALL_DROPPED_MEANS
 from fedpoison.reports import curves, layout, style
 from fedpoison.reports.report import Report, publish
 from fedpoison.reports.tables import Table, plus_minus
@@ -27,7 +28,9 @@ def describe(scenario: Scenario) -> dict[str, Any]:
 def write(outcome: Outcome, draw: Callable[[pd.DataFrame], Any] | None = None) -> Report:
     runs, title, figures = outcome.table(), outcome.shown["title"], {}
     finished = layout.finished(runs)
-    panels = layout.lay_out(finished, outcome.swept, outcome.shown["charts"])
+    panels = layout.lay_out(
+        _untested_marked(finished, outcome), outcome.swept, outcome.shown["charts"]
+    )
     changed = ", ".join(outcome.shown.get("changed", ()))
     notes = [f"Changed from the scenario: {changed}"] if changed else []
     with style.styled():
@@ -39,8 +42,23 @@ def write(outcome: Outcome, draw: Callable[[pd.DataFrame], Any] | None = None) -
                 lines = [figure.get_suptitle(), *textwrap.wrap(notes[0], width=70)]
                 figure.suptitle("\n".join(lines).strip())
         notes += outcome.shown.get("notes", ())
+        if dropped := outcome.all_poisons_dropped():
+            notes.append(f"In {len(dropped):,} runs, {ALL_DROPPED_MEANS} in some rounds or all.")
         tables = [replace(summary(panel, outcome.absent), notes=notes) for panel in panels]
         return publish(outcome, runs, title or "Results", tables, figures)
+
+
+def _untested_marked(runs: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
+    """A run on batches has no test of convergence, so a figure must not show it as failing one."""
+
+    def tested(key: str) -> bool:
+        settings = outcome.store.about(key)["experiment"]
+        return not (settings["batch"] or settings["sampled"])
+
+    if not (runs["status"] == "converged").any():
+        return runs
+    untested = (runs["status"] == "unconverged") & ~runs["run"].map(tested)
+    return runs.assign(status=runs["status"].mask(untested, "finished"))
 
 
 def summary(panel: layout.Panel, absent: str) -> Table:
@@ -60,7 +78,8 @@ def summary(panel: layout.Panel, absent: str) -> Table:
         if panel.slopes:
             rows.append(["slope", *(f"{panel.slope(runs, m):.2f}" for _, runs, m in columns)])
     title = ": ".join(filter(None, [panel.title, style.label(panel.metric)]))
-    return Table(title, [panel.x or "", *(name for name, _, _ in columns)], rows)
+    header = [panel.x or "", *(name for name, _, _ in columns)]
+    return Table(title, header, rows, spread="one standard deviation")
 
 
 def _cell(runs: pd.DataFrame, metric: str, absent: str) -> str:

@@ -17,13 +17,27 @@ from fedpoison.files import atomic
 
 @dataclass(frozen=True)
 class Table:
-    """Each row starts with its name. `strong` holds (row, column) places."""
+    """Each row starts with its name. `strong` holds (row, column) places.
+
+    `spread` says what follows a ±. Unlike the notes, it is printed in LaTeX too.
+    """
 
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     strong: set[tuple[int, int]] = field(default_factory=set)
     notes: Sequence[str] = ()
+    spread: str = ""
+
+    @property
+    def legend(self) -> list[str]:
+        """What ± means, if any cell has one."""
+        used = any("±" in cell for row in self.rows for cell in row[1:])
+        return [f"Mean over seeds ± {self.spread}."] if used else []
+
+    @property
+    def footnotes(self) -> list[str]:
+        return [*self.legend, *self.notes]
 
     def for_terminal(self) -> RichTable:
         table = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
@@ -37,14 +51,18 @@ class Table:
         header, *rows = self._cells(_markdown, "**{}**")
         rule = [":--", *["--:"] * (len(header) - 1)]
         lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
-        return "\n\n".join([_markdown(self.title), "\n".join(lines), *map(_markdown, self.notes)])
+        return "\n\n".join(
+            [_markdown(self.title), "\n".join(lines), *map(_markdown, self.footnotes)]
+        )
 
     def latex(self) -> str:
         header, *rows = (" & ".join(row) + r" \\" for row in self._cells(_latex, r"\textbf{{{}}}"))
         comments = [f"% {_latex(text)}" for text in (self.title, *self.notes)]
         start = r"\begin{tabular}{l" + "r" * (len(self.header) - 1) + "}"
-        body = [start, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
-        return "\n".join([*comments, r"% Needs \usepackage{booktabs}.", *body])
+        across = rf"\multicolumn{{{len(self.header)}}}{{l}}"
+        legend = [rf"{across}{{\footnotesize {_latex(text)}}} \\" for text in self.legend]
+        body = [start, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", *legend]
+        return "\n".join([*comments, r"% Needs \usepackage{booktabs}.", *body, r"\end{tabular}"])
 
     def _cells(self, escape: Any, strong: str) -> list[list[str]]:
         return [

@@ -9,7 +9,7 @@ import torch
 
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.local import LocalLink
-from fedpoison.errors import ClientError
+from fedpoison.errors import ClientError, cause_of
 from fedpoison.experiment import Experiment
 from fedpoison.sweeps.progress import round_cost
 
@@ -35,8 +35,8 @@ def estimate(experiments: Sequence[Experiment], device: torch.device, threads: i
     for experiment in cheap:
         try:
             timed.append((_round_seconds(experiment, device), round_cost(experiment)))
-        except ClientError as error:
-            failures.append(str(error))
+        except (ClientError, SystemExit) as error:
+            failures.append(cause_of(error))
         deadline = deadline or time.monotonic() + _SECONDS  # the first run loads the kernels
         if time.monotonic() > deadline:
             break

@@ -1,11 +1,16 @@
 """Dotted keys, such as `model.dim`, into nested settings."""
 
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import combinations
 from numbers import Real
 from typing import Any
 
-from fedpoison import plugins
-from fedpoison.settings import Component, Settings
+from fedpoison import parsing
+from fedpoison.digests import digest
+from fedpoison.errors import ConfigError, brief
+from fedpoison.settings import Component, Settings, chain_of
 
 
 def canonical(key: str) -> str:
@@ -14,6 +19,7 @@ def canonical(key: str) -> str:
 
 def assign(settings: Mapping[str, Any], key: str, value: Any) -> dict[str, Any]:
     """A copy of `settings` with one value changed. A name on the way becomes a table."""
+    parsing.check_key(key)
     head, _, rest = key.partition(".")
     head = next((typed for typed in settings if canonical(typed) == head), head)
     if rest:
@@ -29,24 +35,58 @@ def _as_table(component: Any) -> Mapping[str, Any]:
     return {} if component is None else {"name": component}
 
 
-def _given(component: Component) -> dict[str, Any]:
-    given = component.model_fields_set - {*component.unshown, component.wraps}
-    inner = _given(getattr(component, component.wraps)) if component.wraps else {}
-    return {key: value for key, value in component if key in given and value != {}} | inner
+def _given(link: Component) -> dict[str, Any]:
+    given = link.model_fields_set - {*link.unshown, link.wraps}
+    return {key: value for key, value in link if key in given and value != {}}
 
 
-def show(value: Any) -> Any:
+def _chain(component: Component) -> str:
+    """With one pair of brackets, unless that would hide which link a parameter belongs to."""
+    links = chain_of(component)
+    given = [_given(link) for link in links]
+    merged = {key: value for own in given for key, value in own.items()}
+    clear = all(own.items() <= merged.items() for own in given[:-1]) and not any(
+        (type(link).model_fields.keys() & later) - {"f"}
+        for (link, _), (_, later) in combinations(zip(links, given, strict=True), 2)
+    )
+    if clear:
+        return show({"name": component.title, **merged})
+    names = [*(link.label() for link in links[:-1]), links[-1].title]
+    return "+".join(show({"name": name, **own}) for name, own in zip(names, given, strict=True))
+
+
+def labels(what: str, values: Sequence[Any]) -> list[Any]:
+    """What a table calls each of some values. Two that differ never share a cell."""
+    names = [show(value) for value in values]
+    counts, numbered = Counter(names), Counter[str]()
+    seen = set()
+    for place, (name, value) in enumerate(zip(names, values, strict=True)):
+        if counts[name] == 1:
+            continue
+        if (identity := (name, isinstance(value, Real) or digest(value))) in seen:
+            raise ConfigError(f"{what} {brief(name)} is given twice")
+        seen.add(identity)
+        name = show(value, files=True)
+        numbered[name] += 1
+        names[place] = f"{name} #{numbered[name]}" if numbered[name] > 1 else name
+    return names
+
+
+def show(value: Any, *, files: bool = False) -> Any:
     """A swept value as one table cell: `{"name": "cwtm", "f": 2}` is `cwtm(f=2)`."""
     if isinstance(value, Component):
-        value = {"name": value.title, **_given(value)}
+        return _chain(value)
     if isinstance(value, Mapping):
         parameters = ", ".join(f"{key}={show(v)}" for key, v in value.items() if key != "name")
-        name = show(value.get("name", ""))
+        name = show(value.get("name", ""), files=files)
         return f"{name}({parameters})" if name and parameters else name or parameters
     if isinstance(value, list | tuple):
         return f"[{', '.join(str(show(item)) for item in value)}]"
     if isinstance(value, str):
-        return "+".join(link.rpartition(".py:")[2] for link in plugins.links(value))
+        return "+".join(
+            re.sub(r".*[/\\]" if files else r".*\.py:", "", name) + brackets
+            for name, brackets in map(parsing.split_brackets, parsing.links(value))
+        )
     if value is None or isinstance(value, Real):
         return "none" if value is None else value.item() if hasattr(value, "item") else value
     if isinstance(value, type) and issubclass(value, Component):

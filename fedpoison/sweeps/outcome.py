@@ -9,6 +9,7 @@ import pandas as pd
 
 from fedpoison.errors import ConfigError
 from fedpoison.files import atomic
+from fedpoison.records import ALL_DROPPED
 from fedpoison.sweeps.folder import INDEX
 from fedpoison.sweeps.store import FORMAT, Store, check_format
 
@@ -21,6 +22,7 @@ class Outcome:
     runs: list[tuple[dict[str, Any], str]]
     failures: dict[str, str] = field(default_factory=dict)
     shown: dict[str, Any] = field(default_factory=dict)
+    attempted: frozenset[str] | None = None  # by the command at hand, unless it only reports
 
     @property
     def swept(self) -> list[str]:
@@ -38,6 +40,11 @@ class Outcome:
         return table[first + [column for column in table if column not in first]].assign(
             run=[key for _, key in self.runs]
         )
+
+    def all_poisons_dropped(self) -> set[str]:
+        """The runs with a round in which no poison was finite."""
+        stored = filter(self.store.holds, {key for _, key in self.runs})
+        return {key for key in stored if ALL_DROPPED in self.store.about(key)["history_columns"]}
 
     def _row(self, key: str) -> dict[str, Any]:
         if not self.store.holds(key):
@@ -63,5 +70,5 @@ class Outcome:
             return cls(Store(folder), runs, index["failures"], index["shown"])
         except (FileNotFoundError, NotADirectoryError):
             raise ConfigError(f"{folder} is not a result folder: it has no {INDEX}") from None
-        except (json.JSONDecodeError, KeyError, TypeError) as error:
+        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
             raise ConfigError(f"{path} is damaged ({error}): run its command again") from None

@@ -18,7 +18,7 @@ class Bar:
         self._rounds = {key: experiment.rounds for key, experiment in runs.items()}
         self._costs = {key: round_cost(experiment) for key, experiment in runs.items()}
         self._reached = dict.fromkeys(runs, 0)
-        self._done, self._total = stored, stored + len(runs)
+        self._done, self._stored = 0, stored
         self._progress = Progress(
             "{task.description}",
             BarColumn(),
@@ -47,7 +47,8 @@ class Bar:
             self._progress.update(self._task, advance=advance, description=self._label())
 
     def _label(self) -> str:
-        return f"{self._done}/{self._total} runs"
+        stored = f" ({self._stored} more are stored)" if self._stored else ""
+        return f"{self._done}/{len(self._rounds)} runs{stored}"
 
 
 def round_cost(experiment: Experiment) -> int:

@@ -10,11 +10,12 @@ import torch
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from fedpoison.engines.preflight import check_memory, memory_free, memory_needed
+from fedpoison.files import remove_abandoned
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.progress import Bar
-from fedpoison.sweeps.store import Runtime, Store, run_key
+from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import Broken, Cell, runnable
-from fedpoison.sweeps.worker import work, work_for
+from fedpoison.sweeps.worker import checkpoint_seconds, work, work_for
 
 _BYTES_PER_PROCESS = 700_000_000
 
@@ -31,11 +32,13 @@ def run_cells(
     With `shown`, these runs become the folder's index, from which its reports are made.
     """
     runnable(plan)
-    keyed = [(run_key(entry, runtime), entry) for entry in plan]
+    checkpoint_seconds()
+    keyed = [(store.key_of(entry, runtime), entry) for entry in plan]
     cells = {key: entry for key, entry in keyed if isinstance(entry, Cell)}
     failures = {key: str(entry.error) for key, entry in keyed if isinstance(entry, Broken)}
-    outcome = Outcome(store, [(e.coordinates, key) for key, e in keyed], failures, shown or {})
     missing = {key: cell for key, cell in cells.items() if not store.holds(key)}
+    runs = [(entry.coordinates, key) for key, entry in keyed]
+    outcome = Outcome(store, runs, failures, shown or {}, frozenset(missing))
     if missing:
         with ExitStack() as stack:
             if runtime.cluster:
@@ -45,6 +48,9 @@ def run_cells(
             else:
                 jobs = preflight(list(missing.values()), runtime, jobs)
             store.create()
+            stack.callback(remove_abandoned, store.folder / "runs")  # one failure ends all workers
+            for key in missing:
+                store.set_aside_damaged(key)
             if shown:
                 outcome.save()
             bar = stack.enter_context(Bar(missing, stored=len(cells) - len(missing)))
@@ -86,7 +92,7 @@ def _dispatch(
         yield work(runs, runtime, store, bar.reach)
         return
     # A simulation is slow to start, so each job gets one. Local runs are handed out singly.
-    keys, store = list(runs), Store(store.folder.resolve())  # a reused worker keeps its old cwd
+    keys, store = list(runs), Store(store.folder)  # without what it has checked, which is long
     shares = (jobs or 1) if runtime.engine == "flower" else len(keys)
     tasks = (
         joblib.delayed(work_for)(os.getpid(), {k: runs[k] for k in keys[i::shares]}, runtime, store)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from fedpoison import plugins
+from fedpoison import parsing, plugins
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.settings import match_keys
@@ -38,6 +38,9 @@ def read_toml(path: Path) -> Scenario:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
         raise ConfigError(f"{path} is not TOML in UTF-8: {error}") from None
+    except RecursionError:
+        raise ConfigError(f"{path} is nested over {parsing.MAX_DEPTH} deep, the limit") from None
+    parsing.check_depth(table)
 
     known = [*Experiment.model_fields, "seeds", "sweep"]
     settings = match_keys(_relative_to(path.parent, table), known, "scenario")
@@ -72,7 +75,9 @@ def _relative_to(folder: Path, value: Any, key: str = "") -> Any:
         return value
     if holds_model and "." in value:
         return str(folder / Path(value).expanduser())
+    if ".py:" not in value:
+        return value
     return "+".join(
-        str(folder / Path(link).expanduser()) if plugins.is_reference(link) else link
-        for link in plugins.links(value)
+        (str(folder / Path(name).expanduser()) if plugins.is_reference(name) else name) + brackets
+        for name, brackets in map(parsing.split_brackets, parsing.links(value))
     )

@@ -2,10 +2,14 @@
 
 import json
 import platform
+import warnings
 import zipfile
+from collections.abc import Set
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +21,18 @@ from fedpoison import trees
 from fedpoison.data import Samples
 from fedpoison.digests import as_json, digest
 from fedpoison.engines import resolve_engine
-from fedpoison.engines.preflight import Cluster, resolve_device
-from fedpoison.errors import ConfigError
-from fedpoison.files import atomic
+from fedpoison.engines.preflight import Cluster, require_ray, resolve_device
+from fedpoison.errors import ConfigError, brief
+from fedpoison.files import as_typed, atomic, located
 from fedpoison.result import Result
 from fedpoison.settings import spelling
+from fedpoison.sweeps import corrections
 from fedpoison.sweeps.folder import check_free
 from fedpoison.sweeps.sweep import Broken, Cell
 
 FORMAT = 1
-_CORRECTED = "0.1.0"  # the last version that corrected a result: runs from before it are done again
+MAX_THREADS = 1024
+_FIRST_RELEASE = "0.1.0"  # part of every key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +54,10 @@ class Runtime:
         gpus: float = 0.0,
     ) -> "Runtime":
         resolve_engine(engine)
+        if ray:
+            require_ray("--ray")
+        if not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
+            raise ConfigError(f"threads must be from 1 to {MAX_THREADS:,}, not {brief(threads)}")
         if gpus and not ray:
             raise ConfigError("a share of a GPU is for a Ray cluster: here, --jobs shares it")
         place = ("cuda" if gpus else "cpu") if ray else str(resolve_device(device))
@@ -63,7 +73,8 @@ class Runtime:
 def run_key(cell: Cell | Broken, runtime: Runtime) -> str:
     if isinstance(cell, Broken):
         return digest(cell.coordinates)
-    return digest([cell.experiment, cell.measure, runtime.describe(), _CORRECTED])
+    corrected = corrections.by_settings(cell.experiment)
+    return digest([cell.experiment, cell.measure, runtime.describe(), _FIRST_RELEASE, *corrected])
 
 
 def check_format(stored: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -72,25 +83,49 @@ def check_format(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     return stored
 
 
-@dataclass(frozen=True)
 class Store:
     """The `runs` folder of a result directory. docs/results.md gives its format."""
 
-    folder: Path
+    def __init__(self, folder: Path) -> None:
+        self.folder = located(folder)
+        self._whole: set[Path] = set()
+        self._damaged: set[Path] = set()
 
     def create(self) -> None:
         check_free(self.folder)
         try:
             (self.folder / "runs").mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise ConfigError(f"cannot make the folder {self.folder}: {error.strerror}") from None
+            raise ConfigError(
+                f"cannot make the folder {as_typed(self.folder)}: {error.strerror}"
+            ) from None
 
     def holds(self, key: str) -> bool:
-        return zipfile.is_zipfile(self._path(key))
+        return self._is_whole(self._path(key), {"about", "parameters", "history"})
+
+    def key_of(self, cell: Cell | Broken, runtime: Runtime) -> str:
+        """Its `run_key`, or the next after that if what is stored there has proved wrong."""
+        key = run_key(cell, runtime)
+        while isinstance(cell, Cell) and self.holds(key):
+            if not corrections.spoil(cell.experiment, self.about(key), partial(self.history, key)):
+                break
+            key = digest([key, "corrected"])
+        return key
+
+    def set_aside_damaged(self, key: str) -> None:
+        """Makes room for a run that the store lacks, and loses nothing."""
+        self._is_whole(self._checkpoint(key), {"structure"})
+        for path in self._damaged & {self._path(key), self._checkpoint(key)}:
+            names = (path.with_name(f"{path.name}.damaged{n or ''}") for n in count())
+            path.replace(aside := next(name for name in names if not name.exists()))
+            self._damaged.remove(path)
+            message = f"{path.name} is set aside as {aside.name}, and its run is done again"
+            warnings.warn(message, stacklevel=2)
 
     def save(self, key: str, cell: Cell, runtime: Runtime, result: Result) -> None:
         about = {
             "format": FORMAT,
+            "corrections": len(corrections.BY_RESULT),
             "experiment": cell.experiment,
             "measure": cell.measure,
             "runtime": {**runtime.describe(), "hardware": _hardware(runtime.device)},
@@ -147,11 +182,30 @@ class Store:
             np.savez(file, **arrays)
 
     def load_checkpoint(self, key: str, device: torch.device) -> Any:
-        try:
-            with np.load(self._checkpoint(key), allow_pickle=False) as arrays:
-                return check_format(trees.unflatten(arrays, device), self._checkpoint(key))["state"]
-        except (FileNotFoundError, zipfile.BadZipFile, EOFError):
+        if not self._is_whole(path := self._checkpoint(key), {"structure"}):
             return None
+        try:
+            with np.load(path, allow_pickle=False) as arrays:
+                return check_format(trees.unflatten(arrays, device), path)["state"]
+        except FileNotFoundError:  # another command has just finished the run
+            return None
+
+    def _is_whole(self, path: Path, arrays: Set[str]) -> bool:
+        """Whether it is there, and every byte is as it was written. Damage is told once."""
+        if path in self._whole or path in self._damaged:
+            return path in self._whole
+        try:
+            file = path.open("rb")
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        with file, suppress(Exception), zipfile.ZipFile(file) as archive:  # it raises many kinds
+            names = {name.removesuffix(".npy") for name in archive.namelist()}
+            if arrays <= names and archive.testzip() is None:
+                self._whole.add(path)
+                return True
+        self._damaged.add(path)
+        warnings.warn(f"{as_typed(path)} is damaged, and cannot be read", stacklevel=2)
+        return False
 
     def _path(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.npz"

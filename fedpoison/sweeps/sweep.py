@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
-from fedpoison.errors import ConfigError, PluginError
+from fedpoison import parsing
+from fedpoison.errors import ConfigError, PluginError, brief
 from fedpoison.experiment import Experiment
-from fedpoison.sweeps.keys import assign, canonical, show
+from fedpoison.sweeps.keys import assign, canonical, labels
 
 MAX_RUNS = 100_000
 _LISTS = ("partition.sizes", "poison_data.box", "attack.target", "start", "optimizer.betas")
@@ -66,6 +67,7 @@ class Sweep:
     def override(self, key: str, value: Any) -> "Sweep":
         """A list makes the key an axis, unless its value is a list. Any other value fixes it."""
         key = canonical(key).removeprefix("sweep.")
+        parsing.check_key(key)
         if key == "seeds" or (key == "seed" and isinstance(value, list)):
             return replace(self, seeds=value)
         if isinstance(value, list):
@@ -84,9 +86,11 @@ class Sweep:
     def plan(self) -> list[Cell | Broken]:
         """Every run, checked. Seeds vary slowest, so that neighbours share their data."""
         firsts: list[tuple[dict[str, Any], Experiment | ConfigError]] = []
-        for point in self.points():
+        points = self.points()
+        named = product(*(labels(key, list(values)) for key, values in self.axes.items()))
+        for point, names in zip(points, named, strict=True):
             shown = {"panel": self.title} if self.title else {}
-            shown |= {key: show(value) for key, value in point.items()}
+            shown |= dict(zip(point, names, strict=True))
             try:
                 firsts.append((shown, self.experiment(point)))
             except ConfigError as error:
@@ -97,9 +101,12 @@ class Sweep:
         for key, values in self.axes.items():
             if not len(values):
                 raise ConfigError(f"the sweep over {key!r} has no values")
+        self._check_seeds()
         runs = self.seed_count * math.prod(map(len, self.axes.values()))
         if runs > MAX_RUNS:
-            raise ConfigError(f"this sweep has {runs:,} runs, and the limit is {MAX_RUNS:,}")
+            raise ConfigError(
+                f"this sweep has too many runs, {brief(runs)}: the limit is {MAX_RUNS:,}"
+            )
         return [dict(zip(self.axes, v, strict=True)) for v in product(*self.axes.values())]
 
     def experiment(self, point: Mapping[str, Any], **changes: Any) -> Experiment:
@@ -120,11 +127,18 @@ class Sweep:
         experiment = first.replace(seed=seed)
         return Cell({**coordinates, "seed": experiment.seed}, experiment, self.measure)
 
+    def _check_seeds(self) -> None:
+        """A seed that counted twice would narrow every interval."""
+        if "seed" in self.axes and self.seeds != 1:
+            raise ConfigError("give `seeds` or sweep `seed`, not both")
+        if isinstance(self.seeds, list | tuple):
+            labels("seed", [int(s) if str(s).strip().isdecimal() else s for s in self.seeds])
+
     @property
     def seed_count(self) -> int:
         count = len(self.seeds) if isinstance(self.seeds, list | tuple | range) else self.seeds
         if type(count) is not int or count < 1:
-            raise ConfigError(f"seeds must be a positive count or a list, not {self.seeds!r}")
+            raise ConfigError(f"seeds must be a positive count or a list, not {brief(self.seeds)}")
         return count
 
 

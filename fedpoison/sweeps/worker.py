@@ -5,6 +5,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,7 @@ import torch
 
 from fedpoison.engines import resolve_engine
 from fedpoison.engines.loop import Listener
-from fedpoison.errors import ClientError, ConfigError
+from fedpoison.errors import FAILURES, ClientError, ConfigError, brief, cause_of
 from fedpoison.result import Result
 from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import Cell
@@ -35,9 +36,8 @@ def work(
         store.save(key, runs[key], runtime, result)
         on_round(key, runs[key].experiment.rounds)
 
-    def note(key: str, error: Exception) -> None:
-        ours = isinstance(error, ClientError | ConfigError)
-        failures[key] = str(error) if ours else f"{type(error).__name__}: {error}"
+    def note(key: str, error: BaseException) -> None:
+        failures[key] = cause_of(error)
 
     def reach(run: int, round: int, checkpoint: Callable[[], Any]) -> None:
         on_round(trained[run], round)
@@ -56,7 +56,7 @@ def work(
             if cell.measure is not None:
                 try:
                     result = _measured(cell.measure(cell.experiment))
-                except Exception as error:
+                except FAILURES as error:
                     note(key, error)
                 else:
                     save(key, result)
@@ -75,12 +75,23 @@ def _measured(values: Mapping[str, float]) -> Result:
     )
 
 
+def checkpoint_seconds() -> float:
+    """A minute, or as FEDPOISON_CHECKPOINT_SECONDS says."""
+    given = os.environ.get("FEDPOISON_CHECKPOINT_SECONDS") or "60"
+    with suppress(ValueError):
+        if float(given) >= 0:
+            return float(given)
+    raise ConfigError(
+        f"FEDPOISON_CHECKPOINT_SECONDS must be a number of seconds, like 60, not {brief(given)}"
+    )
+
+
 class _Checkpoints:
-    """Saves a run once a minute, or as FEDPOISON_CHECKPOINT_SECONDS says."""
+    """Saves a run at intervals."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._key, self._due = store, "", 0.0
-        self._seconds = float(os.environ.get("FEDPOISON_CHECKPOINT_SECONDS") or 60)
+        self._seconds = checkpoint_seconds()
 
     def offer(self, key: str, checkpoint: Callable[[], Any]) -> None:
         if key != self._key:

@@ -125,14 +125,113 @@ def test_a_file_as_people_type_it_gives_the_same_table(run, text):
         (["--engine", "flwr"], "Did you mean 'flower'"),
         (["--device", "cuda:99"], "is not there"),
         (["--quick"], "--quick is for"),
+        (["--set", "seeds=[1,1]"], "seed 1 is given twice"),
+        (["--set", "poisons=[3,3.0]"], "poisons 3.0 is given twice"),
+        (["--set", "start=untraned"], "unknown start 'untraned'"),
+        (["--set", "data.size=" + "9" * 400], "at most 1e+15, not a number of over 30 digits"),
+        (["--set", "data.size=" + "9" * 5000], "'size'"),
+        (["--set", "seeds=" + "9" * 400], "the limit is"),
+        (["--set", "optimizer.lr=" + "9" * 400], "'lr'"),
+        (["--set", "strategy=" + "nnm+" * 1000 + "cwtm"], "at most 16 links"),
+        (["--set", "strategy=" + "nnm(f=1)+" * 1000 + "cwtm"], "at most 16 links"),
+        (["--set", "strategy=" + "nnm(then=" * 2000 + "cwtm" + ")" * 2000], "at most 32 deep"),
+        (["--set", "rounds=" + "[" * 2000 + "]" * 2000], "at most 32 deep"),
+        (["--set", "data={" + "a." * 2000 + "b=1}"], "at most 32 deep"),
+        (["--set", "data" + ".a" * 2000 + "=1"], "at most 32 deep"),
+        (["--threads", 10**12], "threads must be from 1 to 1,024"),
+        (["--set", "strategy=centered-clipping(iterations=1e12)"], "equal to 10000"),
+        (["--set", "strategy=dnc(iterations=1e12)"], "equal to 10000"),
+        (["--set", "strategy=fltrust(data=1e12)"], "GB of memory"),
+        (["--set", "validation=1e12"], "GB of memory"),
+        (["--set", "optimizer.lr=1e300"], "the largest float32"),
+        (["--set", "ridge=1e300"], "the largest float32"),
     ],
+    ids=lambda value: str(value)[:50],
 )
 def test_bad_input_gets_one_message_before_any_training(run, options, message):
     outcome, _ = run(*options)
     assert outcome.exit_code == 2
     assert message in outcome.output
     assert outcome.output.count("\n") == 1
+    assert len(outcome.output) < 600
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "start = " + "[" * 2000 + "]" * 2000,
+        "start = " + "{a=" * 2000 + "1" + "}" * 2000,
+        "a." * 2000 + "b = 1",
+        '"' + "data." * 2000 + 'b" = [1]',
+    ],
+    ids=["lists", "tables", "dotted", "quoted"],
+)
+def test_a_file_that_is_nested_too_deep_gets_one_message(run, line):
+    outcome, _ = run(text=SCENARIO + line)
+    assert (outcome.exit_code, outcome.output.count("\n")) == (2, 1)
+    assert "32 deep" in outcome.output
+
+
+@pytest.mark.parametrize("seconds", ["1m", "nan", "-1"])
+def test_a_bad_interval_between_checkpoints_is_named(run, monkeypatch, seconds):
+    monkeypatch.setenv("FEDPOISON_CHECKPOINT_SECONDS", seconds)
+    outcome, table = run()
+    assert (outcome.exit_code, table) == (2, None)
+    assert "FEDPOISON_CHECKPOINT_SECONDS must be a number of seconds" in outcome.output
+
+
+def test_without_ray_only_what_needs_it_is_refused(run, monkeypatch):
+    monkeypatch.setattr("fedpoison.engines.preflight.find_spec", lambda name: None)
+    for options in (["--engine", "flower"], ["--ray", "127.0.0.1:1"]):
+        assert "needs Ray, which is not installed" in run(*options)[0].output
+    assert run()[0].exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("return -self", "sys.exit(0); return -self"),
+        ("class Drift", "sys.exit(0)\nclass Drift"),
+        ("    def gradients", "    def check(self, *_): sys.exit(0)\n    def gradients"),
+    ],
+    ids=["in a round", "on import", "in its check"],
+)
+def test_a_plug_in_that_exits_fails_its_own_runs(run, old, new):
+    Path("drift.py").write_text("import sys\n" + DRIFT.replace(old, new))
+    outcome, table = run("--set", "attack=[ipm,drift.py:Drift]", "--set", "poisons=3")
+    assert outcome.exit_code == 1
+    assert "it called sys.exit(0)" in outcome.output
+    assert ((table["status"] == "failed") == (table["attack"] == "Drift")).all()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("return -self", "os.chdir('/'); return -self"), ("class", "os.chdir('/')\nclass")],
+    ids=["in a round", "on import"],
+)
+def test_a_plug_in_that_changes_folder_does_not_move_the_results(run, old, new):
+    Path("drift.py").write_text("import os\n" + DRIFT.replace(old, new))
+    outcome, table = run("--set", "attack=drift.py:Drift")
+    assert (outcome.exit_code, len(table)) == (0, 8)
+
+
+def test_the_summary_tells_trained_from_stored_and_says_what_its_spread_is(run):
+    run("--set", "batch=20")
+    outcome, table = run("--set", "batch=20", "--set", "seeds=3")
+    assert "12 ran all their rounds\nTrained 4 runs, and found 8 stored." in outcome.output
+    assert "unconverged" not in outcome.output
+    assert set(table["status"]) == {"unconverged"}
+    files = [Path("out", name).read_text() for name in ("table.md", "table.tex", "report.html")]
+    assert all("one standard deviation" in text for text in [outcome.output, *files])
+
+
+def test_two_values_with_one_name_keep_their_own_cells(run):
+    for folder in "ab":
+        Path(folder).mkdir()
+        Path(folder, "drift.py").write_text(DRIFT + f"# {folder}")
+    _, table = run("--set", "attack=[a/drift.py:Drift,b/drift.py:Drift]")
+    assert set(table["attack"]) == {"drift.py:Drift", "drift.py:Drift #2"}
 
 
 def test_a_bad_file_or_name_is_explained(run, cli):

@@ -8,6 +8,7 @@ import psutil
 import pytest
 import torch
 from flwr.app import Context, RecordDict
+from flwr.server.superlink.linkstate.utils import create_message_error_unavailable_res_message
 
 import fedpoison as fp
 from fedpoison.clients.flower.app import client_app
@@ -40,7 +41,7 @@ class Wire:
                 self.replies.append(reply := self.app(message, self.nodes[node]))
                 for record in [
                     *message.content.array_records.values(),
-                    *reply.content.array_records.values(),
+                    *(reply.content.array_records.values() if reply.has_content() else ()),
                 ]:
                     self.keys += record
         return [message.metadata.message_id for message in messages]
@@ -111,6 +112,42 @@ def test_real_supernodes_give_the_local_model_and_outlive_one_of_their_own(tmp_p
     local = fp.run(load_file(EXAMPLE / "deployed.py").experiment).history
     assert list(history["error"][:3]) == pytest.approx(list(local["error"][:3]), rel=1e-12)
     assert history["error"][4] < history["error"][3] < history["error"][2]
-    assert 4 in set(pd.read_csv(tmp_path / "refused.csv")["round"])
+    refused = pd.read_csv(tmp_path / "refused.csv")
+    assert 4 in set(refused["round"])
+    assert refused["reason"].str.contains("Node Unavailable|no longer connected").all()
     processes = psutil.process_iter(["environ"])
     assert not [p for p in processes if (p.info["environ"] or {}).get("FEDPOISON_TEST")]
+
+
+def test_the_superlink_s_word_on_a_failed_node_is_kept_as_that_node_s_reason(small, tmp_path):
+    class Failing(Wire):
+        def push_messages(self, messages):
+            ids = super().push_messages(messages)
+            if messages[0].metadata.message_type == "train":
+                lost = create_message_error_unavailable_res_message(messages[1].metadata, "node")
+                self.replies[1] = lost
+            return ids
+
+    deployment = Deployment(small(rounds=1), 3)
+    serve(deployment, tmp_path, Failing(deployment.client_app()))
+    ((_, node, reason),) = pd.read_csv(tmp_path / "refused.csv").to_numpy()
+    assert node == 3
+    assert reason.startswith("it failed: Error: Node Unavailable")
+
+
+def test_a_node_that_fails_at_the_start_gives_its_reason(small, tmp_path):
+    deployment = Deployment(small(rounds=1), 3)
+    grid = Wire(deployment.client_app())
+    grid.nodes[3].node_config.clear()
+    with pytest.raises(fp.ClientError, match=r"(?s)Node 3 failed.*KeyError: 'partition-id'"):
+        serve(deployment, tmp_path, grid)
+
+
+def test_mimic_finds_its_victim_when_an_earlier_node_is_silent(small):
+    federation = Federation(small(attack="mimic", strategy="mean", sources=8), torch.device("cpu"))
+    grid = Wire(client_app(lambda run: federation, simulated=True, factored=True))
+    server, network = federation.server(), Network(grid, timeout=0.2)
+    grid.silent = {2}
+    with in_process():
+        link = FlowerLink(network, [2, 3, 4], federation, server, 0, simulated=True, factored=True)
+        assert 4 <= link.play(1)["attack.victim"] < 8

@@ -41,6 +41,8 @@ VARIED = {
     "table": lambda k: holding({1: k, "a": 2}),
     "namespace": lambda k: holding(SimpleNamespace(width=k)),
     "tensor": lambda k: holding(torch.full((3,), k)),
+    "bfloat16": lambda k: network(Scale(k)).bfloat16(),
+    "bfloat16 weights": lambda k: torch.full((3,), k, dtype=torch.bfloat16),
     "class": lambda k: holding((nn.ReLU, nn.Sigmoid)[k - 1]),
     "partial": lambda k: partial(nn.Linear, 2, k),
     "method": lambda k: Scale(k).make,

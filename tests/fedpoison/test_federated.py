@@ -86,6 +86,7 @@ def test_the_diagnostics_of_a_known_round(small):
 
 @pytest.mark.parametrize("sources", [None, 15])
 @pytest.mark.parametrize("strategy", sorted(Rule.built_in()))
+@pytest.mark.filterwarnings("ignore:every poison held NaN")
 def test_every_rule_meets_every_attack(small, strategy, sources):
     names = set(Attack.built_in()) - {"backdoor", "optimal", "stationary"}
     for attack in [*sorted(names), "optimal+alie"]:

@@ -13,6 +13,7 @@ import fedpoison as fp
 from fedpoison.clients import Attack
 from fedpoison.engines import flower
 from fedpoison.engines.loop import Listener
+from tests.clients.test_flower_client import CLIENTS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 pytestmark = pytest.mark.flower
@@ -78,6 +79,18 @@ def experiments():
             ]
         },
         "a plug-in file": omniscient.replace(attack=f"{EXAMPLES}/attacks.py:Drift"),
+        **{
+            f"a Flower client: {name}": omniscient.replace(attack=client, sources=8, rounds=3)
+            for name, client in CLIENTS.items()
+        },
+        "a Flower client's file": omniscient.replace(
+            data=f"{EXAMPLES}/flower-attack/client.py:clusters",
+            model=f"{EXAMPLES}/flower-attack/client.py:network",
+            attack=f"{EXAMPLES}/flower-attack/client.py:app",
+            sources=8,
+            rounds=2,
+        ),
+        "mimic, sampled": omniscient.replace(attack="mimic", sources=9, sampled=6),
         "an attack with state": base.replace(attack=Wandering(), rounds=4),
     }
 

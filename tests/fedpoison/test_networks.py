@@ -142,3 +142,11 @@ def test_cifar_10_has_its_channels_first(monkeypatch, tmp_path):
 def test_a_misfit_is_named_before_training(changes, message):
     with pytest.raises(fp.ConfigError, match=message):
         experiment(**changes)
+
+
+def test_batch_norm_s_statistics_do_not_come_from_validation_data():
+    run = experiment(with_batch_norm, sources=4, validation=20)
+    held_out = PICTURES.load(0).train.inputs[-20:]
+    used = Federation(run, CPU).learner._calibration
+    assert len(used) == 28
+    assert not torch.isin(used, held_out).any()

@@ -3,10 +3,12 @@
 import errno
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import pytest
 import torch
 
 from fedpoison.clients import Attack
+from fedpoison.files import atomic
 from fedpoison.sweeps.runner import run_cells
 from fedpoison.sweeps.store import Runtime, Store, run_key
 from fedpoison.sweeps.sweep import Cell
@@ -114,7 +117,7 @@ def test_a_full_disk_is_one_message_and_loses_no_finished_run(cli, monkeypatch):
         outcome = cli("run", "s.toml", "--out", "out", "--jobs", 1)
     finished = stamps(Path("out"))
     assert outcome.exit_code == 1
-    assert "No space left" in outcome.output
+    assert re.search(r"No space left on device: '.*out/runs/\w+\.npz'", outcome.output)
     assert set(Path("out/runs").iterdir()) == set(finished)
     assert "7 missing" in cli("report", "out").output
     assert cli("run", "s.toml", "--out", "out", "--jobs", 1).exit_code == 0
@@ -153,3 +156,49 @@ def test_a_folder_of_the_user_s_own_is_not_written_over(cli):
         assert outcome.exit_code == 2
         assert f"its {name} would be replaced" in outcome.output
         assert Path("paper", name).read_text() == "mine"
+
+
+def test_what_a_killed_worker_was_writing_is_removed(small, tmp_path):
+    (runs := tmp_path / "runs").mkdir()
+    program = "import os, sys, pathlib, fedpoison.files as f\n"
+    program += "with f.atomic(pathlib.Path(sys.argv[1])): os._exit(0)"
+    subprocess.run([sys.executable, "-c", program, runs / "any.npz"], check=True)
+    with atomic(runs / "other.npz"):
+        assert len(list(runs.glob("*.partial"))) == 2
+        run_cells([Cell({}, small())], Store(tmp_path), Runtime(), 1)
+        assert len(list(runs.glob("*.partial"))) == 1
+
+
+def test_no_flipped_bit_gives_a_traceback_or_another_result(small, tmp_path):
+    cell = Cell({}, small(rounds=2))
+    ((_, key),) = run_cells([cell], Store(tmp_path), Runtime(), 1).runs
+    path, whole = tmp_path / f"runs/{key}.npz", Store(tmp_path).load(key)
+    content, chance = path.read_bytes(), random.Random(0)
+    for place in [*range(80), *range(80, len(content), 23), *range(-250, 0)]:
+        flipped = bytearray(content)
+        flipped[place] ^= 1 << chance.randrange(8)
+        path.write_bytes(flipped)
+        with warnings.catch_warnings(record=True, action="always") as said:
+            if (store := Store(tmp_path)).holds(key):  # as for a bit of the file's date
+                assert torch.equal(store.load(key).parameters, whole.parameters)
+            else:
+                assert "is damaged" in str(said[0].message)
+
+
+@pytest.mark.parametrize("kind", ["npz", "checkpoint"])
+def test_a_damaged_file_is_set_aside_and_its_run_is_done_again(cli, kind):
+    Path("s.toml").write_text(SCENARIO.replace("rounds = 100", "rounds = 2"))
+    command = ["run", "s.toml", "--out", "out", "--jobs", 1, "--set", "seeds=1"]
+    cli(*command)
+    table, path = Path("out/results.csv").read_bytes(), min(stamps(Path("out")))
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 4
+    path.unlink()
+    damaged = content if kind == "npz" else bytes(5000)
+    path.with_suffix(f".{kind}").write_bytes(damaged)
+    assert "1 missing" in cli("report", "out").output
+    outcome = cli(*command)
+    assert f"warning: {path.with_suffix('.' + kind)} is damaged" in outcome.output
+    assert "Trained 1 runs" in outcome.output
+    assert path.with_suffix(f".{kind}.damaged").read_bytes() == damaged
+    assert Path("out/results.csv").read_bytes() == table

@@ -4,6 +4,7 @@ import importlib
 import os
 import subprocess
 import sys
+import warnings
 from itertools import product
 from pathlib import Path
 
@@ -41,6 +42,7 @@ def test_the_interpreted_kernel_equals_sorting(dtype, tile):
 def interpret(dtype, tile):
     bisection = importlib.import_module(NAME)
     kernels.serve, kernels.triton_serves, bisection._TILE = lambda _: False, lambda _: True, tile
+    warnings.filterwarnings("error", "Triton cannot run")
     done = 0
     for index, (form, kind) in enumerate(product(FORMS, KINDS)):
         seed = 7 if tile == 64 else 2 + index % 7
@@ -74,6 +76,7 @@ def test_it_compiles(capability, count, real, factored, tmp_path, monkeypatch):
 
 
 @pytest.mark.cuda
+@pytest.mark.filterwarnings("error:Triton cannot run")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_compiled_kernel_equals_sorting(dtype):
     for form, kind, seed in product(FORMS, KINDS, (4, 7, 11)):
