@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 SCENARIOS := $(subst _,-,$(basename $(notdir $(wildcard scenarios/[a-z]*.py))))
+# The whole of bucketing's table would take four hours.
+SOME_CELLS := --set partition=shards(each=1) \
+  --set strategy=[mean,bucketing+mean,krum,bucketing+krum,cwmed,bucketing+cwmed]
 
 .PHONY: run test test-slow lint reproduce benchmark gpu
 
@@ -21,8 +24,8 @@ lint: .venv/.has-lint
 
 # Finished runs are kept in results/, so this goes on from where it stopped.
 reproduce: .venv/.has-test
-	set -e; for name in $(SCENARIOS); do \
-	  $(BIN)/fedpoison run $$name; \
+	set -ef; for name in $(SCENARIOS); do \
+	  $(BIN)/fedpoison run $$name $$(test $$name != bucketing || echo '$(SOME_CELLS)'); \
 	  cp results/$$name/figure.png docs/figures/$$name.png; \
 	  cp results/$$name/table.md docs/figures/$$name.md; \
 	done

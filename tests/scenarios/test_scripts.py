@@ -6,7 +6,7 @@ import pytest
 from fedpoison import scenarios
 from fedpoison.data.images import data_root
 
-ON_IMAGES = ("figure3", "network-width")
+ON_IMAGES = ("bucketing", "figure3", "network-width")
 
 
 @pytest.mark.parametrize("name", scenarios.built_in())
