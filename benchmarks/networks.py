@@ -42,14 +42,14 @@ def _byzfl_round(run: Run, model: str, back_end: str) -> Action:
     import byzfl
 
     device, federation = run.federation.device, run.federation
-    holdings = federation.roster.honest(range(SOURCES), federation.learner)
+    local_data = federation.roster.honest(range(SOURCES), federation.learner)
     rule, clients = peers("nnm+cwtm", POISONS, device)[back_end], []
     settings: dict[str, Any] = {"model_name": model, "device": device.type, "nb_labels": 10}
     settings |= {"loss_name": "NLLLoss", "momentum": MOMENTUM, "LabelFlipping": False}
     server = getattr(byzfl.fed_framework.models, model)().to(device)
 
     def join() -> None:
-        batch = holdings.at(run.round, None).samples
+        batch = local_data.at(run.round, None).samples
         vector_to_parameters(run.before.clone(), server.parameters())
         parts = zip(
             batch.inputs.view(SOURCES, -1, 1, 28, 28), batch.labels.split(BATCH), strict=True

@@ -82,10 +82,10 @@ def figure3(device: torch.device) -> Iterator[Line]:
         optimizer={"name": "sgd", "lr": 0.01},
     )
     roster, learner = run.federation.roster, run.federation.learner
-    holdings = roster.honest(roster.cohort(0, 1), learner)
+    local_data = roster.honest(roster.cohort(0, 1), learner)
 
     def peer_round(peer: Peer, as_array: bool) -> Any:
-        batch = holdings.at(run.round, None).samples
+        batch = local_data.at(run.round, None).samples
         residuals = (batch.inputs @ run.before.view(10, -1).T).softmax(1)
         residuals[torch.arange(1000), batch.labels] -= 1
         shape = (1000 + POISONS, 10, 1000)
@@ -98,5 +98,5 @@ def figure3(device: torch.device) -> Iterator[Line]:
         name: partial(peer_round, peer, takes_array(name))
         for name, peer in peers("cwtm", POISONS, device).items()
     }
-    read = holdings.at(1, None).samples.inputs.sum
+    read = local_data.at(1, None).samples.inputs.sum
     yield race("Figure 3, batch 1,000, d = 1,000: cwtm", read, run, rounds, 1e-4)

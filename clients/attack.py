@@ -9,7 +9,7 @@ from fedpoison.data import Data, Samples
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
 from fedpoison.models import Model
-from fedpoison.points import Point, with_true_model
+from fedpoison.models.parameters import Parameters, with_true_model
 from fedpoison.settings import Component
 from fedpoison.strategies import Rule
 
@@ -64,9 +64,9 @@ class TargetedAttack(Attack):
     The default is the opposite of the true model where there is one, else the untrained model.
     """
 
-    target: Point | None = None
+    target: Parameters | None = None
 
-    def aim(self, data: Data, model: Model) -> Point:
+    def aim(self, data: Data, model: Model) -> Parameters:
         return self.target or ("opposite" if with_true_model(data, model) else "untrained")
 
 

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison import records
-from fedpoison.clients import answers
+from fedpoison.clients import checks
 from fedpoison.clients.attack import Attack
-from fedpoison.clients.holdings import Batch, Holdings
 from fedpoison.clients.poison_data import realise
 from fedpoison.clients.scene import Scene
 from fedpoison.clients.view import Attackers, Defence, Knowledge, View
 from fedpoison.data import Samples
+from fedpoison.data.local_data import Batch, LocalData
 from fedpoison.gradients import Gradients, Repeated
-from fedpoison.plugins import blamed
+from fedpoison.settings.plugins import blamed
+from fedpoison.support import records
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class ByzantineClient:
     def __init__(self, attack: Attack, scene: Scene) -> None:
         self.state: dict[str, Any] = {}
         self._attack, self._scene, self._trainer = attack, scene, scene.trainer
-        self._holdings: Holdings | None = None
+        self._local_data: LocalData | None = None
         self._knows = list(attack.knows)
         self._facts = {
             Knowledge.HONEST_DATA: scene.honest_at,
@@ -66,7 +66,7 @@ class ByzantineClient:
                 view, gradients = self._through_data(parameters, present, honest, view_at)
             else:
                 view = view_at(parameters, present, honest)
-                gradients = answers.rows(self._attack.gradients(view), view.poisons, parameters)
+                gradients = checks.rows(self._attack.gradients(view), view.poisons, parameters)
             return Poisons(gradients, records.numbers(view.diagnostics, records.ATTACK))
 
     def _view(
@@ -123,24 +123,24 @@ class ByzantineClient:
 
         def poisoned(samples: Samples) -> Samples:
             # Bounded first too, so that an attack labels the features that will be used.
-            made = answers.samples(self._attack.data(view, bounded(samples.copy())), samples)
+            made = checks.samples(self._attack.data(view, bounded(samples.copy())), samples)
             made = bounded(made)
             if fixed or scene.data_level:
                 self.state[key] = (made.inputs, made.labels)
             return made
 
         def batch_at(step: int) -> Batch:
-            batch = holdings.at(step, present)
+            batch = local_data.at(step, present)
             samples = batch.samples if fixed else poisoned(batch.samples)
             return Batch(self._trainer.learner.encode(samples), batch.sizes)
 
         def adjust(local: Tensor, gradients: Tensor) -> Tensor:
             followed = self._attack.local_gradients(view, local, gradients)
-            return answers.rows(followed, view.poisons, parameters).dense()
+            return checks.rows(followed, view.poisons, parameters).dense()
 
         if fixed and key not in self.state:
             poisoned(scene.own_data())
-        holdings = self._holdings = self._holdings or scene.hold(
+        local_data = self._local_data = self._local_data or scene.hold(
             Samples(*self.state[key]) if fixed else scene.own_data()
         )
         bent = adjust if self._attack.defines("local_gradients") else None
@@ -163,7 +163,7 @@ class ByzantineClient:
         view = view_at(place, None if fixed else present, honest)
         view = replace(view, _honest_ids=None) if everyone else view
         if not fixed or "data" not in self.state:
-            wanted = answers.rows(self._attack.gradients(view), view.poisons, parameters)
+            wanted = checks.rows(self._attack.gradients(view), view.poisons, parameters)
             rows = wanted.row(0)[None] if isinstance(wanted, Repeated) else wanted.dense()
             learner, width = self._trainer.learner, scene.data.width
             found, report = realise(rows, place, scene.model, learner, width, scene.poison_data)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from fedpoison.clients.holdings import Holdings
 from fedpoison.clients.honest import Attendance
 from fedpoison.clients.poison_data import PoisonData
-from fedpoison.clients.training import Trainer
 from fedpoison.data import Data, Samples
+from fedpoison.data.local_data import LocalData
 from fedpoison.gradients import Gradients
 from fedpoison.models import Model
 from fedpoison.strategies import Context, Rule
+from fedpoison.training.trainer import Trainer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class Scene:
     data_level: bool
     poison_data: PoisonData
     own_data: Callable[[], Samples]
-    hold: Callable[[Samples], Holdings]  # shares as many data as `own_data` among the attackers
+    hold: Callable[[Samples], LocalData]  # shares as many data as `own_data` among the attackers
 
     target: Tensor | None
     true_model: Tensor | None

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison.clients import answers
-from fedpoison.clients.training import Trainer
+from fedpoison.clients import checks
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Gradients, Stacked
 from fedpoison.strategies import Context, Rule
-from fedpoison.streams import torch_stream
+from fedpoison.support.streams import torch_stream
+from fedpoison.training.trainer import Trainer
 
 
 class Knowledge(Flag):
@@ -109,7 +109,7 @@ class View:
         A randomised rule is probed with other random numbers than the server will draw.
         """
         defence: Defence = self._read(Knowledge.DEFENCE, "probe")
-        poisons = answers.rows(sent, self.poisons, self.parameters)
+        poisons = checks.rows(sent, self.poisons, self.parameters)
         context = replace(defence.context(), stream="probe")
         result = defence.rule.apply(
             Stacked([self.honest, poisons]), deepcopy(defence.state), context

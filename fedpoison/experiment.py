@@ -14,18 +14,15 @@ from pydantic import (
     model_validator,
 )
 
-from fedpoison import points
 from fedpoison.clients import Attack, TargetedAttack
 from fedpoison.clients.attack import check_declaration
 from fedpoison.clients.poison_data import PoisonData
-from fedpoison.constraints import Constraint
 from fedpoison.data import Data
 from fedpoison.data.partitions import IID, Partition
 from fedpoison.data.synthetic import Synthetic
 from fedpoison.errors import ConfigError, brief
 from fedpoison.models import Model
-from fedpoison.optimizer import Optimizer
-from fedpoison.points import Point
+from fedpoison.models.parameters import Parameters, check_parameters
 from fedpoison.settings import (
     Added,
     Amount,
@@ -39,6 +36,8 @@ from fedpoison.settings import (
     is_same_each_round,
 )
 from fedpoison.strategies import Mean, Rule
+from fedpoison.training.constraints import Constraint
+from fedpoison.training.optimizer import Optimizer
 
 MAX_ROUNDS = 10_000_000
 _CHEAP_ENTRIES = 1_000_000
@@ -71,7 +70,7 @@ class Experiment(Settings):
     optimizer: Optimizer = Field(default={}, validate_default=True)
     ridge: Amount = 0.0
     constraint: Constraint | None = None
-    start: Point = "untrained"
+    start: Parameters = "untrained"
     rounds: Annotated[PositiveCount, Field(le=MAX_ROUNDS)] = 500
     tolerance: NonNegative = 1e-5
     stop_norm: Amount = 0.0
@@ -104,7 +103,7 @@ class Experiment(Settings):
     def _fits_together(self) -> Self:
         self.model.check(self.data)
         self.model.parameter_count(self.data)
-        points.check(self.start, "start", self.data, self.model)
+        check_parameters(self.start, "start", self.data, self.model)
         _check_range(self)
         _check_sharing(self)
         _check_attack(self)
@@ -124,7 +123,7 @@ class Experiment(Settings):
         return self.strategy.assuming(self.poisons)
 
     @property
-    def target(self) -> Point | None:
+    def target(self) -> Parameters | None:
         targeted = isinstance(self.attack, TargetedAttack)
         return self.attack.aim(self.data, self.model) if targeted else None  # type: ignore[union-attr]
 
@@ -230,7 +229,7 @@ def _check_attack(e: Experiment) -> None:
     check_declaration(e.attack, e.data, e.model)
     e.attack.check(e.data, e.model, e.rule)
     if e.target is not None:
-        points.check(e.target, "target", e.data, e.model)
+        check_parameters(e.target, "target", e.data, e.model)
     if e.level == "data" and not (e.attack.data_only or e.model.invertible):
         raise ConfigError(
             f"level = 'data' turns the gradients of attack {e.attack.title!r} into data, but "

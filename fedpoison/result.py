@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedpoison.data import Samples
 from fedpoison.errors import ConfigError
-from fedpoison.files import atomic
+from fedpoison.support.files import atomic
 
 Status = Literal["converged", "unconverged", "diverged", "measured"]
 POISON_FILES = (".csv", ".parquet", ".npz")

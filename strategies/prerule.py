@@ -73,7 +73,7 @@ class PreRule(TolerantRule):
         return self.replace(f=f, then=self.then.assuming(f))
 
     def fitted_to(self, n: int) -> Self:
-        if self.bears(n):
+        if self.accepts(n):
             return self
         f = None if self._chain_f is None else min(self._chain_f, max(0, n - 1) // 2)
         return self.replace(f=f, then=self._next.fitted_to(self.rows_after(n)))

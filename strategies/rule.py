@@ -14,9 +14,9 @@ from torch import Tensor
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.convert import as_gradients
-from fedpoison.records import STRATEGY
 from fedpoison.settings import Component, Count
-from fedpoison.streams import torch_stream
+from fedpoison.support.records import STRATEGY
+from fedpoison.support.streams import torch_stream
 
 
 @dataclass(frozen=True)
@@ -98,9 +98,9 @@ class Rule(Component):
         self, gradients: Gradients, state: Any, context: Context, dropped: int | Tensor
     ) -> Aggregate | None:
         rule = self
-        if not rule.bears(len(gradients)):
+        if not rule.accepts(len(gradients)):
             rule = self.fitted_to(len(gradients))
-            if not rule.bears(len(gradients)):
+            if not rule.accepts(len(gradients)):
                 return None
         result = checked(rule.aggregate(gradients, state, context), gradients)
         diagnostics = {"dropped": dropped, **result.diagnostics}
@@ -109,7 +109,7 @@ class Rule(Component):
         vector = result.vector.to(gradients.dtype)
         return Aggregate(vector, result.state, diagnostics, result.weights)
 
-    def bears(self, n: int) -> bool:
+    def accepts(self, n: int) -> bool:
         try:
             self.check(n)
         except ValueError:
@@ -184,6 +184,6 @@ class TolerantRule(Rule):
     def fitted_to(self, n: int) -> Self:
         # A row that was left out may have been honest, so f falls only as far as it must.
         rule = self
-        while rule.tolerated and not rule.bears(n):
+        while rule.tolerated and not rule.accepts(n):
             rule = rule.replace(f=min(rule.tolerated - 1, n // 2))
         return rule

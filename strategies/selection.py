@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.magnitudes import balanced
-from fedpoison.streams import torch_stream
+from fedpoison.support.streams import torch_stream
 
 
 def by_content(gradients: Gradients) -> Tensor:

@@ -6,12 +6,13 @@ from typing import Any
 
 from torch import Tensor
 
-from fedpoison.constraints import Constraint
 from fedpoison.gradients import Gradients, Stacked, linalg
-from fedpoison.optimizer import Optimizer
-from fedpoison.plugins import blamed
-from fedpoison.records import ALL_DROPPED, STRATEGY, Record, numbers
+from fedpoison.settings.plugins import blamed
 from fedpoison.strategies.rule import Aggregate, Context, Rule
+from fedpoison.support.records import ALL_DROPPED, STRATEGY, Record, numbers
+from fedpoison.training.constraints import Constraint
+from fedpoison.training.optimizer import Optimizer
+from fedpoison.training.schedules import Progress
 
 
 class Server:
@@ -30,6 +31,7 @@ class Server:
         optimizer: Optimizer,
         parameters: Tensor,
         *,
+        rounds: int = 1,
         ridge: float,
         constraint: Constraint | None = None,
         context: Callable[[Tensor, int], Context],
@@ -43,7 +45,8 @@ class Server:
         self.rule_state: Any = None
         self._rule, self._schedule, self._ridge = rule, optimizer.schedule, ridge
         self._context, self._diagnose = context, diagnose
-        self._rate = optimizer.lr
+        self._rate = self._first_rate = optimizer.lr
+        self._rounds = rounds
         self._optimizer = None if optimizer.is_plain else optimizer.build(parameters)
         self._weights: Tensor | None = None
         self._last: tuple[dict[str, Any], Gradients, Gradients | None] | None = None
@@ -75,7 +78,15 @@ class Server:
         if self._ridge:
             direction = direction.add(self.parameters, alpha=self._ridge)
         norm = linalg.norm(self._allowed(direction))
-        self._rate = self._schedule.next_rate(self._rate, self.norms, norm)
+        progress = Progress(
+            first_rate=self._first_rate,
+            round=round,
+            rounds=self._rounds,
+            last_rate=self._rate,
+            earlier_norms=self.norms,
+            norm=norm,
+        )
+        self._rate = self._schedule.rate(progress)
         self._descend(direction)
         self._project()
         record = {"aggregate_norm": norm, "lr": self._rate, **record}

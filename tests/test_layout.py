@@ -1,17 +1,21 @@
 """Imports run one way."""
 
 import ast
+import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    "errors files streams plugins parsing settings digests trees records",
+    "errors support",
+    "settings",
     "gradients",
     "data",
-    "models constraints optimizer points result",
+    "models result",
+    "training",
     "strategies",
     "clients",
     "experiment",
+    "metrics",
     "engines",
     "convergence thresholds sweeps",
     "reports",
@@ -36,3 +40,13 @@ def test_no_module_imports_from_a_higher_layer():
             own = LAYER[home.removesuffix(".py")]
             upward += [(path, n) for n in imported(path) if LAYER.get(n, len(LAYERS) - 1) > own]
     assert upward == []
+
+
+def test_every_package_is_installed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {
+        ".".join(["fedpoison", *path.parent.relative_to(ROOT).parts[folder == "fedpoison" :]])
+        for folder in ("fedpoison", "strategies", "clients", "scenarios")
+        for path in (ROOT / folder).rglob("__init__.py")
+    }
+    assert found == set(listed)

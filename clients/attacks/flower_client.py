@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.view import View
-from fedpoison.digests import digest, held
+from fedpoison.settings.digests import digest, held
 
 
 def _apps() -> Any:

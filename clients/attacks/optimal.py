@@ -6,14 +6,14 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from fedpoison.clients import answers
+from fedpoison.clients import checks
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, linalg
 from fedpoison.models import Model
-from fedpoison.plugins import blamed
+from fedpoison.settings.plugins import blamed
 from fedpoison.strategies import Rule
 
 _GRID, _REFINEMENTS = range(-4, 7), (1 / 2, 1 / 4, 1 / 8)
@@ -68,7 +68,7 @@ class Optimal(Attack):
     def _at(self, scale: float, view: View) -> Gradients:
         with blamed(self.attack, f"in round {view.round}"):
             sent = self.attack.replace(scale=scale).gradients(view)
-            return answers.rows(sent, view.poisons, view.parameters)
+            return checks.rows(sent, view.poisons, view.parameters)
 
 
 def _searched(usual: float, harm: Callable[[float], float]) -> float:

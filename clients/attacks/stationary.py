@@ -6,7 +6,7 @@ from fedpoison.data import Data, Samples
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
 from fedpoison.models import LinearRegression, Model
-from fedpoison.points import Point
+from fedpoison.models.parameters import Parameters
 from fedpoison.strategies import ClipMean, GeoMed, Mean, Rule
 from fedpoison.strategies.certificate import honest_sum
 
@@ -24,7 +24,7 @@ class Stationary(TargetedAttack):
     knows = Knowledge.OWN_DATA | Knowledge.HONEST_DATA | Knowledge.DEFENCE
     disguised: bool = False
 
-    def aim(self, data: Data, model: Model) -> Point:
+    def aim(self, data: Data, model: Model) -> Parameters:
         return self.target or "untrained"
 
     def check(self, data: Data, model: Model, rule: Rule) -> None:

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from flwr.app import Array, ArrayRecord, Context, Message
 
-from fedpoison.clients import answers
+from fedpoison.clients import checks
 from fedpoison.clients.attack import Attack, TargetedAttack
 from fedpoison.clients.attacks.flower_client import FlowerClient
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Dense, wire
 from fedpoison.gradients.layers import Layers
-from fedpoison.plugins import Portable, blamed
+from fedpoison.settings.plugins import Portable, blamed
 
 Handler = Callable[[Message, Context], Message]
 
@@ -80,6 +80,6 @@ def _sent(attack: Attack, layers: Layers, own: Dense, context: Context) -> torch
         _known={kind: known[kind] for kind in attack.knows},
     )
     with blamed(attack, f"in round {round}"):
-        sent = answers.rows(attack.gradients(view), 1, view.parameters).row(0)
+        sent = checks.rows(attack.gradients(view), 1, view.parameters).row(0)
         context.state[_STATE] = wire.pack_tree((round + 1, state))
     return sent

@@ -20,7 +20,7 @@ from fedpoison.clients.flower.apps import Config
 from fedpoison.clients.view import View
 from fedpoison.errors import ClientError
 from fedpoison.strategies.flower.in_process import in_process
-from fedpoison.streams import numpy_stream, seeded
+from fedpoison.support.streams import numpy_stream, seeded
 
 Arrays = Mapping[str, np.ndarray]
 

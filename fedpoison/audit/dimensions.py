@@ -10,7 +10,7 @@ from fedpoison.audit.table import Table
 from fedpoison.data import Arrays
 from fedpoison.experiment import Experiment
 from fedpoison.strategies import Rule
-from fedpoison.streams import numpy_stream
+from fedpoison.support.streams import numpy_stream
 from fedpoison.sweeps.sweep import Cell
 
 MAX_ROWS = 20_000

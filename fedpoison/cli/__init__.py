@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from fedpoison.errors import ConfigError, cause_of
-from fedpoison.files import anchored
+from fedpoison.support.files import anchored
 
 __all__ = ["run_script"]
 

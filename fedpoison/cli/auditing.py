@@ -11,10 +11,10 @@ from fedpoison.audit.certificate import Certificate, certify, read_target
 from fedpoison.audit.fit import fit
 from fedpoison.audit.table import Table
 from fedpoison.cli.output import console, show
-from fedpoison.files import as_typed
 from fedpoison.reports import layout, sweep, tables
 from fedpoison.strategies import Rule
 from fedpoison.strategies.certificate import Pull
+from fedpoison.support.files import as_typed
 from fedpoison.sweeps.runner import run_cells
 from fedpoison.sweeps.store import Runtime, Store
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fedpoison import parsing
 from fedpoison.cli import running
 from fedpoison.comparison.design import Design
 from fedpoison.errors import ConfigError
+from fedpoison.settings import parsing
+from fedpoison.settings.keys import assign, canonical
 from fedpoison.sweeps import Sweep
-from fedpoison.sweeps.keys import assign, canonical
 
 _DEFAULT = Sweep(
     settings={

@@ -5,15 +5,16 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.table import Table
 
-from fedpoison import plugins, scenarios
+from fedpoison import scenarios
 from fedpoison.clients import Attack
-from fedpoison.constraints import Constraint
 from fedpoison.data import Data
 from fedpoison.data.partitions import Partition
 from fedpoison.models import Model
-from fedpoison.optimizer import OPTIMIZERS, Schedule
-from fedpoison.settings import Component
+from fedpoison.settings import Component, plugins
 from fedpoison.strategies import Rule
+from fedpoison.training.constraints import Constraint
+from fedpoison.training.optimizer import OPTIMIZERS
+from fedpoison.training.schedules import Schedule
 
 _KINDS: dict[str, type[Component]] = {
     "Strategies": Rule,

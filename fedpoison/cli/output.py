@@ -9,8 +9,8 @@ import torch
 from rich.console import Console
 
 from fedpoison.engines.preflight import memory_free, memory_needed
-from fedpoison.files import as_typed
 from fedpoison.reports.report import Report
+from fedpoison.support.files import as_typed
 from fedpoison.sweeps.estimate import estimate
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.runner import preflight

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedpoison import parsing, plugins, scenarios
+from fedpoison import scenarios
 from fedpoison.cli.output import console, show
 from fedpoison.comparison import report as comparison
 from fedpoison.errors import ConfigError, unknown
-from fedpoison.files import as_typed
 from fedpoison.reports import sweep
 from fedpoison.result import POISON_FILES
-from fedpoison.settings import spelling
+from fedpoison.settings import parsing, plugins, spelling
+from fedpoison.support.files import as_typed
 from fedpoison.sweeps import Scenario
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.runner import run_cells

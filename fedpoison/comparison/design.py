@@ -6,8 +6,8 @@ from typing import Any
 
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
+from fedpoison.settings.keys import labels, show
 from fedpoison.strategies import PreRule, Rule
-from fedpoison.sweeps.keys import labels, show
 from fedpoison.sweeps.sweep import Broken, Cell, Sweep
 
 CEILING, NO_ATTACK = "clean mean", "none"

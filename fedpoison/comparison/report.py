@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 
 from fedpoison.comparison import scores
 from fedpoison.comparison.design import CEILING
-from fedpoison.records import ALL_DROPPED_MEANS
 from fedpoison.reports import curves, heat_map, layout, style
 from fedpoison.reports.report import Report, publish
 from fedpoison.reports.tables import Table, plus_minus, write_csv
-from fedpoison.sweeps.keys import canonical, show
+from fedpoison.settings.keys import canonical, show
+from fedpoison.support.records import ALL_DROPPED_MEANS
 from fedpoison.sweeps.outcome import Outcome
 
 _TITLE, _WORST = "Strategies against attacks", "worst case"

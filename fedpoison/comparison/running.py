@@ -15,8 +15,8 @@ from fedpoison.comparison import report, scores
 from fedpoison.comparison.design import Choice, Design
 from fedpoison.errors import ClientError, unknown
 from fedpoison.experiment import Experiment
-from fedpoison.files import anchored
 from fedpoison.reports import layout, tables
+from fedpoison.support.files import anchored
 from fedpoison.sweeps import Sweep
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.runner import run_cells

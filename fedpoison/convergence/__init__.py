@@ -15,7 +15,7 @@ from fedpoison.convergence.search import Device, Margin, Search, check_count
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.models.risk import Risk
-from fedpoison.streams import torch_stream
+from fedpoison.support.streams import torch_stream
 
 __all__ = ["gradient_gap", "rademacher_complexity", "soft_margin"]
 

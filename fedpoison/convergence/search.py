@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison.constraints import L2Ball
 from fedpoison.data import Samples
 from fedpoison.data.synthetic import Synthetic
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.preflight import check_memory, resolve_device
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
-from fedpoison.points import with_true_model
-from fedpoison.streams import torch_stream
+from fedpoison.models.parameters import with_true_model
+from fedpoison.support.streams import torch_stream
+from fedpoison.training.constraints import L2Ball
 
 Device = str | torch.device | None
 Margin = Callable[[Tensor], Tensor]

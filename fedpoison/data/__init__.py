@@ -6,6 +6,7 @@ from fedpoison.data.base import Data, Dataset, Samples, Task
 from fedpoison.data.bounded import BoundedBinary, BoundedReal
 from fedpoison.data.gaussian import LinearData, LogisticData
 from fedpoison.data.images import CIFAR10, MNIST, FashionMNIST
+from fedpoison.settings import import_all
 
 __all__ = [
     "CIFAR10",
@@ -22,3 +23,5 @@ __all__ = [
     "Samples",
     "Task",
 ]
+
+import_all(__name__)  # a new data set is one new file here

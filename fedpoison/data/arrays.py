@@ -9,10 +9,10 @@ from pydantic import BeforeValidator, model_validator
 from torch.utils import data as torch_data
 
 from fedpoison.data.base import Data, Dataset, Samples, Task
-from fedpoison.digests import digest
 from fedpoison.errors import ConfigError
-from fedpoison.plugins import explained
-from fedpoison.streams import numpy_stream, seeded
+from fedpoison.settings.digests import digest
+from fedpoison.settings.plugins import explained
+from fedpoison.support.streams import numpy_stream, seeded
 
 _HELD_OUT = 5  # one datum in this many
 _MAX_CLASSES = 100_000

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedpoison.gradients.features import Features
 from fedpoison.settings import Component
-from fedpoison.streams import numpy_stream
+from fedpoison.support.streams import numpy_stream
 
 
 class Task(StrEnum):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedpoison.streams import numpy_stream
+from fedpoison.support.streams import numpy_stream
 
 
 class Batches:

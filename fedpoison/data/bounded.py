@@ -8,13 +8,13 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from fedpoison.data import laws
+from fedpoison.data import distributions
 from fedpoison.data.base import Task
 from fedpoison.data.links import LINKS, LinkName
 from fedpoison.data.synthetic import Binary, Synthetic
 from fedpoison.errors import ConfigError
 from fedpoison.settings import NonNegative, Positive, PositiveCount, Word
-from fedpoison.streams import numpy_stream
+from fedpoison.support.streams import numpy_stream
 
 _HALF = math.sqrt(0.5)
 _DRAWS = 4000
@@ -49,11 +49,13 @@ class Bounded(Synthetic):
     def memory(self) -> int:
         return super().memory + 12 * _DRAWS * self.dim * (self.ball == "linf")
 
-    def score_law(self, device: torch.device) -> laws.ScoreLaw:
+    def score_distribution(self, device: torch.device) -> distributions.ScoreDistribution:
         truth = self.true_model.to(device)
         if self.ball == "linf":
-            return laws.Drawn(truth, self._inputs(_DRAWS, numpy_stream(0, "population")))
-        return laws.Axial(truth, laws.uniform(_HALF), laws.sphere(self.dim - 1, _HALF))
+            return distributions.Drawn(truth, self._inputs(_DRAWS, numpy_stream(0, "population")))
+        return distributions.Axial(
+            truth, distributions.uniform(_HALF), distributions.sphere(self.dim - 1, _HALF)
+        )
 
     def _inputs(self, count: int, stream: np.random.Generator) -> Tensor:
         shape = (self.dim, count)
@@ -92,8 +94,8 @@ class BoundedReal(Bounded):
     def task(self) -> Task:
         return Task.REGRESSION
 
-    def outcomes(self, scores: Tensor) -> laws.Outcomes:
-        return laws.noisy(scores, self.noise, self.degrees)
+    def outcomes(self, scores: Tensor) -> distributions.Outcomes:
+        return distributions.noisy(scores, self.noise, self.degrees)
 
     def _labels(self, scores: np.ndarray, stream: np.random.Generator) -> np.ndarray:
         return scores + self.noise * stream.standard_t(self.degrees, len(scores))

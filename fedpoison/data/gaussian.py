@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fedpoison.data import laws
+from fedpoison.data import distributions
 from fedpoison.data.base import Task
 from fedpoison.data.synthetic import Binary, Synthetic
 from fedpoison.settings import NonNegative
@@ -25,8 +25,10 @@ class Gaussian(Synthetic):
     def error_of(self, dim: int, device: torch.device) -> Callable[[Tensor], Tensor]:
         """The expected loss, on a new honest datum, of a linear model of the first features."""
 
-    def score_law(self, device: torch.device) -> laws.ScoreLaw:
-        return laws.Axial(self.true_model.to(device), laws.normal(), laws.normal())
+    def score_distribution(self, device: torch.device) -> distributions.ScoreDistribution:
+        return distributions.Axial(
+            self.true_model.to(device), distributions.normal(), distributions.normal()
+        )
 
     def _inputs(self, count: int, stream: np.random.Generator) -> Tensor:
         return torch.from_numpy(stream.standard_normal((self.dim, count), dtype=np.float32)).T
@@ -48,8 +50,8 @@ class LinearData(Gaussian):
     def _labels(self, scores: np.ndarray, stream: np.random.Generator) -> np.ndarray:
         return scores + self.noise * stream.standard_normal(len(scores))
 
-    def outcomes(self, scores: Tensor) -> laws.Outcomes:
-        return laws.noisy(scores, self.noise, np.inf)
+    def outcomes(self, scores: Tensor) -> distributions.Outcomes:
+        return distributions.noisy(scores, self.noise, np.inf)
 
     def error_of(self, dim: int, device: torch.device) -> Callable[[Tensor], Tensor]:
         truth = self.true_model[:dim].to(device)

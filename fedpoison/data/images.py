@@ -10,8 +10,8 @@ from pydantic import model_validator
 
 from fedpoison.data.base import Data, Dataset, Samples, Task
 from fedpoison.errors import ConfigError
-from fedpoison.files import located
 from fedpoison.settings import PositiveCount
+from fedpoison.support.files import located
 
 
 def data_root() -> Path:

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from fedpoison.data.base import Data, Dataset, Samples, Task
-from fedpoison.data.laws import Outcomes, ScoreLaw, coin
+from fedpoison.data.distributions import Outcomes, ScoreDistribution, coin
 from fedpoison.gradients import linalg
 from fedpoison.settings import NonNegative, PositiveCount
-from fedpoison.streams import numpy_stream
+from fedpoison.support.streams import numpy_stream
 
 _CACHED_BYTES = 1 << 28
 
@@ -64,7 +64,7 @@ class Synthetic(Data):
         return self._labelled(samples.inputs, own, stream).labels
 
     @abstractmethod
-    def score_law(self, device: torch.device) -> ScoreLaw:
+    def score_distribution(self, device: torch.device) -> ScoreDistribution:
         """How the true score and a model's own are spread over new honest data."""
 
     @abstractmethod

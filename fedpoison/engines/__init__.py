@@ -10,9 +10,9 @@ from fedpoison.engines.loop import Listener
 from fedpoison.engines.preflight import check_memory, require_ray, resolve_device
 from fedpoison.errors import unknown
 from fedpoison.experiment import Experiment
-from fedpoison.records import ALL_DROPPED, ALL_DROPPED_MEANS
 from fedpoison.result import Result
 from fedpoison.settings import spelling
+from fedpoison.support.records import ALL_DROPPED, ALL_DROPPED_MEANS
 
 __all__ = ["run"]
 

@@ -11,7 +11,7 @@ from fedpoison.experiment import Experiment
 from fedpoison.models import LinearRegression, LogisticRegression
 from fedpoison.models.base import Learner
 from fedpoison.models.risk import Risk
-from fedpoison.plugins import blamed
+from fedpoison.settings.plugins import blamed
 
 _EVALUATIONS = 20
 _DRAWN_TEST = 4000

@@ -8,14 +8,14 @@ from torch import Tensor
 from fedpoison.clients.byzantine import ByzantineClient
 from fedpoison.clients.honest import HonestClient
 from fedpoison.clients.scene import Scene
-from fedpoison.clients.training import Trainer
 from fedpoison.engines.evaluation import Evaluation
 from fedpoison.engines.oracle import Oracle
 from fedpoison.engines.roster import Roster
 from fedpoison.experiment import Experiment
 from fedpoison.gradients import Gradients
-from fedpoison.points import Point, parameters_at, with_true_model
+from fedpoison.models.parameters import Parameters, parameters_at, with_true_model
 from fedpoison.strategies.server import Server
+from fedpoison.training.trainer import Trainer
 
 
 class Federation:
@@ -35,8 +35,8 @@ class Federation:
     def evaluate(self) -> Evaluation:
         return Evaluation(self.experiment, self.learner, self.roster, self.target)
 
-    def parameters_at(self, point: Point) -> Tensor:
-        return parameters_at(point, self.experiment.data, self.learner)
+    def parameters_at(self, given: Parameters) -> Tensor:
+        return parameters_at(given, self.experiment.data, self.learner)
 
     def server(self) -> Server:
         e = self.experiment
@@ -44,6 +44,7 @@ class Federation:
             e.rule,
             e.optimizer,
             self.parameters_at(e.start),
+            rounds=e.rounds,
             ridge=e.amount(e.ridge),
             constraint=e.constraint,
             context=self._oracle.context,
@@ -53,9 +54,9 @@ class Federation:
     def honest(self, index: int = 0, cohorts: int = 1) -> HonestClient:
         cohort = self.roster.cohort(index, cohorts)
         if cohort not in self._cohorts:
-            holdings = self.roster.honest(cohort, self.learner)
+            local_data = self.roster.honest(cohort, self.learner)
             attendance = partial(self.roster.present_in, cohort)
-            self._cohorts[cohort] = HonestClient(self._trainer, holdings, len(cohort), attendance)
+            self._cohorts[cohort] = HonestClient(self._trainer, local_data, len(cohort), attendance)
         return self._cohorts[cohort]
 
     def honest_at(self, parameters: Tensor) -> Gradients:

@@ -8,8 +8,8 @@ import torch
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.loop import Listener, train_all
 from fedpoison.experiment import Experiment
-from fedpoison.records import Record
 from fedpoison.strategies.server import Server
+from fedpoison.support.records import Record
 
 
 def run_all(experiments: Sequence[Experiment], device: torch.device, listener: Listener) -> None:

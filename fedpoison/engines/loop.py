@@ -16,9 +16,9 @@ from fedpoison.engines.replay import read
 from fedpoison.errors import ClientError, cause_of
 from fedpoison.experiment import Experiment
 from fedpoison.gradients.linalg import peak
-from fedpoison.records import ATTACK, Record, for_history
 from fedpoison.result import Result, Status
 from fedpoison.strategies.server import Server
+from fedpoison.support.records import ATTACK, Record, for_history
 
 DIVERGED = 1e6  # times the untrained error
 

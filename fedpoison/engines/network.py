@@ -16,10 +16,10 @@ from fedpoison.engines.federation import Federation
 from fedpoison.errors import ClientError
 from fedpoison.gradients import wire
 from fedpoison.models import LinearModel
-from fedpoison.records import Record
 from fedpoison.strategies.flower.gradient import GradientStrategy, Terms, checked
 from fedpoison.strategies.flower.replies import attributed
 from fedpoison.strategies.server import Server
+from fedpoison.support.records import Record
 
 
 @dataclass(frozen=True)

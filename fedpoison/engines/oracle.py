@@ -4,12 +4,12 @@ from functools import cached_property, partial
 
 from torch import Tensor
 
-from fedpoison.clients.holdings import Batch, Holdings
-from fedpoison.clients.training import Trainer
+from fedpoison.data.local_data import Batch, LocalData
 from fedpoison.engines.roster import Roster
 from fedpoison.experiment import Experiment
 from fedpoison.gradients import Gradients
 from fedpoison.strategies import Context
+from fedpoison.training.trainer import Trainer
 
 
 class Oracle:
@@ -37,5 +37,5 @@ class Oracle:
         return Batch(self._trainer.learner.encode(samples), [count])
 
     @cached_property
-    def _all_data(self) -> Holdings:
+    def _all_data(self) -> LocalData:
         return self._roster.honest(self._roster.cohort(0, 1), self._trainer.learner, batched=False)

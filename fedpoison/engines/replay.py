@@ -9,10 +9,10 @@ from torch import Tensor
 from fedpoison.clients import ALIE, IPM, Antimodel, GradientAscent, SignFlip
 from fedpoison.experiment import Experiment
 from fedpoison.models import LinearModel
-from fedpoison.optimizer import Constant
-from fedpoison.plugins import is_built_in
-from fedpoison.records import Record
+from fedpoison.settings.plugins import is_built_in
 from fedpoison.strategies import ClipMean, CwMed, CwTM, Mean
+from fedpoison.support.records import Record
+from fedpoison.training.schedules import Constant
 
 _WARM_ROUNDS = 3  # in which kernels are compiled, and whatever is cached gets made
 

@@ -6,14 +6,14 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from fedpoison.clients.holdings import Holdings, PerDatum, PerSource
 from fedpoison.data import Dataset, Samples
 from fedpoison.data.base import copies
 from fedpoison.data.batches import Batches
+from fedpoison.data.local_data import LocalData, PerDatum, PerSource
 from fedpoison.experiment import Experiment
 from fedpoison.models.base import Learner
-from fedpoison.plugins import blamed
-from fedpoison.streams import numpy_stream
+from fedpoison.settings.plugins import blamed
+from fedpoison.support.streams import numpy_stream
 
 
 class Roster:
@@ -34,7 +34,7 @@ class Roster:
         """One of `cohorts` equal runs of honest participants."""
         return range(*(self.participants * edge // cohorts for edge in (index, index + 1)))
 
-    def honest(self, cohort: range, learner: Learner, *, batched: bool = True) -> Holdings:
+    def honest(self, cohort: range, learner: Learner, *, batched: bool = True) -> LocalData:
         e, train = self._experiment, self.dataset.train
         batch = self._batch if batched else None
         if e.sources is None:
@@ -67,7 +67,7 @@ class Roster:
     def for_calibration(self, most: int) -> Samples:
         return self.draw(min(most, self._experiment.honest_data), "calibration")
 
-    def attackers(self, samples: Samples) -> Holdings:
+    def attackers(self, samples: Samples) -> LocalData:
         e, purpose = self._experiment, "attackers' batches"
         if e.sources is None:
             batches = Batches(len(samples), e.poisons, e.seed, 0, purpose)

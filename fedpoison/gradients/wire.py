@@ -8,8 +8,8 @@ import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from torch import Tensor
 
-from fedpoison import trees
 from fedpoison.gradients import Dense, Gradients, Outer, Repeated
+from fedpoison.support import trees
 
 
 @dataclass(frozen=True, kw_only=True)

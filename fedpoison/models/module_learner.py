@@ -19,7 +19,7 @@ from fedpoison.gradients import Dense, linalg
 from fedpoison.models import layerwise
 from fedpoison.models.base import Learner
 from fedpoison.models.metrics import summarise
-from fedpoison.streams import GLOBAL_STATE, seeded
+from fedpoison.support.streams import GLOBAL_STATE, seeded
 
 _CHUNK = 1024  # data in one pass
 _IMAGES = 128  # whose activations stay in a CPU's cache

@@ -15,9 +15,9 @@ from fedpoison.data import Data, Task
 from fedpoison.errors import ConfigError
 from fedpoison.models.base import Learner, Model
 from fedpoison.models.module_learner import ModuleLearner
-from fedpoison.plugins import explained
 from fedpoison.settings import PositiveCount
-from fedpoison.streams import seeded
+from fedpoison.settings.plugins import explained
+from fedpoison.support.streams import seeded
 
 
 class _Outline(NamedTuple):

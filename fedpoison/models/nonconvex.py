@@ -9,7 +9,7 @@ from fedpoison.data import Task
 from fedpoison.data.links import LINKS, LinkName
 from fedpoison.models.linear import LinearModel
 from fedpoison.settings import Positive, Word
-from fedpoison.streams import numpy_stream
+from fedpoison.support.streams import numpy_stream
 
 _THRESHOLDS = {"tukey": 4.685, "huber": 1.345}  # 95% efficient under N(0, 1) noise
 

@@ -6,7 +6,7 @@ from torch.nn.functional import cross_entropy
 from fedpoison.data import Data, Task
 from fedpoison.models.linear import LinearModel
 from fedpoison.settings import PositiveCount
-from fedpoison.streams import numpy_stream
+from fedpoison.support.streams import numpy_stream
 
 
 class RandomFeatures(LinearModel):

@@ -18,10 +18,10 @@ class Risk:
     """
 
     def __init__(self, data: Synthetic, model: LinearModel, device: torch.device) -> None:
-        self._model, self._law = model, data.score_law(device)
-        self._labels, chances = data.outcomes(self._law.true_scores)
-        self._masses = (self._law.masses[:, None] * chances).flatten()
-        self.exact = self._law.exact
+        self._model, self._scores = model, data.score_distribution(device)
+        self._labels, chances = data.outcomes(self._scores.true_scores)
+        self._masses = (self._scores.masses[:, None] * chances).flatten()
+        self.exact = self._scores.exact
         ideal = model.ideal_scores((self._labels * chances).sum(1))
         self._least = self._losses(ideal.nan_to_num(posinf=100, neginf=-100))
 
@@ -34,7 +34,7 @@ class Risk:
         return cls(data, model, device) if known else None
 
     def __call__(self, weights: Tensor) -> Tensor:
-        return self._masses @ (self._losses(self._law.scores(weights)) - self._least)
+        return self._masses @ (self._losses(self._scores.scores(weights)) - self._least)
 
     def relative(self, weights: Tensor) -> Tensor:
         """As a share of the untrained model's."""

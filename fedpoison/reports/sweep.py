@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from fedpoison.records import ALL_DROPPED_MEANS
 from fedpoison.reports import curves, layout, style
 from fedpoison.reports.report import Report, publish
 from fedpoison.reports.tables import Table, plus_minus
+from fedpoison.support.records import ALL_DROPPED_MEANS
 from fedpoison.sweeps import Scenario
 from fedpoison.sweeps.outcome import Outcome
 

@@ -12,7 +12,7 @@ from rich import box
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from fedpoison.files import atomic
+from fedpoison.support.files import atomic
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ import pandas as pd
 from fedpoison.clients import ALIE, Attack, Fang, Mimic, Optimal
 from fedpoison.experiment import Experiment
 from fedpoison.models import Network
-from fedpoison.plugins import is_built_in
 from fedpoison.settings import chain_of
+from fedpoison.settings.plugins import is_built_in
 from fedpoison.strategies import stock
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from fedpoison.errors import ConfigError
-from fedpoison.files import atomic
-from fedpoison.records import ALL_DROPPED
+from fedpoison.support.files import atomic
+from fedpoison.support.records import ALL_DROPPED
 from fedpoison.sweeps.folder import INDEX
 from fedpoison.sweeps.store import FORMAT, Store, check_format
 

@@ -10,7 +10,7 @@ import torch
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from fedpoison.engines.preflight import check_memory, memory_free, memory_needed
-from fedpoison.files import remove_abandoned
+from fedpoison.support.files import remove_abandoned
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.progress import Bar
 from fedpoison.sweeps.store import Runtime, Store

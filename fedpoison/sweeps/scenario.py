@@ -8,11 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from fedpoison import parsing, plugins
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
-from fedpoison.settings import match_keys
-from fedpoison.sweeps.keys import canonical
+from fedpoison.settings import match_keys, parsing, plugins
+from fedpoison.settings.keys import canonical
 from fedpoison.sweeps.sweep import Broken, Cell, Sweep
 
 

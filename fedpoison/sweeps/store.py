@@ -17,15 +17,15 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fedpoison import trees
 from fedpoison.data import Samples
-from fedpoison.digests import as_json, digest
 from fedpoison.engines import resolve_engine
 from fedpoison.engines.preflight import Cluster, require_ray, resolve_device
 from fedpoison.errors import ConfigError, brief
-from fedpoison.files import as_typed, atomic, located
 from fedpoison.result import Result
 from fedpoison.settings import spelling
+from fedpoison.settings.digests import as_json, digest
+from fedpoison.support import trees
+from fedpoison.support.files import as_typed, atomic, located
 from fedpoison.sweeps import corrections
 from fedpoison.sweeps.folder import check_free
 from fedpoison.sweeps.sweep import Broken, Cell

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
-from fedpoison import parsing
 from fedpoison.errors import ConfigError, PluginError, brief
 from fedpoison.experiment import Experiment
-from fedpoison.sweeps.keys import assign, canonical, labels
+from fedpoison.settings import parsing
+from fedpoison.settings.keys import assign, canonical, labels
 
 MAX_RUNS = 100_000
 _LISTS = ("partition.sizes", "poison_data.box", "attack.target", "start", "optimizer.betas")

@@ -12,10 +12,10 @@ from flwr.serverapp.strategy import Strategy
 
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Gradients, Outer, wire
-from fedpoison.records import Record
 from fedpoison.strategies.flower.blocks import Block, Reader, row_count
 from fedpoison.strategies.flower.replies import Refusal, enough, sift
 from fedpoison.strategies.server import Server
+from fedpoison.support.records import Record
 
 Exchange = Callable[[Iterable[Message]], Iterable[Message]]
 

@@ -9,7 +9,7 @@ from unittest.mock import patch
 from flwr.app import Message
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedpoison.streams import GLOBAL_STATE
+from fedpoison.support.streams import GLOBAL_STATE
 
 
 @dataclass(frozen=True)

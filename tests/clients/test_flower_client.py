@@ -17,10 +17,10 @@ from flwr.clientapp import ClientApp
 from torch import nn
 
 import fedpoison as fp
-from fedpoison import trees
 from fedpoison.clients import Attack
 from fedpoison.engines import local
 from fedpoison.engines.loop import Listener
+from fedpoison.support import trees
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RATE = 0.2

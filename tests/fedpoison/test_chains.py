@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 import fedpoison as fp
-from fedpoison import parsing
+from fedpoison.settings import parsing
+from fedpoison.settings.keys import show
 from fedpoison.strategies import ARC, NNM, Bucketing, ClipMean, CwTM, PreRule, Rule
-from fedpoison.sweeps.keys import show
 
 PRE = """
 from fedpoison.strategies import PreRule

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import fedpoison as fp
-from fedpoison import parsing
+from fedpoison.settings import parsing
 
 SCENARIO = """\
 data = { name = "linear", size = 60, dim = 8 }

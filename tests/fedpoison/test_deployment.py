@@ -15,7 +15,7 @@ from fedpoison.clients.flower.app import client_app
 from fedpoison.deployment import Deployment
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.network import FlowerLink, Network
-from fedpoison.plugins import load_file
+from fedpoison.settings.plugins import load_file
 from fedpoison.strategies.flower.in_process import in_process
 from fedpoison.sweeps.outcome import Outcome
 

@@ -11,8 +11,8 @@ import pytest
 import torch
 from torch import nn
 
-from fedpoison import plugins
-from fedpoison.digests import digest, fingerprint
+from fedpoison.settings import plugins
+from fedpoison.settings.digests import digest, fingerprint
 
 
 class Scale(nn.Module):
@@ -74,7 +74,8 @@ def test_a_key_follows_the_helper_files_of_a_plug_in(tmp_path):
 
 
 def test_a_key_is_the_same_in_every_process():
-    program = "from fedpoison.digests import digest; print(digest(lambda x: x in {'a', 'b', 'c'}))"
+    program = "from fedpoison.settings.digests import digest;"
+    program += "print(digest(lambda x: x in {'a', 'b', 'c'}))"
     commands = [
         subprocess.Popen(
             [sys.executable, "-c", program],

@@ -6,7 +6,9 @@ import torch
 
 import fedpoison as fp
 from fedpoison.clients import Attack, Knowledge
-from fedpoison.data.partitions import IID, Dirichlet, Shards
+from fedpoison.data.partitions import IID
+from fedpoison.data.partitions.dirichlet import Dirichlet
+from fedpoison.data.partitions.shards import Shards
 from fedpoison.engines.federation import Federation
 from fedpoison.strategies import Rule
 

@@ -11,7 +11,7 @@ from torch.utils.data import TensorDataset
 import fedpoison as fp
 from fedpoison.data import Arrays, images
 from fedpoison.engines.federation import Federation
-from fedpoison.streams import seeded
+from fedpoison.support.streams import seeded
 
 CPU = torch.device("cpu")
 RNG = np.random.default_rng(0)

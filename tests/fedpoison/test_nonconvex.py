@@ -8,12 +8,12 @@ from torch.nn import functional
 
 import fedpoison as fp
 from fedpoison.clients import Attack
-from fedpoison.constraints import L1Ball, L2Ball
 from fedpoison.data import BoundedBinary, BoundedReal
 from fedpoison.engines.federation import Federation
 from fedpoison.gradients import Outer
 from fedpoison.models.risk import Risk
 from fedpoison.strategies import Rule
+from fedpoison.training.constraints import L1Ball, L2Ball
 
 CPU = torch.device("cpu")
 

@@ -17,7 +17,7 @@ import pytest
 import torch
 
 from fedpoison.clients import Attack
-from fedpoison.files import atomic
+from fedpoison.support.files import atomic
 from fedpoison.sweeps.runner import run_cells
 from fedpoison.sweeps.store import Runtime, Store, run_key
 from fedpoison.sweeps.sweep import Cell
@@ -160,7 +160,7 @@ def test_a_folder_of_the_user_s_own_is_not_written_over(cli):
 
 def test_what_a_killed_worker_was_writing_is_removed(small, tmp_path):
     (runs := tmp_path / "runs").mkdir()
-    program = "import os, sys, pathlib, fedpoison.files as f\n"
+    program = "import os, sys, pathlib, fedpoison.support.files as f\n"
     program += "with f.atomic(pathlib.Path(sys.argv[1])): os._exit(0)"
     subprocess.run([sys.executable, "-c", program, runs / "any.npz"], check=True)
     with atomic(runs / "other.npz"):

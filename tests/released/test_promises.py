@@ -10,7 +10,8 @@ import torch
 
 from fedpoison.engines import local
 from fedpoison.engines.loop import Listener
-from fedpoison.settings import Added, Settings, _descendants
+from fedpoison.settings import Added, Settings
+from fedpoison.settings.component import _descendants
 from fedpoison.sweeps import store
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.scenario import read_toml

@@ -6,7 +6,7 @@ One coordinate's values at a time are formed in a buffer that stays in the cache
 import numpy as np
 from numba import njit, prange
 
-from fedpoison.gradients.kernels import passes, podiums
+from fedpoison.gradients.kernels import passes, top_k
 from fedpoison.gradients.kernels.cuts import find_cut
 from fedpoison.gradients.kernels.simd import LANES
 
@@ -80,8 +80,8 @@ def _solve_coordinate(
     """Over the products, and the `filled` values that the buffer starts with."""
     count = filled + len(features)
     kept = count - 2 * trim
-    if trim <= podiums.REACH and len(features) >= 4 * LANES:
-        total = podiums.trimmed_sum(residuals, features, buffer, filled, trim, ahead)
+    if trim <= top_k.REACH and len(features) >= 4 * LANES:
+        total = top_k.trimmed_sum(residuals, features, buffer, filled, trim, ahead)
         if total == total:
             return total / kept
     # The products go first, where they are aligned.
@@ -98,14 +98,14 @@ def _solve_coordinate(
 @njit(cache=True, _nrt=False)
 def _median(values: np.ndarray, count: int, guess: np.ndarray, ahead: np.ndarray) -> float:
     real, rank = values.dtype.type, count // 2
-    # A cut near the middle is enough, if a podium can go the rest of the way.
-    cut, below, _ = find_cut(values, count, rank, guess, ahead, podiums.REACH // 2)
+    # A cut near the middle is enough, if `top_k` can go the rest of the way.
+    cut, below, _ = find_cut(values, count, rank, guess, ahead, top_k.REACH // 2)
     lower = upper = np.nan
-    if rank < below <= rank + podiums.REACH:
-        upper, lower = podiums.next_two(values, cut, real(1), below - rank - 1, ahead)
-    elif rank - podiums.REACH <= below < rank:
+    if rank < below <= rank + top_k.REACH:
+        upper, lower = top_k.next_two(values, cut, real(1), below - rank - 1, ahead)
+    elif rank - top_k.REACH <= below < rank:
         flipped = np.nextafter(-cut, real(-np.inf))
-        lower, upper = podiums.next_two(values, flipped, real(-1), rank - below - 1, ahead)
+        lower, upper = top_k.next_two(values, flipped, real(-1), rank - below - 1, ahead)
     if upper != upper:
         if below != rank:
             cut, below, _ = find_cut(values, count, rank, guess, ahead, 0)

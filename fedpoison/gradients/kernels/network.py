@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 from numba import njit, prange
 
-from fedpoison.gradients.kernels import fours, passes, simd
-from fedpoison.gradients.kernels.fours import Four
+from fedpoison.gradients.kernels import merging, passes, simd
+from fedpoison.gradients.kernels.merging import Four
 from fedpoison.gradients.kernels.simd import LANES, SLICE
 
 _TASK = 128 * LANES
@@ -90,12 +90,12 @@ def _sort(values: np.ndarray, pairs: np.ndarray, rows: np.ndarray, block: int) -
         turn = _fetch(rows, ahead, turn, last)
         for lane in range(0, LANES, SLICE):
             at = wire * _WIRE + lane
-            _store(values, at, fours.sort(_load(values, at)))
+            _store(values, at, merging.sort(_load(values, at)))
     for pair in range(len(pairs)):
         turn = _fetch(rows, ahead, turn, last)
         lower, upper = pairs[pair, 0] * _WIRE, pairs[pair, 1] * _WIRE
         for lane in range(0, LANES, SLICE):
-            least, most = fours.merge(_load(values, lower + lane), _load(values, upper + lane))
+            least, most = merging.merge(_load(values, lower + lane), _load(values, upper + lane))
             _store(values, lower + lane, least)
             _store(values, upper + lane, most)
     while turn < last:

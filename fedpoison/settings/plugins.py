@@ -15,7 +15,7 @@ from typing import Any
 import cloudpickle
 
 from fedpoison.errors import FAILURES, ClientError, ConfigError, PluginError, cause_of, unknown
-from fedpoison.files import located
+from fedpoison.support.files import located
 
 PREFIX = "fedpoison_plugin_"
 

@@ -16,7 +16,7 @@ import numpy as np
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from fedpoison import plugins
+from fedpoison.settings import plugins
 
 _LIBRARIES = ("abc", "builtins", "fedpoison", "flwr", "pydantic", "torch", "typing")
 _CONSTANT = int | float | str | tuple

@@ -1,156 +1,18 @@
-"""Frozen, validated settings, and components that can be chosen by name."""
+"""Parts of an experiment that can be chosen by name."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Self
+import pkgutil
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import Any, ClassVar, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    TypeAdapter,
-    ValidationError,
     model_validator,
 )
 
-from fedpoison import digests, parsing, plugins
-from fedpoison.errors import ConfigError, PluginError, brief, cause_of, unknown
-
-MAX_COUNT = 10**15
-
-_OVER_ROOT_N = r"(.+)/\s*(?:sqrt\s*\(\s*n\s*\)|√n)\s*"
-_ELSEWHERE = {  # what other libraries call our keys
-    **dict.fromkeys(["lr", "learning-rate"], "optimizer.lr"),
-    **dict.fromkeys(["clients", "num-clients", "nodes"], "sources"),
-    **dict.fromkeys(["attackers", "byzantine"], "poisons"),
-    **dict.fromkeys(["aggregator", "rule"], "strategy"),
-    "f": "strategy.f",
-}
-
-
-def _not_bool(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"input should be a number, not {value}")
-    return value
-
-
-def _countable(value: int) -> int:
-    if value > MAX_COUNT:
-        raise ValueError(f"a count is at most {MAX_COUNT:.0e}, not {brief(value)}")
-    return value
-
-
-Seed = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
-Count = Annotated[Seed, AfterValidator(_countable)]
-PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_bool), AfterValidator(_countable)]
-Iterations = Annotated[PositiveCount, Field(le=10_000)]  # of a rule, within one round
-NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_bool)]
-Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_bool)]
-
-_FINITE: TypeAdapter[float] = TypeAdapter(Annotated[NonNegative, Field(allow_inf_nan=False)])
-
-
-def _amount(value: Any) -> float | str:
-    try:
-        if isinstance(value, str) and (over := re.fullmatch(_OVER_ROOT_N, value, re.IGNORECASE)):
-            return f"{_FINITE.validate_python(over[1].strip())}/sqrt(n)"
-        return _FINITE.validate_python(value)
-    except ValidationError:
-        raise ValueError(
-            f"give a number from 0, or one like '0.5/sqrt(n)', not {brief(value)}"
-        ) from None
-
-
-Amount = Annotated[float | str, BeforeValidator(_amount)]
-
-
-def spelling(name: object) -> str:
-    """A name as it is registered, however it was typed: `Fashion_MNIST` is `fashion-mnist`."""
-    return str(name).strip().lower().replace("_", "-").replace(" ", "-")
-
-
-Word = BeforeValidator(spelling)
-
-
-class Added:
-    """Marks a key that is newer than format 1, as in `Annotated[int, Added]`.
-
-    At its default, such a key is left out of a run's description, so stored runs keep their keys.
-    """
-
-
-def match_keys(given: Mapping[str, Any], known: Iterable[str], owner: str) -> dict[str, Any]:
-    """The same table with each key spelt as in `known`. Any other key is an error."""
-    known = list(known)
-    keys = {spelling(key): key for key in known}
-    matched: dict[str, Any] = {}
-    for typed, value in given.items():
-        key = typed if typed in known else keys.get(spelling(typed))
-        if key is None:
-            if (ours := _ELSEWHERE.get(spelling(typed), "")).partition(".")[0] in known:
-                raise ConfigError(f"unknown {owner} key {typed!r}. Did you mean {ours!r}?")
-            raise unknown(f"{owner} key", typed, known)
-        if key in matched:
-            raise ConfigError(f"{owner} key {key!r} is given twice")
-        matched[key] = value
-    return matched
-
-
-class Settings(BaseModel):
-    """Annotated class attributes become keyword arguments, checked once and then read-only."""
-
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True
-    )
-    read_only_hint: ClassVar[str] = "settings are read-only, and `replace` gives a changed copy"
-
-    def __init__(self, /, **values: Any) -> None:
-        try:
-            super().__init__(**match_keys(values, type(self).model_fields, self.label()))
-        except ValidationError as error:
-            raise _explain(self.label(), error) from None
-        except SystemExit as leaving:
-            raise PluginError(f"a plug-in failed in its checks: {cause_of(leaving)}") from None
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_"):
-            raise AttributeError(f"cannot set {name!r}: {self.read_only_hint}")
-        super().__setattr__(name, value)
-
-    @classmethod
-    def label(cls) -> str:
-        return cls.__name__.lower()
-
-    def replace(self, **changes: Any) -> Self:
-        """A copy with some settings changed."""
-        return type(self)(
-            **{**{key: getattr(self, key) for key in self.model_fields_set}, **changes}
-        )
-
-    def describe(self) -> dict[str, Any]:
-        """Every setting but the `Added` ones at their defaults, with components as tables."""
-        fields = type(self).model_fields
-        return {
-            key: value.describe() if isinstance(value, Settings) else value
-            for key, value in self
-            if not (
-                key in fields and Added in fields[key].metadata and value == fields[key].default
-            )
-        }
-
-
-def _explain(owner: str, error: ValidationError) -> ConfigError:
-    problem = error.errors()[0]
-    cause = problem.get("ctx", {}).get("error")
-    if isinstance(cause, ConfigError):
-        return cause
-    subject = f"{owner} key {problem['loc'][0]!r}" if problem["loc"] else owner
-    if problem["type"] == "missing":
-        return ConfigError(f"{subject} is missing")
-    message = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, not {brief(problem['input'])}"
-    return ConfigError(f"{subject}: {cause or message}")
+from fedpoison.errors import ConfigError, brief, unknown
+from fedpoison.settings import digests, parsing, plugins
+from fedpoison.settings.base import Settings
+from fedpoison.settings.values import spelling
 
 
 class Component(Settings):
@@ -296,3 +158,9 @@ def _descendants(cls: type[Any]) -> Iterator[type[Any]]:
     for subclass in cls.__subclasses__():
         yield subclass
         yield from _descendants(subclass)
+
+
+def import_all(package: str) -> None:
+    """Makes the components in a package's files known, so that a new one needs no other change."""
+    for module in pkgutil.iter_modules(import_module(package).__path__):
+        import_module(f"{package}.{module.name}")

@@ -24,7 +24,7 @@ class Outcomes(NamedTuple):
     chances: Tensor
 
 
-class ScoreLaw(Protocol):
+class ScoreDistribution(Protocol):
     """m cases, each with a true score and a mass. It is `exact` unless they are random draws."""
 
     true_scores: Tensor

@@ -20,13 +20,13 @@ class Batch:
     sizes: Sequence[int] | None
 
 
-class Holdings(ABC):
+class LocalData(ABC):
     @abstractmethod
     def at(self, step: int, present: np.ndarray | None) -> Batch:
         """Steps count from 1. `present` lists the cohort's sources that take part, if not all."""
 
 
-class PerDatum(Holdings):
+class PerDatum(LocalData):
     """The data are those from position `start` of a pool, all of which `batches` draws from."""
 
     def __init__(self, samples: Samples, batches: Batches | None = None, start: int = 0) -> None:
@@ -41,7 +41,7 @@ class PerDatum(Holdings):
         return Batch(self._samples.take(torch.from_numpy(chosen)), None)
 
 
-class PerSource(Holdings):
+class PerSource(LocalData):
     """Each source holds a run of consecutive data, and uses them all unless it has `batches`."""
 
     def __init__(

@@ -1,15 +1,15 @@
 """How the server steps: an optimizer from torch.optim, and a schedule for its rate."""
 
 import inspect
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fedpoison.errors import ConfigError, unknown
-from fedpoison.settings import Component, Positive, PositiveCount, Settings, match_keys, spelling
+from fedpoison.settings import Positive, Settings, match_keys, spelling
+from fedpoison.training.schedules import Constant, Schedule
 
 _UNSUITED = {"Optimizer", "LBFGS", "SparseAdam", "Muon"}  # need a closure, sparsity or matrices
 OPTIMIZERS: dict[str, type[torch.optim.Optimizer]] = {
@@ -19,38 +19,6 @@ OPTIMIZERS: dict[str, type[torch.optim.Optimizer]] = {
     and issubclass(value, torch.optim.Optimizer)
     and name not in _UNSUITED
 }
-
-
-class Schedule(Component):
-    kind = "schedule"
-
-    def next_rate(self, rate: float, earlier: Sequence[float], norm: Tensor) -> float:
-        """From the last round's rate, and the aggregate's norm in earlier rounds and in this."""
-        return rate
-
-
-class Constant(Schedule):
-    """The same rate in every round."""
-
-    name = "constant"
-
-
-class AppendixG(Schedule):
-    """The paper's schedule: lr·0.9^k/√t, from lr = 0.05.
-
-    k counts the checks, one in `every` rounds, at which the aggregate's norm had not fallen.
-    """
-
-    name = "appendix-g"
-    shrink: Positive = 0.9
-    every: PositiveCount = 10
-
-    def next_rate(self, rate: float, earlier: Sequence[float], norm: Tensor) -> float:
-        done = len(earlier)
-        if done == 0:
-            return rate
-        failed = done % self.every == 0 and float(norm) >= earlier[-self.every]
-        return rate * math.sqrt(done / (done + 1)) * (self.shrink if failed else 1)
 
 
 class Optimizer(Settings):
@@ -78,7 +46,7 @@ class Optimizer(Settings):
 
         schedule = Schedule.resolve(options.pop("schedule", "constant"))
         usual_rate = default[1] if name == default[0] else accepted["lr"].default
-        rate = options.pop("lr", 0.05 if isinstance(schedule, AppendixG) else usual_rate)
+        rate = options.pop("lr", schedule.usual_rate or usual_rate)
         optimizer = cls(name=name, lr=rate, schedule=schedule, options=options)
         if options:
             optimizer.build(torch.zeros(1))

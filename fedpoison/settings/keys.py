@@ -7,10 +7,9 @@ from itertools import combinations
 from numbers import Real
 from typing import Any
 
-from fedpoison import parsing
-from fedpoison.digests import digest
 from fedpoison.errors import ConfigError, brief
-from fedpoison.settings import Component, Settings, chain_of
+from fedpoison.settings import Component, Settings, chain_of, parsing
+from fedpoison.settings.digests import digest
 
 
 def canonical(key: str) -> str:

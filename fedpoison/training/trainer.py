@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison.clients.holdings import Batch
+from fedpoison.data.local_data import Batch
 from fedpoison.gradients import Dense, Gradients
 from fedpoison.gradients.convert import rows_of
 from fedpoison.models.base import Learner

@@ -1,6 +1,6 @@
 """The few greatest of many values, in one pass without branches.
 
-Each lane of a vector keeps its own four greatest, in order: a podium. The overall greatest are then
+Each lane of a vector keeps its own top four, in order. The overall greatest are then
 taken from the lanes' first places, one by one. Seldom are more than four of them in one lane. If
 they may be, these functions give NaN, and the caller counts instead.
 """
@@ -11,8 +11,8 @@ import numpy as np
 from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from fedpoison.gradients.kernels import fours, passes, simd
-from fedpoison.gradients.kernels.fours import Four
+from fedpoison.gradients.kernels import merging, passes, simd
+from fedpoison.gradients.kernels.merging import Four
 from fedpoison.gradients.kernels.simd import CACHE_LINE, LANES, SLICE
 
 REACH = 16  # beyond this many, a lane would run out too often
@@ -71,7 +71,7 @@ def trimmed_sum(
 def _scan(
     first: np.ndarray, second: np.ndarray, start: int, stop: int, ahead: np.ndarray
 ) -> tuple[Four, Four, Any]:
-    """A slice of lanes: the podiums of the products and of their negatives, and their sums."""
+    """A slice of lanes: the top four of the products and of their negatives, and their sums."""
     real, address = first.dtype.type, ahead[0]
     floor = simd.splat_slice(real(-np.inf))
     high = low = (floor, floor, floor, floor)
@@ -83,9 +83,9 @@ def _scan(
         c, d = _product(first, second, i + 2 * SLICE), _product(first, second, i + 3 * SLICE)
         pairs = simd.add(simd.widen(a), simd.widen(b)), simd.add(simd.widen(c), simd.widen(d))
         sums = simd.add(sums, simd.add(*pairs))
-        a, b, c, d = fours.sort((a, b, c, d))
+        a, b, c, d = merging.sort((a, b, c, d))
         negatives = simd.negative(d), simd.negative(c), simd.negative(b), simd.negative(a)
-        high, low = fours.upper_half(high, (a, b, c, d)), fours.upper_half(low, negatives)
+        high, low = merging.upper_half(high, (a, b, c, d)), merging.upper_half(low, negatives)
     ahead[0] = address
     return high, low, sums
 
@@ -108,19 +108,19 @@ def next_two(
     """Of the values times `sign` that are at most `cut`, the two greatest after `skipped`."""
     cuts, signs, address = simd.splat(cut), simd.splat(sign), ahead[0]
     floor = simd.splat(values.dtype.type(-np.inf))
-    podium = (floor, floor, floor, floor)
+    top = (floor, floor, floor, floor)
     for i in range(0, len(values), LANES):
         address = passes.fetch(address, CACHE_LINE)
         vector = simd.multiply(simd.load(values, i), signs)
-        podium = _entered(podium, simd.where_up_to(vector, cuts, vector, floor))
+        top = _entered(top, simd.where_up_to(vector, cuts, vector, floor))
     ahead[0] = address
-    total, last, following = _take(podium, skipped + 1)
+    total, last, following = _take(top, skipped + 1)
     return (sign * last, sign * following) if total == total else (np.nan, np.nan)
 
 
 @njit(cache=True, inline="always")
-def _entered(podium: Four, values: Any) -> Four:
-    d, c, b, a = podium
+def _entered(top: Four, values: Any) -> Four:
+    d, c, b, a = top
     a, values = simd.maximum(a, values), simd.minimum(a, values)
     b, values = simd.maximum(b, values), simd.minimum(b, values)
     c, values = simd.maximum(c, values), simd.minimum(c, values)
@@ -128,8 +128,8 @@ def _entered(podium: Four, values: Any) -> Four:
 
 
 @njit(cache=True, inline="always")
-def _appended(podium: Four, part: Four) -> Four:
-    (a, b, c, d), (e, f, g, h) = podium, part
+def _appended(top: Four, part: Four) -> Four:
+    (a, b, c, d), (e, f, g, h) = top, part
     return simd.appended(a, e), simd.appended(b, f), simd.appended(c, g), simd.appended(d, h)
 
 
@@ -140,9 +140,9 @@ def _within(values: Any, under: Any, above: Any, chosen: Any, otherwise: Any) ->
 
 
 @njit(cache=True, inline="always")
-def _take(podium: Four, count: int) -> tuple[float, float, float]:
+def _take(top: Four, count: int) -> tuple[float, float, float]:
     """The sum of the `count` greatest, the last of them, and the next."""
-    d, c, b, a = podium
+    d, c, b, a = top
     last = best = simd.greatest(a)
     # What lies under a lane's fourth place is unknown, and so might be the greatest.
     unknown, total = simd.splat(type(best)(np.inf)), 0.0

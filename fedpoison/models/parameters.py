@@ -1,0 +1,65 @@
+"""A particular model, such as an attack's target: named, listed, or kept in a file."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import BeforeValidator, ValidationInfo
+from torch import Tensor
+
+from fedpoison.data import Data
+from fedpoison.data.reading import read_vector
+from fedpoison.data.synthetic import Synthetic
+from fedpoison.errors import ConfigError, unknown
+from fedpoison.models import LinearModel, Model
+from fedpoison.models.base import Learner
+from fedpoison.settings import spelling
+from fedpoison.support.files import located
+
+NAMES = ("untrained", "true", "opposite")
+
+
+def _read(given: Any, info: ValidationInfo) -> Any:
+    if isinstance(given, str | Path):
+        if spelling(given) in NAMES:
+            return spelling(given)
+        if not Path(given).suffix and not located(given).is_file():
+            raise unknown(info.field_name or "model", str(given), NAMES)
+        given = read_vector(located(given)).tolist()
+    if isinstance(given, Tensor | np.ndarray):
+        given = given.flatten().tolist()
+    if given is True:  # what TOML makes of the name without its quotes
+        return "true"
+    if not isinstance(given, list | tuple) or not given:
+        raise ValueError(f"give one of {', '.join(NAMES)}, a list of parameters, or their file")
+    if not np.isfinite(numbers := np.array(given, dtype=float)).all() or numbers.ndim != 1:
+        raise ValueError("the parameters must be one list of finite numbers")
+    return tuple(numbers.tolist())
+
+
+Parameters = Annotated[str | tuple[float, ...], BeforeValidator(_read)]
+
+
+def with_true_model(data: Data, model: Model) -> Synthetic | None:
+    """The data, if they have true coefficients that the model's parameters estimate."""
+    return data if isinstance(data, Synthetic) and isinstance(model, LinearModel) else None
+
+
+def check_parameters(given: Parameters, role: str, data: Data, model: Model) -> None:
+    if isinstance(given, tuple) and len(given) != (count := model.parameter_count(data)):
+        raise ConfigError(f"{role} has {len(given)} values, but the model has {count} parameters")
+    if given in ("true", "opposite") and with_true_model(data, model) is None:
+        raise ConfigError(
+            f"{role} = {given!r} needs a true model, as a linear model of synthetic data has"
+        )
+
+
+def parameters_at(given: Parameters, data: Data, learner: Learner) -> Tensor:
+    if given == "untrained":
+        return learner.initial_parameters()
+    if isinstance(given, tuple):
+        return torch.tensor(given, dtype=learner.dtype, device=learner.device)
+    assert isinstance(data, Synthetic)
+    truth = data.true_model[: learner.dim].to(learner.device, learner.dtype)
+    return truth if given == "true" else -truth

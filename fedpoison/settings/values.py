@@ -1,0 +1,69 @@
+"""The kinds of value that a setting may hold."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
+
+from fedpoison.errors import brief
+
+MAX_COUNT = 10**15
+
+_OVER_ROOT_N = r"(.+)/\s*(?:sqrt\s*\(\s*n\s*\)|√n)\s*"
+
+
+def _not_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"input should be a number, not {value}")
+    return value
+
+
+def _countable(value: int) -> int:
+    if value > MAX_COUNT:
+        raise ValueError(f"a count is at most {MAX_COUNT:.0e}, not {brief(value)}")
+    return value
+
+
+Seed = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
+Count = Annotated[Seed, AfterValidator(_countable)]
+PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_bool), AfterValidator(_countable)]
+Iterations = Annotated[PositiveCount, Field(le=10_000)]  # of a rule, within one round
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_bool)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_bool)]
+
+_FINITE: TypeAdapter[float] = TypeAdapter(Annotated[NonNegative, Field(allow_inf_nan=False)])
+
+
+def _amount(value: Any) -> float | str:
+    try:
+        if isinstance(value, str) and (over := re.fullmatch(_OVER_ROOT_N, value, re.IGNORECASE)):
+            return f"{_FINITE.validate_python(over[1].strip())}/sqrt(n)"
+        return _FINITE.validate_python(value)
+    except ValidationError:
+        raise ValueError(
+            f"give a number from 0, or one like '0.5/sqrt(n)', not {brief(value)}"
+        ) from None
+
+
+Amount = Annotated[float | str, BeforeValidator(_amount)]
+
+
+def spelling(name: object) -> str:
+    """A name as it is registered, however it was typed: `Fashion_MNIST` is `fashion-mnist`."""
+    return str(name).strip().lower().replace("_", "-").replace(" ", "-")
+
+
+Word = BeforeValidator(spelling)
+
+
+class Added:
+    """Marks a key that is newer than format 1, as in `Annotated[int, Added]`.
+
+    At its default, such a key is left out of a run's description, so stored runs keep their keys.
+    """

@@ -1,0 +1,1 @@
+"""What every layer needs: random streams, safe files, and state and records as plain data."""
