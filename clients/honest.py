@@ -1,32 +1,30 @@
 """The honest client. It hosts a cohort of participants, and answers with one row for each."""
 
-from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
+from fedpoison.data.attendance import Attendance
 from fedpoison.data.local_data import LocalData
-from fedpoison.gradients import Dense, Gradients
+from fedpoison.gradients import Dense
+from fedpoison.training.momentum import Momentum
+from fedpoison.training.reply import Reply
 from fedpoison.training.trainer import Trainer
 
-Attendance = Callable[[int], np.ndarray | None]
-"""Which of a cohort's sources take part in a round. None means all."""
 
-
+@dataclass(kw_only=True, eq=False)
 class HonestClient:
-    def __init__(
-        self, trainer: Trainer, local_data: LocalData, participants: int, attendance: Attendance
-    ) -> None:
-        self.state: dict[str, Any] = {}
-        self._trainer, self._local_data = trainer, local_data
-        self._participants, self._attendance = participants, attendance
+    cohort: range
+    data: LocalData
+    attendance: Attendance
+    trainer: Trainer
+    momentum: Momentum
+    state: dict[str, Any] = field(default_factory=dict)
 
-    def gradients(self, parameters: Tensor, round: int) -> Gradients:
-        present = self._attendance(round)
+    def reply(self, parameters: Tensor, round: int) -> Reply:
+        present = self.attendance.sources_in(self.cohort, round)
         if present is not None and not len(present):
-            return Dense(parameters.new_empty(0, len(parameters)))
-        gradients = self._trainer.gradients(
-            parameters, round, lambda step: self._local_data.at(step, present)
-        )
-        return self._trainer.smoothed(gradients, self.state, present, self._participants)
+            return Reply(Dense(parameters.new_empty(0, len(parameters))))
+        trained = self.trainer.train(parameters, round, self.data, present)
+        return self.momentum.smoothed(trained, self.state, present)

@@ -16,6 +16,7 @@ from pydantic import (
 
 from fedpoison.clients import Attack, TargetedAttack
 from fedpoison.clients.attack import check_declaration
+from fedpoison.clients.levels import Level
 from fedpoison.clients.poison_data import PoisonData
 from fedpoison.data import Data
 from fedpoison.data.partitions import IID, Partition
@@ -230,17 +231,4 @@ def _check_attack(e: Experiment) -> None:
     e.attack.check(e.data, e.model, e.rule)
     if e.target is not None:
         check_parameters(e.target, "target", e.data, e.model)
-    if e.level == "data" and not (e.attack.data_only or e.model.invertible):
-        raise ConfigError(
-            f"level = 'data' turns the gradients of attack {e.attack.title!r} into data, but "
-            f"model {e.model.title!r} has no gradient inversion: linear and logistic do"
-        )
-    if e.level == "data" and not e.attack.data_only and e.local_steps > 1:
-        raise ConfigError(
-            f"level = 'data' turns the gradients of attack {e.attack.title!r} into data, which "
-            "give them in one step only: it needs local_steps = 1"
-        )
-    if e.level == "gradient" and e.poison_data.bounds_or_fixes and not e.attack.uses_data:
-        raise ConfigError(
-            f"attack {e.attack.title!r} sends gradients, so poison_data needs level = 'data'"
-        )
+    Level.resolve(e.level).check(e.attack, e.model, e.poison_data, one_step=e.local_steps == 1)

@@ -90,12 +90,8 @@ class Rule(Component):
         spread = result.weights.new_zeros(len(finite)).masked_scatter(finite, result.weights)
         return replace(result, weights=spread)
 
-    def attempt(self, gradients: Gradients, state: Any, context: Context) -> Aggregate | None:
-        """As `apply` without waiting for the device, but right only if `dropped` proves to be 0."""
-        return self._applied(gradients.zeroed(), state, context, (~gradients.finite()).sum())
-
     def _applied(
-        self, gradients: Gradients, state: Any, context: Context, dropped: int | Tensor
+        self, gradients: Gradients, state: Any, context: Context, dropped: int
     ) -> Aggregate | None:
         rule = self
         if not rule.accepts(len(gradients)):

@@ -1,7 +1,6 @@
 """The server's half of a round: aggregate, then step."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from typing import Any
 
 from torch import Tensor
@@ -12,6 +11,7 @@ from fedpoison.strategies.rule import Aggregate, Context, Rule
 from fedpoison.support.records import ALL_DROPPED, STRATEGY, Record, numbers
 from fedpoison.training.constraints import Constraint
 from fedpoison.training.optimizer import Optimizer
+from fedpoison.training.reply import Reply
 from fedpoison.training.schedules import Progress
 
 
@@ -20,9 +20,6 @@ class Server:
 
     With a `constraint`, each step is projected, and the aggregate's norm counts only the part of a
     plain step that the ball lets through. It is then zero at a stationary point on the boundary.
-
-    A `hopeful` server does not wait for its device to say whether all rows are finite. If the
-    record then shows that some were not, `redo` puts the step right.
     """
 
     def __init__(
@@ -39,7 +36,6 @@ class Server:
     ) -> None:
         self.parameters, self._constraint = parameters, constraint
         self._project()
-        self.hopeful = not parameters.is_cpu
         self.norms: list[float] = []  # of past aggregates, which the loop adds as it reads them
         self.overflowed = False  # whether the last round had honest rows, and no finite one
         self.rule_state: Any = None
@@ -49,28 +45,22 @@ class Server:
         self._rounds = rounds
         self._optimizer = None if optimizer.is_plain else optimizer.build(parameters)
         self._weights: Tensor | None = None
-        self._last: tuple[dict[str, Any], Gradients, Gradients | None] | None = None
 
-    def step(self, honest: Gradients, poisons: Gradients | None, round: int) -> Record:
+    def step(self, honest: Reply, poisons: Reply | None, round: int) -> Record:
         """Returns the round's record. With too few usable rows, the model stays as it is.
 
         The rule sees one matrix. Only the record tells the honest rows from the others.
         """
-        gradients = honest if poisons is None else Stacked([honest, poisons])
+        gradients = honest.rows if poisons is None else Stacked([honest.rows, poisons.rows])
         context = self._context(self.parameters, round)
-        if self.hopeful:
-            before = {**self.state(), "parameters": self.parameters.clone()}
-            self._last = before | {"optimizer": deepcopy(before["optimizer"])}, honest, poisons
         with blamed(self._rule, f"in round {round}"):
-            combine = self._rule.attempt if self.hopeful else self._rule.apply
-            aggregate = combine(gradients, self.rule_state, context)
+            aggregate = self._rule.apply(gradients, self.rule_state, context)
             notes = dict(aggregate.diagnostics) if aggregate else {}
             dropped = notes.pop("dropped") if aggregate else (~gradients.finite()).sum()
             record = {"dropped": dropped, **numbers(notes, STRATEGY)}
-        if not self.hopeful:
-            self.overflowed = bool(dropped and len(honest) and not honest.finite().any())
-            if dropped and poisons and not poisons.finite().any():
-                record[ALL_DROPPED] = 1.0
+        self.overflowed = bool(dropped and _none_finite(honest))
+        if dropped and poisons and _none_finite(poisons):
+            record[ALL_DROPPED] = 1.0
         if aggregate is None:
             return record
         self._weights = aggregate.weights
@@ -90,20 +80,12 @@ class Server:
         self._descend(direction)
         self._project()
         record = {"aggregate_norm": norm, "lr": self._rate, **record}
-        return {**record, **_diagnostics(aggregate, honest)} if self._diagnose else record
+        return {**record, **_diagnostics(aggregate, honest.rows)} if self._diagnose else record
 
     @property
     def abstained(self) -> bool:
         """Whether the last step gave no row any weight, as FLTrust's does when it trusts none."""
         return self._weights is not None and not self._weights.any()
-
-    def redo(self, round: int) -> Record:
-        """Undo the last step, and take it and all later ones with care."""
-        assert self._last is not None
-        before, honest, poisons = self._last
-        self.restore(before)
-        self.hopeful, self._last = False, None
-        return self.step(honest, poisons, round)
 
     def _allowed(self, direction: Tensor) -> Tensor:
         if self._constraint is None:
@@ -138,6 +120,10 @@ class Server:
         self.norms, self.rule_state, self._rate = state["norms"], state["rule"], state["rate"]
         if self._optimizer:
             self._optimizer.load_state_dict(state["optimizer"])
+
+
+def _none_finite(reply: Reply) -> bool:
+    return len(reply.rows) > 0 and not reply.rows.finite().any()
 
 
 def _diagnostics(aggregate: Aggregate, honest: Gradients) -> Record:

@@ -12,10 +12,12 @@ from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, Record
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
-from fedpoison.clients.byzantine import ByzantineClient, Poisons
+from fedpoison.clients.byzantine import ByzantineClient
 from fedpoison.clients.honest import HonestClient
+from fedpoison.clients.turn import Seen
 from fedpoison.errors import FAILURES, ClientError
 from fedpoison.gradients import Dense, Gradients, wire
+from fedpoison.training.reply import Reply
 
 
 class Clients(Protocol):
@@ -52,9 +54,9 @@ def client_app(
         clients = clients_of(order.run)
         client = clients.honest(int(context.node_config["partition-id"]), order.cohorts)
         with _state(context, order.run) as client.state:
-            gradients = client.gradients(order.parameters.to(clients.device), order.round)
+            reply = client.reply(order.parameters.to(clients.device), order.round)
         record = wire.pack(
-            gradients, factored=factored and order.factored, with_features=order.with_features
+            reply.rows, factored=factored and order.factored, with_features=order.with_features
         )
         return Message(RecordDict({"gradients": record}), reply_to=message)
 
@@ -70,11 +72,12 @@ def client_app(
         told = message.content.config_records.get("arrived")
         arrived = None if told is None else np.array(told["places"], np.int64)
         with _state(context, order.run) as client.state:
-            poisons = client.reply(parameters, order.round, honest, defence, arrived)
-        poisons = poisons or Poisons(Dense(parameters[None][:0]), {})
+            seen = Seen(honest=honest, rule_state=defence, arrived=arrived)
+            poisons = client.reply(parameters, order.round, seen)
+        poisons = poisons or Reply(Dense(parameters[None][:0]))
         content = RecordDict(
             {
-                "gradients": wire.pack(poisons.gradients, factored=factored and order.factored),
+                "gradients": wire.pack(poisons.rows, factored=factored and order.factored),
                 "diagnostics": MetricRecord({k: float(v) for k, v in poisons.diagnostics.items()}),
             }
         )

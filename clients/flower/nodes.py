@@ -28,10 +28,11 @@ _FIRST_NODE = 2  # node 1 is the SuperLink
 
 
 def updates(source: Any, defaults: Config, given: Config, view: View) -> Tensor:
-    """A row for each attacker: the model less the one that it returns, over the local rate."""
+    """A row for each attacker: from the model less the one that it returns."""
     attackers = view._attackers
     assert attackers is not None
-    learner, rate = attackers.trainer.learner, attackers.trainer.local_lr
+    trainer = attackers.trainer
+    learner, rate = trainer.learner, trainer.rate(view.round)
     model = {k: t.cpu().numpy() for k, t in learner.state_dict(view.parameters).items()}
     round = {"server-round": view.round, "server_round": view.round}
     start, rows = view.parameters.double(), []
@@ -51,7 +52,7 @@ def updates(source: Any, defaults: Config, given: Config, view: View) -> Tensor:
             returned = _trained(app, context, model, {"lr": rate, **context.run_config, **round})
         kept["state"] = _stored(context.state)
         trained = learner.flat({k: torch.from_numpy(a) for k, a in returned.items()})
-        rows.append((start - trained.to(start)) / rate)
+        rows.append(trainer.row_of(start - trained.to(start)))
     return torch.stack(rows)
 
 

@@ -28,9 +28,9 @@ def train(message: Message, context: Context) -> Message:
     """An attacker trains on shifted labels, and boosts its change to the model."""
     node, config = int(context.node_config["partition-id"]), context.run_config
     attacks = node < int(config["attackers"])
-    received = message.content.array_records["arrays"].to_torch_state_dict()
     model = network()
-    model.load_state_dict(received)
+    model.load_state_dict(message.content.array_records["arrays"].to_torch_state_dict())
+    received = {name: value.clone() for name, value in model.state_dict().items()}
 
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for inputs, labels in DataLoader(clusters(160, seed=node + 1), batch_size=32, shuffle=True):

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from fedpoison import metrics
 from fedpoison.comparison import report, scores
 from fedpoison.comparison.design import Choice, Design
 from fedpoison.errors import ClientError, unknown
@@ -22,16 +23,6 @@ from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.runner import run_cells
 from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import Broken, Cell, runnable
-
-_METRICS = (
-    "accuracy",
-    "loss",
-    "error",
-    "excess_risk",
-    "classification_error",
-    "target_distance",
-    "attack_success",
-)
 
 
 @dataclass(frozen=True)
@@ -99,8 +90,8 @@ def run(
     runtime: Runtime,
     jobs: int | None,
 ) -> Outcome:
-    if metric not in (None, *_METRICS):
-        raise unknown("metric", metric, _METRICS)
+    if metric not in (None, *(names := [known.name for known in metrics.known()])):
+        raise unknown("metric", metric, names)
     choices: dict[str, Choice] = {}
     if grid is not None:
         design = design.for_tuning()

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from fedpoison import metrics
 from fedpoison.comparison.design import NO_ATTACK, Choice
 from fedpoison.errors import unknown
 from fedpoison.reports import layout
@@ -13,12 +14,16 @@ def main_metric(runs: pd.DataFrame, asked: str | None) -> str:
     known = layout.metrics(runs)
     if asked and asked not in known:
         raise unknown("metric", asked, known)
-    return asked or ("accuracy" if "accuracy" in known else known[0])
+    return asked or next((name for name in known if name in _headlines()), known[0])
+
+
+def _headlines() -> list[str]:
+    return [metric.name for metric in metrics.known() if metric.is_headline]
 
 
 def sign(metric: str) -> int:
     """1 where more is worse for the defender, else −1."""
-    return -1 if metric.endswith(("accuracy", "target_distance")) else 1
+    return -1 if metrics.named(metric).higher_is_better else 1
 
 
 def leaderboard(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -72,5 +77,5 @@ def choose(trials: pd.DataFrame, metric: str | None) -> dict[str, Choice]:
 
 def _values(runs: pd.DataFrame, metric: str) -> pd.Series:
     """A run that diverged has an infinite error or loss. Its accuracy is as measured."""
-    unbounded = metric in ("error", "excess_risk") or metric.endswith("loss")
+    unbounded = metrics.named(metric).is_loss
     return runs[metric].mask((runs["status"] == "diverged") & unbounded, np.inf)

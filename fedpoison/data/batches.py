@@ -14,14 +14,14 @@ class Batches:
     def __init__(
         self, count: int, size: int, seed: int, owner: int = 0, purpose: str = "batches"
     ) -> None:
-        self._count, self._size = count, min(size, count)
+        self._count, self.size = count, min(size, count)
         self._seed, self._owner, self._purpose = seed, owner, purpose
         self._epoch, self._order = -1, np.empty(0, dtype=np.int64)
 
     def at(self, round: int) -> np.ndarray:
         """The increasing positions of this round's data. Rounds count from 1."""
-        epoch, step = divmod(round - 1, self._count // self._size)
+        epoch, step = divmod(round - 1, self._count // self.size)
         if epoch != self._epoch:
             stream = numpy_stream(self._seed, self._purpose, self._owner, epoch)
             self._epoch, self._order = epoch, stream.permutation(self._count)
-        return np.sort(self._order[step * self._size : (step + 1) * self._size])
+        return np.sort(self._order[step * self.size : (step + 1) * self.size])

@@ -47,7 +47,7 @@ class PerSource(LocalData):
     def __init__(
         self, samples: Samples, sizes: Sequence[int], batches: Sequence[Batches] = ()
     ) -> None:
-        self._samples, self._sizes, self._batches = samples.stored_by_row(), sizes, batches
+        self._samples, self._sizes, self._batches = samples, sizes, batches
         self._starts = list(accumulate(sizes, initial=0))
 
     def at(self, step: int, present: np.ndarray | None) -> Batch:

@@ -1,21 +1,24 @@
 """An experiment's clients and server, built the same way in any process."""
 
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from fedpoison.clients.byzantine import ByzantineClient
+from fedpoison.clients.facts import PublicFacts
 from fedpoison.clients.honest import HonestClient
-from fedpoison.clients.scene import Scene
-from fedpoison.engines.evaluation import Evaluation
+from fedpoison.clients.levels import Level
+from fedpoison.clients.own_clients import OwnClients
 from fedpoison.engines.oracle import Oracle
 from fedpoison.engines.roster import Roster
 from fedpoison.experiment import Experiment
 from fedpoison.gradients import Gradients
-from fedpoison.models.parameters import Parameters, parameters_at, with_true_model
+from fedpoison.metrics import Evaluation, Subject
+from fedpoison.models.parameters import Parameters, parameters_at
 from fedpoison.strategies.server import Server
-from fedpoison.training.trainer import Trainer
+from fedpoison.training.momentum import Momentum
+from fedpoison.training.trainer import GradientTrainer
 
 
 class Federation:
@@ -25,27 +28,28 @@ class Federation:
         self.learner = e.model.build(e.data, e.seed, e.torch_dtype, device)
         self.learner.training_data = self.roster.for_calibration
         self.target = None if e.target is None else self.parameters_at(e.target)
-        self._trainer = Trainer(
-            self.learner, e.local_steps, e.local_lr or e.optimizer.lr, e.momentum
-        )
+        self._trainer = GradientTrainer(self.learner, e.local_steps, e.local_lr or e.optimizer.lr)
         self._oracle = Oracle(e, self.roster, self._trainer)
         self._cohorts: dict[range, HonestClient] = {}
 
     @cached_property
     def evaluate(self) -> Evaluation:
-        return Evaluation(self.experiment, self.learner, self.roster, self.target)
+        return Evaluation(Subject(self.experiment, self.learner, self.roster, self.target))
 
     def parameters_at(self, given: Parameters) -> Tensor:
         return parameters_at(given, self.experiment.data, self.learner)
 
+    def honest_at(self, parameters: Tensor) -> Gradients:
+        return self._oracle.honest_at(parameters)
+
     def server(self) -> Server:
         e = self.experiment
         return Server(
-            e.rule,
+            self._oracle.rule,
             e.optimizer,
             self.parameters_at(e.start),
             rounds=e.rounds,
-            ridge=e.amount(e.ridge),
+            ridge=self._oracle.ridge,
             constraint=e.constraint,
             context=self._oracle.context,
             diagnose=e.diagnosed,
@@ -54,37 +58,38 @@ class Federation:
     def honest(self, index: int = 0, cohorts: int = 1) -> HonestClient:
         cohort = self.roster.cohort(index, cohorts)
         if cohort not in self._cohorts:
-            local_data = self.roster.honest(cohort, self.learner)
-            attendance = partial(self.roster.present_in, cohort)
-            self._cohorts[cohort] = HonestClient(self._trainer, local_data, len(cohort), attendance)
+            self._cohorts[cohort] = HonestClient(
+                cohort=cohort,
+                data=self.roster.honest(cohort, self.learner),
+                attendance=self.roster.attendance,
+                trainer=self._trainer,
+                momentum=Momentum(self.experiment.momentum, len(cohort)),
+            )
         return self._cohorts[cohort]
-
-    def honest_at(self, parameters: Tensor) -> Gradients:
-        return self._oracle.honest_at(parameters)
 
     @cached_property
     def byzantine(self) -> ByzantineClient:
         e, roster = self.experiment, self.roster
         assert e.attack is not None
-        scene = Scene(
+        own = OwnClients(
+            count=e.poisons,
+            are_sources=e.sources is not None,
+            batch=e.batch if e.sources or not e.full_batch else None,
+            seed=e.seed,
+            draw=roster.attackers_data,
+            poison_data=e.poison_data,
+            trainer=self._trainer,
+            momentum=Momentum(e.momentum, e.poisons),
+            keeps_data=e.level == "data",
+        )
+        facts = PublicFacts(
+            seed=e.seed,
             data=e.data,
             model=e.model,
-            trainer=self._trainer,
-            seed=e.seed,
-            participants=roster.honest_count,
-            honest_ids=roster.honest_ids,
-            poisons=e.poisons,
-            per_source=e.sources is not None,
-            attendance=lambda round: roster.present(round)[1],
-            data_level=e.level == "data",
-            poison_data=e.poison_data,
-            own_data=lambda: roster.attackers_data,
-            hold=roster.attackers,
+            attendance=roster.attendance,
             target=self.target,
-            true_model=self.parameters_at("true") if with_true_model(e.data, e.model) else None,
-            honest_at=self._oracle.honest_at,
-            rule=e.rule,
-            ridge=e.amount(e.ridge),
-            context=self._oracle.context,
         )
-        return ByzantineClient(e.attack, scene)
+        level = Level.resolve(e.level)
+        return ByzantineClient(
+            attack=e.attack, level=level, own=own, facts=facts, oracle=self._oracle
+        )

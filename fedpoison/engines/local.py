@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 
+from fedpoison.clients.turn import Seen
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.loop import Listener, train_all
 from fedpoison.experiment import Experiment
 from fedpoison.strategies.server import Server
 from fedpoison.support.records import Record
+from fedpoison.training.reply import Reply
 
 
 def run_all(experiments: Sequence[Experiment], device: torch.device, listener: Listener) -> None:
@@ -17,20 +19,24 @@ def run_all(experiments: Sequence[Experiment], device: torch.device, listener: L
 
 
 class LocalLink:
+    stays_on_device = True
+
     def __init__(self, federation: Federation, server: Server, run: int = 0) -> None:
         self._server, self._honest = server, federation.honest()
         self._byzantine = federation.byzantine if federation.experiment.poisons else None
         self._clients: list[Any] = [self._honest, *filter(None, [self._byzantine])]
 
-    def play(self, round: int) -> Record:
-        server = self._server
-        honest = self._honest.gradients(server.parameters, round)
-        poisons = None
-        if self._byzantine:
-            poisons = self._byzantine.reply(server.parameters, round, honest, server.rule_state)
-        if poisons is None:
-            return server.step(honest, None, round)
-        return {**poisons.diagnostics, **server.step(honest, poisons.gradients, round)}
+    def honest_reply(self, round: int) -> Reply:
+        return self._honest.reply(self._server.parameters, round)
+
+    def attackers_reply(self, round: int, honest: Reply) -> Reply | None:
+        if self._byzantine is None:
+            return None
+        seen = Seen(honest=honest.rows, rule_state=self._server.rule_state)
+        return self._byzantine.reply(self._server.parameters, round, seen)
+
+    def roll_call(self, round: int) -> tuple[bool, Record]:
+        return True, {}
 
     def states(self) -> list[dict[str, Any]]:
         return [client.state for client in self._clients]

@@ -9,16 +9,18 @@ from typing import Any, Protocol
 import pandas as pd
 import torch
 
+from fedpoison.clients.levels import DataLevel
 from fedpoison.data import Samples
-from fedpoison.engines import replay
+from fedpoison.engines.devices import DeviceRounds, Step
 from fedpoison.engines.federation import Federation
-from fedpoison.engines.replay import read
+from fedpoison.engines.graphs import read
 from fedpoison.errors import ClientError, cause_of
 from fedpoison.experiment import Experiment
 from fedpoison.gradients.linalg import peak
 from fedpoison.result import Result, Status
 from fedpoison.strategies.server import Server
-from fedpoison.support.records import ATTACK, Record, for_history
+from fedpoison.support.records import Record, for_history
+from fedpoison.training.reply import Reply
 
 DIVERGED = 1e6  # times the untrained error
 
@@ -26,8 +28,14 @@ DIVERGED = 1e6  # times the untrained error
 class Link(Protocol):
     """An engine's whole part: it joins one run's server to its clients."""
 
-    def play(self, round: int) -> Record:
-        """Collect a round's gradients, have the server step, and return the round's record."""
+    stays_on_device: bool  # whether rows reach the server without being read
+
+    def honest_reply(self, round: int) -> Reply: ...
+
+    def attackers_reply(self, round: int, honest: Reply) -> Reply | None: ...
+
+    def roll_call(self, round: int) -> tuple[bool, Record]:
+        """Whether enough clients have answered for a step, and what to record of the others."""
 
     def states(self) -> list[dict[str, Any]]:
         """What each client keeps from round to round."""
@@ -39,6 +47,15 @@ class Link(Protocol):
 
 
 Connect = Callable[[Federation, Server, int], Link]
+
+
+def play_round(link: Link, round: int, step: Step) -> Record:
+    """The honest clients train, the attackers answer, and the server aggregates and steps."""
+    honest = link.honest_reply(round)
+    poisons = link.attackers_reply(round, honest)
+    enough, absences = link.roll_call(round)
+    stepped = step(honest, poisons, round) if enough else {}
+    return {**(poisons.diagnostics if poisons else {}), **stepped, **absences}
 
 
 def _reraise(run: int, error: Exception) -> None:
@@ -92,53 +109,45 @@ class Training:
     def __init__(self, federation: Federation, server: Server, link: Link) -> None:
         e = self._experiment = federation.experiment
         self._server, self._link, self._evaluate = server, link, federation.evaluate
-        self._every, self._full_batch = self._evaluate.every, e.full_batch
         first = self._untrained = read(self._evaluate(server.parameters))
         if e.start != "untrained":
             self._untrained = read(self._evaluate(federation.parameters_at("untrained")))
-        self._error = next(name for name in ("error", "excess_risk", "loss") if name in first)
+        loss, self._full_batch = self._evaluate.loss, e.full_batch
+        self._limit = DIVERGED * max(self._untrained[loss], first[loss])
         self._stop_norm = e.amount(e.stop_norm)
-        self._limit = DIVERGED * max(self._untrained[self._error], first[self._error])
-        self.history = [first]
         self._may_stop = e.steady and e.tolerance + self._stop_norm > 0
-        replayed = replay.suits(e, federation.device) and self._every == 1
-        self._replay = replay.Replay(federation.device) if replayed else None
+        self._rounds = DeviceRounds(e, server, link.stays_on_device, self._evaluate.every)
+        self.history = [first]
 
     def play(self) -> Status | None:
         """The run's status, if this round ends it."""
-        e, server, round = self._experiment, self._server, len(self.history)
-        due = round % self._every == 0
-        if self._replay and server.hopeful:
-            record = self._replay(partial(self._played, round))
-        else:
-            record = read(self._played(round))
-        if server.hopeful and record["dropped"]:
-            theirs = {key: value for key, value in record.items() if key.startswith(ATTACK)}
-            record = read(self._measured({**theirs, **server.redo(round)}, round))
+        server, round = self._server, len(self.history)
+        due = round % self._evaluate.every == 0
+        play, measure = partial(play_round, self._link), partial(self._measure, due)
+        record = self._rounds.play(play, measure, round)
+
         finite = math.isfinite(record.pop("peak")) and not server.overflowed
         record = for_history(record, self.history[0])
-        norm = record.get("aggregate_norm")
-        if norm is not None:
-            server.norms.append(norm)
-        settled = False
-        if self._full_batch and norm is not None:
-            small = norm <= max(e.tolerance * server.norms[0], self._stop_norm)
-            settled = small and math.isfinite(server.norms[0]) and not server.abstained
-        last = round == e.rounds or (settled and self._may_stop)
+        settled = self._settled(record.get("aggregate_norm"))
+        last = round == self._experiment.rounds or (settled and self._may_stop)
         if (last or not finite) and not due:
             record |= read(self._evaluate(server.parameters))
         self.history.append(record)
-        if not (finite and record.get(self._error, 0) <= self._limit):
+        if not (finite and record.get(self._evaluate.loss, 0) <= self._limit):
             return "diverged"
         return ("converged" if settled else "unconverged") if last else None
 
-    def _played(self, round: int) -> Record:
-        return self._measured(self._link.play(round), round)
-
-    def _measured(self, played: Record, round: int) -> Record:
+    def _measure(self, due: bool) -> Record:
         parameters = self._server.parameters
-        metrics = self._evaluate(parameters) if round % self._every == 0 else {}
-        return {**played, **metrics, "peak": peak(parameters)}
+        return {**(self._evaluate(parameters) if due else {}), "peak": peak(parameters)}
+
+    def _settled(self, norm: float | None) -> bool:
+        """Notes the aggregate's norm, if the server has stepped."""
+        if norm is None:
+            return False
+        (norms := self._server.norms).append(norm)
+        small = norm <= max(self._experiment.tolerance * norms[0], self._stop_norm) < math.inf
+        return self._full_batch and small and not self._server.abstained
 
     def checkpoint(self) -> dict[str, Any]:
         server, clients = self._server.state(), self._link.states()
@@ -151,26 +160,20 @@ class Training:
 
     def result(self, status: Status) -> Result:
         e = self._experiment
-        kept = self._link.poison_data() if e.level == "data" else None
+        poisons = None
+        if e.attack and e.level == "data" and (kept := self._link.poison_data()):
+            samples = Samples(*(part.cpu() for part in kept))
+            poisons = DataLevel.as_held(samples, e.attack, e.poisons, e.poison_data)
         return Result(
             status=status,
             metrics={name: self._final(name) for name in self.history[0]},
             untrained=self._untrained,
             parameters=self._server.parameters.cpu(),
             history=pd.DataFrame(self.history, dtype=float).rename_axis("round"),
-            poisons=_as_held(Samples(*(part.cpu() for part in kept)), e) if kept else None,
+            poisons=poisons,
         )
 
     def _final(self, metric: str) -> float:
         measured = [record[metric] for record in self.history[1:] if metric in record]
         last = measured[-self._experiment.average_last :]
         return sum(last) / len(last)
-
-
-def _as_held(samples: Samples, experiment: Experiment) -> Samples:
-    """Inverted data are kept once, however many attackers hold how many copies."""
-    assert experiment.attack is not None
-    if experiment.attack.data_only:
-        return samples
-    copies = (experiment.poisons if len(samples) == 1 else 1) * (experiment.poison_data.size or 1)
-    return samples.take(torch.arange(len(samples)).repeat_interleave(copies))

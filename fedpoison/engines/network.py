@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 from flwr.app import ConfigRecord, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
@@ -20,6 +20,7 @@ from fedpoison.strategies.flower.gradient import GradientStrategy, Terms, checke
 from fedpoison.strategies.flower.replies import attributed
 from fedpoison.strategies.server import Server
 from fedpoison.support.records import Record
+from fedpoison.training.reply import Reply
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class Network:
 class FlowerLink:
     """`nodes` host the honest cohorts in order, and the last of them the attackers, if any."""
 
+    stays_on_device = False
+
     def __init__(
         self,
         network: Network,
@@ -96,13 +99,12 @@ class FlowerLink:
         honest = nodes[: min(len(nodes) - (simulated or bool(e.poisons)), roster.participants)]
         self._network, self._server, self._run = network, server, run
         self._nodes, self._simulated = [*honest, *nodes[-1:] * bool(e.poisons)], simulated
-        server.hopeful = False  # every record is read at once, to be sent
 
         asked = self._nodes  # the closure must not hold this link, which holds the closure
 
         def shares(round: int) -> dict[int, int]:
             cohorts = (roster.cohort(index, len(honest)) for index in range(len(honest)))
-            rows = [roster.rows_of(cohort, round) for cohort in cohorts]
+            rows = [roster.attendance.rows_of(cohort, round) for cohort in cohorts]
             return dict(zip(asked, [*rows, e.poisons], strict=False))
 
         knows = e.attack.knows if e.attack else Knowledge.NOTHING
@@ -118,11 +120,16 @@ class FlowerLink:
         )
         self.strategy = GradientStrategy(server, network.exchange, terms, run)
 
-    def play(self, round: int) -> Record:
+    def honest_reply(self, round: int) -> Reply:
         arrays = wire.to_record(parameters=self._server.parameters)
         messages = self.strategy.configure_train(round, arrays, ConfigRecord(), self._network.grid)
-        _, record = self.strategy.aggregate_train(round, self._network.exchange(messages))
-        return cast(Record, dict(record))
+        return self.strategy.honest_reply(self._network.exchange(messages))
+
+    def attackers_reply(self, round: int, honest: Reply) -> Reply | None:
+        return self.strategy.attackers_reply(honest)
+
+    def roll_call(self, round: int) -> tuple[bool, Record]:
+        return self.strategy.roll_call()
 
     def states(self) -> list[dict[str, Any]]:
         return [self._state_of(node) for node in self._nodes]

@@ -1,4 +1,4 @@
-"""Who holds which data in a run, and who takes part in which round."""
+"""Who holds which data in a run."""
 
 from functools import cached_property
 from itertools import pairwise
@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from fedpoison.data import Dataset, Samples
+from fedpoison.data.attendance import Attendance
 from fedpoison.data.base import copies
 from fedpoison.data.batches import Batches
 from fedpoison.data.local_data import LocalData, PerDatum, PerSource
@@ -20,9 +21,18 @@ class Roster:
     """Nothing here that concerns the honest depends on the attackers or on the cohorts."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self._experiment = experiment
-        self.participants = experiment.sources or experiment.honest_data
-        self._batch = None if experiment.full_batch else experiment.batch
+        e = self._experiment = experiment
+        self.participants = e.sources or e.honest_data
+        self._batch = None if e.full_batch else e.batch
+        pooled = e.sources is None and self._batch
+        self.attendance = Attendance(
+            seed=e.seed,
+            participants=self.participants,
+            poisons=e.poisons,
+            sampled=e.sampled,
+            sample_attackers=e.sample_attackers,
+            pool=Batches(e.honest_data, pooled, e.seed) if pooled else None,
+        )
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -38,7 +48,7 @@ class Roster:
         e, train = self._experiment, self.dataset.train
         batch = self._batch if batched else None
         if e.sources is None:
-            batches = self._pool_batches if batch else None
+            batches = self.attendance.pool if batch else None
             return PerDatum(
                 learner.encode(train.part(cohort.start, cohort.stop)), batches, cohort.start
             )
@@ -50,9 +60,8 @@ class Roster:
             share = samples.part(start, stop)
             share.labels.copy_(e.data.labels_at(share, source, e.seed))
         each = [Batches(n, batch, e.seed, s) for s, n in zip(cohort, sizes, strict=True) if batch]
-        return PerSource(learner.encode(samples), sizes, each)
+        return PerSource(learner.encode(samples).stored_by_row(), sizes, each)
 
-    @cached_property
     def attackers_data(self) -> Samples:
         e = self._experiment
         return self.draw(e.poisons * e.data_per_attacker, "attackers' data")
@@ -66,60 +75,6 @@ class Roster:
 
     def for_calibration(self, most: int) -> Samples:
         return self.draw(min(most, self._experiment.honest_data), "calibration")
-
-    def attackers(self, samples: Samples) -> LocalData:
-        e, purpose = self._experiment, "attackers' batches"
-        if e.sources is None:
-            batches = Batches(len(samples), e.poisons, e.seed, 0, purpose)
-            return PerDatum(samples, batches if self._batch else None)
-        size = len(samples) // e.poisons
-        batch = e.batch if e.batch and e.batch < size else None
-        each = [Batches(size, batch, e.seed, s, purpose) for s in range(e.poisons) if batch]
-        return PerSource(samples, [size] * e.poisons, each)
-
-    def present(self, round: int) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """The honest and the Byzantine sources that take part. None means all."""
-        e = self._experiment
-        if e.sampled is None:
-            return None, None
-        lots = numpy_stream(e.seed, "sampling", round).random(self.participants)
-        if e.sample_attackers:
-            theirs = numpy_stream(e.seed, "attackers' sampling", round).random(e.poisons)
-            lots = np.concatenate([lots, theirs])
-        chosen = np.sort(lots.argsort()[: e.sampled])
-        honest = chosen[chosen < self.participants]
-        return honest, chosen[len(honest) :] - self.participants if e.sample_attackers else None
-
-    def present_in(self, cohort: range, round: int) -> np.ndarray | None:
-        """By their places in the cohort."""
-        honest, _ = self.present(round)
-        if honest is None:
-            return None
-        return honest[(honest >= cohort.start) & (honest < cohort.stop)] - cohort.start
-
-    def rows_of(self, cohort: range, round: int) -> int:
-        """How many rows a cohort sends."""
-        e, present = self._experiment, self.present_in(cohort, round)
-        if e.sources is None and self._batch:
-            chosen = self._pool_batches.at(round)
-            return int(((chosen >= cohort.start) & (chosen < cohort.stop)).sum())
-        return len(cohort if present is None else present)
-
-    @cached_property
-    def _pool_batches(self) -> Batches:
-        e = self._experiment
-        return Batches(e.honest_data, self._batch or e.honest_data, e.seed)
-
-    def honest_ids(self, round: int) -> np.ndarray:
-        """The sources, or the data, whose rows a round has, in their order."""
-        if self._experiment.sources is None and self._batch:
-            return self._pool_batches.at(round)
-        honest, _ = self.present(round)
-        return np.arange(self.participants) if honest is None else honest
-
-    def honest_count(self, round: int) -> int:
-        honest, _ = self.present(round)
-        return self._experiment.honest_rows if honest is None else len(honest)
 
     @cached_property
     def _shares(self) -> list[np.ndarray]:

@@ -22,6 +22,8 @@ class Gradients(ABC):
     All but `finite`, `zeroed`, `select` and `dense` assume finite rows.
     """
 
+    _known_finite = False
+
     def __init__(self, count: int, dim: int, like: "Tensor | Gradients") -> None:
         self.shape = (count, dim)
         self.dtype: torch.dtype = like.dtype
@@ -56,8 +58,7 @@ class Gradients(ABC):
         """Which rows hold neither NaN nor infinity, (n,)."""
 
     @abstractmethod
-    def zeroed(self) -> "Gradients":
-        """The same where all rows are finite, and else some finite rows in their place."""
+    def _zeroed(self) -> "Gradients": ...
 
     @abstractmethod
     def distances(self, point: Tensor) -> Tensor:
@@ -94,7 +95,16 @@ class Gradients(ABC):
         """The rows at these positions, or where this mask is true."""
         return self._select(torch.arange(len(self), device=self.device)[index])
 
+    def zeroed(self) -> "Gradients":
+        """The same where all rows are finite, and else some finite rows in their place."""
+        finite = self._zeroed()
+        finite._known_finite = True
+        return finite
+
     def all_finite(self) -> bool:
+        return self._known_finite or self._all_finite()
+
+    def _all_finite(self) -> bool:
         return bool(self.finite().all())
 
     def norms(self) -> Tensor:

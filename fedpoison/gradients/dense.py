@@ -33,7 +33,7 @@ class Dense(Gradients):
             finite[~finite] = self._rows[~finite].isfinite().all(1)
         return finite
 
-    def zeroed(self) -> "Dense":
+    def _zeroed(self) -> "Dense":
         return Dense(self._rows.nan_to_num(0, 0, 0))
 
     def distances(self, point: Tensor) -> Tensor:

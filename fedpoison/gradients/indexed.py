@@ -28,7 +28,7 @@ class Indexed(Gradients):
     def finite(self) -> Tensor:
         return self._distinct.finite()[self._index]
 
-    def zeroed(self) -> "Indexed":
+    def _zeroed(self) -> "Indexed":
         return Indexed(self._matrix.nan_to_num(0, 0, 0), self._index)
 
     def distances(self, point: Tensor) -> Tensor:

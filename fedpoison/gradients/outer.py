@@ -39,13 +39,13 @@ class Outer(Gradients):
     def finite(self) -> Tensor:
         return self._residuals.abs().amax(1).mul_(self._features.peaks) < torch.inf
 
-    def all_finite(self) -> bool:
+    def _all_finite(self) -> bool:
         largest = torch.finfo(self.dtype).max
         if len(self) and float(linalg.peak(self._residuals)) * self._features.peak < largest:
             return True
-        return super().all_finite()
+        return super()._all_finite()
 
-    def zeroed(self) -> "Outer":
+    def _zeroed(self) -> "Outer":
         return Outer(self._residuals.where(self.finite()[:, None], 0), self._features.zeroed)
 
     def norms(self) -> Tensor:

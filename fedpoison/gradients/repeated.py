@@ -30,10 +30,10 @@ class Repeated(Gradients):
     def finite(self) -> Tensor:
         return (self._row.abs().max() < torch.inf).expand(len(self)).clone()
 
-    def all_finite(self) -> bool:
+    def _all_finite(self) -> bool:
         return math.isfinite(linalg.peak(self._row))
 
-    def zeroed(self) -> "Repeated":
+    def _zeroed(self) -> "Repeated":
         return Repeated(self._row.nan_to_num(0, 0, 0), len(self))
 
     def distances(self, point: Tensor) -> Tensor:

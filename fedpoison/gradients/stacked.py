@@ -51,10 +51,10 @@ class Stacked(Gradients):
     def finite(self) -> Tensor:
         return torch.cat([block.finite() for block in self._blocks])
 
-    def all_finite(self) -> bool:
+    def _all_finite(self) -> bool:
         return all(block.all_finite() for block in self._blocks)
 
-    def zeroed(self) -> "Stacked":
+    def _zeroed(self) -> "Stacked":
         return Stacked([block.zeroed() for block in self._blocks])
 
     def norms(self) -> Tensor:

@@ -11,6 +11,7 @@ from fedpoison.data import Data, Samples, Task
 from fedpoison.data.bounds import Bounds
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
+from fedpoison.models.predictions import Predictions
 from fedpoison.settings import Component
 
 
@@ -42,8 +43,8 @@ class Learner(ABC):
         """
 
     @abstractmethod
-    def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, Tensor]:
-        """The mean loss and, for a classifier, the accuracy."""
+    def predict(self, parameters: Tensor, samples: Samples) -> Predictions:
+        """For encoded data, as in a test."""
 
     @abstractmethod
     def scores(self, parameters: Tensor, inputs: Tensor) -> Tensor:

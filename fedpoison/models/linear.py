@@ -9,8 +9,8 @@ from torch import Tensor
 from fedpoison.data import Data, Samples, Task
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Outer
-from fedpoison.models import metrics
 from fedpoison.models.base import Learner, Model
+from fedpoison.models.predictions import Predictions
 from fedpoison.settings import PositiveCount
 
 
@@ -33,9 +33,6 @@ class LinearModel(Model):
 
     def start(self, count: int, seed: int) -> Tensor:
         return torch.zeros(count)
-
-    def summarise(self, task: Task, scores: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        return metrics.summarise(task, self.losses(scores, labels), scores, labels)
 
     def features(
         self, inputs: Tensor, seed: int, dtype: torch.dtype, device: torch.device
@@ -94,8 +91,9 @@ class LinearLearner(Learner):
         pairs = zip(residuals.split(list(sizes)), inputs.split(list(sizes)), strict=True)
         return torch.stack([residual.T @ x / len(x) for residual, x in pairs]).flatten(1)
 
-    def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, Tensor]:
-        return self.model.summarise(self._task, self._scores(parameters, samples), samples.labels)
+    def predict(self, parameters: Tensor, samples: Samples) -> Predictions:
+        scores, labels = self._scores(parameters, samples), samples.labels
+        return Predictions.of(self._task, self.losses(scores, labels), scores, labels)
 
     def scores(self, parameters: Tensor, inputs: Tensor) -> Tensor:
         return inputs @ parameters.view(self._outputs, -1).T

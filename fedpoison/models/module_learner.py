@@ -18,7 +18,7 @@ from fedpoison.data import Data, Samples, Task
 from fedpoison.gradients import Dense, linalg
 from fedpoison.models import layerwise
 from fedpoison.models.base import Learner
-from fedpoison.models.metrics import summarise
+from fedpoison.models.predictions import Predictions
 from fedpoison.support.streams import GLOBAL_STATE, seeded
 
 _CHUNK = 1024  # data in one pass
@@ -99,9 +99,11 @@ class ModuleLearner(Learner):
         return rows
 
     @torch.no_grad()
-    def evaluate(self, parameters: Tensor, samples: Samples) -> dict[str, Tensor]:
+    def predict(self, parameters: Tensor, samples: Samples) -> Predictions:
         scores = self.scores(parameters, samples.inputs)
-        return summarise(self._task, self.losses(scores, samples.labels), scores, samples.labels)
+        return Predictions.of(
+            self._task, self.losses(scores, samples.labels), scores, samples.labels
+        )
 
     def scores(self, parameters: Tensor, inputs: Tensor) -> Tensor:
         if not self._is_random:

@@ -82,7 +82,3 @@ class ReLU(LinearModel):
     def start(self, count: int, seed: int) -> Tensor:
         direction = torch.from_numpy(numpy_stream(seed, "model").standard_normal(count))
         return direction / direction.norm()
-
-    def summarise(self, task: Task, scores: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        metrics = super().summarise(task, scores, labels)
-        return {"classification_error": 1 - metrics["accuracy"], **metrics}

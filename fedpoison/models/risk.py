@@ -1,6 +1,7 @@
 """A linear model's excess risk on synthetic data."""
 
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,13 +26,16 @@ class Risk:
         ideal = model.ideal_scores((self._labels * chances).sum(1))
         self._least = self._losses(ideal.nan_to_num(posinf=100, neginf=-100))
 
-    @classmethod
-    def of(cls, data: Data, model: Model, device: torch.device) -> "Risk | None":
-        """None where the data's distribution or the best predictor is not known."""
+    @staticmethod
+    def is_known(data: Data, model: Model) -> bool:
+        """Whether the data's distribution and the best predictor are."""
         if not (isinstance(data, Synthetic) and isinstance(model, LinearModel)):
-            return None
-        known = type(model).ideal_scores is not LinearModel.ideal_scores
-        return cls(data, model, device) if known else None
+            return False
+        return type(model).ideal_scores is not LinearModel.ideal_scores
+
+    @classmethod
+    def of(cls, data: Any, model: Any, device: torch.device) -> "Risk | None":
+        return cls(data, model, device) if cls.is_known(data, model) else None
 
     def __call__(self, weights: Tensor) -> Tensor:
         return self._masses @ (self._losses(self._scores.scores(weights)) - self._least)

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from fedpoison import metrics
 from fedpoison.support.files import atomic
 
 # Okabe and Ito's palette, which stays distinct with colour blindness.
@@ -22,28 +23,24 @@ _LABELS = {
     "model.dim": "model dimension d",
     "data.dim": "dimension",
     "data.size": "honest data",
-    "error": "statistical error",
-    "excess_risk": "excess risk, untrained = 1",
     "gradient_gap": "largest gradient gap found",
-    "loss": "test loss",
-    "accuracy": "test accuracy",
     "model.width": "hidden units",
     "data.heterogeneity": "heterogeneity",
     "honest_distance": "distance from the honest mean",
     "attacker_weight": "attackers' share of the weight",
     "poisons": "poisoners P",
     "poisons_needed": "poisoners needed",
-    "target_distance": "relative distance to the target",
 }
 
 
 def is_share(metric: str) -> bool:
     """Whether it runs from 0 to 1, and so needs no log scale."""
-    return metric.endswith(("accuracy", "success", "weight"))
+    return metrics.named(metric).is_share or metric == "attacker_weight"
 
 
 def label(key: str) -> str:
-    return _LABELS.get(key, key.replace("_", " "))
+    own = "" if key.startswith(metrics.VALIDATION) else metrics.named(key).label
+    return own or _LABELS.get(key, key.replace("_", " "))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import torch
 
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.local import LocalLink
+from fedpoison.engines.loop import play_round
 from fedpoison.errors import ClientError, cause_of
 from fedpoison.experiment import Experiment
 from fedpoison.sweeps.progress import round_cost
@@ -48,8 +49,8 @@ def estimate(experiments: Sequence[Experiment], device: torch.device, threads: i
 
 def _round_seconds(experiment: Experiment, device: torch.device) -> float:
     federation = Federation(experiment, device)
-    link = LocalLink(federation, federation.server())
-    link.play(1)
+    link = LocalLink(federation, server := federation.server())
+    play_round(link, 1, server.step)
     start = time.perf_counter()
-    link.play(2)
+    play_round(link, 2, server.step)
     return time.perf_counter() - start

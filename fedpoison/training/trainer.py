@@ -1,72 +1,97 @@
 """What a client does with its data in a round, be they honest or poisoned."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from fedpoison.data.local_data import Batch
-from fedpoison.gradients import Dense, Gradients
-from fedpoison.gradients.convert import rows_of
+from fedpoison.data import Samples
+from fedpoison.data.local_data import LocalData
+from fedpoison.gradients import Dense
 from fedpoison.models.base import Learner
+from fedpoison.training.reply import Reply
 
-Adjust = Callable[[Tensor, Tensor], Tensor]
-"""From the sources' (n, d) local parameters and gradients, to the gradients that they follow."""
+
+@dataclass(frozen=True, kw_only=True)
+class Tampering:
+    """How attackers change their training.
+
+    `data` gives what to train on in place of a batch. `gradients` takes their (n, d) local
+    parameters and gradients, and gives the gradients to follow.
+    """
+
+    data: Callable[[Samples], Samples] | None = None
+    gradients: Callable[[Tensor, Tensor], Tensor] | None = None
+
+
+HONEST = Tampering()
 
 
 @dataclass(frozen=True)
-class Trainer:
-    """A source takes `local_steps` steps of SGD, and sends the sum of their gradients.
-
-    A server that steps at `local_lr` on their mean gets the unweighted mean of the local models.
-    With `momentum` β, a source sends m ← β·m + (1 − β)·g instead, from m = 0.
-    """
-
+class Trainer(ABC):
     learner: Learner
-    local_steps: int = 1
-    local_lr: float = 0.0
-    momentum: float = 0.0
 
-    def gradients(
+    @abstractmethod
+    def train(
         self,
         parameters: Tensor,
         round: int,
-        batch_at: Callable[[int], Batch],
-        adjust: Adjust | None = None,
-    ) -> Gradients:
+        data: LocalData,
+        present: np.ndarray | None = None,
+        tampering: Tampering = HONEST,
+    ) -> Reply:
+        """A row for each participant of `data`, or for its sources that are `present`."""
+
+    @abstractmethod
+    def rate(self, round: int) -> float:
+        """Of a local step."""
+
+    @abstractmethod
+    def row_of(self, update: Tensor) -> Tensor:
+        """What a participant sends, if the global model less its own is `update`."""
+
+
+@dataclass(frozen=True)
+class GradientTrainer(Trainer):
+    """A source takes `steps` steps of SGD, and sends the sum of their gradients.
+
+    A server that steps at `lr` on their mean gets the unweighted mean of the local models.
+    """
+
+    steps: int
+    lr: float
+
+    def train(
+        self,
+        parameters: Tensor,
+        round: int,
+        data: LocalData,
+        present: np.ndarray | None = None,
+        tampering: Tampering = HONEST,
+    ) -> Reply:
         local, total = parameters, None
-        for step in range((round - 1) * self.local_steps + 1, round * self.local_steps + 1):
-            batch, self.learner.step = batch_at(step), step
+        for step in range((round - 1) * self.steps + 1, round * self.steps + 1):
+            batch, self.learner.step = data.at(step, present), step
+            samples = tampering.data(batch.samples) if tampering.data else batch.samples
             if batch.sizes is None:
-                per_datum = self.learner.gradients(parameters, batch.samples)
-                if adjust is None:
-                    return per_datum
+                per_datum = self.learner.gradients(parameters, samples)
+                if not tampering.gradients:
+                    return Reply(per_datum)
                 rows = per_datum.dense()
             else:
                 if total is not None:
-                    local = parameters - self.local_lr * total
-                rows = self.learner.mean_gradients(local, batch.samples, batch.sizes)
-            if adjust is not None:
-                rows = adjust(local.expand_as(rows).clone(), rows)
+                    local = parameters - self.lr * total
+                rows = self.learner.mean_gradients(local, samples, batch.sizes)
+            if tampering.gradients:
+                rows = tampering.gradients(local.expand_as(rows).clone(), rows)
             total = rows if total is None else total + rows
         assert total is not None
-        return Dense(total)
+        return Reply(Dense(total))
 
-    def smoothed(
-        self, gradients: Gradients, state: dict[str, Any], present: np.ndarray | None, count: int
-    ) -> Gradients:
-        """With momentum, which `state` keeps for each of `count` sources, present or not."""
-        if not self.momentum:
-            return gradients
-        rows = rows_of(gradients)  # this trainer's own, which nobody else has seen
-        if "momentum" not in state:
-            state["momentum"] = rows.new_zeros(count, gradients.dim)
-        if present is None:
-            state["momentum"] = rows.lerp_(state["momentum"], self.momentum)
-        else:
-            index = torch.from_numpy(present)
-            state["momentum"][index] = rows.lerp_(state["momentum"][index], self.momentum)
-        return Dense(rows)
+    def rate(self, round: int) -> float:
+        return self.lr
+
+    def row_of(self, update: Tensor) -> Tensor:
+        return update / self.lr

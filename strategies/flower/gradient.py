@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from logging import INFO
+from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.common import log
@@ -16,6 +17,7 @@ from fedpoison.strategies.flower.blocks import Block, Reader, row_count
 from fedpoison.strategies.flower.replies import Refusal, enough, sift
 from fedpoison.strategies.server import Server
 from fedpoison.support.records import Record
+from fedpoison.training.reply import Reply
 
 Exchange = Callable[[Iterable[Message]], Iterable[Message]]
 
@@ -45,6 +47,9 @@ class GradientStrategy(Strategy):
         self._server, self._exchange, self._terms = server, exchange, terms
         self._reader = Reader(server.parameters, terms.outputs, terms.fixed_features)
         self._attack_reader = Reader(server.parameters, terms.outputs, fixed=False)
+        self._shares: Mapping[int, int] = {}  # these three are of the round at hand
+        self._blocks: dict[int, Block] = {}
+        self._refused_before = 0
         self._order = wire.Order(
             parameters=server.parameters,
             run=run,
@@ -67,24 +72,43 @@ class GradientStrategy(Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        terms, before = self._terms, len(self.refused)
-        shares, notes = terms.shares(server_round), {}
-        blocks = self._sift(replies, terms.honest, self._reader, shares)
-        honest, poisons, asked = self._reader.join(blocks), None, len(terms.honest)
-        if terms.attacker is not None:
-            arrived = _arrived({node: shares[node] for node in terms.honest}, blocks)
-            answers = list(self._exchange([self._briefing(terms.attacker, honest, arrived)]))
-            theirs = self._sift(answers, [terms.attacker], self._attack_reader, shares)
-            poisons, blocks, asked = self._attack_reader.join(theirs), blocks | theirs, asked + 1
-            if terms.simulated and theirs:
-                notes = dict(answers[0].content.metric_records["diagnostics"])
-        record: Record = {}
-        if enough(len(blocks), asked, None, server_round):
-            record = self._server.step(honest, poisons or None, server_round)
-        metrics = MetricRecord({**notes, **{key: float(v) for key, v in record.items()}})
-        if len(self.refused) > before:
-            metrics["refused"] = len(self.refused) - before
+        """A whole round, for a driver that is not fedpoison's loop."""
+        honest = self.honest_reply(replies)
+        poisons = self.attackers_reply(honest)
+        quorum, record = self.roll_call()
+        if quorum:
+            record = {**self._server.step(honest, poisons, server_round), **record}
+        metrics = MetricRecord({key: float(value) for key, value in record.items()})
         return wire.to_record(parameters=self._server.parameters), metrics
+
+    def honest_reply(self, replies: Iterable[Message]) -> Reply:
+        self._refused_before, self._shares = (
+            len(self.refused),
+            self._terms.shares(self._order.round),
+        )
+        self._blocks = self._sift(replies, self._terms.honest, self._reader)
+        return Reply(self._reader.join(self._blocks))
+
+    def attackers_reply(self, honest: Reply) -> Reply | None:
+        if (node := self._terms.attacker) is None:
+            return None
+        arrived = _arrived({n: self._shares[n] for n in self._terms.honest}, self._blocks)
+        answers = list(self._exchange([self._briefing(node, honest.rows, arrived)]))
+        theirs = self._sift(answers, [node], self._attack_reader)
+        self._blocks |= theirs
+        if not (rows := self._attack_reader.join(theirs)):
+            return None
+        told: Any = (
+            answers[0].content.metric_records["diagnostics"] if self._terms.simulated else {}
+        )
+        return Reply(rows, dict(told))
+
+    def roll_call(self) -> tuple[bool, Record]:
+        """Whether enough nodes have answered for a step, and how many replies were refused."""
+        asked = len(self._terms.honest) + (self._terms.attacker is not None)
+        refused = len(self.refused) - self._refused_before
+        quorum = enough(len(self._blocks), asked, None, self._order.round)
+        return quorum, {"refused": refused} if refused else {}
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -103,10 +127,9 @@ class GradientStrategy(Strategy):
         replies: Iterable[Message],
         asked: Sequence[int],
         reader: Reader,
-        shares: Mapping[int, int],
     ) -> dict[int, Block]:
         def parse(node: int, content: RecordDict) -> Block:
-            return reader.parse(node, content, shares[node])
+            return reader.parse(node, content, self._shares[node])
 
         replies = map(checked, replies) if self._terms.simulated else replies
         return sift(replies, asked, parse, self._order.round, self.refused)

@@ -8,6 +8,7 @@ from flwr.serverapp import strategy as flower
 
 import fedpoison as fp
 from fedpoison.clients import Attack, Backdoor, Knowledge, View
+from fedpoison.clients.turn import Seen
 from fedpoison.clients.view import Defence
 from fedpoison.data import Arrays
 from fedpoison.engines.federation import Federation
@@ -112,10 +113,13 @@ def test_mimic_keeps_its_victim_and_another_row_stands_in_when_it_is_away(small,
     federation, victims, present = Federation(experiment, torch.device("cpu")), set(), []
     everyone = federation.honest_at(start := federation.learner.initial_parameters()).dense()
     for round in range(1, 21):
-        honest = federation.honest().gradients(start, round)
-        poisons = federation.byzantine.reply(start, round, honest)
-        (copied,) = (honest.dense() == poisons.gradients.row(0)).all(1).nonzero()[:, 0]
-        ids, victim = federation.roster.honest_ids(round), poisons.diagnostics["attack.victim"]
+        honest = federation.honest().reply(start, round).rows
+        poisons = federation.byzantine.reply(start, round, Seen(honest=honest))
+        (copied,) = (honest.dense() == poisons.rows.row(0)).all(1).nonzero()[:, 0]
+        ids, victim = (
+            federation.roster.attendance.honest_ids(round),
+            poisons.diagnostics["attack.victim"],
+        )
         if "sources" not in sharing:
             assert torch.equal(everyone[ids], honest.dense())
         assert (ids[copied] == victim) == (victim in ids)

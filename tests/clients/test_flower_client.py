@@ -120,7 +120,7 @@ def test_a_node_gets_the_state_dict_its_own_id_and_the_config(small):
     assert (content["config"]["boost"], content["config"]["lr"]) == (3, 0.1)
     assert (context.run_config, context.node_config["num-partitions"]) == ({"boost": 3}, 3)
     roster = local.Federation(experiment, torch.device("cpu")).roster
-    expected = [(r, node) for r in range(1, 21) for node in roster.present(r)[1]]
+    expected = [(r, node) for r in range(1, 21) for node in roster.attendance.sources(r)[1]]
     found = [(c["config"]["server-round"], x.node_config["partition-id"]) for c, x in seen]
     assert found == expected
 

@@ -46,7 +46,7 @@ def test_closed_forms_equal_autograd(name):
             learner.mean_gradients(parameters, samples, sizes), means, rtol=1e-11, atol=1e-14
         )
     loss = float(losses(name, parameters, samples).mean())
-    assert learner.evaluate(parameters, samples)["loss"] == pytest.approx(loss)
+    assert learner.predict(parameters, samples).losses.mean() == pytest.approx(loss)
 
 
 def test_a_linear_model_reads_the_first_features_without_a_copy():

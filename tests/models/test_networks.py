@@ -72,7 +72,8 @@ def test_batch_norm_s_buffers_are_out_of_the_attackers_reach():
     result, learner = fp.run(poisoned), Federation(poisoned, CPU).learner
     assert len(result.parameters) == sum(p.numel() for p in with_batch_norm().parameters())
     test = learner.encode(PICTURES.load(0).test)
-    assert learner.evaluate(result.parameters, test) == pytest.approx(result.metrics)
+    losses = learner.predict(result.parameters, test).losses
+    assert losses.mean() == pytest.approx(result.metrics["loss"])
     assert (learner._norms[0].running_var >= 0).all()
 
 
@@ -81,7 +82,7 @@ def test_dropout_is_seeded_changes_each_round_and_ignores_the_cohorts():
         federation = Federation(experiment(with_dropout, sources=4), CPU)
         start = federation.learner.initial_parameters()
         clients = [federation.honest(index, cohorts) for index in range(cohorts)]
-        return torch.cat([client.gradients(start, round).dense() for client in clients])
+        return torch.cat([client.reply(start, round).rows.dense() for client in clients])
 
     before = torch.get_rng_state()
     assert torch.equal(rows(1, 1), rows(1, 2))

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import fedpoison as fp
+from fedpoison.clients.turn import Seen
 from fedpoison.data import Arrays
 from fedpoison.engines.federation import Federation
 from fedpoison.errors import ConfigError
@@ -36,7 +37,7 @@ def test_sampled_attackers_cancel_each_round_s_honest_sources(small):
     federation, counts = Federation(e, CPU), set()
     mean = federation.honest_at(federation.target).mean()
     for round in range(1, 9):
-        sent = federation.byzantine.reply(federation.target, round, None).gradients
+        sent = federation.byzantine.reply(federation.target, round, Seen(honest=None)).rows
         torch.testing.assert_close(sent.dense().sum(0), -(7 - len(sent)) * mean)
         counts.add(len(sent))
     assert len(counts) > 1
@@ -56,8 +57,8 @@ def test_f_is_the_expected_number_of_attackers_exactly(small):
 
 def test_attackers_with_more_data_than_the_honest_use_a_batch(small):
     e = small(attack="sign-flip", sources=10, batch=12, poison_data={"size": 50})
-    roster = Federation(e, CPU).roster
-    assert roster.attackers(roster.attackers_data).at(1, None).sizes == [12] * 3
+    own = Federation(e, CPU).byzantine.own
+    assert own.shared(own.samples).at(1, None).sizes == [12] * 3
 
 
 def test_nobody_trains_on_validation_data(small):

@@ -66,7 +66,7 @@ def test_an_attacker_sees_only_the_sampled_and_nothing_stale(small):
     experiment = small(sources=10, sampled=3, poisons=1, attack=Watcher())
     fp.run(experiment)
     roster = Federation(experiment, torch.device("cpu")).roster
-    assert seen == [roster.present(round)[0].tolist() for round in range(1, 21)]
+    assert seen == [roster.attendance.sources(round)[0].tolist() for round in range(1, 21)]
     assert {len(sampled) for sampled in seen} == {3}
     assert len({tuple(sampled) for sampled in seen}) > 10
 

@@ -14,6 +14,7 @@ import fedpoison as fp
 from fedpoison.clients.flower.app import client_app
 from fedpoison.deployment import Deployment
 from fedpoison.engines.federation import Federation
+from fedpoison.engines.loop import play_round
 from fedpoison.engines.network import FlowerLink, Network
 from fedpoison.settings.plugins import load_file
 from fedpoison.strategies.flower.in_process import in_process
@@ -92,12 +93,12 @@ def test_a_simulation_sends_features_once_and_outlives_a_silent_node(small):
     server, network = federation.server(), Network(grid, timeout=0.2)
     with in_process():
         link = FlowerLink(network, [2, 3, 4], federation, server, 0, simulated=True, factored=True)
-        records = [link.play(round) for round in (1, 2, 3)]
+        records = [play_round(link, round, server.step) for round in (1, 2, 3)]
         assert grid.keys.count("columns") == 2
         grid.silent = {3}
-        records.append(link.play(4))
+        records.append(play_round(link, 4, server.step))
         grid.silent = set()
-        records.append(link.play(5))
+        records.append(play_round(link, 5, server.step))
     assert [record.get("refused") for record in records] == [None, None, None, 1, None]
     assert all(record["aggregate_norm"] > 0 for record in records)
 
@@ -150,4 +151,4 @@ def test_mimic_finds_its_victim_when_an_earlier_node_is_silent(small):
     grid.silent = {2}
     with in_process():
         link = FlowerLink(network, [2, 3, 4], federation, server, 0, simulated=True, factored=True)
-        assert 4 <= link.play(1)["attack.victim"] < 8
+        assert 4 <= play_round(link, 1, server.step)["attack.victim"] < 8

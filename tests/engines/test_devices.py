@@ -9,7 +9,7 @@ import torch
 import fedpoison as fp
 from fedpoison.clients import Attack
 from fedpoison.data import Arrays
-from fedpoison.engines import replay
+from fedpoison.engines import graphs
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.local import LocalLink
 from fedpoison.engines.loop import Training
@@ -85,7 +85,7 @@ def agree(experiment, device):
 
 @pytest.mark.parametrize("changes", STEADY, ids=str)
 def test_a_steady_round_is_one_read_and_nothing_else(small, changes):
-    assert replay.is_steady(small(**changes))
+    assert graphs.is_steady(small(**changes))
     assert agree(small(**changes), remote.DEVICE) == (1, 0)
 
 
@@ -106,8 +106,8 @@ def test_replayed_rounds_equal_played_ones(small, monkeypatch, scale):
     def capture(work, device):
         return lambda: launches.append(work()), lambda: launches[-1]()
 
-    monkeypatch.setattr(replay, "capture", capture)
-    monkeypatch.setattr(replay, "suits", lambda experiment, device: device == remote.DEVICE)
+    monkeypatch.setattr(graphs, "capture", capture)
+    monkeypatch.setattr(graphs, "suits", lambda experiment, device: device == remote.DEVICE)
     agree(small(attack={"name": "antimodel", "scale": scale}, start="opposite"), remote.DEVICE)
     assert len(launches) == (3 if scale == 5 else 0)
 

@@ -93,7 +93,7 @@ def test_honest_data_and_batches_ignore_the_rule_the_attack_and_the_cohorts(smal
     def rows(experiment, cohorts):
         federation = Federation(experiment, torch.device("cpu"))
         zero = federation.learner.initial_parameters()
-        blocks = [federation.honest(c, cohorts).gradients(zero, 7) for c in range(cohorts)]
+        blocks = [federation.honest(c, cohorts).reply(zero, 7).rows for c in range(cohorts)]
         return Stacked(blocks).dense()
 
     other = small(strategy="mean", poisons=0, model={"name": "linear", "dim": 5}, **changes)

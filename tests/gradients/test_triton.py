@@ -34,7 +34,7 @@ def check(form, kind, seed, dtype, device="cpu"):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_interpreted_kernel_equals_sorting(dtype, tile):
     """In a process of its own, since Triton picks the interpreter as it is imported."""
-    program = f"from tests.fedpoison.test_triton import *; interpret({dtype}, {tile})"
+    program = f"from tests.gradients.test_triton import *; interpret({dtype}, {tile})"
     environment = {**os.environ, "TRITON_INTERPRET": "1"}
     subprocess.run([sys.executable, "-c", program], env=environment, cwd=ROOT, check=True)
 

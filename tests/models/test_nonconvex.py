@@ -59,7 +59,9 @@ def test_gradients_equal_autograd_s_and_stay_factored(name, scale):
     found = federation.honest_at(w)
     assert isinstance(found, Outer)
     torch.testing.assert_close(found.dense(), torch.func.jacrev(losses)(w), rtol=1e-9, atol=1e-14)
-    torch.testing.assert_close(learner.evaluate(w, learner.encode(train))["loss"], losses(w).mean())
+    torch.testing.assert_close(
+        learner.predict(w, learner.encode(train)).losses.mean(), losses(w).mean()
+    )
 
 
 def test_the_relu_takes_the_paper_s_subgradient_at_its_kink_and_starts_on_the_sphere():

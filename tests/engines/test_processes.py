@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 import fedpoison as fp
-from fedpoison.engines import local, loop, preflight, replay
+from fedpoison.engines import graphs, local, loop, preflight
 from fedpoison.gradients import Dense, kernels
 
 FORKING = """
@@ -90,11 +90,11 @@ def test_a_run_is_freed_before_the_next_starts_without_the_collector(small, monk
         assert not list(alive)
         init(training, federation, server, link)
         parts = [federation, federation.learner, federation.roster, federation.byzantine]
-        alive.update([training, training._replay, server, link, *parts])
+        alive.update([training, training._rounds._replay, server, link, *parts])
 
     fp.run(small(**changes | {"rounds": 1}))  # an import or a compilation may hold its callers
     monkeypatch.setattr(loop.Training, "__init__", watched)
-    monkeypatch.setattr(replay, "suits", lambda experiment, device: True)
+    monkeypatch.setattr(graphs, "suits", lambda experiment, device: True)
     experiment = small(**changes | {"rounds": 3, "evaluate_every": 1})
     local.run_all([experiment] * 2, torch.device("cpu"), loop.Listener(on_result=lambda *_: None))
     assert not list(alive)
@@ -102,7 +102,7 @@ def test_a_run_is_freed_before_the_next_starts_without_the_collector(small, monk
 
 def test_a_graph_is_captured_on_a_stream_of_its_own_device(monkeypatch):
     monkeypatch.setattr(torch, "cuda", cuda := MagicMock())
-    replay.capture(lambda: None, second := torch.device("cuda:1"))
+    graphs.capture(lambda: None, second := torch.device("cuda:1"))
     cuda.Stream.assert_called_once_with(second)
     assert cuda.graph.call_args.kwargs["stream"] is cuda.Stream.return_value
 

@@ -1,0 +1,33 @@
+"""What attackers can be told: what anyone in the run knows, and what only a simulation does."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from fedpoison.data import Data
+from fedpoison.data.attendance import Attendance
+from fedpoison.gradients import Gradients
+from fedpoison.models import Model
+from fedpoison.strategies import Context, Rule
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublicFacts:
+    seed: int
+    data: Data
+    model: Model
+    attendance: Attendance
+    target: Tensor | None
+
+
+class Oracle(Protocol):
+    """An attack may ask it only for what its `knows` declares."""
+
+    rule: Rule
+    ridge: float
+    true_model: Tensor | None
+
+    def honest_at(self, parameters: Tensor) -> Gradients: ...
+
+    def context(self, parameters: Tensor, round: int) -> Context: ...

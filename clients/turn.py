@@ -1,0 +1,88 @@
+"""The attackers' turn in a round, and the part of it that their attack is shown."""
+
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from fedpoison.clients import checks
+from fedpoison.clients.attack import Attack
+from fedpoison.clients.facts import Oracle, PublicFacts
+from fedpoison.clients.own_clients import OwnClients
+from fedpoison.clients.view import Attackers, Defence, Knowledge, View
+from fedpoison.gradients import Gradients
+from fedpoison.support.records import ATTACK, numbers
+from fedpoison.training.reply import Reply
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seen:
+    """What a round has produced before the attackers answer."""
+
+    honest: Gradients | None
+    rule_state: Any = None
+    arrived: np.ndarray | None = None  # if some rows are missing, the places of the others
+    everyone: bool = False  # whether `honest` is of all participants, and not of this round's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Turn:
+    attack: Attack
+    own: OwnClients
+    facts: PublicFacts
+    oracle: Oracle
+    state: dict[str, Any]
+    parameters: Tensor
+    round: int
+    present: np.ndarray | None  # None means all the attackers
+    seen: Seen
+
+    @property
+    def attackers(self) -> list[int] | range:
+        return range(self.own.count) if self.present is None else self.present.tolist()
+
+    def attacked(self) -> Reply:
+        """What the attack wants to send."""
+        view = self.view()
+        rows = checks.rows(self.attack.gradients(view), view.poisons, self.parameters)
+        return Reply(rows, numbers(view.diagnostics, ATTACK))
+
+    def view(self) -> View:
+        facts, present = self.facts, self.attackers
+        return View(
+            parameters=self.parameters.clone(),
+            round=self.round,
+            poisons=len(present),
+            participants=facts.attendance.honest_count(self.round),
+            state=self.state.setdefault("attack", {}),
+            diagnostics={},
+            target=None if facts.target is None else facts.target.clone(),
+            shape=facts.data.shape,
+            classes=facts.data.classes,
+            _seed=facts.seed,
+            _known={kind: self._told(kind) for kind in self.attack.knows},
+            _honest_ids=None if self.seen.everyone else self._honest_ids,
+            _attackers=Attackers(count=self.own.count, present=present, trainer=self.own.trainer),
+        )
+
+    def _told(self, kind: Knowledge) -> Any:
+        oracle = self.oracle
+        match kind:
+            case Knowledge.OWN_DATA:
+                train = partial(self.own.train, self.attack, self.state, self.parameters)
+                return lambda view: train(self.present, view).rows
+            case Knowledge.HONEST_GRADIENTS:
+                return self.seen.honest
+            case Knowledge.HONEST_DATA:
+                return oracle.honest_at
+            case Knowledge.TRUE_MODEL:
+                return oracle.true_model
+        context = cache(partial(oracle.context, self.parameters, self.round))
+        state = self.seen.rule_state
+        return Defence(rule=oracle.rule, ridge=oracle.ridge, state=state, context=context)
+
+    def _honest_ids(self) -> np.ndarray:
+        ids = self.facts.attendance.honest_ids(self.round)
+        return ids if self.seen.arrived is None else ids[self.seen.arrived]

@@ -1,0 +1,33 @@
+from torch import Tensor
+
+from fedpoison.metrics.base import Metric, Snapshot
+from fedpoison.metrics.subject import Subject
+from fedpoison.models import ReLU
+
+
+class Accuracy(Metric):
+    """The share of held-out labels that are predicted."""
+
+    name, place, label = "accuracy", 30, "test accuracy"
+    higher_is_better = is_share = is_headline = needs_test_set = on_validation = True
+
+    @classmethod
+    def suits(cls, subject: Subject) -> bool:
+        return subject.experiment.data.classes is not None
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        return snapshot.predictions.accuracy()
+
+
+class ClassificationError(Metric):
+    """One less the accuracy: what counts for a ReLU, whose loss is least at zero."""
+
+    name, place = "classification_error", 10
+    needs_test_set = on_validation = True
+
+    @classmethod
+    def suits(cls, subject: Subject) -> bool:
+        return isinstance(subject.experiment.model, ReLU)
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        return 1 - snapshot.predictions.accuracy()

@@ -1,0 +1,75 @@
+"""The interface of a metric."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from torch import Tensor
+
+from fedpoison.data import Samples
+from fedpoison.metrics.subject import Subject
+from fedpoison.models.base import Learner
+from fedpoison.models.predictions import Predictions
+
+VALIDATION = "validation_"
+
+_known: dict[str, type["Metric"]] = {}
+
+
+@dataclass(eq=False)
+class Snapshot:
+    """A model at one moment. Its metrics share one pass over the held-out data."""
+
+    parameters: Tensor
+    learner: Learner
+    held_out: Callable[[], Samples]
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        return self.learner.predict(self.parameters, self.held_out())
+
+
+class Metric:
+    """A subclass with a `name`, in a file of this package, is taken in each run that it suits."""
+
+    name: ClassVar[str]
+    place: ClassVar[int] = 100  # among a run's metrics, the lowest first
+    label: ClassVar[str] = ""  # on an axis, if not its name
+    higher_is_better: ClassVar[bool] = False  # for the defender
+    is_share: ClassVar[bool] = False  # it runs from 0 to 1
+    is_loss: ClassVar[bool] = False  # it grows without bound as a run diverges
+    is_headline: ClassVar[bool] = False  # a comparison ranks by it, if a run has it
+    is_exact: ClassVar[bool] = False  # it is over the whole population, and replaces a test set
+    is_cheap: ClassVar[bool] = False  # enough for every round
+    needs_test_set: ClassVar[bool] = False  # which an exact metric does away with
+    on_validation: ClassVar[bool] = False  # it is also taken on validation data
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            _known[cls.name] = cls
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+
+    @classmethod
+    def of(cls, subject: Subject) -> "Metric | None":
+        """The metric for one run, or None if it has no meaning there."""
+        return cls(subject) if cls.suits(subject) else None
+
+    @classmethod
+    def suits(cls, subject: Subject) -> bool:
+        return True
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        """One number, which may stay on its device."""
+        raise NotImplementedError
+
+
+def known() -> list[type[Metric]]:
+    return sorted(_known.values(), key=lambda metric: (metric.place, metric.name))
+
+
+def named(column: str) -> type[Metric]:
+    """The metric in a table's column, or else plain Metric, with its defaults."""
+    return _known.get(column.removeprefix(VALIDATION), Metric)

@@ -1,0 +1,36 @@
+"""All the metrics of one run."""
+
+from torch import Tensor
+
+from fedpoison.metrics.base import VALIDATION, Snapshot, known
+from fedpoison.metrics.subject import Subject
+
+_EVALUATIONS = 20
+
+
+class Evaluation:
+    """`every` is the number of rounds between evaluations, and `loss` names what may diverge."""
+
+    def __init__(self, subject: Subject) -> None:
+        e, self._subject = subject.experiment, subject
+        suited = [metric for kind in known() if (metric := kind.of(subject))]
+        exact = any(metric.is_exact for metric in suited)
+        # The model's own come first, then those on validation data, and then the attack's.
+        tested = [metric for metric in suited if not (exact and metric.needs_test_set)]
+        own = [metric for metric in tested if metric.is_exact or metric.needs_test_set]
+        self._columns = {metric.name: metric for metric in own}
+        if e.validation:
+            self._columns |= {VALIDATION + m.name: m for m in suited if m.on_validation}
+        self._columns |= {metric.name: metric for metric in tested}
+        self.loss = next(metric.name for metric in tested if metric.is_loss)
+        cheap = self._columns[self.loss].is_cheap and not e.validation
+        self.every = e.evaluate_every or (1 if cheap else max(1, e.rounds // _EVALUATIONS))
+
+    def __call__(self, parameters: Tensor) -> dict[str, Tensor]:
+        subject = self._subject
+        test = Snapshot(parameters, subject.learner, lambda: subject.test)
+        validation = Snapshot(parameters, subject.learner, lambda: subject.validation)
+        return {
+            column: metric(validation if column.startswith(VALIDATION) else test)
+            for column, metric in self._columns.items()
+        }

@@ -1,0 +1,27 @@
+from torch import Tensor
+
+from fedpoison.metrics.base import Metric, Snapshot
+from fedpoison.metrics.error import Error
+from fedpoison.metrics.subject import Subject
+from fedpoison.models.risk import Risk
+
+
+class ExcessRisk(Metric):
+    """The expected loss less the best predictor's, as a share of the untrained model's."""
+
+    name, place, label = "excess_risk", 1, "excess risk, untrained = 1"
+    is_loss = is_exact = True
+
+    @classmethod
+    def suits(cls, subject: Subject) -> bool:
+        e = subject.experiment
+        return Risk.is_known(e.data, e.model) and not Error.suits(subject)
+
+    def __init__(self, subject: Subject) -> None:
+        e = subject.experiment
+        risk = Risk.of(e.data, e.model, subject.learner.device)
+        assert risk is not None
+        self._risk = risk
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        return self._risk.relative(snapshot.parameters)

@@ -1,0 +1,42 @@
+"""The run that metrics are taken of, with its held-out data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from torch import Tensor
+
+from fedpoison.data import Dataset, Samples
+from fedpoison.experiment import Experiment
+from fedpoison.models.base import Learner
+
+_DRAWN_TEST = 4000
+
+
+class Holder(Protocol):
+    @property
+    def dataset(self) -> Dataset: ...
+
+
+@dataclass(eq=False)
+class Subject:
+    experiment: Experiment
+    learner: Learner
+    holder: Holder
+    target: Tensor | None
+
+    @cached_property
+    def raw_test(self) -> Samples:
+        e = self.experiment
+        return self.holder.dataset.test or e.data.draw(_DRAWN_TEST, e.seed, "test")
+
+    @cached_property
+    def test(self) -> Samples:
+        return self.learner.encode(self.raw_test)
+
+    @cached_property
+    def validation(self) -> Samples:
+        e = self.experiment
+        if e.honest_data == e.data.count:
+            return self.learner.encode(e.data.draw(e.validation, e.seed, "validation"))
+        return self.learner.encode(self.holder.dataset.train.part(e.honest_data, e.data.count))
