@@ -105,8 +105,8 @@ class Experiment(Settings):
         self.model.check(self.data)
         self.model.parameter_count(self.data)
         check_parameters(self.start, "start", self.data, self.model)
-        _check_range(self)
         _check_sharing(self)
+        _check_range(self)
         _check_attack(self)
         self.rule.check(self.rows)
         if self.stop_norm and not self.full_batch:
@@ -188,7 +188,7 @@ def _check_range(e: Experiment) -> None:
     """A step multiplies by these numbers in the run's own dtype."""
     factors = {f"optimizer.{key}": value for key, value in e.optimizer.describe().items()}
     largest = torch.finfo(e.torch_dtype).max
-    for key, value in (factors | {"local_lr": e.local_lr, "ridge": e.ridge}).items():
+    for key, value in (factors | {"local_lr": e.local_lr, "ridge": e.amount(e.ridge)}).items():
         if isinstance(value, int | float) and abs(value) > largest:
             raise ConfigError(
                 f"{key} = {brief(value)} is past {largest:.2g}, the largest {e.dtype}"

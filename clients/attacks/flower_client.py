@@ -2,7 +2,9 @@
 
 import inspect
 import sys
+from contextlib import nullcontext
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -10,6 +12,8 @@ from torch import Tensor
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.view import View
 from fedpoison.settings.digests import digest, held
+from fedpoison.settings.helpers import importable
+from fedpoison.support.streams import GLOBAL_STATE
 
 
 def _apps() -> Any:
@@ -19,8 +23,9 @@ def _apps() -> Any:
 class FlowerClient(Attack):
     """A ClientApp, a client's class or object, or a `client_fn`. Each attacker is a node of it."""
 
-    unshown = ("source", "defaults")
+    unshown = ("source", "file", "defaults")
     source: Any
+    file: Path | None
     defaults: dict[str, Any]  # the run config of its app's pyproject.toml
     config: dict[str, Any]
 
@@ -28,8 +33,9 @@ class FlowerClient(Attack):
     def adopt(cls, source: Any, parameters: dict[str, Any]) -> Attack | None:
         if not (("flwr" in sys.modules or inspect.isfunction(source)) and _apps().accepts(source)):
             return None
-        defaults = _apps().run_config(source)
-        return cls(source=source, defaults=defaults, config=_apps().checked(parameters, defaults))
+        defaults = _apps().run_config(file := _apps().file_of(source))
+        config = _apps().checked(parameters, defaults)
+        return cls(source=source, file=file, defaults=defaults, config=config)
 
     @property
     def title(self) -> str:
@@ -49,4 +55,5 @@ class FlowerClient(Attack):
     def gradients(self, view: View) -> Tensor:
         from fedpoison.clients.flower.nodes import updates
 
-        return updates(self.source, self.defaults, self.config, view)
+        with GLOBAL_STATE, importable(self.file) if self.file else nullcontext():
+            return updates(self.source, self.defaults, self.config, view)

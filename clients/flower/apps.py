@@ -27,7 +27,7 @@ def accepts(source: Any) -> bool:
         return issubclass(source, Client | NumPyClient)
     if inspect.isroutine(source) or isinstance(source, partial):
         parameters = inspect.signature(source).parameters.values()
-        return sum(parameter.default is parameter.empty for parameter in parameters) == 1
+        return sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters) == 1
     return is_object(source)
 
 
@@ -58,12 +58,16 @@ def as_app(source: Any, parameters: Config) -> ClientApp:
 
 
 def _made(source: Any, context: Context, parameters: Config) -> Any:
-    names = list(inspect.signature(source).parameters)
+    """It gets those of the parameters that it takes. All are in its config too."""
+    taken = inspect.signature(source).parameters
     partition = context.node_config["partition-id"]
-    if not isinstance(source, type):
-        return source(str(partition) if names[0] == "cid" else context)
-    offered = {"context": context, "partition_id": partition, "cid": str(partition), **parameters}
-    return source(**{name: offered[name] for name in names if name in offered})
+    known = {"context": context, "partition_id": partition, "cid": str(partition)}
+    keywords = {key.replace("-", "_"): value for key, value in parameters.items()}
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
+        keywords = {key: value for key, value in keywords.items() if key in taken}
+    if isinstance(source, type):
+        return source(**{key: value for key, value in known.items() if key in taken} | keywords)
+    return source(known["cid"] if next(iter(taken)) == "cid" else context, **keywords)
 
 
 def own_code(source: Any) -> Any:
@@ -89,10 +93,14 @@ def _beneath(function: Any) -> Iterator[Any]:
             yield from _beneath(inner)
 
 
-def run_config(source: Any) -> Config:
-    """What `flwr run` would give it: that of the nearest pyproject.toml above its file."""
+def file_of(source: Any) -> Path | None:
     file = getattr(sys.modules.get(own_code(source).__module__), "__file__", None)
-    projects = (folder / "pyproject.toml" for folder in Path(file or "").parents)
+    return Path(file) if file else None
+
+
+def run_config(file: Path | None) -> Config:
+    """What `flwr run` would give it: that of the nearest pyproject.toml above its file."""
+    projects = (folder / "pyproject.toml" for folder in (file.parents if file else ()))
     if not (project := next(filter(Path.is_file, projects), None)):
         return {}
     try:

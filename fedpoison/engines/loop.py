@@ -19,6 +19,7 @@ from fedpoison.experiment import Experiment
 from fedpoison.gradients.linalg import peak
 from fedpoison.result import Result, Status
 from fedpoison.strategies.server import Server
+from fedpoison.support.files import same_folder
 from fedpoison.support.records import Record, for_history
 from fedpoison.training.reply import Reply
 
@@ -83,7 +84,8 @@ def train_all(
 ) -> None:
     for run, experiment in enumerate(experiments):
         try:
-            result = _train(Federation(experiment, device), run, listener, connect)
+            with same_folder():
+                result = _train(Federation(experiment, device), run, listener, connect)
         except SystemExit as leaving:
             listener.on_failure(run, ClientError(f"a plug-in failed: {cause_of(leaving)}"))
         except Exception as error:

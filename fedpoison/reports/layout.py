@@ -24,6 +24,7 @@ class Panel:
     metric: str
     guides: Sequence[str] = ()
     slopes: bool = False
+    xs: Sequence[Any] = ()  # with those whose runs have no result
 
     def slope(self, runs: pd.DataFrame, metric: str) -> float:
         """Of the mean over seeds against x, on log axes, by least squares."""
@@ -60,12 +61,13 @@ def lay_out(
     table: pd.DataFrame, swept: Sequence[str], charts: Mapping[str, Mapping[str, Any]] | None = None
 ) -> list[Panel]:
     """`charts` may give each sweep's `metric`, `along`, `guides` and `slopes`, by its title."""
-    if table.empty:
+    if finished(table).empty:
         return []
     sweeps = table.groupby("panel", sort=False) if "panel" in swept else [("", table)]
     return [
         panel
         for title, runs in sweeps
+        if not finished(runs).empty
         for panel in _split(str(title), runs.infer_objects(), swept, (charts or {}).get(title, {}))
     ]
 
@@ -88,6 +90,7 @@ def _split(
     line, rest = (others[0], others[1:]) if others else (None, [])
     for values, group in runs.groupby(rest, sort=False) if rest else [((), runs)]:
         name = ", ".join(filter(None, [title, *map(describe, rest, values)]))
-        yield Panel(
-            name, group, x, line, metric, chart.get("guides", ()), bool(chart.get("slopes"))
-        )
+        guides, slopes = chart.get("guides", ()), bool(chart.get("slopes"))
+        if not (done := finished(group)).empty:
+            xs = list(group[x].unique()) if x else []
+            yield Panel(name, done, x, line, metric, guides, slopes, xs)

@@ -28,9 +28,7 @@ def describe(scenario: Scenario) -> dict[str, Any]:
 def write(outcome: Outcome, draw: Callable[[pd.DataFrame], Any] | None = None) -> Report:
     runs, title, figures = outcome.table(), outcome.shown["title"], {}
     finished = layout.finished(runs)
-    panels = layout.lay_out(
-        _untested_marked(finished, outcome), outcome.swept, outcome.shown["charts"]
-    )
+    panels = layout.lay_out(_untested_marked(runs, outcome), outcome.swept, outcome.shown["charts"])
     changed = ", ".join(outcome.shown.get("changed", ()))
     notes = [f"Changed from the scenario: {changed}"] if changed else []
     with style.styled():
@@ -57,8 +55,8 @@ def _untested_marked(runs: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
 
     if not (runs["status"] == "converged").any():
         return runs
-    untested = (runs["status"] == "unconverged") & ~runs["run"].map(tested)
-    return runs.assign(status=runs["status"].mask(untested, "finished"))
+    untested = [key for key in runs["run"][runs["status"] == "unconverged"] if not tested(key)]
+    return runs.assign(status=runs["status"].mask(runs["run"].isin(untested), "finished"))
 
 
 def summary(panel: layout.Panel, absent: str) -> Table:
@@ -73,7 +71,7 @@ def summary(panel: layout.Panel, absent: str) -> Table:
     else:
         rows = [
             [style.number(x), *(cell(runs[runs[panel.x] == x], m) for _, runs, m in columns)]
-            for x in panel.runs[panel.x].unique()
+            for x in panel.xs
         ]
         if panel.slopes:
             rows.append(["slope", *(f"{panel.slope(runs, m):.2f}" for _, runs, m in columns)])

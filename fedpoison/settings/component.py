@@ -101,6 +101,8 @@ class Component(Settings):
                 f"(these can: {wrappers}). To try each in turn, sweep them"
             )
         table |= cls._taken(link, parameters)
+        if link.wraps in map(spelling, table):
+            raise ConfigError(f"{link.label()} is followed both by + and by {link.wraps}=")
         return cls.resolve({**table, link.wraps: cls.resolve({"name": rest, **parameters})})
 
     @classmethod

@@ -16,7 +16,7 @@ import numpy as np
 from pydantic import BaseModel
 from torch import Tensor, nn
 
-from fedpoison.settings import plugins
+from fedpoison.settings import helpers, plugins
 
 _LIBRARIES = ("abc", "builtins", "fedpoison", "flwr", "pydantic", "torch", "typing")
 _CONSTANT = int | float | str | tuple
@@ -43,10 +43,10 @@ def fingerprint(code: Any, within: Within = ()) -> str:
         from_library = home.partition(".")[0] in _LIBRARIES
         if from_library and part is not code:
             continue
-        if home.startswith(plugins.PREFIX):  # its text as it was loaded
-            found.append(home)
+        if plugged := home.startswith(plugins.PREFIX):  # its text as it was loaded
+            found.append(plugins.text_of(home))
         if (file := Path(getattr(sys.modules.get(home), "__file__", None) or "")).is_file():
-            found += _files(file, {}).values()
+            found += _files(file, helpers.roots(file) if plugged else [], {}).values()
         if not (from_library and isinstance(part, type)):
             found += [held(value, within) for value in _bound(part)]
     return digest(found)[:16]
@@ -115,23 +115,32 @@ def _bound(code: Any) -> Iterator[Any]:
                 yield value
 
 
-def _files(file: Path, found: dict[Path, str]) -> dict[Path, str]:
-    """A file's hash, and those of the files beside it that it imports."""
+def _files(file: Path, roots: list[Path], found: dict[Path, str]) -> dict[Path, str]:
+    """A file's hash, and those of the files beside it or under `roots` that it imports."""
     text = file.read_bytes()
     found[file] = _hash(text)
-    for name in _imported(text) if file.suffix == ".py" else ():
-        if (other := file.with_name(f"{name}.py")) not in found and other.is_file():
-            _files(other, found)
+    imports = _imported(text) if file.suffix == ".py" else []
+    others = [file.with_name(f"{name.rpartition('.')[2]}.py") for _, name in imports]
+    for level, name in imports if roots else ():
+        for root in file.parents[level - 1 : level] if level else roots:
+            place = root.joinpath(*name.split("."))
+            others += [place.with_suffix(".py"), place / "__init__.py"] * ("fedpoison" not in name)
+    for other in others:
+        if other not in found and other.is_file():
+            _files(other, roots, found)
     return found
 
 
 @cache
-def _imported(text: bytes) -> list[str]:
+def _imported(text: bytes) -> list[tuple[int, str]]:
+    """Each name that may be a module, with its number of leading dots."""
     names = []
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Import | ast.ImportFrom):
-            names += [getattr(node, "module", None), *(alias.name for alias in node.names)]
-    return [name.rpartition(".")[2] for name in names if name]
+            level, module = getattr(node, "level", 0), getattr(node, "module", None)
+            members = [f"{module}.{a.name}" if module else a.name for a in node.names]
+            names += [(level, name) for name in [module, *members] if name]
+    return names
 
 
 def _hash(content: bytes | memoryview) -> str:

@@ -44,7 +44,7 @@ def value(text: str) -> Any:
     if text.startswith("[") and text.endswith("]"):
         return components([text[1:-1]])
     if text.startswith("{") and text.endswith("}"):
-        return dict(map(override, _items(text[1:-1])))
+        return _table(text)
     return call(text) or (None if text.lower() == "none" else text)
 
 
@@ -57,7 +57,7 @@ def call(text: str) -> dict[str, Any] | None:
     if not brackets or any(own for _, own in earlier):
         return None
     name = text.strip().removesuffix(brackets).strip()
-    parameters = dict(map(override, _items(brackets[1:-1])))
+    parameters = _table(brackets)
     return {"name": Bracketed(name) if earlier else name, **parameters}
 
 
@@ -92,6 +92,15 @@ def check_depth(settings: Any) -> None:
 
 def check_key(key: str) -> None:
     _within_depth(key.count(".") + 1, "a dotted key's parts")
+
+
+def _table(bracketed: str) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, given in map(override, _items(bracketed[1:-1])):
+        if key in table:
+            raise ConfigError(f"{brief(key)} is given twice in {brief(bracketed)}")
+        table[key] = given
+    return table
 
 
 def _within_depth(depth: int, what: str) -> None:

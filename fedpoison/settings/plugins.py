@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import EntryPoint, entry_points
-from itertools import takewhile
+from itertools import count
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 import cloudpickle
 
 from fedpoison.errors import FAILURES, ClientError, ConfigError, PluginError, cause_of, unknown
+from fedpoison.settings import helpers
 from fedpoison.support.files import located
 
 PREFIX = "fedpoison_plugin_"
@@ -34,30 +35,33 @@ def load_file(path: Path) -> ModuleType:
         source = located(path).read_bytes()
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    name = PREFIX + hashlib.sha256(source).hexdigest()[:16]
-    if name in sys.modules:
-        return sys.modules[name]
+    file = located(path).resolve()
+    first = PREFIX + hashlib.sha256(source).hexdigest()[:16]
+    for copy in count():  # the same text in another folder has other files beside it
+        name = f"{first}_{copy}" if copy else first
+        if name not in sys.modules:
+            break
+        if sys.modules[name].__file__ == str(file):
+            return sys.modules[name]
     module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(file := located(path).resolve())
-    folder = file.parent
-    # A Flower app's files import each other as a package.
-    packages = list(takewhile(lambda above: (above / "__init__.py").is_file(), file.parents))
-    module.__package__ = ".".join(package.name for package in reversed(packages))
-    roots = [str(folder), *(str(top.parent) for top in packages[-1:])]
-    sys.path += roots
+    module.__file__ = str(file)
+    module.__package__ = ".".join(package.name for package in reversed(helpers.packages(file)))
     try:
-        exec(compile(source, module.__file__, "exec"), vars(module))
+        with helpers.importable(file):
+            exec(compile(source, module.__file__, "exec"), vars(module))
     except FAILURES as error:
         del sys.modules[name]
         place = locate(error, module.__file__)
         raise PluginError(f"cannot load {place}: {cause_of(error)}") from error
-    finally:
-        for root in roots:
-            sys.path.remove(root)
     # Worker processes cannot import these, so their classes travel whole.
-    for own in _beside(module, folder, {}).values():
+    for own in _beside(module, file.parent, {}).values():
         cloudpickle.register_pickle_by_value(own)
     return module
+
+
+def text_of(module: str) -> str:
+    """A plug-in's module name, without what tells copies of one text apart."""
+    return module[: len(PREFIX) + 16]
 
 
 def _beside(

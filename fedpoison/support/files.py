@@ -17,14 +17,25 @@ _start: ContextVar[Path | None] = ContextVar("start", default=None)
 
 
 @contextmanager
-def anchored() -> Iterator[None]:
-    """Within this, `located` goes by today's working folder, though a plug-in may change it."""
-    token = _start.set(here := Path.cwd())
+def same_folder() -> Iterator[None]:
+    """Goes back to the working folder, if a plug-in has left it."""
+    here = Path.cwd()
     try:
         yield
     finally:
+        if Path.cwd() != here:
+            os.chdir(here)
+
+
+@contextmanager
+def anchored() -> Iterator[None]:
+    """Within this, `located` goes by today's working folder, though a plug-in may change it."""
+    token = _start.set(Path.cwd())
+    try:
+        with same_folder():
+            yield
+    finally:
         _start.reset(token)
-        os.chdir(here)
 
 
 def located(path: str | Path) -> Path:

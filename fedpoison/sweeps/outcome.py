@@ -1,6 +1,7 @@
 """What one command asked of a result folder: enough to make its reports again."""
 
 import json
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -59,16 +60,23 @@ class Outcome:
     def save(self) -> None:
         index = {"shown": self.shown, "runs": self.runs, "failures": self.failures}
         with atomic(self.store.folder / INDEX) as file:
-            file.write(json.dumps({"format": FORMAT, **index}).encode())
+            file.write(json.dumps({"format": FORMAT, **index, "crc": _crc(index)}).encode())
 
     @classmethod
     def read(cls, folder: Path) -> "Outcome":
         path = folder / INDEX
         try:
             index = check_format(json.loads(path.read_bytes()), path)
+            content = {key: index[key] for key in ("shown", "runs", "failures")}
+            if "kind" not in index["shown"] or index.get("crc") not in (None, _crc(content)):
+                raise KeyError("it fails its checksum")
             runs = [(coordinates, key) for coordinates, key in index["runs"]]
             return cls(Store(folder), runs, index["failures"], index["shown"])
         except (FileNotFoundError, NotADirectoryError):
             raise ConfigError(f"{folder} is not a result folder: it has no {INDEX}") from None
         except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
             raise ConfigError(f"{path} is damaged ({error}): run its command again") from None
+
+
+def _crc(content: Any) -> int:
+    return zlib.crc32(json.dumps(content).encode())

@@ -144,6 +144,9 @@ def test_a_file_as_people_type_it_gives_the_same_table(run, text):
         (["--set", "strategy=fltrust(data=1e12)"], "GB of memory"),
         (["--set", "validation=1e12"], "GB of memory"),
         (["--set", "optimizer.lr=1e300"], "the largest float32"),
+        (["--set", "strategy=cwtm(f=1,f=2)"], "'f' is given twice"),
+        (["--set", "strategy=nnm(then=krum)+cwtm"], "both by + and by then="),
+        (["--set", "ridge=1e300/sqrt(n)"], "the largest float32"),
         (["--set", "ridge=1e300"], "the largest float32"),
     ],
     ids=lambda value: str(value)[:50],
@@ -294,3 +297,16 @@ def test_a_call_is_a_table(name):
         "f": 1,
         "then": {"name": "a.py:C", "x": 1000},
     }
+
+
+def test_a_table_names_the_value_that_failed_and_the_one_that_is_left(run):
+    Path("drift.py").write_text(DRIFT.replace("honest.mean", "honest.maen"))
+    run("--set", "attack=[drift.py:Drift,ipm]", "--set", "poisons=3", "--set", "model.dim=2")
+    assert "| Drift | failed |\n| ipm | " in Path("out/table.md").read_text()
+
+
+def test_a_changed_index_is_called_damaged(run, cli):
+    run()
+    index = Path("out/index.json")
+    index.write_text(index.read_text().replace('"seed": 1', '"seed": 3', 1))
+    assert "index.json is damaged" in cli("report", "out").output

@@ -217,3 +217,36 @@ def test_an_app_that_is_a_package_is_found_with_its_own_imports(tmp_path):
         [sys.executable, "-c", program], cwd=tmp_path, env=environment
     )
     assert printed.strip() == b"2"
+
+
+APP = """
+from flwr.client import NumPyClient
+from myapp.utils.poison import FACTOR
+
+class Scaling(NumPyClient):
+    def __init__(self, **options):
+        self.extra = options.get("extra_factor", 1)
+
+    def fit(self, parameters, config):
+        from myapp.late import LATE
+
+        return [FACTOR * LATE * self.extra * config["boost"] * a for a in parameters], 1, {}
+"""
+
+
+def test_copies_of_an_app_keep_their_own_helpers_config_and_keys(cli):
+    def errors(*attacks):
+        settings = {"data": "linear(size=40, dim=3)", "model": "linear", "poisons": 2, "rounds": 4}
+        board = fp.compare(settings, "mean", attacks, seeds=1, jobs=2, out="out")
+        return list(board["mean"][2:])
+
+    factors = {"A": (1, 1, 1), "B": (-3, 1, 1), "C": (1, -3, 1), "D": (1, 1, -3)}
+    for folder, (factor, late, boost) in factors.items():
+        Path(folder, "myapp/utils").mkdir(parents=True)
+        texts = {"__init__": "", "app": APP, "utils/poison": f"FACTOR = {factor}"}
+        for name, text in (texts | {"late": f"LATE = {late}"}).items():
+            Path(folder, f"myapp/{name}.py").write_text(text)
+        Path(folder, "pyproject.toml").write_text(f"tool.flwr.app.config.boost = {boost}")
+    apps = [f"{folder}/myapp/app.py:Scaling" for folder in factors]
+    plain, *scaled = errors(*apps, apps[0] + "(extra-factor=-3)")
+    assert scaled == [scaled[0]] * 4 != [plain] * 4

@@ -1,0 +1,62 @@
+"""The modules beside a plug-in's file, which only that plug-in's folder may see."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+from pathlib import Path
+from types import ModuleType
+
+import cloudpickle
+
+_by_root: dict[Path, dict[str, ModuleType]] = {}
+
+
+def packages(file: Path) -> list[Path]:
+    """Those that hold it, from the innermost. A Flower app's files import each other as one."""
+    return list(takewhile(lambda folder: (folder / "__init__.py").is_file(), file.parents))
+
+
+def roots(file: Path) -> list[Path]:
+    """Where its imports are looked for."""
+    return [file.parent, *(outermost.parent for outermost in packages(file)[-1:])]
+
+
+@contextmanager
+def importable(file: Path) -> Iterator[None]:
+    """Two apps may each have a `task.py`, and each gets its own."""
+    places = roots(file)
+    own = _by_root.setdefault(places[-1], {})
+    for others in _by_root.values():
+        for name in others.keys() - own.keys():
+            if sys.modules.get(name) is others[name] and _offered(name, places):
+                del sys.modules[name]
+    sys.modules.update(own)
+    before = set(sys.modules)
+    sys.path += map(str, places)
+    try:
+        yield
+    finally:
+        for place in places:
+            sys.path.remove(str(place))
+        for name in sys.modules.keys() - before:
+            if is_local(module := sys.modules[name], places):
+                own[name] = module
+                cloudpickle.register_pickle_by_value(module)  # workers cannot import it
+
+
+def is_local(module: ModuleType, places: list[Path]) -> bool:
+    top = str(getattr(module, "__name__", "")).partition(".")[0]
+    if top in ("", "fedpoison") or not _offered(top, places):
+        return False
+    homes = [getattr(module, "__file__", None) or "", *getattr(module, "__path__", ())]
+    return any(
+        Path(home).is_relative_to(place / top) or Path(home) == place / f"{top}.py"
+        for home in homes
+        for place in places
+    )
+
+
+def _offered(name: str, places: list[Path]) -> bool:
+    top = name.partition(".")[0]
+    return any((place / top).is_dir() or (place / f"{top}.py").is_file() for place in places)
