@@ -65,7 +65,8 @@ class DataLevel(Level):
             )
         if not (attack.data_only or one_step):
             raise ConfigError(
-                f"{turns}, which give them in one step only: it needs local_steps = 1"
+                f"{turns}, which give them in one step only: it needs local_steps = 1, and no "
+                "`local`"
             )
 
     def send(self, turn: Turn) -> Reply:
@@ -83,7 +84,9 @@ class DataLevel(Level):
         if len(rows) < len(turn.attackers):
             rows = Repeated(rows.dense()[0], len(turn.attackers))
         memory = turn.state.setdefault("inverted", {})
-        return own.momentum.smoothed(Reply(rows, diagnostics), memory, turn.present)
+        return own.momentum.smoothed(
+            Reply(rows, diagnostics, turn.true_sizes), memory, turn.present
+        )
 
     @staticmethod
     def as_held(kept: Samples, attack: Attack, poisons: int, poison_data: PoisonData) -> Samples:

@@ -25,6 +25,7 @@ _PURPOSE = "attackers' batches"
 @dataclass(kw_only=True, eq=False)
 class OwnClients:
     count: int
+    size: int  # how many data each uses
     are_sources: bool  # else each is one datum
     batch: int | None
     seed: int
@@ -47,7 +48,7 @@ class OwnClients:
         size = len(samples) // self.count
         batch = self.batch if self.batch and self.batch < size else None
         each = [Batches(size, batch, self.seed, s, _PURPOSE) for s in range(self.count) if batch]
-        return PerSource(samples.stored_by_row(), [size] * self.count, each)
+        return PerSource(samples.stored_by_row(), [size] * self.count, each, kind="attackers'")
 
     def train(
         self,

@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fedpoison.clients import checks
@@ -13,6 +14,7 @@ from fedpoison.clients.facts import Oracle, PublicFacts
 from fedpoison.clients.own_clients import OwnClients
 from fedpoison.clients.view import Attackers, Defence, Knowledge, View
 from fedpoison.gradients import Gradients
+from fedpoison.strategies import Context
 from fedpoison.support.records import ATTACK, numbers
 from fedpoison.training.reply import Reply
 
@@ -43,11 +45,18 @@ class Turn:
     def attackers(self) -> list[int] | range:
         return range(self.own.count) if self.present is None else self.present.tolist()
 
+    @property
+    def true_sizes(self) -> Tensor:
+        shape = (len(self.attackers),)
+        return self.parameters.new_full(shape, self.own.size, dtype=torch.float64)
+
     def attacked(self) -> Reply:
         """What the attack wants to send."""
         view = self.view()
         rows = checks.rows(self.attack.gradients(view), view.poisons, self.parameters)
-        return Reply(rows, numbers(view.diagnostics, ATTACK))
+        assert view._attackers is not None
+        diagnostics = numbers(view.diagnostics, ATTACK)
+        return Reply(rows, diagnostics, view._attackers.sizes, view._attackers.buffers)
 
     def view(self) -> View:
         facts, present = self.facts, self.attackers
@@ -64,24 +73,39 @@ class Turn:
             _seed=facts.seed,
             _known={kind: self._told(kind) for kind in self.attack.knows},
             _honest_ids=None if self.seen.everyone else self._honest_ids,
-            _attackers=Attackers(count=self.own.count, present=present, trainer=self.own.trainer),
+            _attackers=Attackers(
+                count=self.own.count,
+                present=present,
+                trainer=self.own.trainer,
+                sizes=self.true_sizes,
+            ),
         )
 
     def _told(self, kind: Knowledge) -> Any:
         oracle = self.oracle
         match kind:
             case Knowledge.OWN_DATA:
-                train = partial(self.own.train, self.attack, self.state, self.parameters)
-                return lambda view: train(self.present, view).rows
+                return self._own_rows
             case Knowledge.HONEST_GRADIENTS:
                 return self.seen.honest
             case Knowledge.HONEST_DATA:
-                return oracle.honest_at
+                return partial(oracle.honest_at, round=self.round)
             case Knowledge.TRUE_MODEL:
                 return oracle.true_model
-        context = cache(partial(oracle.context, self.parameters, self.round))
-        state = self.seen.rule_state
+        state, context = self.seen.rule_state, cache(self._context)
         return Defence(rule=oracle.rule, ridge=oracle.ridge, state=state, context=context)
+
+    def _own_rows(self, view: View) -> Gradients:
+        trained = self.own.train(self.attack, self.state, self.parameters, self.present, view)
+        assert view._attackers is not None
+        view._attackers.buffers = trained.buffers
+        return trained.rows
+
+    def _context(self) -> Context:
+        sizes = self.oracle.honest_sizes(None if self.seen.everyone else self.round)
+        arrived = None if self.seen.everyone else self.seen.arrived
+        context = self.oracle.context(self.parameters, self.round)
+        return context.with_sizes(sizes if arrived is None else sizes[arrived])
 
     def _honest_ids(self) -> np.ndarray:
         ids = self.facts.attendance.honest_ids(self.round)

@@ -35,16 +35,18 @@ class Defence:
     rule: Rule
     ridge: float
     state: Any
-    context: Callable[[], Context]
+    context: Callable[[], Context]  # with the sizes of the honest rows alone
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Attackers:
-    """How many there are, which of them take part in a round, and how they would train."""
+    """Which of them take part in a round, how they would train, and what goes with their rows."""
 
     count: int
     present: Sequence[int]
     trainer: Trainer
+    sizes: Tensor
+    buffers: Tensor | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -103,6 +105,16 @@ class View:
     def ridge(self) -> float:
         return self._read(Knowledge.DEFENCE, "ridge").ridge
 
+    def claim(self, sizes: float | Sequence[float] | Tensor) -> None:
+        """Have the attackers claim these counts of data in this round: one for all, or one each."""
+        claimed = torch.as_tensor(sizes, dtype=torch.float64)
+        if claimed.shape not in ((), (self.poisons,)) or not claimed.isfinite().all():
+            raise ClientError(f"view.claim takes one finite number, or {self.poisons}")
+        if self._attackers:
+            self._attackers.sizes = (
+                claimed.clamp(min=0).expand(self.poisons).to(self._attackers.sizes)
+            )
+
     def probe(self, sent: Tensor | Gradients) -> Tensor:
         """The aggregate if the attackers sent this. The rule's state stays as it is.
 
@@ -111,6 +123,8 @@ class View:
         defence: Defence = self._read(Knowledge.DEFENCE, "probe")
         poisons = checks.rows(sent, self.poisons, self.parameters)
         context = replace(defence.context(), stream="probe")
+        if context.sizes is not None and self._attackers:
+            context = context.with_sizes(torch.cat([context.sizes, self._attackers.sizes]))
         result = defence.rule.apply(
             Stacked([self.honest, poisons]), deepcopy(defence.state), context
         )

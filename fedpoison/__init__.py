@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fedpoison.experiment import Experiment
     from fedpoison.result import Result
     from fedpoison.strategies.certificate import poisons_needed
+    from fedpoison.sweeps.stored import load
 
 __all__ = [
     "ClientError",
@@ -19,6 +20,7 @@ __all__ = [
     "Experiment",
     "Result",
     "compare",
+    "load",
     "poisons_needed",
     "run",
 ]
@@ -28,6 +30,7 @@ _HOMES = {
     "Experiment": "experiment",
     "Result": "result",
     "compare": "comparison.running",
+    "load": "sweeps.stored",
     "poisons_needed": "strategies.certificate",
     "run": "engines",
 }

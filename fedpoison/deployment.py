@@ -74,6 +74,7 @@ class Deployment:
 
     def _serve(self, network: Network, store: Store) -> None:
         store.create()
+        store.keep_start(self.experiment)
         federation = Federation(self.experiment, resolve_device(self.device))
         server, nodes = federation.server(), network.nodes_in_order(self.nodes)
         link = FlowerLink(

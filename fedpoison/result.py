@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedpoison.data import Samples
 from fedpoison.errors import ConfigError
+from fedpoison.models.recipe import Recipe
 from fedpoison.support.files import atomic
 
 Status = Literal["converged", "unconverged", "diverged", "measured"]
@@ -21,6 +22,8 @@ class Result:
     """`history` has a row for each round, from round 0, which is where training started.
 
     At data level, `poisons` holds the attackers' fixed data, or those of their last round.
+    `sources` has a row for each honest source: its `size`, its count of each class, and the trained
+    model's `accuracy` for it.
     """
 
     status: Status
@@ -29,11 +32,32 @@ class Result:
     parameters: Tensor = field(repr=False)
     history: pd.DataFrame = field(repr=False)
     poisons: Samples | None = field(default=None, repr=False)
+    sources: pd.DataFrame | None = field(default=None, repr=False)
+    _recipe: Recipe | None = field(default=None, repr=False)
 
     @property
     def rounds(self) -> int:
         """The number of rounds that were run."""
         return int(self.history.index[-1])
+
+    def module(self, model: Any = None) -> nn.Module:
+        """The trained model, as a new module on the CPU in eval mode.
+
+        A stored run holds no code, so if its model was your own, pass that as `model`.
+        """
+        return self._made().module(self.parameters, model)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The module's. A stored run of your own model lacks the frozen weights it came with."""
+        recipe = self._made()
+        if recipe.model is None and recipe.shapes:
+            return recipe.state_dict(self.parameters)
+        return self.module().state_dict()
+
+    def _made(self) -> Recipe:
+        if self._recipe is None:
+            raise ConfigError("this run trained no model")
+        return self._recipe
 
     def export_poisons(self, path: str | Path) -> Path:
         """As columns x1, x2, … and y of a .csv or .parquet file, or arrays x and y of an .npz."""

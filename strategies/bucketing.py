@@ -15,6 +15,7 @@ class Bucketing(PreRule):
     """
 
     name = "bucketing"
+    merges_participants = True
     max_rows = MAX_PAIRWISE
     size: PositiveCount = 2
 

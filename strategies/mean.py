@@ -1,14 +1,38 @@
-from typing import Any
+from typing import Annotated, Any
 
-from fedpoison.gradients import Gradients
-from fedpoison.strategies.rule import Aggregate, Context, Rule
+from torch import Tensor
+
+from fedpoison.errors import ConfigError
+from fedpoison.gradients import Gradients, linalg
+from fedpoison.settings import Added
+from fedpoison.strategies.rule import Aggregate, Context, Rule, weighted
 
 
 class Mean(Rule):
-    """The plain average, which one row can move anywhere."""
+    """The average, which one row can move anywhere.
+
+    If it is `weighted`, each row counts by its participant's number of data, as in FedAvg.
+    McMahan et al., 2017.
+    """
 
     name = "mean"
     same_each_round = True
+    weighted: Annotated[bool, Added] = False
+
+    @property
+    def needs_sizes(self) -> bool:  # type: ignore[override]
+        return self.weighted
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        return Aggregate(gradients.mean(), weights=gradients.equal_weights())
+        if not self.weighted:
+            return Aggregate(gradients.mean(), weights=gradients.equal_weights())
+        if context.sizes is None:
+            raise ConfigError("a weighted mean needs each row's count of data, in context.sizes")
+        return weighted(gradients, shares(context.sizes))
+
+
+def shares(sizes: Tensor) -> Tensor:
+    """In proportion to the sizes, or equal if all are 0."""
+    sizes = sizes.double()
+    relative = (sizes / linalg.power_of_two(sizes.max())).where(sizes.any(), 1)
+    return relative / relative.sum()

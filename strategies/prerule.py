@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from pydantic import BeforeValidator
@@ -12,7 +12,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients import Dense, Gradients, linalg
 from fedpoison.gradients.indexed import Indexed
 from fedpoison.strategies.mean import Mean
-from fedpoison.strategies.rule import Aggregate, Context, Rule, TolerantRule, checked
+from fedpoison.strategies.rule import Aggregate, Context, Rule, TolerantRule, Unusable, checked
 
 
 class PreRule(TolerantRule):
@@ -22,6 +22,7 @@ class PreRule(TolerantRule):
     """
 
     wraps = "then"
+    merges_participants: ClassVar[bool] = False  # so that rows have no sizes afterwards
     then: Annotated[Rule, BeforeValidator(Rule.resolve)] = Mean()
 
     @abstractmethod
@@ -35,7 +36,8 @@ class PreRule(TolerantRule):
         return n
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        prepared, mixing = self.prepare(gradients, context)
+        prepared, mixing = self.prepare(gradients._followed(), context)
+        context = context.with_sizes(self._sizes_after(context.sizes, prepared))
         following = self._next
         try:
             following.check(len(prepared))
@@ -53,7 +55,20 @@ class PreRule(TolerantRule):
             result, weights=result.weights * mixing if diagonal else result.weights @ mixing
         )
 
+    def _sizes_after(self, sizes: Tensor | None, prepared: Gradients) -> Tensor | None:
+        """A row that was selected, or that kept its place, is still its participant's."""
+        if sizes is None or self.merges_participants:
+            return None
+        if prepared._places is not None:
+            return sizes[prepared._places]
+        return sizes if len(prepared) == len(sizes) else None
+
     def check(self, n: int) -> None:
+        if self.merges_participants and self.then.needs_sizes:
+            raise Unusable(
+                f"{self.then.title} needs each participant's count of data, but after "
+                f"{self.label()} a row is no longer one participant's"
+            )
         self.check_own(n)
         self._next.check(self.rows_after(n))
 
@@ -67,6 +82,10 @@ class PreRule(TolerantRule):
     @property
     def server_data(self) -> int:
         return self.then.server_data
+
+    @property
+    def needs_sizes(self) -> bool:  # type: ignore[override]
+        return self.then.needs_sizes
 
     def assuming(self, poisons: int) -> Self:
         f = poisons if self._chain_f is None else self._chain_f

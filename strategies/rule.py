@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, overload
@@ -40,11 +41,18 @@ class Context:
     round: int = 1
     stream: str = "rule"
     server_gradient: Tensor | None = None  # on the server's own data, if the rule asks for some
+    sizes: Tensor | None = None  # (n,) counts of data, in float64, as the participants claim them
 
     @cached_property
     def generator(self) -> torch.Generator:
         """A CPU generator, seeded anew for each round."""
         return torch_stream(self.seed, self.stream, self.round)
+
+    def with_sizes(self, sizes: Tensor | None) -> "Context":
+        """A copy that goes on with the same random stream."""
+        changed = copy(self)
+        object.__setattr__(changed, "sizes", sizes)
+        return changed
 
 
 class Rule(Component):
@@ -52,6 +60,7 @@ class Rule(Component):
 
     kind = "strategy"
     group = "strategies"
+    needs_sizes: ClassVar[bool] = False  # if so, it is refused where `context.sizes` would be None
     read_only_hint = (
         "declare a parameter like `radius: float = 1.0`, and return state in the Aggregate"
     )
@@ -84,6 +93,8 @@ class Rule(Component):
             return self._applied(gradients, state, context, 0)
         finite = gradients.finite()
         usable = gradients.select(finite.nonzero()[:, 0])
+        if context.sizes is not None:
+            context = context.with_sizes(context.sizes[finite])
         result = self._applied(usable, state, context, len(gradients) - len(usable))
         if result is None or result.weights is None:
             return result
@@ -120,6 +131,8 @@ class Rule(Component):
         """An (n, d) tensor or array -> (d,), of the same kind, dtype and device."""
         gradients = as_gradients(vectors)
         self.check(len(gradients))
+        if self.needs_sizes:
+            raise ConfigError(f"{self.title} needs each row's count of data, which a run gives it")
         result = self.apply(gradients, None, Context())
         if result is None:
             raise ConfigError(f"too few rows without NaN or infinity for {self.label()}")
@@ -148,8 +161,8 @@ def weighted(gradients: Gradients, weights: Tensor) -> Aggregate:
     return Aggregate(linalg.saturated(gradients.weighted_sum(weights)), weights=weights)
 
 
-class NeedsF(ConfigError):
-    """Outside an experiment, nothing else tells a rule how many rows may be Byzantine."""
+class Unusable(ConfigError):
+    """A rule cannot work as it is given, whatever the number of rows."""
 
 
 class TolerantRule(Rule):
@@ -162,7 +175,9 @@ class TolerantRule(Rule):
     def tolerated(self) -> int:
         if self.f is None:
             name = self.label()
-            raise NeedsF(f"{name} needs f, the most rows that may be Byzantine, as in {name}(f=2)")
+            raise Unusable(
+                f"{name} needs f, the most rows that may be Byzantine, as in {name}(f=2)"
+            )
         return self.f
 
     def check(self, n: int) -> None:

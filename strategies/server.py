@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from fedpoison.gradients import Gradients, Stacked, linalg
 from fedpoison.settings.plugins import blamed
+from fedpoison.strategies.buffers import aggregated
 from fedpoison.strategies.rule import Aggregate, Context, Rule
 from fedpoison.support.records import ALL_DROPPED, STRATEGY, Record, numbers
 from fedpoison.training.constraints import Constraint
@@ -28,6 +30,7 @@ class Server:
         optimizer: Optimizer,
         parameters: Tensor,
         *,
+        buffers: Tensor | None = None,
         rounds: int = 1,
         ridge: float,
         constraint: Constraint | None = None,
@@ -35,6 +38,7 @@ class Server:
         diagnose: bool,
     ) -> None:
         self.parameters, self._constraint = parameters, constraint
+        self.buffers = buffers  # changed in place, since the model holds them too
         self._project()
         self.norms: list[float] = []  # of past aggregates, which the loop adds as it reads them
         self.overflowed = False  # whether the last round had honest rows, and no finite one
@@ -43,7 +47,7 @@ class Server:
         self._context, self._diagnose = context, diagnose
         self._rate = self._first_rate = optimizer.lr
         self._rounds = rounds
-        self._optimizer = None if optimizer.is_plain else optimizer.build(parameters)
+        self._optimizer = None if optimizer.is_plain else optimizer.build([parameters])
         self._weights: Tensor | None = None
 
     def step(self, honest: Reply, poisons: Reply | None, round: int) -> Record:
@@ -52,7 +56,10 @@ class Server:
         The rule sees one matrix. Only the record tells the honest rows from the others.
         """
         gradients = honest.rows if poisons is None else Stacked([honest.rows, poisons.rows])
+        replies = [honest] if poisons is None else [honest, poisons]
+        sizes = [reply.sizes for reply in replies if reply.sizes is not None]
         context = self._context(self.parameters, round)
+        context = context.with_sizes(torch.cat(sizes) if len(sizes) == len(replies) else None)
         with blamed(self._rule, f"in round {round}"):
             aggregate = self._rule.apply(gradients, self.rule_state, context)
             notes = dict(aggregate.diagnostics) if aggregate else {}
@@ -78,6 +85,8 @@ class Server:
         )
         self._rate = self._schedule.rate(progress)
         self._descend(direction)
+        if self.buffers is not None and (merged := aggregated(self._rule, replies)) is not None:
+            self.buffers.copy_(merged)
         self._project()
         record = {"aggregate_norm": norm, "lr": self._rate, **record}
         return {**record, **_diagnostics(aggregate, honest.rows)} if self._diagnose else record
@@ -88,7 +97,7 @@ class Server:
         return self._weights is not None and not self._weights.any()
 
     def _allowed(self, direction: Tensor) -> Tensor:
-        if self._constraint is None:
+        if self._constraint is None or not self._rate:
             return direction
         here = self.parameters.double()
         return (here - self._constraint.project(here - self._rate * direction)) / self._rate
@@ -109,6 +118,7 @@ class Server:
     def state(self) -> dict[str, Any]:
         return {
             "parameters": self.parameters,
+            "buffers": self.buffers,
             "norms": self.norms,
             "rule": self.rule_state,
             "rate": self._rate,
@@ -117,6 +127,8 @@ class Server:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.parameters.copy_(state["parameters"])
+        if self.buffers is not None:
+            self.buffers.copy_(state["buffers"])
         self.norms, self.rule_state, self._rate = state["norms"], state["rule"], state["rate"]
         if self._optimizer:
             self._optimizer.load_state_dict(state["optimizer"])

@@ -31,7 +31,7 @@ class Backdoor(Attack):
     scale: Positive = 1.0
 
     def check(self, data: Data, model: Model, rule: Rule) -> None:
-        if len(data.shape) < 2 or self.target_class >= (data.classes or 0):
+        if len(data.shape) < 2 or data.label_shape or self.target_class >= (data.classes or 0):
             raise ConfigError(f"backdoor needs images that have a class {self.target_class}")
 
     @property

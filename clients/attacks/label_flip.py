@@ -1,6 +1,7 @@
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Samples
+from fedpoison.data.base import IGNORED
 
 
 class LabelFlip(Attack):
@@ -15,4 +16,7 @@ class LabelFlip(Attack):
 
     def data(self, view: View, samples: Samples) -> Samples:
         highest = view.classes - 1 if view.classes else 0
-        return Samples(samples.inputs, highest - samples.labels)
+        flipped = highest - samples.labels
+        if view.classes:
+            flipped = flipped.where(samples.labels != IGNORED, IGNORED)
+        return Samples(samples.inputs, flipped)

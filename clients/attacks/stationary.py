@@ -32,6 +32,7 @@ class Stationary(TargetedAttack):
             raise ConfigError(
                 f"attack 'stationary' is for geomed, clipmean and mean, not {rule.label()!r}"
             )
+        require_equal_weights(self, rule)
         if self.disguised and not (
             isinstance(model, LinearRegression) and isinstance(rule, GeoMed)
         ):
@@ -65,3 +66,10 @@ def holding_still(view: View, rule: Rule) -> Tensor:
         view.state["pull"] = honest_sum(honest, rule) / len(honest)
     total = view.participants * view.state["pull"]
     return ((view.participants + view.poisons) * wanted - total) / view.poisons
+
+
+def require_equal_weights(attack: TargetedAttack, rule: Rule) -> None:
+    if isinstance(rule, Mean) and rule.weighted:
+        raise ConfigError(
+            f"attack {attack.title!r} solves for rows of equal weight: use the plain mean"
+        )

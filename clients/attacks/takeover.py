@@ -4,9 +4,12 @@ import torch
 from torch import Tensor
 
 from fedpoison.clients.attack import TargetedAttack
+from fedpoison.clients.attacks.stationary import require_equal_weights
 from fedpoison.clients.view import Knowledge, View
+from fedpoison.data import Data
 from fedpoison.gradients import Gradients
-from fedpoison.strategies import ClipMean, GeoMed, Mean
+from fedpoison.models import Model
+from fedpoison.strategies import ClipMean, GeoMed, Mean, Rule
 from fedpoison.strategies.certificate import honest_sum, unit_sum
 
 _HALVINGS, _BISECTIONS = 12, 8
@@ -25,6 +28,9 @@ class Takeover(TargetedAttack):
     name = "takeover"
     same_each_round = True
     knows = Knowledge.HONEST_GRADIENTS | Knowledge.DEFENCE
+
+    def check(self, data: Data, model: Model, rule: Rule) -> None:
+        require_equal_weights(self, rule)
 
     def gradients(self, view: View) -> Tensor:
         assert view.target is not None

@@ -17,6 +17,7 @@ from fedpoison.clients.honest import HonestClient
 from fedpoison.clients.turn import Seen
 from fedpoison.errors import FAILURES, ClientError
 from fedpoison.gradients import Dense, Gradients, wire
+from fedpoison.models.base import Learner
 from fedpoison.training.reply import Reply
 
 
@@ -24,6 +25,7 @@ class Clients(Protocol):
     """The clients of one run."""
 
     device: torch.device
+    learner: Learner
 
     def honest(self, index: int, cohorts: int) -> HonestClient: ...
 
@@ -51,19 +53,20 @@ def client_app(
     @app.train()
     def train(message: Message, context: Context) -> Message:
         order = wire.Order.read(message.content)
-        clients = clients_of(order.run)
+        clients = _at(clients_of(order.run), order)
         client = clients.honest(int(context.node_config["partition-id"]), order.cohorts)
         with _state(context, order.run) as client.state:
             reply = client.reply(order.parameters.to(clients.device), order.round)
         record = wire.pack(
             reply.rows, factored=factored and order.factored, with_features=order.with_features
         )
+        record.update(wire.to_record(buffers=reply.buffers))
         return Message(RecordDict({"gradients": record}), reply_to=message)
 
     @app.train("attack")
     def attack(message: Message, context: Context) -> Message:
         order, records = wire.Order.read(message.content), message.content.array_records
-        clients = clients_of(order.run)
+        clients = _at(clients_of(order.run), order)
         client, device = clients.byzantine, clients.device
         parameters, honest = order.parameters.to(device), None
         if "honest" in records:
@@ -81,6 +84,8 @@ def client_app(
                 "diagnostics": MetricRecord({k: float(v) for k, v in poisons.diagnostics.items()}),
             }
         )
+        beside = wire.to_record(sizes=poisons.sizes, buffers=poisons.buffers)
+        content.array_records["gradients"].update(beside)
         return Message(content, reply_to=message)
 
     if not simulated:  # a node's state holds its data
@@ -102,6 +107,13 @@ def client_app(
         return Message(RecordDict(), reply_to=message)
 
     return app
+
+
+def _at(clients: Clients, order: wire.Order) -> Clients:
+    """With the server's buffers, if any are sent."""
+    if order.buffers is not None:
+        clients.learner.buffers = order.buffers.to(clients.device)
+    return clients
 
 
 @contextmanager

@@ -1,8 +1,6 @@
 """One round of a user's Flower client, with a node for each attacker."""
 
-import random
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -20,7 +18,8 @@ from fedpoison.clients.flower.apps import Config
 from fedpoison.clients.view import View
 from fedpoison.errors import ClientError
 from fedpoison.strategies.flower.in_process import in_process
-from fedpoison.support.streams import numpy_stream, seeded
+from fedpoison.strategies.flower.replies import claimed_size
+from fedpoison.support.streams import globally_seeded
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -35,8 +34,8 @@ def updates(source: Any, defaults: Config, given: Config, view: View) -> Tensor:
     learner, rate = trainer.learner, trainer.rate(view.round)
     model = {k: t.cpu().numpy() for k, t in learner.state_dict(view.parameters).items()}
     round = {"server-round": view.round, "server_round": view.round}
-    start, rows = view.parameters.double(), []
-    for partition in attackers.present:
+    start, sizes, rows, buffers = view.parameters.double(), attackers.sizes.tolist(), [], []
+    for place, partition in enumerate(attackers.present):
         kept = view.state.setdefault(str(partition), {})
         if apps.is_object(source) and not isinstance(source, ClientApp):
             kept["client"] = kept.get("client") or deepcopy(source)
@@ -47,27 +46,35 @@ def updates(source: Any, defaults: Config, given: Config, view: View) -> Tensor:
             state=_restored(kept.get("state")),
             run_config=defaults | given,
         )
-        with in_process(), _repeatable(view, partition):
+        with (
+            in_process(),
+            globally_seeded(view._seed, "client", view.round, partition, device=start.device),
+        ):
             app = apps.as_app(kept.get("client", source), given)
-            returned = _trained(app, context, model, {"lr": rate, **context.run_config, **round})
+            reply = _reply(app, context, model, {"lr": rate, **context.run_config, **round})
         kept["state"] = _stored(context.state)
-        trained = learner.flat({k: torch.from_numpy(a) for k, a in returned.items()})
-        rows.append(trainer.row_of(start - trained.to(start)))
+        try:
+            returned = {k: torch.from_numpy(a) for k, a in _matched(_arrays(reply), model).items()}
+        except ClientError as error:
+            raise ClientError(f"partition-id {partition} {error}") from None
+        rows.append(trainer.row_of(start - learner.flat(returned).to(start)))
+        buffers.append(learner.flat_buffers(returned))
+        size = claimed_size(reply.content, "num-examples", "num_examples")
+        sizes[place] = sizes[place] if size is None else size
+    view.claim(torch.tensor(sizes, dtype=torch.float64).nan_to_num(0))
+    sent = [own for own in buffers if own is not None]
+    attackers.buffers = torch.stack(sent) if sent else None
     return torch.stack(rows)
 
 
-def _trained(app: ClientApp, context: Context, model: Arrays, config: Config) -> Arrays:
+def _reply(app: ClientApp, context: Context, model: Arrays, config: Config) -> Message:
     if apps.takes_messages(app):
         arrays = ArrayRecord({name: Array(array) for name, array in model.items()})
         content = RecordDict({"arrays": arrays, "config": ConfigRecord(config)})
     else:
         order = FitIns(ndarrays_to_parameters(list(model.values())), config)
         content = recorddict_compat.fitins_to_recorddict(order, keep_input=False)
-    reply = app(Message(content, context.node_id, "train"), context)
-    try:
-        return _matched(_arrays(reply), model)
-    except ClientError as error:
-        raise ClientError(f"partition-id {context.node_config['partition-id']} {error}") from None
+    return app(Message(content, context.node_id, "train"), context)
 
 
 def _arrays(reply: Any) -> Arrays:
@@ -100,21 +107,6 @@ def _matched(returned: Arrays, model: Arrays) -> Arrays:
                 f"returned {name!r} with shape {returned[name].shape}, not {model[name].shape}"
             )
     return returned
-
-
-@contextmanager
-def _repeatable(view: View, partition: int) -> Iterator[None]:
-    """An ordinary client shuffles and drops out with the global generators."""
-    stream = view._seed, "client", view.round, partition
-    with seeded(*stream), seeded(*stream, device=view.parameters.device):
-        before = random.getstate(), np.random.get_state()
-        random.seed(seed := int(numpy_stream(*stream).integers(2**32)))
-        np.random.seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(before[0])
-            np.random.set_state(before[1])
 
 
 def _stored(state: RecordDict) -> np.ndarray:

@@ -6,6 +6,8 @@ from fedpoison.data.base import Data, Dataset, Samples, Task
 from fedpoison.data.bounded import BoundedBinary, BoundedReal
 from fedpoison.data.gaussian import LinearData, LogisticData
 from fedpoison.data.images import CIFAR10, MNIST, FashionMNIST
+from fedpoison.data.shakespeare import Shakespeare
+from fedpoison.data.text import next_tokens
 from fedpoison.settings import import_all
 
 __all__ = [
@@ -21,7 +23,9 @@ __all__ = [
     "LinearData",
     "LogisticData",
     "Samples",
+    "Shakespeare",
     "Task",
+    "next_tokens",
 ]
 
 import_all(__name__)  # a new data set is one new file here

@@ -2,15 +2,20 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fedpoison.gradients.features import Features
 from fedpoison.settings import Component
 from fedpoison.support.streams import numpy_stream
+
+IGNORED = -100  # as a token's label, as in PyTorch
 
 
 class Task(StrEnum):
@@ -20,7 +25,7 @@ class Task(StrEnum):
 
 
 class Samples:
-    """(n, k) inputs and their (n,) labels."""
+    """(n, k) inputs and their labels: (n,), or (n, tokens) with one for each token."""
 
     def __init__(self, inputs: Tensor | Features, labels: Tensor) -> None:
         self.features = inputs if isinstance(inputs, Features) else Features(inputs)
@@ -46,11 +51,34 @@ class Samples:
     def stored_by_row(self) -> "Samples":
         return Samples(self.inputs.contiguous(), self.labels)
 
+    # Lazy samples, which are not in memory, differ in these three.
+
+    def read(self, step: int) -> "Samples":
+        """As a step of training gets them."""
+        return self
+
+    def mapped(self, change: Callable[["Samples"], "Samples"]) -> "Samples":
+        return change(self)
+
+    def chunks(self, size: int | None = None) -> Iterator["Samples"]:
+        """As a test gets them, by default in as few parts as fit in memory."""
+        if size is None:
+            return iter([self])
+        return (self.part(start, start + size) for start in range(0, len(self), size))
+
 
 @dataclass(frozen=True)
 class Dataset:
     train: Samples
     test: Samples | None = None
+
+
+class Groups(NamedTuple):
+    """Each datum's group, as a place in `names`, in the order of the loaded data."""
+
+    names: list[str]
+    train: np.ndarray
+    test: np.ndarray | None
 
 
 class Data(Component):
@@ -88,9 +116,36 @@ class Data(Component):
         return None if self.task == Task.REGRESSION else max(2, self.outputs)
 
     @property
+    def label_shape(self) -> tuple[int, ...]:
+        """Of one datum's labels: () for a single one."""
+        return ()
+
+    @property
+    def token_count(self) -> int | None:
+        """One more than the largest input, if they are integers. They load as floats even so."""
+        return None
+
+    @property
+    def integer_inputs(self) -> bool:
+        return self.token_count is not None
+
+    @property
+    def integer_labels(self) -> bool:
+        return self.task == Task.CLASSES
+
+    @property
+    def in_memory(self) -> int:
+        """How many of the training data are held at once."""
+        return self.count
+
+    def grouping(self) -> Groups | None:
+        """Who the data come from, if that is known."""
+        return None
+
+    @property
     def memory(self) -> int:
         """The bytes that `load` needs."""
-        return 4 * self.count * self.width
+        return 4 * self.in_memory * self.width
 
     def prepare(self) -> None:
         """Fetch whatever `load` will need, or raise a ConfigError."""

@@ -25,3 +25,11 @@ class Batches:
             stream = numpy_stream(self._seed, self._purpose, self._owner, epoch)
             self._epoch, self._order = epoch, stream.permutation(self._count)
         return np.sort(self._order[step * self.size : (step + 1) * self.size])
+
+    def epoch(self, number: int, least: int = 1) -> list[np.ndarray]:
+        """All the data once, shuffled. A last batch of under `least` joins the one before it."""
+        order = numpy_stream(self._seed, self._purpose, self._owner, number).permutation(
+            self._count
+        )
+        cuts = range(self.size, self._count - least + 1, self.size)
+        return [np.sort(batch) for batch in np.split(order, cuts)]

@@ -6,7 +6,7 @@ from importlib import import_module
 
 import torch
 
-from fedpoison.engines.loop import Listener
+from fedpoison.engines.loop import Listener, Watcher
 from fedpoison.engines.preflight import check_memory, require_ray, resolve_device
 from fedpoison.errors import unknown
 from fedpoison.experiment import Experiment
@@ -29,14 +29,26 @@ def resolve_engine(name: str) -> Engine:
 
 
 def run(
-    experiment: Experiment, *, engine: str = "local", device: str | torch.device | None = None
+    experiment: Experiment,
+    *,
+    engine: str = "local",
+    device: str | torch.device | None = None,
+    on_round: Watcher | None = None,
 ) -> Result:
-    """Train one model. The device is CUDA where there is one, unless another is named."""
+    """Train one model. The device is CUDA where there is one, unless another is named.
+
+    `on_round(round, record)` is called after each round with that row of the history, as a dict.
+    If it returns True, training stops there.
+    """
     run_all, place = resolve_engine(engine), resolve_device(device)
     check_memory(experiment, place)
     experiment.data.prepare()
     results: list[Result] = []
-    run_all([experiment], place, Listener(on_result=lambda _, result: results.append(result)))
+    run_all(
+        [experiment],
+        place,
+        Listener(on_result=lambda _, result: results.append(result), watch=on_round),
+    )
     if ALL_DROPPED in (history := results[0].history):
         rounds = f"in {history[ALL_DROPPED].count():,} of {results[0].rounds:,} rounds"
         warnings.warn(f"{ALL_DROPPED_MEANS} {rounds}", stacklevel=2)

@@ -53,10 +53,8 @@ class DeviceRounds:
 
     def _step_at_once(self, honest: Reply, poisons: Reply | None, round: int) -> Record:
         state = self._server.state()
-        copies = {
-            "parameters": state["parameters"].clone(),
-            "optimizer": deepcopy(state["optimizer"]),
-        }
+        copies = {key: deepcopy(state[key]) for key in ("buffers", "optimizer")}
+        copies["parameters"] = state["parameters"].clone()
         self._last = state | copies, honest, poisons
         sent = [reply.rows for reply in (honest, poisons) if reply]
         dropped = sum((~rows.finite()).sum() for rows in sent)

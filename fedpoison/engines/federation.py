@@ -15,43 +15,49 @@ from fedpoison.engines.roster import Roster
 from fedpoison.experiment import Experiment
 from fedpoison.gradients import Gradients
 from fedpoison.metrics import Evaluation, Subject
-from fedpoison.models.parameters import Parameters, parameters_at
+from fedpoison.models.parameters import Start, parameters_at
 from fedpoison.strategies.server import Server
 from fedpoison.training.momentum import Momentum
-from fedpoison.training.trainer import GradientTrainer
+from fedpoison.training.trainer import GradientTrainer, Trainer
+from fedpoison.training.updates import UpdateTrainer
 
 
 class Federation:
     def __init__(self, experiment: Experiment, device: torch.device) -> None:
         e = self.experiment = experiment
         self.device, self.roster = device, Roster(e)
-        self.learner = e.model.build(e.data, e.seed, e.torch_dtype, device)
+        self.learner = e.model.build(e.data, e.seed, e.torch_dtype, device, e.model_options)
         self.learner.training_data = self.roster.for_calibration
         self.target = None if e.target is None else self.parameters_at(e.target)
-        self._trainer = GradientTrainer(self.learner, e.local_steps, e.local_lr or e.optimizer.lr)
-        self._oracle = Oracle(e, self.roster, self._trainer)
+        self._trainer: Trainer = (
+            UpdateTrainer(self.learner, e.local, e.rounds, e.seed)
+            if e.local
+            else GradientTrainer(self.learner, e.local_steps, e.local_lr or e.optimizer.lr)
+        )
+        self.oracle = Oracle(e, self.roster, self._trainer)
         self._cohorts: dict[range, HonestClient] = {}
 
     @cached_property
     def evaluate(self) -> Evaluation:
         return Evaluation(Subject(self.experiment, self.learner, self.roster, self.target))
 
-    def parameters_at(self, given: Parameters) -> Tensor:
+    def parameters_at(self, given: Start) -> Tensor:
         return parameters_at(given, self.experiment.data, self.learner)
 
     def honest_at(self, parameters: Tensor) -> Gradients:
-        return self._oracle.honest_at(parameters)
+        return self.oracle.honest_at(parameters)
 
     def server(self) -> Server:
         e = self.experiment
         return Server(
-            self._oracle.rule,
+            self.oracle.rule,
             e.optimizer,
             self.parameters_at(e.start),
+            buffers=self.learner.buffers,
             rounds=e.rounds,
-            ridge=self._oracle.ridge,
+            ridge=self.oracle.ridge,
             constraint=e.constraint,
-            context=self._oracle.context,
+            context=self.oracle.context,
             diagnose=e.diagnosed,
         )
 
@@ -63,7 +69,7 @@ class Federation:
                 data=self.roster.honest(cohort, self.learner),
                 attendance=self.roster.attendance,
                 trainer=self._trainer,
-                momentum=Momentum(self.experiment.momentum, len(cohort)),
+                momentum=Momentum(self.experiment.momentum),
             )
         return self._cohorts[cohort]
 
@@ -73,13 +79,14 @@ class Federation:
         assert e.attack is not None
         own = OwnClients(
             count=e.poisons,
+            size=e.data_per_attacker if e.sources else 1,
             are_sources=e.sources is not None,
             batch=e.batch if e.sources or not e.full_batch else None,
             seed=e.seed,
             draw=roster.attackers_data,
             poison_data=e.poison_data,
             trainer=self._trainer,
-            momentum=Momentum(e.momentum, e.poisons),
+            momentum=Momentum(e.momentum),
             keeps_data=e.level == "data",
         )
         facts = PublicFacts(
@@ -91,5 +98,5 @@ class Federation:
         )
         level = Level.resolve(e.level)
         return ByzantineClient(
-            attack=e.attack, level=level, own=own, facts=facts, oracle=self._oracle
+            attack=e.attack, level=level, own=own, facts=facts, oracle=self.oracle
         )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fedpoison.clients import ALIE, IPM, Antimodel, GradientAscent, SignFlip
+from fedpoison.data.lazy import Lazy
 from fedpoison.experiment import Experiment
 from fedpoison.models import LinearModel
 from fedpoison.settings.plugins import is_built_in
@@ -43,7 +44,7 @@ def is_steady(e: Experiment) -> bool:
     """Whether every round launches the same work on the same memory, and keeps no other state."""
     return (
         e.full_batch
-        and not (e.momentum or e.poison_data.size)
+        and not (e.momentum or e.poison_data.size or e.local or isinstance(e.data, Lazy))
         and e.level == "gradient"
         and isinstance(e.model, LinearModel)
         and is_built_in(type(e.model))

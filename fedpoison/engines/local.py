@@ -1,6 +1,7 @@
 """The default engine: clients and server in one process, with tensors staying on their device."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -24,10 +25,12 @@ class LocalLink:
     def __init__(self, federation: Federation, server: Server, run: int = 0) -> None:
         self._server, self._honest = server, federation.honest()
         self._byzantine = federation.byzantine if federation.experiment.poisons else None
+        self._sizes = federation.oracle.honest_sizes
         self._clients: list[Any] = [self._honest, *filter(None, [self._byzantine])]
 
     def honest_reply(self, round: int) -> Reply:
-        return self._honest.reply(self._server.parameters, round)
+        reply = self._honest.reply(self._server.parameters, round)
+        return replace(reply, sizes=self._sizes(round))
 
     def attackers_reply(self, round: int, honest: Reply) -> Reply | None:
         if self._byzantine is None:

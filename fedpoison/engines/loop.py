@@ -6,18 +6,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
 import pandas as pd
 import torch
 
 from fedpoison.clients.levels import DataLevel
-from fedpoison.data import Samples
+from fedpoison.data import Arrays, Samples
 from fedpoison.engines.devices import DeviceRounds, Step
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.graphs import read
 from fedpoison.errors import ClientError, cause_of
 from fedpoison.experiment import Experiment
 from fedpoison.gradients.linalg import peak
+from fedpoison.models.recipe import Recipe, Shapes
 from fedpoison.result import Result, Status
+from fedpoison.settings.plugins import Portable
 from fedpoison.strategies.server import Server
 from fedpoison.support.files import same_folder
 from fedpoison.support.records import Record, for_history
@@ -47,6 +50,7 @@ class Link(Protocol):
         """The inputs and labels of the attackers' latest data, or None."""
 
 
+Watcher = Callable[[int, dict[str, float]], Any]
 Connect = Callable[[Federation, Server, int], Link]
 
 
@@ -73,6 +77,7 @@ class Listener:
     on_result: Callable[[int, Result], None]
     on_failure: Callable[[int, Exception], None] = _reraise
     on_round: Callable[[int, int, Callable[[], Any]], None] = lambda run, round, checkpoint: None
+    watch: Watcher | None = None
     resume: Callable[[int], Any] = lambda run: None
 
 
@@ -100,7 +105,7 @@ def _train(federation: Federation, run: int, listener: Listener, connect: Connec
     training = Training(federation, server, connect(federation, server, run))
     if (checkpoint := listener.resume(run)) is not None:
         training.restore(checkpoint)
-    while (status := training.play()) is None:
+    while (status := training.play(listener.watch)) is None:
         listener.on_round(run, len(training.history) - 1, training.checkpoint)
     return training.result(status)
 
@@ -111,17 +116,18 @@ class Training:
     def __init__(self, federation: Federation, server: Server, link: Link) -> None:
         e = self._experiment = federation.experiment
         self._server, self._link, self._evaluate = server, link, federation.evaluate
+        self._learner = federation.learner
         first = self._untrained = read(self._evaluate(server.parameters))
         if e.start != "untrained":
             self._untrained = read(self._evaluate(federation.parameters_at("untrained")))
-        loss, self._full_batch = self._evaluate.loss, e.full_batch
+        loss, self._tested = self._evaluate.loss, e.tests_convergence
         self._limit = DIVERGED * max(self._untrained[loss], first[loss])
         self._stop_norm = e.amount(e.stop_norm)
         self._may_stop = e.steady and e.tolerance + self._stop_norm > 0
         self._rounds = DeviceRounds(e, server, link.stays_on_device, self._evaluate.every)
         self.history = [first]
 
-    def play(self) -> Status | None:
+    def play(self, watch: Watcher | None = None) -> Status | None:
         """The run's status, if this round ends it."""
         server, round = self._server, len(self.history)
         due = round % self._evaluate.every == 0
@@ -134,6 +140,11 @@ class Training:
         last = round == self._experiment.rounds or (settled and self._may_stop)
         if (last or not finite) and not due:
             record |= read(self._evaluate(server.parameters))
+        if watch and _is_true(watch(round, dict(record))):
+            last = True
+            record |= (
+                {} if self._evaluate.loss in record else read(self._evaluate(server.parameters))
+            )
         self.history.append(record)
         if not (finite and record.get(self._evaluate.loss, 0) <= self._limit):
             return "diverged"
@@ -149,7 +160,7 @@ class Training:
             return False
         (norms := self._server.norms).append(norm)
         small = norm <= max(self._experiment.tolerance * norms[0], self._stop_norm) < math.inf
-        return self._full_batch and small and not self._server.abstained
+        return self._tested and small and not self._server.abstained
 
     def checkpoint(self) -> dict[str, Any]:
         server, clients = self._server.state(), self._link.states()
@@ -173,9 +184,28 @@ class Training:
             parameters=self._server.parameters.cpu(),
             history=pd.DataFrame(self.history, dtype=float).rename_axis("round"),
             poisons=poisons,
+            sources=self._evaluate.by_source(),
+            _recipe=self._recipe(),
+        )
+
+    def _recipe(self) -> Recipe:
+        e = self._experiment
+        shapes, trained = e.model.layout(e.data)
+        return Recipe(
+            model=Portable(e.model),
+            data=Portable(Shapes.of(e.data) if isinstance(e.data, Arrays) else e.data),
+            seed=e.seed,
+            start=e.model_options.start,
+            buffers=self._learner.tested_buffers(),
+            shapes={name: shapes[name] for name in trained.values()},
         )
 
     def _final(self, metric: str) -> float:
         measured = [record[metric] for record in self.history[1:] if metric in record]
         last = measured[-self._experiment.average_last :]
         return sum(last) / len(last)
+
+
+def _is_true(answer: Any) -> bool:
+    """What `file.write` returns must not stop a run."""
+    return isinstance(answer, bool | np.bool_) and bool(answer)

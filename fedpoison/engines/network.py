@@ -112,6 +112,7 @@ class FlowerLink:
             honest=honest,
             attacker=self._attacker,
             shares=shares,
+            sizes=federation.oracle.honest_sizes,
             outputs=e.data.outputs if factored and isinstance(e.model, LinearModel) else None,
             fixed_features=e.full_batch,
             shows_honest=Knowledge.HONEST_GRADIENTS in knows,

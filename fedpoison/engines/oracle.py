@@ -1,7 +1,10 @@
 """What only a simulation or a server can work out: gradients that no client was asked for."""
 
+from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from fedpoison.data.local_data import LocalData, PerSource
@@ -11,6 +14,7 @@ from fedpoison.gradients import Gradients
 from fedpoison.models.parameters import parameters_at, with_true_model
 from fedpoison.strategies import Context
 from fedpoison.training.trainer import Trainer
+from fedpoison.training.updates import UpdateTrainer
 
 
 class Oracle:
@@ -23,24 +27,51 @@ class Oracle:
         known = with_true_model(e.data, e.model)
         self.true_model = parameters_at("true", e.data, trainer.learner) if known else None
 
-    def honest_at(self, parameters: Tensor) -> Gradients:
-        """What each honest participant would send from all of its data, without momentum."""
-        return self._trainer.train(parameters, 1, self._all_data).rows
+    def honest_at(self, parameters: Tensor, round: int = 1) -> Gradients:
+        """What each honest participant would send from all of its data, without momentum.
+
+        An update depends on its batches and its rate, so under `local` they are this round's.
+        """
+        round = round if self._experiment.local else 1
+        return self._trainer.train(parameters, round, self._all_data).rows
+
+    def honest_sizes(self, round: int | None) -> Tensor:
+        """The counts of data behind a round's honest rows, or with None behind all."""
+        attendance = self._roster.attendance
+        if round is not None and attendance.pool:
+            return self._sizes[: attendance.pool.size]
+        present = None if round is None else attendance.sources(round)[0]
+        return self._sizes if present is None else self._sizes[torch.from_numpy(present)]
 
     def context(self, parameters: Tensor, round: int) -> Context:
-        """A server that has data takes the same local steps on them as a client does."""
+        """A server that has data takes as many local steps on them as an average client does."""
         own, gradient = self._server_data, None
         if own is not None:
-            gradient = self._trainer.train(parameters, round, own).rows.row(0)
+            gradient = self._server_s_trainer.train(parameters, round, own).rows.row(0)
         return Context(seed=self._experiment.seed, round=round, server_gradient=gradient)
+
+    @cached_property
+    def _sizes(self) -> Tensor:
+        e, roster = self._experiment, self._roster
+        sizes = [len(share) for share in roster.shares] if e.sources else np.ones(e.honest_data)
+        return torch.tensor(sizes, dtype=torch.float64).to(self._trainer.learner.device)
+
+    @cached_property
+    def _server_s_trainer(self) -> Trainer:
+        e, trainer = self._experiment, self._trainer
+        if not isinstance(trainer, UpdateTrainer):
+            return trainer
+        steps = trainer.local.steps_for(e.honest_data // self._roster.participants, e.batch)
+        return replace(trainer, local=trainer.local.replace(epochs=None, steps=steps))
 
     @cached_property
     def _server_data(self) -> LocalData | None:
         if not (count := self.rule.server_data):
             return None
         samples = self._roster.draw(count, "server's data")
-        return PerSource(self._trainer.learner.encode(samples), [count])
+        return PerSource(self._trainer.learner.encode(samples), [count], kind="server's")
 
     @cached_property
     def _all_data(self) -> LocalData:
-        return self._roster.honest(self._roster.cohort(0, 1), self._trainer.learner, batched=False)
+        everyone, batched = self._roster.cohort(0, 1), self._experiment.local is not None
+        return self._roster.honest(everyone, self._trainer.learner, batched=batched)

@@ -49,12 +49,15 @@ def memory_needed(experiment: Experiment) -> int:
     per_datum_rows = 0 if experiment.sources else experiment.honest_rows
     numbers = model.stored_numbers(data, experiment.torch_dtype, per_datum_rows)
     numbers += (_VECTORS + _source_rows(experiment)) * dim
+    if data.in_memory < data.count:
+        numbers += 3 * experiment.data_at_once * data.width
     drawn = experiment.rule.server_data + experiment.validation  # apart from the clients' data
     numbers += drawn * data.width
     if experiment.sources or not experiment.full_batch:
-        numbers += data.count * data.width  # put in another order
+        numbers += data.in_memory * data.width  # put in another order
     if experiment.attack and (experiment.attack.uses_data or experiment.level == "data"):
-        numbers += 3 * experiment.poisons * experiment.data_per_attacker * data.width
+        theirs = experiment.poisons * experiment.data_per_attacker
+        numbers += 3 * (theirs if data.in_memory == data.count else data.in_memory) * data.width
     return (
         data.memory
         + numbers * experiment.torch_dtype.itemsize
@@ -64,12 +67,12 @@ def memory_needed(experiment: Experiment) -> int:
 
 
 def _source_rows(e: Experiment) -> int:
-    """A round holds three rows for each source in it, and momentum one for each that exists."""
+    """A round holds three rows for each source in it, and momentum one for each that has been."""
     if not e.sources:
         return 0
     sees_all = e.attack and (Knowledge.HONEST_DATA in e.attack.knows or e.poison_data.fixed)
     present = e.sources if sees_all and e.poisons else e.honest_rows
-    return 3 * present + (e.sources if e.momentum and e.sampled else 0)
+    return 3 * present + (min(e.sources, e.sampled * e.rounds) if e.momentum and e.sampled else 0)
 
 
 def memory_free(device: torch.device) -> int:

@@ -12,6 +12,7 @@ from fedpoison.data.base import copies
 from fedpoison.data.batches import Batches
 from fedpoison.data.local_data import LocalData, PerDatum, PerSource
 from fedpoison.experiment import Experiment
+from fedpoison.experiment.checks import check_batch, check_batches
 from fedpoison.models.base import Learner
 from fedpoison.settings.plugins import blamed
 from fedpoison.support.streams import numpy_stream
@@ -21,7 +22,8 @@ class Roster:
     """Nothing here that concerns the honest depends on the attackers or on the cohorts."""
 
     def __init__(self, experiment: Experiment) -> None:
-        e = self._experiment = experiment
+        check_batches(e := experiment)
+        self._experiment = e
         self.participants = e.sources or e.honest_data
         self._batch = None if e.full_batch else e.batch
         pooled = e.sources is None and self._batch
@@ -38,7 +40,8 @@ class Roster:
     def dataset(self) -> Dataset:
         e = self._experiment
         with blamed(e.data, "to load"):
-            return e.data.load(e.seed)
+            loaded = e.data.load(e.seed)
+        return Dataset(self._typed(loaded.train), loaded.test and self._typed(loaded.test))
 
     def cohort(self, index: int, cohorts: int) -> range:
         """One of `cohorts` equal runs of honest participants."""
@@ -50,17 +53,18 @@ class Roster:
         if e.sources is None:
             batches = self.attendance.pool if batch else None
             return PerDatum(
-                learner.encode(train.part(cohort.start, cohort.stop)), batches, cohort.start
+                train.part(cohort.start, cohort.stop).mapped(learner.encode), batches, cohort.start
             )
 
-        shares = [self._shares[source] for source in cohort]
+        shares = [self.shares[source] for source in cohort]
         sizes = [len(share) for share in shares]
         samples = train.take(torch.from_numpy(np.concatenate(shares)))
         for source, (start, stop) in zip(cohort, pairwise(np.cumsum([0, *sizes])), strict=True):
             share = samples.part(start, stop)
             share.labels.copy_(e.data.labels_at(share, source, e.seed))
         each = [Batches(n, batch, e.seed, s) for s, n in zip(cohort, sizes, strict=True) if batch]
-        return PerSource(learner.encode(samples).stored_by_row(), sizes, each)
+        encoded = samples.mapped(learner.encode).stored_by_row()
+        return PerSource(encoded, sizes, each, first=cohort.start)
 
     def attackers_data(self) -> Samples:
         e = self._experiment
@@ -70,15 +74,23 @@ class Roster:
         """Data for others than the honest clients. None is among those kept for validation."""
         e = self._experiment
         if e.honest_data == e.data.count:
-            return e.data.draw(count, e.seed, purpose)
+            return self._typed(e.data.draw(count, e.seed, purpose))
         return copies(self.dataset.train.part(0, e.honest_data), count, e.seed, purpose)
 
     def for_calibration(self, most: int) -> Samples:
         return self.draw(min(most, self._experiment.honest_data), "calibration")
 
     @cached_property
-    def _shares(self) -> list[np.ndarray]:
+    def shares(self) -> list[np.ndarray]:
+        """The places of each source's data."""
         e = self._experiment
-        labels = self.dataset.train.labels[: e.honest_data].numpy()
-        shares = e.partition.split(labels, self.participants, numpy_stream(e.seed, "partition"))
+        keys = e.partition.keys(e.data, self.dataset.train.labels[: e.honest_data].numpy())
+        shares = e.partition.split(keys, self.participants, numpy_stream(e.seed, "partition"))
+        check_batch(e, min(map(len, shares)), "the partition leaves a source one datum")
         return [np.sort(share) for share in shares]
+
+    def _typed(self, samples: Samples) -> Samples:
+        """Token ids are integers again, so that an attack sees them as the model does."""
+        if not self._experiment.model.takes_integers(self._experiment.data):
+            return samples
+        return samples.mapped(lambda own: Samples(own.inputs.long(), own.labels))

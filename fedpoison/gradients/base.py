@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ class Gradients(ABC):
     """
 
     _known_finite = False
+    _places: Tensor | None = None  # if they are being followed, where the rows were in some others
 
     def __init__(self, count: int, dim: int, like: "Tensor | Gradients") -> None:
         self.shape = (count, dim)
@@ -38,6 +40,8 @@ class Gradients(ABC):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
+            if name.startswith("__"):  # as `copy` asks for, which needs no help
+                raise AttributeError(name)
             offered = ", ".join(key for key in dir(Gradients) if not key.startswith("_"))
             raise AttributeError(f"Gradients have no {name!r}, but: {offered}. dense() is a tensor")
 
@@ -73,8 +77,7 @@ class Gradients(ABC):
         """Each row's inner product with `vector`, (n,)."""
 
     @abstractmethod
-    def scaled(self, factors: Tensor) -> "Gradients":
-        """Row i times factors[i]."""
+    def _scaled(self, factors: Tensor) -> "Gradients": ...
 
     @abstractmethod
     def coordinates(self, index: Tensor | slice) -> Tensor:
@@ -93,13 +96,28 @@ class Gradients(ABC):
 
     def select(self, index: Tensor | Sequence[int] | slice) -> "Gradients":
         """The rows at these positions, or where this mask is true."""
-        return self._select(torch.arange(len(self), device=self.device)[index])
+        positions = torch.arange(len(self), device=self.device)[index]
+        chosen = self._select(positions)
+        chosen._places = None if self._places is None else self._places[positions]
+        return chosen
+
+    def scaled(self, factors: Tensor) -> "Gradients":
+        """Row i times factors[i]."""
+        result = self._scaled(factors)
+        result._places = self._places
+        return result
 
     def zeroed(self) -> "Gradients":
         """The same where all rows are finite, and else some finite rows in their place."""
         finite = self._zeroed()
         finite._known_finite = True
         return finite
+
+    def _followed(self) -> "Gradients":
+        """The same rows, whose `_places` then survive `select` and `scaled`."""
+        followed = copy(self)
+        followed._places = torch.arange(len(self), device=self.device)
+        return followed
 
     def all_finite(self) -> bool:
         return self._known_finite or self._all_finite()

@@ -45,7 +45,7 @@ class Dense(Gradients):
     def dots(self, vector: Tensor) -> Tensor:
         return linalg.matmul(self._rows, vector[:, None])[:, 0]
 
-    def scaled(self, factors: Tensor) -> "Dense":
+    def _scaled(self, factors: Tensor) -> "Dense":
         return Dense(linalg.scale_rows(self._rows, factors))
 
     def coordinates(self, index: Tensor | slice) -> Tensor:

@@ -41,7 +41,7 @@ class Indexed(Gradients):
     def dots(self, vector: Tensor) -> Tensor:
         return self._distinct.dots(vector)[self._index]
 
-    def scaled(self, factors: Tensor) -> Dense:
+    def _scaled(self, factors: Tensor) -> Gradients:
         return Dense(self.dense()).scaled(factors)
 
     def coordinates(self, index: Tensor | slice) -> Tensor:

@@ -81,7 +81,7 @@ class Outer(Gradients):
         matrix = self._features.matrix
         return (linalg.matmul(matrix, vector.view(-1, matrix.shape[1]).T) * self._residuals).sum(1)
 
-    def scaled(self, factors: Tensor) -> "Outer":
+    def _scaled(self, factors: Tensor) -> "Outer":
         return Outer(linalg.scale_rows(self._residuals, factors), self._features)
 
     def coordinates(self, index: Tensor | slice) -> Tensor:

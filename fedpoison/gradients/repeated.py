@@ -45,7 +45,7 @@ class Repeated(Gradients):
     def dots(self, vector: Tensor) -> Tensor:
         return (self._row.double() @ vector.double()).repeat(len(self))
 
-    def scaled(self, factors: Tensor) -> Gradients:
+    def _scaled(self, factors: Tensor) -> Gradients:
         if len(self) and factors.is_cpu and (factors == factors[0]).all():
             return Repeated(linalg.scale_rows(self._row[None], factors[:1])[0], len(self))
         return Dense(self.dense()).scaled(factors)

@@ -70,7 +70,7 @@ class Stacked(Gradients):
     def dots(self, vector: Tensor) -> Tensor:
         return torch.cat([block.dots(vector) for block in self._blocks])
 
-    def scaled(self, factors: Tensor) -> "Stacked":
+    def _scaled(self, factors: Tensor) -> "Stacked":
         shares = zip(self._blocks, factors.split(self._sizes), strict=True)
         return Stacked([block.scaled(share) for block, share in shares])
 

@@ -11,6 +11,8 @@ from torch import Tensor
 from fedpoison.gradients import Dense, Gradients, Outer, Repeated
 from fedpoison.support import trees
 
+_MODEL = ("parameters", "buffers")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
@@ -22,20 +24,22 @@ class Order:
     cohorts: int
     factored: bool
     with_features: bool = True
+    buffers: Tensor | None = None
 
     def write(self) -> RecordDict:
-        config = {key: value for key, value in vars(self).items() if key != "parameters"}
-        arrays = to_record(parameters=self.parameters)
+        config = {key: value for key, value in vars(self).items() if key not in _MODEL}
+        arrays = to_record(parameters=self.parameters, buffers=self.buffers)
         return RecordDict({"arrays": arrays, "config": ConfigRecord(config)})
 
     @classmethod
     def read(cls, content: RecordDict) -> "Order":
         config: dict[str, Any] = dict(content.config_records["config"])
-        return cls(parameters=to_tensor(content.array_records["arrays"]["parameters"]), **config)
+        model = {key: to_tensor(array) for key, array in content.array_records["arrays"].items()}
+        return cls(parameters=model["parameters"], buffers=model.get("buffers"), **config)
 
 
-def to_record(**tensors: Tensor) -> ArrayRecord:
-    return ArrayRecord({key: Array(tensor.cpu().numpy()) for key, tensor in tensors.items()})
+def to_record(**tensors: Tensor | None) -> ArrayRecord:
+    return ArrayRecord({k: Array(t.cpu().numpy()) for k, t in tensors.items() if t is not None})
 
 
 def to_tensor(array: Array) -> Tensor:

@@ -13,7 +13,7 @@ class Accuracy(Metric):
 
     @classmethod
     def suits(cls, subject: Subject) -> bool:
-        return subject.experiment.data.classes is not None
+        return subject.learner.classifies
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
         return snapshot.predictions.accuracy()

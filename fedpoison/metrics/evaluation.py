@@ -1,8 +1,10 @@
 """All the metrics of one run."""
 
+import pandas as pd
 from torch import Tensor
 
 from fedpoison.metrics.base import VALIDATION, Snapshot, known
+from fedpoison.metrics.by_source import BySource
 from fedpoison.metrics.subject import Subject
 
 _EVALUATIONS = 20
@@ -23,14 +25,23 @@ class Evaluation:
             self._columns |= {VALIDATION + m.name: m for m in suited if m.on_validation}
         self._columns |= {metric.name: metric for metric in tested}
         self.loss = next(metric.name for metric in tested if metric.is_loss)
+        self._tests = not exact
+        self._last: Snapshot | None = None
         cheap = self._columns[self.loss].is_cheap and not e.validation
         self.every = e.evaluate_every or (1 if cheap else max(1, e.rounds // _EVALUATIONS))
 
     def __call__(self, parameters: Tensor) -> dict[str, Tensor]:
         subject = self._subject
-        test = Snapshot(parameters, subject.learner, lambda: subject.test)
+        test = self._last = Snapshot(parameters, subject.learner, lambda: subject.test)
         validation = Snapshot(parameters, subject.learner, lambda: subject.validation)
         return {
             column: metric(validation if column.startswith(VALIDATION) else test)
             for column, metric in self._columns.items()
         }
+
+    def by_source(self) -> pd.DataFrame | None:
+        """As `Result.sources`, for the model that was evaluated last."""
+        if not self._subject.experiment.sources:
+            return None
+        tested = self._last.predictions if self._tests and self._last else None
+        return BySource(self._subject).table(tested)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
+import numpy as np
 from torch import Tensor
 
 from fedpoison.data import Dataset, Samples
@@ -16,6 +17,9 @@ _DRAWN_TEST = 4000
 class Holder(Protocol):
     @property
     def dataset(self) -> Dataset: ...
+
+    @property
+    def shares(self) -> list[np.ndarray]: ...
 
 
 @dataclass(eq=False)
@@ -32,11 +36,12 @@ class Subject:
 
     @cached_property
     def test(self) -> Samples:
-        return self.learner.encode(self.raw_test)
+        return self.raw_test.mapped(self.learner.encode)
 
     @cached_property
     def validation(self) -> Samples:
         e = self.experiment
         if e.honest_data == e.data.count:
             return self.learner.encode(e.data.draw(e.validation, e.seed, "validation"))
-        return self.learner.encode(self.holder.dataset.train.part(e.honest_data, e.data.count))
+        held_out = self.holder.dataset.train.part(e.honest_data, e.data.count)
+        return held_out.mapped(self.learner.encode)

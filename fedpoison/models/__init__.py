@@ -2,7 +2,8 @@
 
 from fedpoison.models.base import Model
 from fedpoison.models.linear import LinearModel
-from fedpoison.models.networks import CNN, MLP, Network, ResNet18
+from fedpoison.models.network import Network
+from fedpoison.models.networks import CNN, MLP, CharLSTM, ResNet18
 from fedpoison.models.nonconvex import GLM, ReLU, RobustRegression
 from fedpoison.models.random_features import RandomFeatures
 from fedpoison.models.regression import LinearRegression, LogisticRegression
@@ -11,6 +12,7 @@ __all__ = [
     "CNN",
     "GLM",
     "MLP",
+    "CharLSTM",
     "LinearModel",
     "LinearRegression",
     "LogisticRegression",

@@ -2,21 +2,64 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedpoison.data import Data, Samples, Task
 from fedpoison.data.bounds import Bounds
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
+from fedpoison.models.objective import Loss
 from fedpoison.models.predictions import Predictions
+from fedpoison.models.weights import Weights
 from fedpoison.settings import Component
+
+Buffers = Literal["sent", "frozen", "calibrated"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What an experiment says of its model, besides which one it is."""
+
+    loss: Loss | None = None
+    buffers: Buffers = "calibrated"
+    start: Weights | None = None  # for its frozen weights and its buffers
+
+
+PLAIN = Options()
+
+
+class Layout(NamedTuple):
+    """The shapes in a model's state dict, and each trained entry's first name, as ties share it."""
+
+    shapes: dict[str, tuple[int, ...]]
+    trained: dict[str, str]
+
+
+class LocalModel(ABC):
+    """One source's model while it trains, with tensors that a torch optimizer can move."""
+
+    parameters: list[Tensor]
+
+    @abstractmethod
+    def backward(self, samples: Samples) -> Tensor:
+        """Gives the parameters the gradient of the mean loss, and returns that loss."""
+
+    def buffers(self) -> Tensor | None:
+        """Flat, as `Learner.buffers`."""
+        return None
 
 
 class Learner(ABC):
     """A model built for one run. Its parameters are one flat vector, kept by the caller."""
+
+    classifies = False  # whether its predictions have hits
+    is_random = False  # whether training draws from PyTorch's global generator
+    least_batch = 1
+    buffers: Tensor | None = None  # if they are sent: the global ones, flat, which a server updates
 
     def __init__(self, dim: int, dtype: torch.dtype, device: torch.device) -> None:
         self.dim, self.dtype, self.device = dim, dtype, device
@@ -62,9 +105,27 @@ class Learner(ABC):
     def flat(self, state_dict: Mapping[str, Tensor]) -> Tensor:
         """The other way: the trained parameters alone, in the dtype that they are given in."""
 
-    def _placed(self, inputs: Tensor, labels: Tensor) -> Samples:
+    @abstractmethod
+    def local_models(self, parameters: Tensor, count: int) -> list[LocalModel]:
+        """At these parameters. They are the same objects each time, and share frozen weights."""
+
+    @abstractmethod
+    def module(self, parameters: Tensor, buffers: Mapping[str, Tensor] | None) -> nn.Module:
+        """In eval mode, with what `tested_buffers` gave, if that is known."""
+
+    def tested_buffers(self) -> dict[str, Tensor]:
+        """By name, as they were in the last test."""
+        return {}
+
+    def flat_buffers(self, state_dict: Mapping[str, Tensor]) -> Tensor | None:
+        """A state dict's buffers as they are sent, if they are."""
+        return None
+
+    def _placed(self, inputs: Tensor, labels: Tensor, dtype: torch.dtype | None = None) -> Samples:
         label_type = self.dtype if labels.is_floating_point() else labels.dtype
-        return Samples(inputs.to(self.device, self.dtype), labels.to(self.device, label_type))
+        return Samples(
+            inputs.to(self.device, dtype or self.dtype), labels.to(self.device, label_type)
+        )
 
 
 class Model(Component):
@@ -73,6 +134,7 @@ class Model(Component):
     kind = "model"
     group = "models"
     tasks: ClassVar[tuple[Task, ...]]
+    takes_many_labels: ClassVar[bool] = False
     default_optimizer: ClassVar[tuple[str, float]] = ("sgd", 0.1)
 
     def check(self, data: Data) -> None:
@@ -82,6 +144,31 @@ class Model(Component):
                 f"model {self.title!r} needs {' or '.join(self.tasks)}, "
                 f"but data {data.title!r} has {data.task}"
             )
+        if data.label_shape and not self.takes_many_labels:
+            raise ConfigError(
+                f"model {self.title!r} predicts one label, but each datum of {data.title!r} has "
+                f"labels of shape {data.label_shape}: use char-lstm, or a module of your own"
+            )
+
+    def check_options(self, data: Data, loss: Loss | None, buffers: Buffers | None) -> None:
+        """Raise a ConfigError unless it can take these, which are None if they were not given."""
+        if loss is not None:
+            raise ConfigError(
+                f"`loss` is for networks. For model {self.title!r}, subclass LinearModel instead"
+            )
+
+    def takes_integers(self, data: Data) -> bool:
+        """Whether its inputs are token ids, which must not become floats."""
+        return False
+
+    def least_batch(self, data: Data, options: Options) -> int:
+        return 1
+
+    def has_trained_statistics(self, data: Data, start: Weights | None) -> bool:
+        return False
+
+    @abstractmethod
+    def layout(self, data: Data) -> Layout: ...
 
     def invert(self, parameters: Tensor, gradients: Tensor, bounds: Bounds) -> Samples:
         """For each of (n, d) float64 gradients, a datum within `bounds` that has it, or nearly."""
@@ -99,4 +186,11 @@ class Model(Component):
         """How many numbers the encoded data and a round's per-datum gradients take."""
 
     @abstractmethod
-    def build(self, data: Data, seed: int, dtype: torch.dtype, device: torch.device) -> Learner: ...
+    def build(
+        self,
+        data: Data,
+        seed: int,
+        dtype: torch.dtype,
+        device: torch.device,
+        options: Options = PLAIN,
+    ) -> Learner: ...

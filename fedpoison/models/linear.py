@@ -4,13 +4,13 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fedpoison.data import Data, Samples, Task
+from fedpoison.data import Data, Samples
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Outer
-from fedpoison.models.base import Learner, Model
-from fedpoison.models.predictions import Predictions
+from fedpoison.models.base import PLAIN, Layout, Learner, LocalModel, Model, Options
+from fedpoison.models.predictions import Predictions, predicted
 from fedpoison.settings import PositiveCount
 
 
@@ -49,11 +49,21 @@ class LinearModel(Model):
     def parameter_count(self, data: Data) -> int:
         return data.outputs * self.feature_count(data)
 
+    def layout(self, data: Data) -> Layout:
+        return Layout({"weight": (data.outputs, self.feature_count(data))}, {"weight": "weight"})
+
     def stored_numbers(self, data: Data, dtype: torch.dtype, per_datum_rows: int) -> int:
-        copied = 0 if dtype == torch.float32 else data.count
+        copied = 0 if dtype == torch.float32 else data.in_memory
         return copied * self.feature_count(data) + 16 * per_datum_rows * data.outputs
 
-    def build(self, data: Data, seed: int, dtype: torch.dtype, device: torch.device) -> Learner:
+    def build(
+        self,
+        data: Data,
+        seed: int,
+        dtype: torch.dtype,
+        device: torch.device,
+        options: Options = PLAIN,
+    ) -> Learner:
         return LinearLearner(self, data, seed, dtype, device)
 
 
@@ -63,7 +73,7 @@ class LinearLearner(Learner):
     ) -> None:
         super().__init__(model.parameter_count(data), dtype, device)
         self.model, self._seed = model, seed
-        self._task: Task = data.task
+        self.classifies = data.classes is not None
         self._outputs = data.outputs
 
     def initial_parameters(self) -> Tensor:
@@ -92,8 +102,12 @@ class LinearLearner(Learner):
         return torch.stack([residual.T @ x / len(x) for residual, x in pairs]).flatten(1)
 
     def predict(self, parameters: Tensor, samples: Samples) -> Predictions:
-        scores, labels = self._scores(parameters, samples), samples.labels
-        return Predictions.of(self._task, self.losses(scores, labels), scores, labels)
+        def of(part: Samples) -> Predictions:
+            scores = self._scores(parameters, part)
+            hits = predicted(scores) == part.labels if self.classifies else None
+            return Predictions(self.losses(scores, part.labels), hits)
+
+        return Predictions.joined(map(of, samples.chunks()))
 
     def scores(self, parameters: Tensor, inputs: Tensor) -> Tensor:
         return inputs @ parameters.view(self._outputs, -1).T
@@ -107,9 +121,42 @@ class LinearLearner(Learner):
     def flat(self, state_dict: Mapping[str, Tensor]) -> Tensor:
         return state_dict["weight"].flatten()
 
+    def local_models(self, parameters: Tensor, count: int) -> list[LocalModel]:
+        return [
+            _LocalLinear(self, parameters.view(self._outputs, -1).clone()) for _ in range(count)
+        ]
+
+    def module(self, parameters: Tensor, buffers: Mapping[str, Tensor] | None) -> nn.Module:
+        return LinearModule(self.model, self._seed, parameters.view(self._outputs, -1)).eval()
+
     def _scores(self, parameters: Tensor, samples: Samples) -> Tensor:
         return samples.features.times(parameters.view(self._outputs, -1).T)
 
     def _residuals(self, parameters: Tensor, samples: Samples) -> Tensor:
         scores = self._scores(parameters, samples)
         return self.model.residuals(scores, samples.labels).to(self.dtype)
+
+
+class _LocalLinear(LocalModel):
+    def __init__(self, learner: LinearLearner, weight: Tensor) -> None:
+        self._learner, self.parameters = learner, [weight]
+
+    def backward(self, samples: Samples) -> Tensor:
+        (weight,), model = self.parameters, self._learner.model
+        scores = samples.inputs @ weight.T
+        residuals = model.residuals(scores, samples.labels).to(weight.dtype)
+        weight.grad = residuals.T @ samples.inputs / len(samples)
+        return model.losses(scores, samples.labels).mean()
+
+
+class LinearModule(nn.Module):
+    """A linear model's scores, from the data's own inputs."""
+
+    def __init__(self, model: LinearModel, seed: int, weight: Tensor) -> None:
+        super().__init__()
+        self.model, self.seed, self.weight = model, seed, nn.Parameter(weight.clone())
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        weight = self.weight
+        features = self.model.features(inputs.flatten(1), self.seed, weight.dtype, weight.device)
+        return features.to(weight) @ weight.T

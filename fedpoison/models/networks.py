@@ -1,85 +1,28 @@
-"""Neural networks: three that ship, and any torch.nn.Module of a user's."""
+"""The networks that ship with fedpoison."""
 
-from abc import abstractmethod
-from copy import deepcopy
-from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field
-from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch import Tensor, nn
 
-from fedpoison.data import Data, Task
+from fedpoison.data import Data
 from fedpoison.errors import ConfigError
-from fedpoison.models.base import Learner, Model
-from fedpoison.models.module_learner import ModuleLearner
+from fedpoison.models import outline
+from fedpoison.models.network import Network
 from fedpoison.settings import PositiveCount
-from fedpoison.settings.plugins import explained
-from fedpoison.support.streams import seeded
-
-
-class _Outline(NamedTuple):
-    parameters: int
-    has_batch_norm: bool
-
-
-class Network(Model):
-    """Subclass it and write `module`, for a network that depends on the data's shape.
-
-    The loss is cross-entropy of the module's scores, or half the squared error in a regression.
-    """
-
-    tasks = tuple(Task)
-
-    @abstractmethod
-    def module(self, data: Data) -> nn.Module:
-        """A new module from (n, *data.shape) inputs to (n, data.outputs) scores."""
-
-    def parameter_count(self, data: Data) -> int:
-        if not (count := self._outline(data).parameters):
-            raise ConfigError(f"model {self.title!r} has no parameter to train")
-        return count
-
-    def has_batch_norm(self, data: Data) -> bool:
-        """Whether the server must take its statistics from data."""
-        return self._outline(data).has_batch_norm
-
-    def stored_numbers(self, data: Data, dtype: torch.dtype, per_datum_rows: int) -> int:
-        return data.count * data.width + 2 * per_datum_rows * self.parameter_count(data)
-
-    def build(self, data: Data, seed: int, dtype: torch.dtype, device: torch.device) -> Learner:
-        with seeded(seed, "model"):
-            return ModuleLearner(self.module(data), data, seed, dtype, device)
-
-    def _sketch(self, data: Data) -> nn.Module:
-        """A module that has been tried on the data's shape."""
-        module = self.module(data).float().cpu().eval()
-        shape = tuple(module(torch.zeros(2, *data.shape)).reshape(2, -1).shape)
-        if shape[1] not in (data.outputs, data.classes):
-            raise ValueError(f"it gives {shape[1]} scores for an input, not {data.outputs}")
-        return module
-
-    def _outline(self, data: Data) -> _Outline:
-        if (key := (data.shape, data.outputs)) not in self._outlines:
-            with explained(f"model {self.title!r}", self.code), seeded(0, "trial"):
-                module = self._sketch(data)
-            self._outlines[key] = _Outline(
-                sum(p.numel() for p in module.parameters() if p.requires_grad),
-                any(isinstance(layer, _BatchNorm) for layer in module.modules()),
-            )
-        return self._outlines[key]
-
-    @cached_property
-    def _outlines(self) -> dict[Any, _Outline]:
-        return {}
 
 
 class _BuiltIn(Network):
-    def _sketch(self, data: Data) -> nn.Module:
+    takes_many_labels = False
+    _reads_tokens: ClassVar[bool] = False
+
+    def _trial(self, data: Data) -> outline.Outline:
         with torch.device("meta"):  # takes no memory, however wide it is
-            return self.module(data)
+            module = self.module(data)
+        outputs = torch.zeros(outline.TRIED, *data.label_shape, data.outputs)
+        return outline.declared(module, outputs, integers=self._reads_tokens, needs_two=False)
 
     def _image(self, data: Data, least: int) -> tuple[int, ...]:
         if len(data.shape) != 3 or min(data.shape[1:]) < least:
@@ -134,31 +77,31 @@ class ResNet18(_BuiltIn):
         return network
 
 
-class _Adopted(Network):
-    """A module, whose weights every seed starts from, or a class or function that makes one."""
+class CharLSTM(_BuiltIn):
+    """For text: an `embedding` of each token, an LSTM of `width` units, and scores for the next."""
 
-    unshown = ("source",)
-    source: Any
-    options: dict[str, Any]
-
-    @classmethod
-    def adopt(cls, source: Any, parameters: dict[str, Any]) -> Model | None:
-        if parameters and isinstance(source, nn.Module):
-            raise ConfigError(f"a module object takes no keys, such as {next(iter(parameters))!r}")
-        return cls(source=source, options=parameters) if callable(source) else None
-
-    @property
-    def title(self) -> str:
-        return self.code.__name__
-
-    @property
-    def code(self) -> Any:
-        return type(self.source) if isinstance(self.source, nn.Module) else self.source
+    name = "char-lstm"
+    takes_many_labels = _reads_tokens = True
+    default_optimizer = ("sgd", 2.0)
+    width: PositiveCount = 128
+    embedding: PositiveCount = 32
 
     def module(self, data: Data) -> nn.Module:
-        if isinstance(self.source, nn.Module):
-            return deepcopy(self.source)
-        made = self.source(**self.options)
-        if not isinstance(made, nn.Module):
-            raise TypeError(f"it gave {type(made).__name__}, not a torch.nn.Module")
-        return made
+        labelled = data.classes and len(data.shape) == 1 and data.label_shape == data.shape
+        if not (data.token_count and labelled):
+            raise ConfigError(
+                f"model {self.title!r} needs token ids with a label for each, as shakespeare has, "
+                f"and data {data.title!r} are not such"
+            )
+        return _Recurrent(data.token_count, self.embedding, self.width, data.outputs)
+
+
+class _Recurrent(nn.Module):
+    def __init__(self, tokens: int, embedding: int, width: int, outputs: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(tokens, embedding)
+        self.lstm = nn.LSTM(embedding, width, batch_first=True)
+        self.scores = nn.Linear(width, outputs)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.scores(self.lstm(self.embedding(tokens))[0])

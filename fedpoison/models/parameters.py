@@ -1,11 +1,12 @@
 """A particular model, such as an attack's target: named, listed, or kept in a file."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import BeforeValidator, ValidationInfo
+from pydantic import BeforeValidator, PlainValidator, ValidationInfo
 from torch import Tensor
 
 from fedpoison.data import Data
@@ -14,6 +15,7 @@ from fedpoison.data.synthetic import Synthetic
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.models import LinearModel, Model
 from fedpoison.models.base import Learner
+from fedpoison.models.weights import Weights
 from fedpoison.settings import spelling
 from fedpoison.support.files import located
 
@@ -41,12 +43,35 @@ def _read(given: Any, info: ValidationInfo) -> Any:
 Parameters = Annotated[str | tuple[float, ...], BeforeValidator(_read)]
 
 
+def _read_start(given: Any, info: ValidationInfo) -> Any:
+    suffix = Path(given).suffix.lower() if isinstance(given, str | Path) else ""
+    if suffix == ".safetensors":
+        return Weights.read(located(given))
+    if suffix in (".pt", ".pth", ".ckpt", ".bin", ".pkl"):
+        raise ConfigError(
+            f"start does not unpickle {Path(given).name}: pass its state dict, or save that with "
+            "safetensors.torch.save_file"
+        )
+    given = given.state_dict() if hasattr(given, "state_dict") else given
+    if isinstance(given, Mapping):
+        return Weights(given)
+    return given if isinstance(given, Weights) else _read(given, info)
+
+
+Start = Annotated[str | tuple[float, ...] | Weights, PlainValidator(_read_start)]
+
+
 def with_true_model(data: Data, model: Model) -> Synthetic | None:
     """The data, if they have true coefficients that the model's parameters estimate."""
     return data if isinstance(data, Synthetic) and isinstance(model, LinearModel) else None
 
 
-def check_parameters(given: Parameters, role: str, data: Data, model: Model) -> None:
+def check_parameters(given: Start, role: str, data: Data, model: Model) -> None:
+    if isinstance(given, Weights):
+        given.check(*(layout := model.layout(data)))
+        for name in given.tensors.keys() & layout.trained.keys():
+            if not given.tensors[name].isfinite().all():
+                raise ConfigError(f"{role}'s {name!r} holds NaN or infinity")
     if isinstance(given, tuple) and len(given) != (count := model.parameter_count(data)):
         raise ConfigError(f"{role} has {len(given)} values, but the model has {count} parameters")
     if given in ("true", "opposite") and with_true_model(data, model) is None:
@@ -55,7 +80,9 @@ def check_parameters(given: Parameters, role: str, data: Data, model: Model) -> 
         )
 
 
-def parameters_at(given: Parameters, data: Data, learner: Learner) -> Tensor:
+def parameters_at(given: Start, data: Data, learner: Learner) -> Tensor:
+    if isinstance(given, Weights):
+        return learner.flat(given.tensors).to(learner.device, learner.dtype, copy=True)
     if given == "untrained":
         return learner.initial_parameters()
     if isinstance(given, tuple):

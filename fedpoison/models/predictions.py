@@ -1,26 +1,37 @@
 """How well a model's scores fit some labels, datum by datum."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
-
-from fedpoison.data import Task
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """Each datum's loss and, for a classifier, whether its label was predicted."""
+    """Each datum's loss and, for a classifier, how many of its `counts` labels were predicted."""
 
     losses: Tensor
-    hits: Tensor | None
+    hits: Tensor | None = None
+    counts: Tensor | None = None  # None where each datum has one label
 
     @classmethod
-    def of(cls, task: Task, losses: Tensor, scores: Tensor, labels: Tensor) -> "Predictions":
-        if task == Task.REGRESSION:
-            return cls(losses, None)
-        predicted = scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(1)
-        return cls(losses, predicted == labels)
+    def joined(cls, parts: Iterable["Predictions"]) -> "Predictions":
+        first, *others = parts
+        if not others:
+            return first
+        columns = zip(*(vars(part).values() for part in (first, *others)), strict=True)
+        losses, hits, counts = (None if own[0] is None else torch.cat(own) for own in columns)
+        assert losses is not None
+        return cls(losses, hits, counts)
 
     def accuracy(self) -> Tensor:
         assert self.hits is not None
-        return self.hits.sum().double() / len(self.hits)
+        return self.hits.sum().double() / (
+            len(self.hits) if self.counts is None else self.counts.sum()
+        )
+
+
+def predicted(scores: Tensor) -> Tensor:
+    """Classes, from scores whose last axis has one for each class, or one alone for two."""
+    return scores[..., 0] > 0 if scores.shape[-1] == 1 else scores.argmax(-1)

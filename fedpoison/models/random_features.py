@@ -31,7 +31,7 @@ class RandomFeatures(LinearModel):
         return self.dim
 
     def stored_numbers(self, data: Data, dtype: torch.dtype, per_datum_rows: int) -> int:
-        with_test_set = data.count * 6 // 5
+        with_test_set = data.in_memory * 6 // 5
         return (with_test_set + data.width + 2 * per_datum_rows) * self.dim
 
     def losses(self, scores: Tensor, labels: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from fedpoison.reports import style, tables
+from fedpoison.reports import sources, style, tables
 from fedpoison.reports.tables import Table
 from fedpoison.sweeps.outcome import Outcome
 
@@ -31,6 +31,8 @@ def publish(
 ) -> Report:
     folder = outcome.store.folder
     files = [tables.write_csv(runs, folder / "results.csv")]
+    by_source, partitions = sources.report(outcome)
+    figures = {**figures, **partitions}
     for name, figure in figures.items():
         files += style.save(figure, folder, name)
     for name, render in (("table.md", Table.markdown), ("table.tex", Table.latex)):
@@ -40,7 +42,7 @@ def publish(
     templates = Environment(loader=PackageLoader("fedpoison", "reports"), autoescape=True)
     page = templates.get_template("page.html").render(
         title=title,
-        tables=summaries,
+        tables=[*summaries, *by_source],
         figures={name: _embedded(folder / f"{name}.png") for name in figures},
         failures=dict.fromkeys(outcome.failures.values()),
         facts={**(settings or {}), **about.get("runtime", {}), **about.get("versions", {})},

@@ -11,6 +11,7 @@ from fedpoison.settings.values import (
     Positive,
     PositiveCount,
     Seed,
+    Steps,
     Word,
     spelling,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "PositiveCount",
     "Seed",
     "Settings",
+    "Steps",
     "Word",
     "chain_of",
     "import_all",

@@ -18,6 +18,7 @@ _ELSEWHERE = {  # what other libraries call our keys
     **dict.fromkeys(["attackers", "byzantine"], "poisons"),
     **dict.fromkeys(["aggregator", "rule"], "strategy"),
     "f": "strategy.f",
+    **dict.fromkeys(["epochs", "local-epochs"], "local.epochs"),
 }
 
 
@@ -76,9 +77,15 @@ class Settings(BaseModel):
             key: value.describe() if isinstance(value, Settings) else value
             for key, value in self
             if not (
-                key in fields and Added in fields[key].metadata and value == fields[key].default
+                key in fields
+                and Added in fields[key].metadata
+                and _same(value, fields[key].default)
             )
         }
+
+
+def _same(value: Any, default: Any) -> bool:
+    return value is None if default is None else value == default
 
 
 def _explain(owner: str, error: ValidationError) -> ConfigError:

@@ -25,6 +25,13 @@ Within = tuple[Any, ...]
 """The code whose fingerprint is being taken. It may refer to itself."""
 
 
+class Described:
+    """Not a setting, but hashed and stored as what its `describe` gives."""
+
+    def describe(self) -> Any:
+        raise NotImplementedError
+
+
 def as_json(value: Any, within: Within = ()) -> str:
     return json.dumps(value, sort_keys=True, default=partial(_stand_in, within=within))
 
@@ -54,7 +61,7 @@ def fingerprint(code: Any, within: Within = ()) -> str:
 
 def _stand_in(value: Any, within: Within) -> Any:
     """For what JSON cannot hold."""
-    if isinstance(value, BaseModel) and hasattr(value, "describe"):
+    if isinstance(value, BaseModel | Described) and hasattr(value, "describe"):
         return value.describe()
     if isinstance(value, np.generic):
         return value.item()

@@ -7,9 +7,13 @@ from itertools import combinations
 from numbers import Real
 from typing import Any
 
+from torch import Tensor
+
 from fedpoison.errors import ConfigError, brief
 from fedpoison.settings import Component, Settings, chain_of, parsing
 from fedpoison.settings.digests import digest
+
+_SHOWN = 100  # the longest list that is written out
 
 
 def canonical(key: str) -> str:
@@ -75,6 +79,12 @@ def show(value: Any, *, files: bool = False) -> Any:
     """A swept value as one table cell: `{"name": "cwtm", "f": 2}` is `cwtm(f=2)`."""
     if isinstance(value, Component):
         return _chain(value)
+    if isinstance(value, Settings):
+        value = value.describe()
+    if isinstance(value, Mapping) and any(isinstance(item, Tensor) for item in value.values()):
+        return "state dict" if "name" not in value else show(value["name"])
+    if isinstance(value, list | tuple) and len(value) > _SHOWN:
+        return f"[{len(value):,} values]"
     if isinstance(value, Mapping):
         parameters = ", ".join(f"{key}={show(v)}" for key, v in value.items() if key != "name")
         name = show(value.get("name", ""), files=files)

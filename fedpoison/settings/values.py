@@ -34,6 +34,7 @@ Seed = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
 Count = Annotated[Seed, AfterValidator(_countable)]
 PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_bool), AfterValidator(_countable)]
 Iterations = Annotated[PositiveCount, Field(le=10_000)]  # of a rule, within one round
+Steps = Annotated[PositiveCount, Field(le=10_000_000)]  # or rounds, or epochs
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_bool)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_bool)]
 

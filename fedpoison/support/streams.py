@@ -1,9 +1,10 @@
 """Independent CPU random streams, one for each purpose, so that runs with one seed stay paired."""
 
 import os
+import random
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -46,6 +47,32 @@ def seeded(
             yield generator.manual_seed(torch_stream(seed, purpose, *index).initial_seed())
         finally:
             generator.set_state(state)
+
+
+@contextmanager
+def globally_seeded(
+    seed: int, purpose: str, *index: int, device: torch.device | None = None
+) -> Iterator[Callable[[int], None]]:
+    """As `seeded`, with NumPy's and Python's global generators too, for users' own code.
+
+    What it gives seeds the CPU's three again for one of many items, far faster than a new context.
+    """
+    first = int(numpy_stream(seed, purpose, *index).integers(2**32))
+
+    def reseed(item: int) -> None:
+        own = (first + 2654435761 * item) % 2**32
+        torch.default_generator.manual_seed(own)
+        np.random.seed(own)
+        random.seed(own)
+
+    with seeded(seed, purpose, *index), seeded(seed, purpose, *index, device=device):
+        before = random.getstate(), np.random.get_state()
+        try:
+            reseed(0)
+            yield reseed
+        finally:
+            random.setstate(before[0])
+            np.random.set_state(before[1])
 
 
 def _sequence(seed: int, purpose: str, index: tuple[int, ...]) -> np.random.SeedSequence:

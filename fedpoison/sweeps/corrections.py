@@ -45,6 +45,7 @@ BY_SETTINGS: dict[str, Callable[[Experiment], bool]] = {
     "the server takes local steps": lambda e: bool(e.rule.server_data) and e.local_steps > 1,
     "calibration spares validation data": _calibrates_on_held_out_data,
     "the whole range of float64": _has_extreme_parameter,
+    "trained statistics are kept": lambda e: not e.buffers and e.model_options.buffers == "frozen",
 }
 """These join the key of each run for which they hold."""
 

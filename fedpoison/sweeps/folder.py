@@ -6,7 +6,7 @@ from pathlib import Path
 from fedpoison.errors import ConfigError
 
 INDEX = "index.json"
-_FIGURES = ("figure", "heat-map", "curves", "distance", "weight")
+_FIGURES = ("figure", "heat-map", "curves", "distance", "weight", "sources")
 _WRITTEN = {
     *(INDEX, "report.html", "table.md", "table.tex"),
     *(f"{name}.csv" for name in ("results", "leaderboard", "tuning", "certificate", "fit")),

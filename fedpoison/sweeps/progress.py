@@ -1,5 +1,6 @@
 """A progress bar whose time left allows for runs of very different sizes."""
 
+import math
 from collections.abc import Mapping
 from typing import Self
 
@@ -52,12 +53,9 @@ class Bar:
 
 
 def round_cost(experiment: Experiment) -> int:
-    count = experiment.data.count
-    used = (
-        count
-        if experiment.full_batch
-        else (experiment.batch or 0) * (experiment.sampled or experiment.sources or 1)
-    )
-    return _ROUND_OVERHEAD + experiment.local_steps * used * experiment.model.parameter_count(
-        experiment.data
-    )
+    e = experiment
+    sources = e.sampled or e.sources or 1
+    each = e.honest_data // (e.sources or 1)
+    steps = e.local.steps_for(each, e.batch) if e.local else e.local_steps
+    used = steps * sources * min(each, e.batch or each) * math.prod(e.data.label_shape)
+    return _ROUND_OVERHEAD + used * e.model.parameter_count(e.data)

@@ -1,7 +1,7 @@
 """Run what a result folder lacks, in parallel."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from fedpoison.engines.preflight import check_memory, memory_free, memory_needed
+from fedpoison.experiment.checks import check_batches
 from fedpoison.support.files import remove_abandoned
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.progress import Bar
@@ -51,6 +52,7 @@ def run_cells(
             stack.callback(remove_abandoned, store.folder / "runs")  # one failure ends all workers
             for key in missing:
                 store.set_aside_damaged(key)
+            _keep_starts(cells.values(), store)
             if shown:
                 outcome.save()
             bar = stack.enter_context(Bar(missing, stored=len(cells) - len(missing)))
@@ -59,16 +61,25 @@ def run_cells(
                     bar.reach(key, missing[key].experiment.rounds)
                     if failure is not None:
                         failures[key] = failure
+    else:
+        _keep_starts(cells.values(), store)
     if shown:
         outcome.save()
     return outcome
 
 
+def _keep_starts(cells: Iterable[Cell], store: Store) -> None:
+    for experiment in {id(c.experiment.start): c.experiment for c in cells}.values():
+        store.keep_start(experiment)
+
+
 def preflight(cells: Sequence[Cell], runtime: Runtime, jobs: int | None) -> int:
-    """Check the memory and the data. Returns the number of runs to do at a time."""
+    """Check the batches, the memory and the data. Returns the number of runs to do at a time."""
     device, needed = torch.device(runtime.device), 0
     # A measurement may stream its data, so only it knows what it needs.
     if trained := [cell.experiment for cell in cells if cell.measure is None]:
+        for experiment in trained:
+            check_batches(experiment)
         largest = max(trained, key=memory_needed)
         check_memory(largest, device)
         needed = memory_needed(largest)

@@ -1,34 +1,36 @@
 """Finished runs, one file each, named by everything that decides their result."""
 
-import json
 import platform
 import warnings
 import zipfile
-from collections.abc import Set
+from collections.abc import Callable, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import torch
 
-from fedpoison.data import Samples
 from fedpoison.engines import resolve_engine
 from fedpoison.engines.preflight import Cluster, require_ray, resolve_device
 from fedpoison.errors import ConfigError, brief
+from fedpoison.experiment import Experiment
+from fedpoison.models.weights import Weights
 from fedpoison.result import Result
 from fedpoison.settings import spelling
-from fedpoison.settings.digests import as_json, digest
+from fedpoison.settings.digests import digest
 from fedpoison.support import trees
 from fedpoison.support.files import as_typed, atomic, located
-from fedpoison.sweeps import corrections
+from fedpoison.sweeps import corrections, run_file
 from fedpoison.sweeps.folder import check_free
 from fedpoison.sweeps.sweep import Broken, Cell
+
+Part = TypeVar("Part")
 
 FORMAT = 1
 MAX_THREADS = 1024
@@ -126,23 +128,11 @@ class Store:
         about = {
             "format": FORMAT,
             "corrections": len(corrections.BY_RESULT),
-            "experiment": cell.experiment,
             "measure": cell.measure,
             "runtime": {**runtime.describe(), "hardware": _hardware(runtime.device)},
             "versions": _versions(),
-            "status": result.status,
-            "metrics": list(result.metrics.items()),
-            "untrained": list(result.untrained.items()),
-            "history_columns": list(result.history.columns),
         }
-        arrays: dict[str, Any] = {
-            "about": np.array(as_json(about)),
-            "parameters": result.parameters.numpy(),
-            "history": result.history.to_numpy(),
-        }
-        if result.poisons is not None:
-            arrays["poison_inputs"] = result.poisons.inputs.numpy()
-            arrays["poison_labels"] = result.poisons.labels.numpy()
+        arrays = run_file.written(result, cell.experiment, about)
         with atomic(self._path(key)) as file:
             np.savez(file, **arrays)
         self._checkpoint(key).unlink(missing_ok=True)
@@ -154,27 +144,33 @@ class Store:
         with atomic(self._path(key)) as file:
             file.write(content)
 
+    def keep_start(self, experiment: Experiment) -> None:
+        """Once, by its hash, however many runs start from it."""
+        if (start := run_file.start_of(experiment)) and not self._start(start.hash).exists():
+            self._start(start.hash).parent.mkdir(exist_ok=True)
+            with atomic(self._start(start.hash)) as file:
+                file.write(start.as_bytes())
+
     def about(self, key: str) -> dict[str, Any]:
-        with np.load(self._path(key), allow_pickle=False) as arrays:
-            return check_format(json.loads(arrays["about"].item()), self._path(key))
+        return self._read(key, lambda arrays, about: about)
 
     def history(self, key: str) -> pd.DataFrame:
-        with np.load(self._path(key), allow_pickle=False) as arrays:
-            history = pd.DataFrame(arrays["history"], columns=self.about(key)["history_columns"])
-        return history.rename_axis("round")
+        return self._read(key, run_file.history_of)
+
+    def sources(self, key: str) -> pd.DataFrame | None:
+        return self._read(key, run_file.sources_of)
 
     def load(self, key: str) -> Result:
-        about = self.about(key)
+        return self._read(key, partial(run_file.result_of, start=self._load_start))
+
+    def _read(self, key: str, part: Callable[[run_file.Arrays, dict[str, Any]], Part]) -> Part:
         with np.load(self._path(key), allow_pickle=False) as arrays:
-            names = [name for name in ("poison_inputs", "poison_labels") if name in arrays]
-            return Result(
-                status=about["status"],
-                metrics=dict(about["metrics"]),
-                untrained=dict(about["untrained"]),
-                parameters=torch.from_numpy(arrays["parameters"]),
-                history=self.history(key),
-                poisons=Samples(*(torch.from_numpy(arrays[n]) for n in names)) if names else None,
-            )
+            return part(arrays, check_format(run_file.about_of(arrays), self._path(key)))
+
+    def _load_start(self, name: str) -> Weights:
+        if (start := Weights.read(path := self._start(name))).hash != name:
+            raise ConfigError(f"{as_typed(path)} is damaged: delete it, and run its command again")
+        return start
 
     def save_checkpoint(self, key: str, state: Any) -> None:
         arrays: dict[str, Any] = trees.flatten({"format": FORMAT, "state": state})
@@ -209,6 +205,9 @@ class Store:
 
     def _path(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.npz"
+
+    def _start(self, name: str) -> Path:
+        return self.folder / "starts" / f"{name}.safetensors"
 
     def _checkpoint(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.checkpoint"

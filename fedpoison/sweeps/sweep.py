@@ -12,7 +12,14 @@ from fedpoison.settings import parsing
 from fedpoison.settings.keys import assign, canonical, labels
 
 MAX_RUNS = 100_000
-_LISTS = ("partition.sizes", "poison_data.box", "attack.target", "start", "optimizer.betas")
+_LISTS = (
+    "partition.sizes",
+    "poison_data.box",
+    "attack.target",
+    "start",
+    "optimizer.betas",
+    "local.optimizer.betas",
+)
 
 Measure = Callable[[Experiment], Mapping[str, float]]
 

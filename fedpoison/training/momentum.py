@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fedpoison.gradients import Dense
 from fedpoison.gradients.convert import rows_of
@@ -16,18 +17,21 @@ class Momentum:
     """A source sends m ← β·m + (1 − β)·row in place of its row, from m = 0."""
 
     beta: float
-    sources: int
 
     def smoothed(self, reply: Reply, state: dict[str, Any], present: np.ndarray | None) -> Reply:
-        """`state` keeps m."""
+        """`state` keeps m: as one matrix or, under sampling, for each source that has come."""
         if not self.beta:
             return reply
         rows = rows_of(reply.rows)  # a trainer's own, which nobody else has seen
-        if "momentum" not in state:
-            state["momentum"] = rows.new_zeros(self.sources, rows.shape[1])
         if present is None:
-            state["momentum"] = rows.lerp_(state["momentum"], self.beta)
-        else:
-            index = torch.from_numpy(present)
-            state["momentum"][index] = rows.lerp_(state["momentum"][index], self.beta)
+            earlier = state["momentum"] if "momentum" in state else torch.zeros_like(rows)
+            state["momentum"] = rows.lerp_(earlier, self.beta)
+            return replace(reply, rows=Dense(rows))
+        if isinstance(
+            kept := state.setdefault("momentum", {}), Tensor
+        ):  # from format 1's checkpoint
+            kept = state["momentum"] = dict(enumerate(kept))
+        zero, sources = rows.new_zeros(rows.shape[1]), present.tolist()
+        rows.lerp_(torch.stack([kept.get(source, zero) for source in sources]), self.beta)
+        kept |= {source: row.clone() for source, row in zip(sources, rows, strict=True)}
         return replace(reply, rows=Dense(rows))

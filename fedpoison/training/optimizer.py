@@ -1,4 +1,4 @@
-"""How the server steps: an optimizer from torch.optim, and a schedule for its rate."""
+"""How a model steps: an optimizer from torch.optim, and a schedule for its rate."""
 
 import inspect
 from collections.abc import Mapping
@@ -11,14 +11,12 @@ from fedpoison.errors import ConfigError, unknown
 from fedpoison.settings import Positive, Settings, match_keys, spelling
 from fedpoison.training.schedules import Constant, Schedule
 
-_UNSUITED = {"Optimizer", "LBFGS", "SparseAdam", "Muon"}  # need a closure, sparsity or matrices
 OPTIMIZERS: dict[str, type[torch.optim.Optimizer]] = {
     name.lower(): value
     for name, value in vars(torch.optim).items()
-    if isinstance(value, type)
-    and issubclass(value, torch.optim.Optimizer)
-    and name not in _UNSUITED
+    if isinstance(value, type) and issubclass(value, torch.optim.Optimizer) and name != "Optimizer"
 }
+_LOCAL_ONLY = {"lbfgs", "sparseadam", "muon"}  # they need a closure, sparsity or matrices
 
 
 class Optimizer(Settings):
@@ -30,16 +28,17 @@ class Optimizer(Settings):
     options: dict[str, Any] = {}  # noqa: RUF012
 
     @classmethod
-    def resolve(cls, spec: Any, default: tuple[str, float]) -> "Optimizer":
+    def resolve(cls, spec: Any, default: tuple[str, float], *, local: bool = False) -> "Optimizer":
         """From a name or a flat table. What it leaves out comes from the model's default."""
         if isinstance(spec, Optimizer):
             return spec
-        table = {"name": spec} if isinstance(spec, str) else spec or {}
+        table = {"name": spec} if isinstance(spec, str | type) else spec or {}
         if not isinstance(table, Mapping):
             raise ConfigError(f"optimizer must be a name or a table: {spec!r}")
-        name = spelling(next((v for k, v in table.items() if spelling(k) == "name"), default[0]))
-        if name not in OPTIMIZERS:
-            raise unknown("optimizer", name, OPTIMIZERS)
+        given = next((value for key, value in table.items() if spelling(key) == "name"), default[0])
+        name = spelling(given.__name__ if given in [*OPTIMIZERS.values()] else given)
+        if name not in (choices := OPTIMIZERS.keys() - (set() if local else _LOCAL_ONLY)):
+            raise unknown("optimizer", name, choices)
         accepted = inspect.signature(OPTIMIZERS[name]).parameters
         options = match_keys(table, {"name", "schedule", *accepted} - {"params"}, name)
         options.pop("name", None)
@@ -49,17 +48,17 @@ class Optimizer(Settings):
         rate = options.pop("lr", schedule.usual_rate or usual_rate)
         optimizer = cls(name=name, lr=rate, schedule=schedule, options=options)
         if options:
-            optimizer.build(torch.zeros(1))
+            optimizer.build([torch.zeros(1, 1)])
         return optimizer
 
     @property
     def is_plain(self) -> bool:
         return self.name == "sgd" and not self.options
 
-    def build(self, parameters: Tensor) -> torch.optim.Optimizer:
-        options: dict[str, Any] = {"lr": self.lr, **self.options}
+    def build(self, parameters: list[Tensor], rate: float | None = None) -> torch.optim.Optimizer:
+        options: dict[str, Any] = {"lr": self.lr if rate is None else rate, **self.options}
         try:
-            return OPTIMIZERS[self.name]([parameters], **options)
+            return OPTIMIZERS[self.name](parameters, **options)
         except (TypeError, ValueError, RuntimeError) as error:
             raise ConfigError(f"optimizer {self.name!r} with {self.options}: {error}") from None
 

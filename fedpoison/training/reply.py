@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from torch import Tensor
+
 from fedpoison.gradients import Gradients
 from fedpoison.support.records import Record
 
@@ -12,3 +14,5 @@ class Reply:
 
     rows: Gradients
     diagnostics: Record = field(default_factory=dict)
+    sizes: Tensor | None = None  # (n,) counts of data, in float64
+    buffers: Tensor | None = None  # (n, b), from participants that trained, if buffers are sent

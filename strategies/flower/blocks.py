@@ -1,7 +1,8 @@
 """Blocks of gradients from nodes, checked against what each may send."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
@@ -29,6 +30,7 @@ class Reader:
     parameters: Tensor
     outputs: int | None
     fixed: bool
+    beside: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # what each row may have
 
     def __post_init__(self) -> None:
         self.columns: dict[int, Tensor] = {}
@@ -39,7 +41,7 @@ class Reader:
         forms = [("rows",), ("row", "copies")]
         if self.outputs:
             forms.append(("residuals",) if node in self.columns else ("residuals", "columns"))
-        arrays = the_arrays(content, forms)
+        arrays = the_arrays(content, forms, optional=self.beside)
 
         def read(key: str, *shape: int | None, dtype: np.dtype = dtype) -> Tensor:
             def fits(found: tuple[int, ...]) -> bool:
@@ -62,11 +64,21 @@ class Reader:
         count = row_count(block)
         if not 0 <= count <= share:
             raise Refused(f"it has {count} rows, and its share is {share}")
+        for key in self.beside.keys() & arrays.keys():
+            block[key] = read(key, count, *self.beside[key], dtype=np.dtype("f8"))
         if "columns" in arrays:
             block["columns"] = read("columns", dim // (self.outputs or 1), count)
         return {
             key: t if key == "copies" else t.to(self.parameters.device) for key, t in block.items()
         }
+
+    def column(self, blocks: Mapping[int, Block], key: str) -> Tensor | None:
+        """What goes beside the rows, with NaN for a node that left it out."""
+        if not any(key in block for block in blocks.values()):
+            return None
+        shapes = {node: (row_count(block), *self.beside[key]) for node, block in blocks.items()}
+        missing = partial(self.parameters.new_full, fill_value=torch.nan, dtype=torch.float64)
+        return torch.cat([b[key] if key in b else missing(shapes[n]) for n, b in blocks.items()])
 
     def join(self, blocks: Mapping[int, Block]) -> Gradients:
         """In order, and with blocks of one form as one."""

@@ -6,10 +6,12 @@ from itertools import accumulate
 from logging import INFO
 from typing import Any
 
+import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
+from torch import Tensor
 
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Gradients, Outer, wire
@@ -29,6 +31,7 @@ class Terms:
     honest: Sequence[int]  # node ids, in the order of their participants
     attacker: int | None
     shares: Callable[[int], Mapping[int, int]]  # the most rows from each node, in a round
+    sizes: Callable[[int], Tensor] | None = None  # of the honest rows that are due in a round
     outputs: int | None = None  # of a linear model whose gradients may come as their factors
     fixed_features: bool = False
     shows_honest: bool = False
@@ -45,13 +48,17 @@ class GradientStrategy(Strategy):
     def __init__(self, server: Server, exchange: Exchange, terms: Terms, run: int = 0) -> None:
         self.refused: list[Refusal] = []
         self._server, self._exchange, self._terms = server, exchange, terms
-        self._reader = Reader(server.parameters, terms.outputs, terms.fixed_features)
-        self._attack_reader = Reader(server.parameters, terms.outputs, fixed=False)
+        buffers = {} if server.buffers is None else {"buffers": (len(server.buffers),)}
+        self._reader = Reader(server.parameters, terms.outputs, terms.fixed_features, buffers)
+        self._attack_reader = Reader(
+            server.parameters, terms.outputs, False, {"sizes": (), **buffers}
+        )
         self._shares: Mapping[int, int] = {}  # these three are of the round at hand
         self._blocks: dict[int, Block] = {}
         self._refused_before = 0
         self._order = wire.Order(
             parameters=server.parameters,
+            buffers=server.buffers,
             run=run,
             round=0,
             cohorts=len(terms.honest),
@@ -87,13 +94,20 @@ class GradientStrategy(Strategy):
             self._terms.shares(self._order.round),
         )
         self._blocks = self._sift(replies, self._terms.honest, self._reader)
-        return Reply(self._reader.join(self._blocks))
+        sizes, arrived = (
+            (None if self._terms.sizes is None else self._terms.sizes(self._order.round)),
+            self._arrived(),
+        )
+        return Reply(
+            self._reader.join(self._blocks),
+            sizes=sizes if sizes is None or arrived is None else sizes[arrived],
+            buffers=self._reader.column(self._blocks, "buffers"),
+        )
 
     def attackers_reply(self, honest: Reply) -> Reply | None:
         if (node := self._terms.attacker) is None:
             return None
-        arrived = _arrived({n: self._shares[n] for n in self._terms.honest}, self._blocks)
-        answers = list(self._exchange([self._briefing(node, honest.rows, arrived)]))
+        answers = list(self._exchange([self._briefing(node, honest.rows, self._arrived())]))
         theirs = self._sift(answers, [node], self._attack_reader)
         self._blocks |= theirs
         if not (rows := self._attack_reader.join(theirs)):
@@ -101,7 +115,9 @@ class GradientStrategy(Strategy):
         told: Any = (
             answers[0].content.metric_records["diagnostics"] if self._terms.simulated else {}
         )
-        return Reply(rows, dict(told))
+        sizes, buffers = (self._attack_reader.column(theirs, key) for key in ("sizes", "buffers"))
+        sizes = torch.zeros_like(rows.equal_weights()) if sizes is None else sizes
+        return Reply(rows, dict(told), sizes.nan_to_num(0).clamp(min=0), buffers)
 
     def roll_call(self) -> tuple[bool, Record]:
         """Whether enough nodes have answered for a step, and how many replies were refused."""
@@ -134,6 +150,15 @@ class GradientStrategy(Strategy):
         replies = map(checked, replies) if self._terms.simulated else replies
         return sift(replies, asked, parse, self._order.round, self.refused)
 
+    def _arrived(self) -> list[int] | None:
+        """The places of the honest rows that came, among those that were due. None if all came."""
+        due = {node: self._shares[node] for node in self._terms.honest}
+        counts = {node: row_count(block) for node, block in self._blocks.items()}
+        if counts == due:
+            return None
+        starts = dict(zip(due, accumulate(due.values(), initial=0), strict=False))
+        return [starts[node] + row for node, count in counts.items() for row in range(count)]
+
     def _briefing(self, node: int, honest: Gradients, arrived: list[int] | None) -> Message:
         terms, content, whole = self._terms, self._order.write(), arrived is None
         if terms.shows_honest:
@@ -145,15 +170,6 @@ class GradientStrategy(Strategy):
         if terms.shows_defence:
             content["defence"] = wire.pack_tree(self._server.rule_state)
         return Message(content, node, "train.attack")
-
-
-def _arrived(shares: Mapping[int, int], blocks: Mapping[int, Block]) -> list[int] | None:
-    """The places of the rows that came, among those that were due. None if all came."""
-    counts = {node: row_count(block) for node, block in blocks.items()}
-    if counts == shares:
-        return None
-    starts = dict(zip(shares, accumulate(shares.values(), initial=0), strict=False))
-    return [starts[node] + row for node, count in counts.items() for row in range(count)]
 
 
 def checked(reply: Message) -> Message:

@@ -89,12 +89,20 @@ def enough(valid: int, asked: int, least: int | None, round: int) -> bool:
     return valid >= least
 
 
-def the_arrays(content: RecordDict, keys: Collection[Collection[str]]) -> dict[str, Array]:
+def claimed_size(content: RecordDict, *keys: str) -> float | None:
+    """The count of data that a reply gives under one of these keys."""
+    claims = (record.get(key) for record in content.metric_records.values() for key in keys)
+    return next((claim for claim in claims if isinstance(claim, int | float)), None)
+
+
+def the_arrays(
+    content: RecordDict, keys: Collection[Collection[str]], optional: Collection[str] = ()
+) -> dict[str, Array]:
     """The reply's only ArrayRecord, which must have one of these sets of keys."""
     if len(content.array_records) != 1:
         raise Refused(f"it holds {len(content.array_records)} array records, not 1")
     (record,) = content.array_records.values()
-    if not any(set(record) == set(allowed) for allowed in keys):
+    if not any(set(record) - set(optional) == set(allowed) for allowed in keys):
         wrong = sorted(set(record) ^ set(next(iter(keys))))
         raise Refused(f"wrong keys: {wrong[:3]} are missing or unknown")
     return dict(record)

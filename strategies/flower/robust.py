@@ -1,32 +1,37 @@
 """The strategy for ordinary Flower apps, whose clients return weights."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from logging import INFO, WARNING
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Strategy
 from flwr.serverapp.strategy.strategy_utils import sample_nodes
+from torch import Tensor
 
-from fedpoison.errors import ConfigError
+from fedpoison.errors import ConfigError, unknown
 from fedpoison.gradients import Dense
 from fedpoison.gradients.layers import Arrays, Layers
 from fedpoison.strategies.flower.replies import (
     Refusal,
     Refused,
     attributed,
+    claimed_size,
     enough,
     numbers,
     sift,
     the_arrays,
 )
-from fedpoison.strategies.rule import Context, NeedsF, Rule
+from fedpoison.strategies.rule import Context, Rule, Unusable
 
 _SOME_NODES = 10
+
+Sizes = Literal["claimed"] | Mapping[int, float] | Callable[[int], float]
 
 
 class RobustStrategy(Strategy):
@@ -35,20 +40,34 @@ class RobustStrategy(Strategy):
     Every valid reply counts once, whatever its example count. Integer arrays take their median,
     and so do the clients' metrics. `refused` lists the replies that were left out, and why.
     With fewer than `min_replies` valid ones, by default half of those asked, the model stays.
-    Other keywords are FedAvg's, for sampling and for the records' keys.
+    A rule that needs each node's count of data gets it from `sizes`: by node id, or "claimed"
+    to trust the replies. Other keywords are FedAvg's, for sampling and for the records' keys.
     """
 
     def __init__(
-        self, rule: Rule | str, *, min_replies: int | None = None, seed: int = 0, **sampling: Any
+        self,
+        rule: Rule | str,
+        *,
+        min_replies: int | None = None,
+        seed: int = 0,
+        sizes: Sizes | None = None,
+        **sampling: Any,
     ) -> None:
         self.rule = Rule.resolve(rule)
         if self.rule.server_data:
             raise ConfigError(f"{self.rule.title} needs data on the server, which has none here")
+        if self.rule.needs_sizes and sizes is None:
+            raise ConfigError(
+                f"{self.rule.title} needs each node's count of data: pass sizes= a table or a "
+                "function by node id, or 'claimed' to trust the replies"
+            )
+        if isinstance(sizes, str) and sizes != "claimed":
+            raise unknown("sizes", sizes, ["claimed"])
         if own := [key for key in sampling if key.endswith("aggr_fn")]:
             raise ConfigError(f"{own[0]} would trust the clients: their metrics take the median")
         try:
             self.rule.check(_SOME_NODES)
-        except NeedsF:
+        except Unusable:
             raise
         except ValueError:  # each round checks its own count
             pass
@@ -56,6 +75,7 @@ class RobustStrategy(Strategy):
             raise ConfigError("f belongs to the rule, as in RobustStrategy(CwTM(f=2))")
         self.refused: list[Refusal] = []
         self._sampler, self._min_replies, self._seed = FedAvg(**sampling), min_replies, seed
+        self._sizes = sizes
         self._sent: list[Message] = []
         self._asked: list[int] = []
         self._state: Any = None
@@ -81,7 +101,11 @@ class RobustStrategy(Strategy):
         valid = sift(replies, self._asked, self._weights, server_round, self.refused)
         metrics = self._medians([content for _, content in valid.values()])
         metrics["refused"] = len(self.refused) - before
-        model = self._aggregate([weights for weights, _ in valid.values()], server_round)
+        sizes = None
+        if self._sizes is not None:
+            counts = [self._size(node, content) for node, (_, content) in valid.items()]
+            sizes = torch.tensor(counts, dtype=torch.float64).nan_to_num(0).clamp(min=0)
+        model = self._aggregate([weights for weights, _ in valid.values()], sizes, server_round)
         return ArrayRecord(
             {key: Array(a) for key, a in (model or self._layers.model).items()}
         ), metrics
@@ -111,7 +135,14 @@ class RobustStrategy(Strategy):
             raise Refused("it holds NaN or infinity")
         return weights, content
 
-    def _aggregate(self, models: Sequence[Arrays], round: int) -> Arrays:
+    def _size(self, node: int, content: RecordDict) -> float:
+        if callable(self._sizes):
+            return self._sizes(node)
+        if isinstance(self._sizes, Mapping):
+            return self._sizes[node]
+        return claimed_size(content, self._sampler.weighted_by_key) or 0
+
+    def _aggregate(self, models: Sequence[Arrays], sizes: Tensor | None, round: int) -> Arrays:
         """The new model, or nothing if the old one stays."""
         if not enough(len(models), len(self._asked), self._min_replies, round):
             return {}
@@ -119,7 +150,7 @@ class RobustStrategy(Strategy):
             self.rule.check(len(self._asked))
         except ValueError as error:
             return _stay(round, str(error))
-        context = Context(seed=self._seed, round=round)
+        context = Context(seed=self._seed, round=round, sizes=sizes)
         result = self.rule.apply(Dense(self._layers.changes(models)), self._state, context)
         if result is None:
             return _stay(round, f"{len(models)} valid replies are too few for {self.rule.title}")

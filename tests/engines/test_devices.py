@@ -15,6 +15,7 @@ from fedpoison.engines.local import LocalLink
 from fedpoison.engines.loop import Training
 from fedpoison.strategies import Rule
 from tests import remote
+from tests.training import plain
 
 LOGISTIC = {"data": {"name": "logistic", "size": 120, "dim": 12}, "model": "logistic"}
 SOURCES = {"sources": 15, "batch": 4, "momentum": 0.5}
@@ -53,8 +54,20 @@ ANY = [
             ("bounded-real", "linf", "robust-regression", "l1"),
         ]
     ),
+    {**SOURCES, "local": {"epochs": 1, "proximal": 0.1}, "strategy": "mean(weighted=true)"},
+    {
+        **SOURCES,
+        "model": f"{plain.__file__}:network",
+        "data": plain.experiment(None).data,
+        "local": {"steps": 2, "optimizer": {"lr": 0.01, "momentum": 0.9}, "clip": 1},
+        "attack": "label-flip",
+    },
     {"attack": "non-finite", "optimizer": "adam", "strategy": "centered-clipping"},
 ]
+
+
+def brief(changes):
+    return str({key: value for key, value in changes.items() if key != "data"})[:120]
 
 
 def play(experiment, device, traffic=None):
@@ -94,7 +107,7 @@ def test_a_round_reads_its_device_once(small, changes):
     assert agree(small(**changes), remote.DEVICE)[0] == 1
 
 
-@pytest.mark.parametrize("changes", ANY, ids=str)
+@pytest.mark.parametrize("changes", ANY, ids=brief)
 def test_no_tensor_strays(small, changes):
     assert agree(small(**changes), remote.DEVICE)[0] >= 1
 
@@ -114,7 +127,7 @@ def test_replayed_rounds_equal_played_ones(small, monkeypatch, scale):
 
 @pytest.mark.cuda
 @pytest.mark.filterwarnings("error:rounds are launched")
-@pytest.mark.parametrize("changes", STEADY + ONE_READ + ANY, ids=str)
+@pytest.mark.parametrize("changes", STEADY + ONE_READ + ANY, ids=brief)
 def test_cuda_agrees_with_the_cpu(small, changes):
     agree(small(**changes), torch.device("cuda"))
 

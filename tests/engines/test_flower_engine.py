@@ -8,12 +8,15 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from torch import nn
 
 import fedpoison as fp
 from fedpoison.clients import Attack
+from fedpoison.data import next_tokens
 from fedpoison.engines import flower
 from fedpoison.engines.loop import Listener
 from tests.clients.test_flower_client import CLIENTS
+from tests.training import plain
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 pytestmark = pytest.mark.flower
@@ -31,6 +34,18 @@ def experiments():
             view.state["place"] = view.state.get("place", 0) + step
             view.diagnostics["reach"] = view.state["place"].norm()
             return view.state["place"]
+
+    class Boasting(Attack):
+        def gradients(self, view):
+            view.claim(50)
+            return view.parameters
+
+    class Noisy(torch.utils.data.Dataset):
+        def __len__(self):
+            return 60
+
+        def __getitem__(self, index):
+            return torch.rand(3) + index % 3, index % 3
 
     base = fp.Experiment(
         data={"name": "linear", "size": 150, "dim": 20, "noise": 0.1},
@@ -92,6 +107,29 @@ def experiments():
         ),
         "mimic, sampled": omniscient.replace(attack="mimic", sources=9, sampled=6),
         "an attack with state": base.replace(attack=Wandering(), rounds=4),
+        **{f"local: {name}": plain.experiment(recipe) for name, recipe in plain.RECIPES.items()},
+        "local, sampled and attacked": plain.experiment(
+            plain.RECIPES["momentum"],
+            model=nn.Sequential(plain.network(), nn.Dropout(0.2)),
+            strategy="nnm+cwtm",
+            attack="label-flip",
+            poisons=1,
+            sampled=3,
+            momentum=0.5,
+        ),
+        "a claimed size": plain.experiment(None, attack=Boasting, poisons=1, batch=None),
+        "local, with a Flower client": omniscient.replace(
+            attack=CLIENTS["app"], strategy="mean(weighted=true)", sources=8, local={"epochs": 2}
+        ),
+        "lazy": omniscient.replace(
+            lazy=True, data=Noisy(), model="mlp(width=3)", sources=8, batch=3, local={"steps": 2}
+        ),
+        "tokens": omniscient.replace(
+            data=next_tokens({name: torch.arange(60) % (3 + name) for name in range(7)}, 5),
+            model="char-lstm(width=4, embedding=3)",
+            partition="groups",
+            local={"epochs": 1},
+        ),
     }
 
 
@@ -132,6 +170,7 @@ def test_both_engines_give_the_same_model(simulation, name):
     gap = float((ours.parameters - local.parameters).norm() / local.parameters.norm())
     print(f"relative gap {gap:.1e}")
     assert gap <= 1e-8
+    torch.testing.assert_close(ours.state_dict(), local.state_dict(), rtol=1e-8, atol=1e-8)
     assert ours.rounds == EXPERIMENTS[name].rounds
     assert list(ours.history) == list(local.history)
 

@@ -30,12 +30,13 @@ MEMBERS = {
     "LinearModel": "losses residuals ideal_scores",
     "Network": "module",
     "PreRule": "prepare rows_after",
-    "Result": "rounds export_poisons",
+    "Result": "rounds export_poisons module state_dict",
     "RobustStrategy": "start",
-    "Rule": "aggregate check server_data replace __call__",
+    "Rule": "aggregate check needs_sizes server_data replace __call__",
     "Samples": "inputs __len__",
+    "Shakespeare": "speeches",
     "TolerantRule": "tolerated",
-    "View": "generator own honest honest_ids honest_at true_model rule ridge probe",
+    "View": "generator own honest honest_ids honest_at true_model rule ridge probe claim",
 }
 REQUIRED = "required"
 

@@ -61,11 +61,11 @@ def assert_same_runs(first, second):
         np.testing.assert_equal(dict(np.load(path)), dict(np.load(second / "runs" / path.name)))
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+@pytest.fixture(params=["", "local = { steps = 2, schedule = 'cosine' }"], ids=["plain", "local"])
+def folder(tmp_path, request):
     """Holds the scenario and, from two commands that ran it at once, `whole`."""
-    folder = tmp_path_factory.mktemp("store")
-    (folder / "s.toml").write_text(SCENARIO)
+    folder = tmp_path
+    (folder / "s.toml").write_text(request.param + SCENARIO)
     commands = [start(folder, "whole") for _ in range(2)]
     assert [command.wait() for command in commands] == [0, 0]
     return folder

@@ -5,6 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from fedpoison.data.base import Data
+from fedpoison.errors import ConfigError
 from fedpoison.settings import Component
 
 
@@ -13,6 +14,14 @@ class Partition(Component):
 
     def check(self, data: Data, sources: int) -> None:
         """Raise a ConfigError if these data cannot be shared in this way."""
+
+    def sources(self, data: Data) -> int | None:
+        """Their number, if the data decide it."""
+        return None
+
+    def keys(self, data: Data, labels: np.ndarray) -> np.ndarray:
+        """What `split` is given for each datum: by default, its label."""
+        return labels
 
     def largest(self, count: int, sources: int) -> int:
         """The most data that a source might hold."""
@@ -23,6 +32,14 @@ class Partition(Component):
         self, labels: np.ndarray, sources: int, stream: np.random.Generator
     ) -> list[np.ndarray]:
         """The positions of each source's data: disjoint, complete, and none empty."""
+
+
+def require_one_label(name: str, data: Data) -> None:
+    if data.label_shape:
+        raise ConfigError(
+            f"a {name} partition goes by each datum's label, and those of {data.title!r} have "
+            "many: use iid or groups"
+        )
 
 
 def apportion(count: int, shares: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 import numpy as np
 
 from fedpoison.data.base import Data
-from fedpoison.data.partitions.base import Partition, apportion, none_empty
+from fedpoison.data.partitions.base import Partition, apportion, none_empty, require_one_label
 from fedpoison.errors import ConfigError
 from fedpoison.settings import Positive
 
@@ -16,6 +16,7 @@ class Dirichlet(Partition):
     alpha: Positive = 1.0
 
     def check(self, data: Data, sources: int) -> None:
+        require_one_label(self.name, data)
         if not data.classes:
             raise ConfigError(f"a dirichlet partition needs classes, and {data.title!r} has none")
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from fedpoison.data.base import Data
-from fedpoison.data.partitions.base import Partition
+from fedpoison.data.partitions.base import Partition, require_one_label
 from fedpoison.errors import ConfigError
 from fedpoison.settings import PositiveCount
 
@@ -13,6 +13,7 @@ class Shards(Partition):
     each: PositiveCount = 2
 
     def check(self, data: Data, sources: int) -> None:
+        require_one_label(self.name, data)
         if sources * self.each > data.count:
             raise ConfigError(f"{data.count} data cannot make {sources * self.each} shards")
 

@@ -15,15 +15,18 @@ from pydantic import (
 )
 
 from fedpoison.clients import Attack, TargetedAttack
-from fedpoison.clients.attack import check_declaration
-from fedpoison.clients.levels import Level
 from fedpoison.clients.poison_data import PoisonData
 from fedpoison.data import Data
+from fedpoison.data.lazy import Lazy
 from fedpoison.data.partitions import IID, Partition
 from fedpoison.data.synthetic import Synthetic
-from fedpoison.errors import ConfigError, brief
+from fedpoison.errors import ConfigError
+from fedpoison.experiment import checks
 from fedpoison.models import Model
-from fedpoison.models.parameters import Parameters, check_parameters
+from fedpoison.models.base import Buffers, Options
+from fedpoison.models.objective import Loss
+from fedpoison.models.parameters import Parameters, Start
+from fedpoison.models.weights import Weights
 from fedpoison.settings import (
     Added,
     Amount,
@@ -33,14 +36,18 @@ from fedpoison.settings import (
     PositiveCount,
     Seed,
     Settings,
+    Steps,
     Word,
     is_same_each_round,
+    plugins,
+    spelling,
 )
 from fedpoison.strategies import Mean, Rule
 from fedpoison.training.constraints import Constraint
+from fedpoison.training.local import Local
 from fedpoison.training.optimizer import Optimizer
+from fedpoison.training.schedules import Constant
 
-MAX_ROUNDS = 10_000_000
 _CHEAP_ENTRIES = 1_000_000
 
 
@@ -50,8 +57,11 @@ class Experiment(Settings):
     A component is given as a name, as a table of its name and parameters, or as an object.
     """
 
-    data: Annotated[Data, BeforeValidator(Data.resolve)]
+    lazy: Annotated[bool, Added] = False  # first, since it decides how `data` is read
+    data: Data
     model: Annotated[Model, BeforeValidator(Model.resolve)]
+    loss: Annotated[Loss | None, Added] = None
+    buffers: Annotated[Annotated[Buffers, Word] | None, Added] = None
     strategy: Annotated[Rule, BeforeValidator(Rule.resolve)] = Mean()
 
     attack: Attack | None = None
@@ -65,14 +75,15 @@ class Experiment(Settings):
     sample_attackers: bool = False
     batch: PositiveCount | None = None
     momentum: Annotated[NonNegative, Field(lt=1)] = 0.0
-    local_steps: Annotated[PositiveCount, Field(le=MAX_ROUNDS)] = 1
+    local_steps: Steps = 1
     local_lr: Positive | None = None
+    local: Annotated[Local | None, Added] = None
 
     optimizer: Optimizer = Field(default={}, validate_default=True)
     ridge: Amount = 0.0
     constraint: Constraint | None = None
-    start: Parameters = "untrained"
-    rounds: Annotated[PositiveCount, Field(le=MAX_ROUNDS)] = 500
+    start: Start = "untrained"
+    rounds: Steps = 500
     tolerance: NonNegative = 1e-5
     stop_norm: Amount = 0.0
 
@@ -95,25 +106,61 @@ class Experiment(Settings):
     def _resolve_poison_data(cls, spec: Any) -> Any:
         return PoisonData(**spec) if isinstance(spec, Mapping) else spec
 
+    @field_validator("data", mode="before")
+    @classmethod
+    def _resolve_data(cls, spec: Any, info: ValidationInfo) -> Data:
+        if not info.data.get("lazy") or isinstance(spec, Lazy):
+            return Data.resolve(spec)
+        table = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
+        name = table.get("name")
+        if isinstance(name, Data) or (isinstance(name, str) and ".py:" not in name):
+            raise ConfigError("lazy is for a torch Dataset, as it is before fedpoison has read it")
+        return Data.resolve({**table, "lazy": True})
+
+    @field_validator("loss", mode="before")
+    @classmethod
+    def _resolve_loss(cls, spec: Any) -> Any:
+        if isinstance(spec, str) and spelling(spec) == "none":
+            return None
+        return plugins.load_reference(spec) if plugins.is_reference(spec) else spec
+
+    @field_validator("local", mode="before")
+    @classmethod
+    def _resolve_local(cls, spec: Any, info: ValidationInfo) -> Local | None:
+        if spec is None or (isinstance(spec, str) and spelling(spec) == "none"):
+            return None
+        return Local.resolve(spec, info.data.get("model", Model).default_optimizer)
+
     @field_validator("optimizer", mode="before")
     @classmethod
     def _resolve_optimizer(cls, spec: Any, info: ValidationInfo) -> Optimizer:
-        return Optimizer.resolve(spec, info.data.get("model", Model).default_optimizer)
+        usual = info.data.get("model", Model).default_optimizer
+        return Optimizer.resolve(spec, ("sgd", 1.0) if info.data.get("local") else usual)
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        self.model.check(self.data)
-        self.model.parameter_count(self.data)
-        check_parameters(self.start, "start", self.data, self.model)
-        _check_sharing(self)
-        _check_range(self)
-        _check_attack(self)
-        self.rule.check(self.rows)
-        if self.stop_norm and not self.full_batch:
-            raise ConfigError("stop_norm needs all the data in each round: no batch or sampling")
-        if self.stop_norm and self.momentum:
-            raise ConfigError("stop_norm is for gradients, but momentum sends their past mean")
+        if self.sources is None:  # not as a given key, so that a copy with other data counts anew
+            vars(self)["sources"] = self.partition.sources(self.data)
+        checks.check(self)
         return self
+
+    @property
+    def model_options(self) -> Options:
+        """With the first way with buffers that applies, unless one is given."""
+        start = self.start if isinstance(self.start, Weights) else None
+        buffers = self.buffers or ("sent" if self.local else None)
+        if buffers is None:
+            trained = self.model.has_trained_statistics(self.data, start)
+            buffers = "frozen" if trained else "calibrated"
+        return Options(loss=self.loss, buffers=buffers, start=start)
+
+    @property
+    def data_at_once(self) -> int:
+        """About the most training data that one step reads."""
+        each = self.honest_data // (self.sources or 1)
+        return min(each, self.batch or each) * (
+            1 if self.local else self.sampled or self.sources or 1
+        )
 
     @property
     def rule(self) -> Rule:
@@ -163,13 +210,20 @@ class Experiment(Settings):
         return self.sampled is None and (self.batch is None or self.batch >= held)
 
     @property
+    def tests_convergence(self) -> bool:
+        """Whether a small aggregate means anything. Updates also shrink as their rate falls."""
+        decays = self.local and type(self.local.optimizer.schedule) is not Constant
+        return self.full_batch and not decays
+
+    @property
     def steady(self) -> bool:
         """Whether every round is known to play alike, so that a small step means the end."""
         if self.attack and self.poisons:
             batched = self.attack.uses_data and 0 < (self.batch or 0) < self.data_per_attacker
             if batched or not is_same_each_round(self.attack):
                 return False
-        return self.full_batch and is_same_each_round(self.strategy)
+        augmented = isinstance(self.data, Lazy)
+        return self.tests_convergence and is_same_each_round(self.strategy) and not augmented
 
     @property
     def diagnosed(self) -> bool:
@@ -182,53 +236,3 @@ class Experiment(Settings):
     @property
     def torch_dtype(self) -> torch.dtype:
         return getattr(torch, self.dtype)
-
-
-def _check_range(e: Experiment) -> None:
-    """A step multiplies by these numbers in the run's own dtype."""
-    factors = {f"optimizer.{key}": value for key, value in e.optimizer.describe().items()}
-    largest = torch.finfo(e.torch_dtype).max
-    for key, value in (factors | {"local_lr": e.local_lr, "ridge": e.amount(e.ridge)}).items():
-        if isinstance(value, int | float) and abs(value) > largest:
-            raise ConfigError(
-                f"{key} = {brief(value)} is past {largest:.2g}, the largest {e.dtype}"
-            )
-
-
-def _check_sharing(e: Experiment) -> None:
-    if e.honest_data < 1:
-        raise ConfigError(f"validation = {e.validation} leaves none of the {e.data.count} data")
-    for key in ("sources", "batch"):
-        if (getattr(e, key) or 0) > e.honest_data:
-            raise ConfigError(f"{key} = {getattr(e, key)}, but there are {e.honest_data} data")
-    if e.sample_attackers and e.sampled is None:
-        raise ConfigError("sample_attackers needs `sampled`, the number of sources in a round")
-    if e.sources is not None:
-        e.partition.check(e.data, e.sources)
-        population = e.sources + e.poisons * e.sample_attackers
-        if (e.sampled or 0) > population:
-            raise ConfigError(f"sampled = {e.sampled}, but there are {population} sources")
-        return
-    for_sources = {
-        "partition": e.partition != IID(),
-        "sampled": e.sampled,
-        "momentum": e.momentum,
-        "local_steps": e.local_steps > 1,
-        "poison_data.size": e.poison_data.size,
-        "data.heterogeneity": getattr(e.data, "heterogeneity", 0),
-    }
-    for key in filter(for_sources.get, for_sources):
-        raise ConfigError(f"{key} needs `sources`: without it, each datum is a participant")
-
-
-def _check_attack(e: Experiment) -> None:
-    if e.attack is None:
-        if e.poisons:
-            choices = ", ".join(sorted(Attack.built_in()))
-            raise ConfigError(f"poisons = {e.poisons} needs an attack, such as: {choices}")
-        return
-    check_declaration(e.attack, e.data, e.model)
-    e.attack.check(e.data, e.model, e.rule)
-    if e.target is not None:
-        check_parameters(e.target, "target", e.data, e.model)
-    Level.resolve(e.level).check(e.attack, e.model, e.poison_data, one_step=e.local_steps == 1)

@@ -1,0 +1,103 @@
+"""How well the model serves each source."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from fedpoison.data.partitions.groups import ByGroup
+from fedpoison.metrics.base import Metric, Snapshot
+from fedpoison.metrics.subject import Subject
+from fedpoison.models.predictions import Predictions
+
+_MAX_COUNTS = 2_000_000  # sources times classes
+
+
+class BySource:
+    """A source's accuracy is that on its own group's test data, if it has such.
+
+    Otherwise it is the test accuracy of each class, weighted by the source's own mix of classes.
+    """
+
+    def __init__(self, subject: Subject) -> None:
+        e, self._subject = subject.experiment, subject
+        self._groups = e.data.grouping() if isinstance(e.partition, ByGroup) else None
+        self._own_tests = None if self._groups is None else self._groups.test
+        self._classes = e.data.classes or 0
+        if self._classes * (e.sources or 0) > _MAX_COUNTS:
+            self._classes = 0
+        mixes = self._classes and not e.data.label_shape
+        self.has_accuracy = subject.learner.classifies and bool(
+            self._own_tests is not None or mixes
+        )
+
+    def accuracies(self, predictions: Predictions) -> Tensor:
+        """(sources,), with NaN for one that nothing tests."""
+        assert predictions.hits is not None
+        hits = predictions.hits.double()
+        counts = (
+            torch.ones_like(hits) if predictions.counts is None else predictions.counts.double()
+        )
+        keys = self._subject.raw_test.labels.long() if self._own_tests is None else self._own_tests
+        places = (torch.as_tensor(keys) + 1).to(hits.device)  # strangers go to place 0
+        length = 1 + (
+            self._classes if self._own_tests is None else len(self._subject.holder.shares)
+        )
+        right, tested = (
+            hits.new_zeros(length).index_add_(0, places, x)[1:] for x in (hits, counts)
+        )
+        if self._own_tests is not None:
+            return right / tested
+        mix = torch.from_numpy(self._class_counts).to(hits) * (tested > 0)
+        return mix @ (right / tested).nan_to_num(0) / mix.sum(1)
+
+    def table(self, predictions: Predictions | None) -> pd.DataFrame:
+        shares = self._subject.holder.shares
+        columns = {"size": np.array([len(share) for share in shares])}
+        if predictions is not None and self.has_accuracy:
+            columns["accuracy"] = self.accuracies(predictions).cpu().numpy()
+        columns |= {f"class {label}": counts for label, counts in enumerate(self._class_counts.T)}
+        names = None if self._groups is None else self._groups.names
+        return pd.DataFrame(columns, index=names).rename_axis("source")
+
+    @cached_property
+    def _class_counts(self) -> np.ndarray:
+        holder = self._subject.holder
+        if not self._classes:
+            return np.empty((len(holder.shares), 0), int)
+        labels = holder.dataset.train.labels.long().numpy()
+        owned = (labels[share].ravel() for share in holder.shares)
+        return np.stack([np.bincount(own[own >= 0], minlength=self._classes) for own in owned])
+
+
+class _OverSources(Metric):
+    is_share = needs_test_set = True
+
+    @classmethod
+    def suits(cls, subject: Subject) -> bool:
+        return isinstance(subject.experiment.partition, ByGroup) and BySource(subject).has_accuracy
+
+    def __init__(self, subject: Subject) -> None:
+        self._by_source = BySource(subject)
+
+
+class WorstSourceAccuracy(_OverSources):
+    """The least accuracy among natural sources."""
+
+    name, place, label = "worst_source_accuracy", 31, "the worst source's test accuracy"
+    higher_is_better = True
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        return self._by_source.accuracies(snapshot.predictions).nan_to_num(1).min()
+
+
+class SourceAccuracyDeviation(_OverSources):
+    """The standard deviation of their accuracies."""
+
+    name, place, label = "source_accuracy_std", 32, "deviation of the sources' accuracies"
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        each = self._by_source.accuracies(snapshot.predictions)
+        return (each - each.nanmean()).square().nanmean().sqrt()

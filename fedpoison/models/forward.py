@@ -1,0 +1,46 @@
+"""A module as a function of flat parameters and flat inputs."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from fedpoison.models.objective import Objective, logits
+from fedpoison.support.streams import GLOBAL_STATE
+
+
+class Forward:
+    def __init__(self, module: nn.Module, shape: tuple[int, ...], objective: Objective) -> None:
+        self.module, self.shape, self.objective = module, shape, objective
+        self.trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        self._sizes = [parameter.numel() for parameter in self.trained.values()]
+
+    def __call__(self, tensors: Mapping[str, Tensor] | None, inputs: Tensor) -> Any:
+        """The logits, with these tensors in place of the module's own."""
+        shaped = inputs.unflatten(1, self.shape)
+        if tensors is None:
+            return logits(self.module(shaped))
+        return logits(functional_call(self.module, dict(tensors), shaped))
+
+    def first(self) -> Tensor:
+        """The module's own trained parameters, flat."""
+        return torch.cat([parameter.detach().flatten() for parameter in self.trained.values()])
+
+    def named(self, parameters: Tensor) -> dict[str, Tensor]:
+        """Views of (d,) or (n, d) parameters."""
+        pieces = zip(self.trained.items(), parameters.split(self._sizes, -1), strict=True)
+        return {name: piece.view((*piece.shape[:-1], *own.shape)) for (name, own), piece in pieces}
+
+
+@contextmanager
+def exactly(device: torch.device) -> Iterator[None]:
+    """By default, cuDNN rounds to TF32 and sums in any order."""
+    if device.type != "cuda":
+        yield
+        return
+    flags = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+    with GLOBAL_STATE, flags:
+        yield

@@ -1,0 +1,80 @@
+"""What can be told of any torch module, and done to it."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
+
+from fedpoison.models.base import Layout
+
+
+def working_copy(module: nn.Module) -> nn.Module:
+    """A deep copy that shares the memory of the frozen weights."""
+    frozen = (p for p in module.parameters() if type(p) is nn.Parameter and not p.requires_grad)
+    return deepcopy(module, {id(p): nn.Parameter(p.data, requires_grad=False) for p in frozen})
+
+
+def norm_layers(module: nn.Module) -> list[nn.Module]:
+    """Those with running statistics."""
+    return [m for m in module.modules() if isinstance(m, _NormBase) and m.running_mean is not None]
+
+
+def tensors_of(module: nn.Module) -> dict[str, Tensor]:
+    """The state dict's own objects."""
+    entries = module.state_dict(keep_vars=True).items()
+    return {name: entry for name, entry in entries if isinstance(entry, Tensor)}
+
+
+def layout_of(module: nn.Module) -> Layout:
+    first = {id(p): name for name, p in module.named_parameters() if p.requires_grad}
+    tensors = tensors_of(module)
+    return Layout(
+        {name: tuple(tensor.shape) for name, tensor in tensors.items()},
+        {name: first[id(tensor)] for name, tensor in tensors.items() if id(tensor) in first},
+    )
+
+
+def holds_statistics(state_dict: Mapping[str, Tensor]) -> bool:
+    """Whether any running mean or variance has left its first value."""
+    first = {"running_mean": 0, "running_var": 1}
+    return any(
+        not tensor.is_meta and bool((tensor != first[kind]).any())
+        for name, tensor in state_dict.items()
+        if (kind := name.rpartition(".")[2]) in first
+    )
+
+
+def put_untrained(module: nn.Module, state_dict: Mapping[str, Tensor]) -> None:
+    """Its frozen weights and buffers. Their memory may be shared, so it is not written to."""
+    for name, own in tensors_of(module).items():
+        if name in state_dict and not own.requires_grad:
+            own.data = state_dict[name].to(own, copy=not isinstance(own, nn.Parameter))
+
+
+class SentBuffers:
+    """A module's buffers as one float64 vector. Masks, which are boolean or infinite, stay out."""
+
+    def __init__(self, module: nn.Module) -> None:
+        saved = tensors_of(module)
+        self._like = {
+            name: buffer.clone()
+            for name, buffer in module.named_buffers()
+            if name in saved and buffer.dtype != torch.bool and buffer.isfinite().all()
+        }
+
+    def __bool__(self) -> bool:
+        return bool(self._like)
+
+    def flat(self, buffers: Mapping[str, Tensor]) -> Tensor:
+        return torch.cat([buffers[name].double().flatten() for name in self._like])
+
+    def named(self, vector: Tensor) -> dict[str, Tensor]:
+        """A variance stays at or above 0, and a count is rounded down."""
+        named, sizes = {}, [like.numel() for like in self._like.values()]
+        for (name, like), part in zip(self._like.items(), vector.split(sizes), strict=True):
+            part = part.clamp(min=0) if name.endswith("running_var") else part
+            part = part if like.is_floating_point() else (part + 1e-6).floor()
+            named[name] = part.view(like.shape).to(like.dtype, copy=True)
+        return named

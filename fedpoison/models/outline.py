@@ -1,0 +1,71 @@
+"""What a trial of a network shows, before any training."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fedpoison.data import Data
+from fedpoison.models import modules
+from fedpoison.models.base import Layout
+from fedpoison.models.objective import logits
+
+TRIED = 3  # data in a trial
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outline:
+    parameters: int
+    layout: Layout
+    has_batch_norm: bool
+    has_statistics: bool
+    outputs: Any  # for TRIED inputs
+    takes_integers: bool
+    needs_two: bool  # whether training fails on a batch of one
+
+
+def declared(module: nn.Module, outputs: Any, *, integers: bool, needs_two: bool) -> Outline:
+    return Outline(
+        parameters=sum(p.numel() for p in module.parameters() if p.requires_grad),
+        layout=modules.layout_of(module),
+        has_batch_norm=any(isinstance(layer, _BatchNorm) for layer in module.modules()),
+        has_statistics=modules.holds_statistics(modules.tensors_of(module)),
+        outputs=outputs,
+        takes_integers=integers,
+        needs_two=needs_two,
+    )
+
+
+@torch.no_grad()
+def tried(module: nn.Module, data: Data) -> Outline:
+    """Integer inputs become floats, unless the module refuses those."""
+    module, inputs = module.float().cpu().eval(), torch.zeros(TRIED, *data.shape)
+    try:
+        outputs = logits(module(inputs))
+    except (RuntimeError, TypeError, IndexError, ValueError, AssertionError):
+        if not data.integer_inputs:
+            raise
+        outputs = logits(module(inputs := inputs.long()))
+    needs_two = _needs_two(module, inputs[:1])
+    return declared(module, outputs, integers=not inputs.is_floating_point(), needs_two=needs_two)
+
+
+def _needs_two(module: nn.Module, one: Tensor) -> bool:
+    """Whether a BatchNorm layer would get a single value for each channel."""
+    sizes: list[int] = []
+    layers = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
+    hooks = [
+        layer.register_forward_pre_hook(lambda _, given: sizes.append(given[0][:, 0].numel()))
+        for layer in layers
+    ]
+    try:
+        if layers:
+            module(one)
+    except (RuntimeError, ValueError, IndexError):  # as when it has no running statistics
+        return True
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return 1 in sizes

@@ -1,0 +1,93 @@
+"""What it takes to make a finished run's module again."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fedpoison.data import Data, Dataset, Task
+from fedpoison.errors import ConfigError
+from fedpoison.models.base import Model, Options
+from fedpoison.models.weights import Weights
+from fedpoison.settings.plugins import Portable
+
+
+class Shapes(Data):
+    """As much of some data as a model is built from."""
+
+    facts: dict[str, Any]
+
+    @classmethod
+    def of(cls, data: Data) -> "Shapes":
+        keys = ("task", "count", "shape", "outputs", "label_shape", "token_count")
+        return cls(facts={key: getattr(data, key) for key in keys})
+
+    @property
+    def task(self) -> Task:
+        return Task(self.facts["task"])
+
+    @property
+    def count(self) -> int:
+        return self.facts["count"]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.facts["shape"])
+
+    @property
+    def outputs(self) -> int:
+        return self.facts["outputs"]
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        return tuple(self.facts["label_shape"])
+
+    @property
+    def token_count(self) -> int | None:
+        return self.facts["token_count"]
+
+    def load(self, seed: int) -> Dataset:
+        raise ConfigError(
+            "this run was stored without BatchNorm's statistics, and its data are not at hand to "
+            "take them from: train it again"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """`model` is None where a run was stored and the model is the user's own."""
+
+    model: Portable | None  # so that a result can be pickled, whatever its code is
+    data: Portable
+    seed: int
+    start: Weights | None = None
+    buffers: dict[str, Tensor] | None = None  # None if the run was stored without them
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of the trained parameters
+
+    def module(self, parameters: Tensor, own: Any) -> nn.Module:
+        if own is None and self.model is None:
+            raise ConfigError(
+                "a stored run holds no code: pass your model, as in result.module(MyNetwork())"
+            )
+        model = self.model.value if own is None and self.model else Model.resolve(own)
+        data: Data = self.data.value
+        layout, count = model.layout(data), model.parameter_count(data)
+        if self.shapes:
+            Weights(self.state_dict(parameters)).check(layout.shapes, layout.trained, "the run")
+        if count != len(parameters):
+            raise ConfigError(
+                f"the run has {len(parameters):,} parameters, and the model {count:,}"
+            )
+        options, cpu = Options(start=self.start), torch.device("cpu")
+        learner = model.build(data, self.seed, parameters.dtype, cpu, options)
+        flat = learner.flat(self.state_dict(parameters)) if self.shapes else parameters
+        return learner.module(flat, self.buffers)
+
+    def state_dict(self, parameters: Tensor) -> dict[str, Tensor]:
+        """All that is known without the model: it lacks the frozen weights that it came with."""
+        parts = parameters.split([torch.Size(shape).numel() for shape in self.shapes.values()])
+        trained = {
+            k: p.view(shape) for (k, shape), p in zip(self.shapes.items(), parts, strict=True)
+        }
+        return {**(self.start.tensors if self.start else {}), **(self.buffers or {}), **trained}

@@ -1,0 +1,134 @@
+"""A finished run as the arrays of its file, and back. docs/results.md gives the format."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fedpoison.data import Data, Samples, Task
+from fedpoison.experiment import Experiment
+from fedpoison.models import Model
+from fedpoison.models.recipe import Recipe, Shapes
+from fedpoison.models.weights import Weights
+from fedpoison.result import Result
+from fedpoison.settings.digests import as_json
+from fedpoison.settings.plugins import Portable
+
+Arrays = Mapping[str, np.ndarray]
+
+_BUFFER = "buffer:"
+_LISTED = 1000  # the most parameters of a start that a run's own file holds
+
+
+def start_of(experiment: Experiment) -> Weights | None:
+    """What a folder keeps once, for all the runs that start from it."""
+    start = experiment.start
+    if isinstance(start, tuple) and len(start) > _LISTED:
+        return Weights({"parameters": np.array(start)})
+    return start if isinstance(start, Weights) else None
+
+
+def written(result: Result, experiment: Experiment, about: dict[str, Any]) -> dict[str, Any]:
+    about |= {
+        "experiment": {**experiment.describe(), "start": start_of(experiment) or experiment.start},
+        "status": result.status,
+        "metrics": list(result.metrics.items()),
+        "untrained": list(result.untrained.items()),
+        "history_columns": list(result.history.columns),
+    }
+    arrays = {"parameters": result.parameters.numpy(), "history": result.history.to_numpy()}
+    if result.poisons is not None:
+        arrays["poison_inputs"] = result.poisons.inputs.numpy()
+        arrays["poison_labels"] = result.poisons.labels.numpy()
+    if result.sources is not None:
+        arrays["sources"] = result.sources.to_numpy(float)
+        named = not isinstance(result.sources.index, pd.RangeIndex)
+        about["source_columns"] = list(result.sources.columns)
+        about["source_names"] = list(result.sources.index) if named else None
+    if (recipe := result._recipe) is not None:
+        about["shapes"] = list(recipe.shapes.items())
+        about["data"] = Shapes.of(experiment.data).facts
+        arrays |= {_BUFFER + name: own.numpy() for name, own in (recipe.buffers or {}).items()}
+    return {"about": np.array(as_json(about)), **arrays}
+
+
+def about_of(arrays: Arrays) -> dict[str, Any]:
+    return json.loads(arrays["about"].item())
+
+
+def history_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame:
+    return pd.DataFrame(arrays["history"], columns=about["history_columns"]).rename_axis("round")
+
+
+def sources_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame | None:
+    if "sources" not in arrays:
+        return None
+    table = pd.DataFrame(arrays["sources"], about["source_names"], about["source_columns"])
+    counts = dict.fromkeys(table.columns.drop("accuracy", errors="ignore"), int)
+    return table.astype(counts).rename_axis("source")
+
+
+def result_of(arrays: Arrays, about: dict[str, Any], start: Callable[[str], Weights]) -> Result:
+    names = [name for name in ("poison_inputs", "poison_labels") if name in arrays]
+    return Result(
+        status=about["status"],
+        metrics=dict(about["metrics"]),
+        untrained=dict(about["untrained"]),
+        parameters=torch.from_numpy(arrays["parameters"]),
+        history=history_of(arrays, about),
+        poisons=Samples(*(torch.from_numpy(arrays[name]) for name in names)) if names else None,
+        sources=sources_of(arrays, about),
+        _recipe=None if about["status"] == "measured" else _recipe(arrays, about, start),
+    )
+
+
+def _recipe(
+    arrays: Arrays, about: dict[str, Any], start: Callable[[str], Weights]
+) -> Recipe | None:
+    settings = about["experiment"]
+    model = _built_in(Model, settings["model"])
+    data = (
+        Shapes(facts=about["data"]) if "data" in about else _first_release_s(arrays, about, model)
+    )
+    if data is None:
+        return None
+    buffers = {
+        name.removeprefix(_BUFFER): torch.from_numpy(arrays[name])
+        for name in arrays
+        if name.startswith(_BUFFER)
+    }
+    weights = start(settings["start"]["weights"]) if isinstance(settings["start"], dict) else None
+    listed = weights is not None and weights.tensors.keys() == {"parameters"}
+    return Recipe(
+        model=None if model is None else Portable(model),
+        data=Portable(data),
+        seed=settings["seed"],
+        start=None if listed else weights,
+        buffers=buffers if "shapes" in about else None,
+        shapes={name: tuple(shape) for name, shape in about.get("shapes", ())},
+    )
+
+
+def _built_in(kind: Any, described: dict[str, Any]) -> Any:
+    ours = described["name"] in kind.built_in() and not {"code", "content"} & described.keys()
+    return kind.resolve(described) if ours else None
+
+
+def _first_release_s(arrays: Arrays, about: dict[str, Any], model: Model | None) -> Data | None:
+    """The data of a run that was stored without their shapes."""
+    described = about["experiment"]["data"]
+    if (data := _built_in(Data, described)) or "content" not in described:
+        return data
+    count, *shape = described["shape"]
+    facts = {"task": Task.CLASSES, "count": count, "shape": shape, "label_shape": ()}
+
+    def shapes(outputs: int) -> Data:
+        return Shapes(facts={**facts, "outputs": outputs, "token_count": None})
+
+    if model is None:
+        return shapes(1)
+    one, two = (model.parameter_count(shapes(outputs)) for outputs in (1, 2))
+    return shapes(1 + (len(arrays["parameters"]) - one) // (two - one))

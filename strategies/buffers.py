@@ -1,0 +1,31 @@
+"""Buffers, such as BatchNorm's statistics, are aggregated apart from the rows."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fedpoison.gradients import Dense
+from fedpoison.strategies.mean import Mean, shares
+from fedpoison.strategies.rule import Rule
+from fedpoison.strategies.stock import FedAvg
+from fedpoison.training.reply import Reply
+
+
+def aggregated(rule: Rule, replies: Sequence[Reply]) -> Tensor | None:
+    """Their mean under the mean, and else their median. None if no finite ones were sent.
+
+    A participant whose row is not finite is left out here too.
+    """
+    kept, sizes = [], []
+    for reply in replies:
+        if reply.buffers is not None and reply.sizes is not None:
+            finite = reply.rows.finite() & reply.buffers.isfinite().all(1)
+            kept.append(reply.buffers[finite])
+            sizes.append(reply.sizes[finite])
+    if not sum(map(len, kept)):
+        return None
+    buffers = Dense(torch.cat(kept))
+    if not isinstance(rule, Mean | FedAvg):
+        return buffers.median()
+    return buffers.weighted_sum(shares(torch.cat(sizes))) if rule.needs_sizes else buffers.mean()
