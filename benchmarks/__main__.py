@@ -3,13 +3,13 @@ import argparse
 import torch
 from rich.console import Console
 
-from benchmarks import dense, networks, rounds, scaling
+from benchmarks import dense, memory, networks, rounds, scaling
 from benchmarks.timing import Line
 from fedpoison.engines.preflight import resolve_device
 from fedpoison.reports.tables import Table
 
 RACES = [rounds.figure2, rounds.figure3, dense.dense, networks.networks]
-OTHERS = [scaling.overhead, scaling.million, scaling.start]
+OTHERS = [scaling.overhead, scaling.million, memory.sources, scaling.start]
 PEERS = ["ByzFL NumPy", "ByzFL torch", "Flower", "torch.sort"]
 
 

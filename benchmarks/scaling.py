@@ -5,12 +5,12 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import torch
 
+from benchmarks import memory
 from benchmarks.rounds import regression
 from benchmarks.timing import milliseconds, profile
 from fedpoison.gradients import kernels
@@ -51,10 +51,7 @@ def million(device: torch.device) -> Iterator[str]:
 
 def _alone(device: torch.device, size: int) -> tuple[float, int]:
     time = milliseconds(regression(device, "cwtm", size, 1000), 2)
-    if device.type == "cuda":
-        return time, torch.cuda.max_memory_allocated()
-    status = Path("/proc/self/status").read_text()
-    return time, 1024 * int(status.partition("VmHWM:")[2].split()[0])
+    return time, memory.peak(device)
 
 
 def start(device: torch.device) -> Iterator[str]:

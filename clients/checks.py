@@ -12,7 +12,8 @@ from fedpoison.gradients import Dense, Gradients, Repeated
 
 
 def rows(sent: Any, poisons: int, parameters: Tensor) -> Gradients:
-    shapes = [(len(parameters),), (poisons, len(parameters))]
+    (dim,) = parameters.shape
+    shapes = [(dim,), (poisons, dim)]
     if not isinstance(sent, Tensor | np.ndarray | Gradients) or tuple(sent.shape) not in shapes:
         found = f"shape {tuple(sent.shape)}" if hasattr(sent, "shape") else type(sent).__name__
         raise ClientError(f"it returned {found}, not a tensor of shape {shapes[0]} or {shapes[1]}")

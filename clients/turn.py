@@ -29,7 +29,7 @@ class Seen:
     everyone: bool = False  # whether `honest` is of all participants, and not of this round's
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Turn:
     attack: Attack
     own: OwnClients

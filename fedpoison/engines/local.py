@@ -1,7 +1,6 @@
 """The default engine: clients and server in one process, with tensors staying on their device."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -30,7 +29,7 @@ class LocalLink:
 
     def honest_reply(self, round: int) -> Reply:
         reply = self._honest.reply(self._server.parameters, round)
-        return replace(reply, sizes=self._sizes(round))
+        return Reply(reply.rows, sizes=self._sizes(round), buffers=reply.buffers)
 
     def attackers_reply(self, round: int, honest: Reply) -> Reply | None:
         if self._byzantine is None:

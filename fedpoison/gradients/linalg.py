@@ -23,7 +23,10 @@ def rows_per_chunk(width: int) -> int:
 
 def peak(tensor: Tensor) -> Tensor | float:
     """The largest magnitude, or NaN: a test for finite values in two passes and not five."""
-    return float(abs(array(tensor)).max()) if kernels.serve(tensor) else tensor.abs().max()
+    if not kernels.serve(tensor):
+        return tensor.abs().max()
+    magnitudes = abs(array(tensor)).ravel("K")
+    return magnitudes.item(magnitudes.argmax())  # max() takes longer to start than to finish
 
 
 def rounded(values: Tensor, bits: int) -> Tensor:
@@ -59,6 +62,16 @@ def matmul(matrix: Tensor, other: Tensor) -> Tensor:
     if matrix.dtype == torch.float64:
         return matrix @ other
     return torch.cat([chunk.double() @ other for chunk in _chunks(matrix)])
+
+
+def outer_sum(weights: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """Σ weights[i]·left[i] ⊗ right[i], flat and in float64."""
+    if kernels.serve(right):
+        with np.errstate(all="ignore"):
+            product = _matmul(array(right).T, array(left) * array(weights)[:, None])
+        if product is not None:
+            return torch.from_numpy(product.T.ravel())
+    return matmul(right.T, left * weights[:, None]).T.flatten()
 
 
 def _matmul(matrix: np.ndarray, other: np.ndarray) -> np.ndarray | None:

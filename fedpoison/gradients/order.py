@@ -80,10 +80,13 @@ def mean_around_median(rows: Tensor, keep: int) -> Tensor:
 
 def _merged(blocks: list[Block], like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One matrix, and the number of copies of each of its rows."""
-    matrices = [array(matrix) for matrix, _ in blocks] or [like[:0]]
+    if not blocks:
+        return like[:0], np.empty(0, np.int64)
+    matrices = [array(matrix) for matrix, _ in blocks]
     repeats = [np.full(matrix.shape[0], np.asarray(copies)) for matrix, copies in blocks]
-    joined = np.concatenate(matrices) if matrices[1:] else matrices[0]
-    return joined, np.concatenate(repeats) if repeats else np.empty(0, np.int64)
+    if len(blocks) == 1:
+        return matrices[0], repeats[0]
+    return np.concatenate(matrices), np.concatenate(repeats)
 
 
 def _elsewhere(residuals: Tensor | None, columns: Tensor, blocks: list[Block], trim: int) -> Tensor:

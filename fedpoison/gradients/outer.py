@@ -74,8 +74,7 @@ class Outer(Gradients):
         return distances
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
-        weighted = self._residuals * weights.double()[:, None]
-        return linalg.matmul(self._features.matrix.T, weighted).T.flatten()
+        return linalg.outer_sum(weights.double(), self._residuals, self._features.matrix)
 
     def dots(self, vector: Tensor) -> Tensor:
         matrix = self._features.matrix

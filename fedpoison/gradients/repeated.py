@@ -15,7 +15,7 @@ class Repeated(Gradients):
     """`count` copies of one (d,) row."""
 
     def __init__(self, row: Tensor, count: int) -> None:
-        super().__init__(count, len(row), row)
+        super().__init__(count, row.shape[0], row)
         self._row = row.detach().contiguous()
 
     def dense(self) -> Tensor:

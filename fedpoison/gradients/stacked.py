@@ -17,12 +17,10 @@ class Stacked(Gradients):
 
     def __init__(self, blocks: Sequence[Gradients]) -> None:
         first = blocks[0]
-        if any(
-            (b.dim, b.dtype, b.device) != (first.dim, first.dtype, first.device) for b in blocks
-        ):
+        if len({(block.shape[1], block.dtype, block.device) for block in blocks}) > 1:
             raise ValueError(f"blocks must share their width, dtype and device: {list(blocks)}")
-        self._blocks = [block for block in blocks if len(block)] or [first]
-        self._sizes = [len(block) for block in self._blocks]
+        self._blocks = [block for block in blocks if block.shape[0]] or [first]
+        self._sizes = [block.shape[0] for block in self._blocks]
         super().__init__(sum(self._sizes), first.dim, first)
 
     def dense(self) -> Tensor:

@@ -134,7 +134,7 @@ class LinearLearner(Learner):
 
     def _residuals(self, parameters: Tensor, samples: Samples) -> Tensor:
         scores = self._scores(parameters, samples)
-        return self.model.residuals(scores, samples.labels).to(self.dtype)
+        return self.model.residuals(scores, samples.labels).to(dtype=self.dtype)
 
 
 class _LocalLinear(LocalModel):

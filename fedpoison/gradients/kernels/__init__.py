@@ -50,7 +50,7 @@ def call(kernel: Callable[..., Any], *arguments: Any) -> np.ndarray:
     elif getattr(_told, "threads", None) != threads:
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
         _told.threads = threads
-    result = kernel(*(np.ascontiguousarray(a) if type(a) is np.ndarray else a for a in arguments))
+    result = kernel(*[np.ascontiguousarray(a) if type(a) is np.ndarray else a for a in arguments])
     # The two libraries share one OpenMP runtime, whose thread count Numba sets as it starts.
     if torch.get_num_threads() != threads:
         torch.set_num_threads(threads)
