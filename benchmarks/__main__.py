@@ -3,32 +3,35 @@ import argparse
 import torch
 from rich.console import Console
 
-from benchmarks import dense, memory, networks, rounds, scaling
+from benchmarks import dense, fedavg, memory, networks, per_datum, rounds, scaling
 from benchmarks.timing import Line
 from fedpoison.engines.preflight import resolve_device
 from fedpoison.reports.tables import Table
 
-RACES = [rounds.figure2, rounds.figure3, dense.dense, networks.networks]
+RACES = [
+    rounds.figure2,
+    rounds.figure3,
+    dense.dense,
+    networks.networks,
+    per_datum.per_datum,
+    fedavg.fedavg,
+]
 OTHERS = [scaling.overhead, scaling.million, memory.sources, scaling.start]
-PEERS = ["ByzFL NumPy", "ByzFL torch", "Flower", "torch.sort"]
+HEADER = ["work", "floor", "", "fedpoison", "floors", "fastest peer", "", "ratio", "gap"]
 
 
 def row(line: Line) -> list[str]:
-    theirs = [
-        f"{line.peers[name]:,.{0 if line.peers[name] > 20 else 2}f}" if name in line.peers else ""
-        for name in PEERS
-    ]
+    cells = [line.work, line.floor_name, f"{line.floor:.3g}", f"{line.ours:.4g}"]
+    cells.append(f"{line.ours / line.floor:.2f}")
     if not line.peers:
-        return [line.work, f"{line.read:.2g}", f"{line.ours:.3g}", *theirs, "", ""]
-    ratio = min(line.peers.values()) / line.ours
-    return [
-        line.work,
-        f"{line.read:.2g}",
-        f"{line.ours:.3g}",
-        *theirs,
-        f"{ratio:.1f}",
-        f"{line.gap:.0e}",
-    ]
+        return [*cells, "", "", "", ""]
+    name, time = min(line.peers.items(), key=lambda peer: peer[1])
+    return [*cells, name, f"{time:,.1f}", f"{time / line.ours:.2f}", f"{line.gap:.0e}"]
+
+
+def all_peers(line: Line) -> str:
+    times = (f"{name} {ms:,.1f} ({ms / line.ours:.1f}×)" for name, ms in line.peers.items())
+    return f"  peers: {'; '.join(times) or 'none is installed'}"
 
 
 def shares(line: Line) -> str:
@@ -36,7 +39,7 @@ def shares(line: Line) -> str:
     whole = inside.pop("all").ms
     parts = [f"{name} ×{s.calls:.2g} {s.ms / whole:.0%}" for name, s in inside.items() if s.calls]
     rest = 1 - sum(share.ms for share in inside.values() if share.calls) / whole
-    return f"{line.work}: {', '.join(parts)}, the rest {rest:.0%}."
+    return f"  profile: {', '.join([*parts, f'the rest {rest:.0%}'])}"
 
 
 def main() -> None:
@@ -54,10 +57,11 @@ def main() -> None:
     console.print(f"Medians in ms, on {where}, with {torch.get_num_threads()} threads.")
     lines = [line for part in RACES if part.__name__ in parts for line in part(device)]
     if lines:
-        header = ["work", "one read", "fedpoison", *PEERS, "ratio", "gap"]
-        console.print(Table("", header, [*map(row, lines)]).for_terminal())
-    for line in lines if device.type == "cpu" else ():
-        console.print(shares(line))
+        console.print(Table("", HEADER, [*map(row, lines)]).for_terminal())
+    for line in lines:
+        console.print(line.work, all_peers(line), sep="\n")
+        if device.type == "cpu":
+            console.print(shares(line))
     for part in OTHERS:
         for text in part(device) if part.__name__ in parts else ():
             console.print(text)

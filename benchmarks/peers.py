@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedpoison.strategies import GeoMed
+
 Peer = Callable[[Any], Any]
 
 HAS_BYZFL = find_spec("byzfl") is not None
@@ -30,6 +32,21 @@ def peers(rule: str, f: int, device: torch.device, steps: int = 0) -> dict[str, 
 
 def takes_array(name: str) -> bool:
     return "NumPy" in name or "Flower" in name
+
+
+def equal_accuracy(rows: Tensor, device: torch.device) -> int:
+    """Enough of the peer's steps to come as near the median as we do, or within 1e-5 of it."""
+    if not HAS_BYZFL:
+        return 0
+    exact = GeoMed()(rows.double())
+
+    def error(found: Tensor) -> float:
+        return float((found - exact).norm() / exact.norm())
+
+    ours, steps = max(error(GeoMed()(rows)), 1e-5), 1
+    while steps < 200 and error(peers("geomed", 0, device, steps)["ByzFL torch"](rows)) > ours:
+        steps += 1 + steps // 5
+    return steps
 
 
 def _by_sort(rows: Tensor, f: int | None) -> Tensor:

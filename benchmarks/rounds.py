@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from benchmarks.peers import HAS_BYZFL, Peer, peers, takes_array
+from benchmarks.peers import Peer, equal_accuracy, peers, takes_array
 from benchmarks.runs import Run, images
 from benchmarks.timing import Line, race
-from fedpoison.strategies import GeoMed
 
 SIZE, POISONS, RATE = 5000, 10, 0.2
 
@@ -46,28 +44,13 @@ def _figure2(device: torch.device, rule: str) -> Line:
         rows[SIZE:] = 1000 * (truth - alpha)
         return rows
 
-    steps = _equal_accuracy(expanded(False), device) if rule == "geomed" else 0
+    steps = equal_accuracy(expanded(False), device) if rule == "geomed" else 0
     rounds = {
         name: partial(lambda peer, kind: RATE * peer(expanded(kind)), peer, takes_array(name))
         for name, peer in peers(rule, POISONS, device, steps).items()
     }
     # The peers sum each score in float32, which moves a median in its fourth digit.
     return race(f"per datum, 5,000 × 5,000: {rule}", tensors[0].sum, run, rounds, 1e-3)
-
-
-def _equal_accuracy(rows: Tensor, device: torch.device) -> int:
-    """Enough of the peer's steps to come as near the median as we do, or within 1e-5 of it."""
-    if not HAS_BYZFL:
-        return 0
-    exact = GeoMed()(rows.double())
-
-    def error(found: Tensor) -> float:
-        return float((found - exact).norm() / exact.norm())
-
-    ours, steps = max(error(GeoMed()(rows)), 1e-5), 1
-    while steps < 200 and error(peers("geomed", 0, device, steps)["ByzFL torch"](rows)) > ours:
-        steps += 1 + steps // 5
-    return steps
 
 
 def figure3(device: torch.device) -> Iterator[Line]:

@@ -14,13 +14,11 @@ from fedpoison.engines.federation import Federation
 from fedpoison.engines.local import LocalLink
 from fedpoison.engines.loop import Training
 
-_WARM_ROUNDS = 10
-
 
 class Run:
     """Each call plays the training loop's next round, and gives the step that it took."""
 
-    def __init__(self, device: torch.device, **settings: Any) -> None:
+    def __init__(self, device: torch.device, warm: int = 10, **settings: Any) -> None:
         self.experiment = fp.Experiment(rounds=10**7, tolerance=0, **settings)
         self.federation = Federation(self.experiment, device)
         self.server = self.federation.server()
@@ -28,7 +26,7 @@ class Run:
             self.federation, self.server, LocalLink(self.federation, self.server)
         )
         self.before = self.server.parameters.clone()
-        for _ in range(_WARM_ROUNDS):
+        for _ in range(warm):
             self()
 
     def __call__(self) -> Tensor:
@@ -36,15 +34,21 @@ class Run:
         self._training.play()
         return self.before - self.server.parameters
 
+    def again(self) -> Tensor:
+        """The last round once more, where rounds differ in their work."""
+        self.server.parameters.copy_(self.before)
+        self._training.history.pop()
+        return self()
+
     @property
     def round(self) -> int:
         return len(self._training.history) - 1
 
 
 @cache
-def images() -> FashionMNIST | Arrays:
+def images(size: int = 60_000) -> FashionMNIST | Arrays:
     """Fashion-MNIST if it is at hand, else noise of its shape: nothing is downloaded."""
     if (data_root() / "FashionMNIST" / "raw").exists():
-        return FashionMNIST()
-    pixels = np.random.default_rng(0).random((75_000, 1, 28, 28), np.float32)
+        return FashionMNIST(size=size)
+    pixels = np.random.default_rng(0).random((size * 5 // 4, 1, 28, 28), np.float32)
     return Arrays(inputs=pixels, labels=np.arange(len(pixels)) % 10)

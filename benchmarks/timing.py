@@ -16,6 +16,7 @@ from fedpoison.gradients import kernels
 Action = Callable[[], Any]
 
 _TURNS, _SECONDS_A_TURN = 5, 0.25
+_SLOW_MS = 2000
 _LARGE = 250_000
 
 
@@ -29,10 +30,11 @@ class Share:
 
 @dataclass(frozen=True)
 class Line:
-    """Times are in ms. `read` is that of one streaming pass over the work's input."""
+    """Times are in ms. The floor is the least that the work could take."""
 
     work: str
-    read: float
+    floor_name: str
+    floor: float
     ours: float
     peers: Mapping[str, float]
     gap: float
@@ -75,7 +77,12 @@ def profile(action: Action, repeats: int = 40) -> dict[str, Share]:
 
 
 def race(
-    work: str, read: Action, ours: Action, peers: Mapping[str, Action], tolerance: float = 1e-5
+    work: str,
+    least: Action,
+    ours: Action,
+    peers: Mapping[str, Action],
+    tolerance: float = 1e-5,
+    floor: str = "one read",
 ) -> Line:
     """Each action gives its result. Ours goes first, and the peers must agree with it."""
     ours()
@@ -89,8 +96,17 @@ def race(
             raise AssertionError(f"{work}: {name} differs by {gap:.1e}")
     # A peer that is far behind is timed once. The rest take turns, so that noise hits all alike.
     close = [name for name in peers if times[name] < 1.5 * min(times.values()) + 50]
-    actions = [read, ours, *(peers[name] for name in close)]
-    turns = [[milliseconds(action) for action in actions] for _ in range(_TURNS)]
-    read_ms, our_ms, *theirs = map(statistics.median, zip(*turns, strict=True))
+    actions = [least, ours, *(peers[name] for name in close)]
+    count = _TURNS if min(times.values(), default=0) < _SLOW_MS else 3
+    turns = [[milliseconds(action) for action in actions] for _ in range(count)]
+    floor_ms, our_ms, *theirs = map(statistics.median, zip(*turns, strict=True))
     times |= dict(zip(close, theirs, strict=True))
-    return Line(work, read_ms, our_ms, times, gap, profile(ours))
+    return Line(
+        work,
+        floor,
+        floor_ms,
+        our_ms,
+        times,
+        gap,
+        profile(ours, max(1, min(40, int(2000 / our_ms)))),
+    )

@@ -1,8 +1,7 @@
 import warnings
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,18 +10,14 @@ from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import Positive, PositiveCount
 from fedpoison.strategies.rule import Aggregate, Context, Rule
+from fedpoison.strategies.weiszfeld import Acceleration, Step, on_gram, step
 
 _RESOLUTION = 4 * torch.finfo(torch.float64).eps
-_NO_DISTANCE = 2.0**-300  # far under the resolution of any row, and its inverse is finite
-_MEMORY = 5
 _MANY = 100
 _SURROUNDED = 0.2
-
-
-class _Step(NamedTuple):
-    improved: Tensor
-    imbalance: float  # how far the point that it left is from the first-order condition
-    weights: Tensor
+_GRAM_PASSES = 16  # the fewest that steps on vectors take
+_GRAM_ROWS = 4000
+_GRAM_STEPS = 200
 
 
 class GeoMed(Rule):
@@ -51,103 +46,46 @@ class GeoMed(Rule):
 
     def _solved(self, gradients: Gradients) -> Aggregate:
         tolerance = self.tolerance or (1e-10 if gradients.dtype == torch.float64 else 1e-6)
-        point, (improved, imbalance, weights) = _first_step(gradients, tolerance)
-        accelerate, iterations = _Acceleration(), 1
+        start, iterations = None, 1
+        if gradients._gram_passes <= _GRAM_PASSES and len(gradients) <= _GRAM_ROWS:
+            most = min(_GRAM_STEPS, self.max_iterations)
+            weights, steps, solved = on_gram(gradients._products(gradients), tolerance, most)
+            start = gradients.weighted_sum(weights)
+            if solved:
+                return _answer(start, weights, steps, solved)
+            iterations = min(steps + 1, self.max_iterations)
+        point, (improved, imbalance, weights) = _first_step(gradients, start, tolerance)
+        accelerate = Acceleration()
         while True:
             solved = imbalance <= tolerance or _unresolvable(improved - point, point)
             if solved or iterations == self.max_iterations:
                 break
             point = accelerate(point, improved, imbalance)
-            improved, imbalance, weights = _step(gradients, point, tolerance)
+            improved, imbalance, weights = step(gradients, point, tolerance)
             iterations += 1
 
         if not solved:
             message = f"geomed missed its tolerance of {tolerance:g} in {iterations} iterations"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        diagnostics = {"solver_iterations": iterations, "solver_converged": solved}
-        return Aggregate(point, None, diagnostics, weights)
+        return _answer(point, weights, iterations, solved)
 
 
-def _first_step(gradients: Gradients, tolerance: float) -> tuple[Tensor, _Step]:
+def _answer(point: Tensor, weights: Tensor, iterations: int, solved: bool) -> Aggregate:
+    diagnostics = {"solver_iterations": iterations, "solver_converged": solved}
+    return Aggregate(point, None, diagnostics, weights)
+
+
+def _first_step(
+    gradients: Gradients, start: Tensor | None, tolerance: float
+) -> tuple[Tensor, Step]:
     """Many gradients in many dimensions mostly surround the origin, which costs nothing to find."""
-    if min(gradients.shape) >= _MANY:
+    if start is None and min(gradients.shape) >= _MANY:
         origin = torch.zeros(gradients.dim, dtype=torch.float64, device=gradients.device)
-        step = _step(gradients, origin, tolerance)
-        if step.imbalance <= _SURROUNDED:
-            return origin, step
-    median = gradients.median()
-    return median, _step(gradients, median, tolerance)
+        if (first := step(gradients, origin, tolerance)).imbalance <= _SURROUNDED:
+            return origin, first
+    start = gradients.median() if start is None else start
+    return start, step(gradients, start, tolerance)
 
 
 def _unresolvable(change: Tensor, point: Tensor) -> bool:
     return bool((change.abs() <= _RESOLUTION * point.abs()).all())
-
-
-class _Acceleration:
-    """Anderson's extrapolation for as long as it gains, and after that Nesterov's momentum."""
-
-    def __init__(self) -> None:
-        self._points: list[Tensor] = []
-        self._changes: list[Tensor] = []
-        self._imbalance, self._streak, self._extrapolating = torch.inf, 0, True
-
-    def __call__(self, point: Tensor, improved: Tensor, imbalance: float) -> Tensor:
-        if self._extrapolating and imbalance >= self._imbalance:
-            self._extrapolating = False
-            if len(self._points) > 1:  # back to the last plain step
-                return self._points[-1]
-        previous = self._points[-1] if self._points else point
-        self._points = [*self._points[1 - _MEMORY :], improved]
-        self._imbalance = imbalance
-        if self._extrapolating:
-            self._changes = [*self._changes[1 - _MEMORY :], improved - point]
-            return self._extrapolated() if self._changes[1:] else improved
-        onward = torch.dot(improved - point, improved - previous) > 0
-        self._streak = self._streak + 1 if onward else 0
-        return improved + self._streak / (self._streak + 3) * (improved - previous)
-
-    def _extrapolated(self) -> Tensor:
-        """The combination of recent steps whose changes cancel best."""
-        changes = torch.stack(self._changes)
-        gram = (changes @ changes.T).cpu().numpy()
-        sizes = np.sqrt(gram.diagonal())
-        if not (sizes.all() and np.isfinite(gram).all()):
-            return self._points[-1]
-        cosines = gram / sizes / sizes[:, None] + 1e-8 * np.eye(len(sizes))
-        shares = np.linalg.solve(cosines, sizes[-1] / sizes) / sizes
-        point = self._points[-1].clone()
-        for share, earlier in zip(shares / shares.sum(), self._points[:-1], strict=False):
-            point.add_(earlier - self._points[-1], alpha=share)
-        return point
-
-
-def _step(gradients: Gradients, point: Tensor, tolerance: float) -> _Step:
-    """A better point, and the rows' weights in it.
-
-    Weiszfeld's step bounds every distance by a parabola, and so crawls near a row. This one keeps
-    the distance to the nearest row as it is, and lands on that row if it is the median.
-    """
-    distances = gradients.distances(point)
-    nearest = int(distances.argmin())
-    anchor, gap = gradients.row(nearest), float(distances[nearest])
-    gap *= gap > _NO_DISTANCE
-    blur = max(tolerance * float(distances.median()), _NO_DISTANCE)
-    twins = (distances <= gap + blur).nonzero()[:, 0]
-    if len(twins) > 1:
-        twins = twins[gradients.select(twins).distances(anchor) <= blur]
-    if len(twins) == len(gradients):
-        return _Step(anchor, float(gap > 0), gradients.equal_weights())
-
-    weights = distances.reciprocal().index_fill_(0, twins, 0)
-    total = float(weights.sum())
-    centre = gradients.weighted_sum(weights.div_(total))
-    pull = (centre - point).mul_(total)
-    if gap > 0:
-        imbalance = float(pull.add_(anchor - point, alpha=len(twins) / gap).norm())
-    else:
-        imbalance = float(pull.norm()) - len(twins)
-    outward = centre.sub_(anchor)
-    strength = float((total * outward).norm())
-    reach = 1 - len(twins) / strength if strength > len(twins) else 0.0
-    weights.mul_(reach).index_fill_(0, twins, (1 - reach) / len(twins))
-    return _Step(anchor.add_(outward, alpha=reach), imbalance / len(gradients), weights)

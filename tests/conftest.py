@@ -12,6 +12,11 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return request.param
+
+
 @pytest.fixture
 def small():
     """Makes an experiment that takes a moment."""

@@ -4,7 +4,9 @@ import numpy as np
 import torch
 
 from fedpoison.gradients import Dense, Outer, Repeated, Stacked
+from fedpoison.gradients.factored import Factored
 from fedpoison.gradients.indexed import Indexed
+from fedpoison.models.layer_factors import pieces
 
 FORMS = [
     "dense",
@@ -15,6 +17,8 @@ FORMS = [
     "poisoned-dense",
     "mixed",
     "indexed",
+    "network",
+    "poisoned-network",
 ]
 KINDS = ["normal", "ties", "zeros", "wild", "close", "huge"]
 COUNTS = [1, 2, 3, 4, 7, 10, 33, 64, 255, 300, 701, 2048]
@@ -59,15 +63,43 @@ def make(form, kind, seed, dtype=torch.float64, device="cpu"):
         stored = features if by_column else features.contiguous()
         return Outer(residuals, stored), rows.reshape(n, outputs * width)
 
-    def repeated(n):
-        row = draw(outputs * width, poison=True)
+    def repeated(n, dim=outputs * width):
+        row = draw(dim, poison=True)
         return Repeated(row, n), np.tile(row.cpu().numpy(), (n, 1))
 
     def indexed(n):
         distinct, index = draw(1 + n // 3, outputs * width), rng.integers(0, 1 + n // 3, n)
         return Indexed(distinct, torch.tensor(index, device=device)), distinct.cpu().numpy()[index]
 
+    def network(n):
+        """A layer and its bias, one that tokens pass, an embedding, and one that is written out."""
+        slopes, inputs, plain = draw(n, outputs), draw(n, width), draw(n, 2)
+        slopes[: few if kind == "huge" and form == "network" else 0] = 1e30
+        # Eighths add up exactly, so that a sum's rounding does not depend on its order.
+        left, right, looked_up = (
+            torch.tensor(rng.integers(-8, 9, (n, 2, k)) / 8, dtype=dtype, device=device)
+            for k in (5, 7, 2)
+        )
+        ids = torch.tensor(rng.integers(0, 6, (n, 2)), device=device)
+        factors = [(slopes[:, None], inputs[:, None]), (slopes,), (left, right), (ids, looked_up)]
+        shapes = [(outputs, width), (outputs,), (5, 7), (6, 2), (2, 1)]
+        rows = [
+            torch.einsum("nc,nk->nck", slopes, inputs),
+            slopes,
+            torch.einsum("ntc,ntk->nck", left, right),
+            torch.einsum("ntc,ntk->nck", torch.eye(6).to(looked_up)[ids], looked_up),
+            plain,
+        ]
+        gradients = Factored(pieces([*factors, (plain,)], shapes))
+        return gradients, torch.cat([part.flatten(1) for part in rows], dim=1).cpu().numpy()
+
     blocks = {
+        "network": lambda: [network(count)],
+        "poisoned-network": lambda: [
+            network(count - few),
+            repeated(few, outputs * (width + 1) + 49),
+            network(2),
+        ],
         "indexed": lambda: [indexed(count)],
         "dense": lambda: [dense(count)],
         "outer": lambda: [outer(count)],

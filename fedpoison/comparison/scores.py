@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 from fedpoison import metrics
 from fedpoison.comparison.design import NO_ATTACK, Choice
@@ -58,7 +58,7 @@ def interval(values: pd.Series) -> tuple[float, float, float]:
     values = values.dropna()
     if len(values) < 2 or np.isinf(values).any():
         return values.mean(), np.nan, np.nan
-    half = stats.t.ppf(0.975, len(values) - 1) * values.sem()
+    half = special.stdtrit(len(values) - 1, 0.975) * values.sem()
     return values.mean(), values.mean() - half, values.mean() + half
 
 

@@ -136,7 +136,8 @@ class Arrays(Data):
 
     def load(self, seed: int) -> Dataset:
         train, test = self._split
-        training = self._samples(self.inputs[train], self.labels[train])
+        every = self._samples(np.require(self.inputs, requirements=["C", "W"]), self.labels)
+        training = every.selected(torch.from_numpy(train))
         if self.test_inputs is None or self.test_labels is None:
             return Dataset(training, self._samples(self.inputs[test], self.labels[test]))
         return Dataset(training, self._samples(self.test_inputs.copy(), self.test_labels))

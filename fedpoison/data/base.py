@@ -5,12 +5,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fedpoison.gradients import linalg
 from fedpoison.gradients.features import Features
 from fedpoison.settings import Component
 from fedpoison.support.streams import numpy_stream
@@ -27,6 +29,8 @@ class Task(StrEnum):
 class Samples:
     """(n, k) inputs and their labels: (n,), or (n, tokens) with one for each token."""
 
+    is_lazy = False
+
     def __init__(self, inputs: Tensor | Features, labels: Tensor) -> None:
         self.features = inputs if isinstance(inputs, Features) else Features(inputs)
         self.labels = labels
@@ -41,6 +45,12 @@ class Samples:
     def take(self, index: Tensor) -> "Samples":
         index = index.to(self.labels.device, non_blocking=index.is_cpu)
         return Samples(self.features.take(index), self.labels[index])
+
+    def selected(self, index: Tensor) -> "Samples":
+        """As `take`, for many data of which a step may use only a few."""
+        if not self.inputs.is_contiguous():
+            return self.take(index)
+        return _Selection(self.features, index, self.labels[index])
 
     def part(self, start: int, stop: int) -> "Samples":
         return Samples(self.inputs[start:stop], self.labels[start:stop])
@@ -65,6 +75,35 @@ class Samples:
         if size is None:
             return iter([self])
         return (self.part(start, start + size) for start in range(0, len(self), size))
+
+
+class _Selection(Samples):
+    """Rows of a pool, which are copied only if all of them are asked for at once."""
+
+    def __init__(self, pool: Features, places: Tensor, labels: Tensor) -> None:
+        self._pool, self._places, self.labels = pool, places, labels
+
+    @cached_property
+    def features(self) -> Features:  # type: ignore[override]
+        return Features(linalg.take(self._pool.matrix, self._places))
+
+    def take(self, index: Tensor) -> Samples:
+        return Samples(self._pool.take(self._places[index]), self.labels[index])
+
+    def selected(self, index: Tensor) -> Samples:
+        return _Selection(self._pool, self._places[index], self.labels[index])
+
+    def part(self, start: int, stop: int) -> Samples:
+        return _Selection(self._pool, self._places[start:stop], self.labels[start:stop])
+
+    def stored_by_row(self) -> Samples:
+        return self
+
+    def mapped(self, change: Callable[[Samples], Samples]) -> Samples:
+        tried = change(Samples(first := self._pool.matrix[:1], self.labels))
+        if tried.inputs.is_cpu and tried.inputs.is_set_to(first):  # it leaves inputs as they are
+            return _Selection(self._pool, self._places, tried.labels)
+        return change(Samples(linalg.take(self._pool.matrix, self._places), self.labels))
 
 
 @dataclass(frozen=True)

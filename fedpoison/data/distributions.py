@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
-from scipy import linalg, special, stats
+from scipy import linalg, special
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -109,4 +109,6 @@ def noisy(scores: Tensor, scale: float, degrees: float) -> Outcomes:
 def _student(degrees: float) -> Quadrature:
     """At Gauss-Legendre quantiles, which need no finite moment."""
     points, masses = special.roots_legendre(_NOISE_NODES)
-    return Quadrature(np.sign(points) * stats.t.isf((1 - abs(points)) / 2, degrees), masses / 2)
+    return Quadrature(
+        np.sign(points) * -special.stdtrit(degrees, (1 - abs(points)) / 2), masses / 2
+    )

@@ -33,6 +33,8 @@ def _items(dataset: Any, places: Sequence[int], seed: int, step: int) -> list[np
 class LazySamples(Samples):
     """Only the labels are in memory. Asking for `inputs` reads all the data, once."""
 
+    is_lazy = True
+
     def __init__(
         self, fetch: Callable[[list[int], int], Samples], places: Tensor, labels: Tensor
     ) -> None:
@@ -44,6 +46,8 @@ class LazySamples(Samples):
 
     def take(self, index: Tensor) -> Samples:
         return LazySamples(self._fetch, self._places[index], self.labels[index])
+
+    selected = take
 
     def part(self, start: int, stop: int) -> Samples:
         return LazySamples(self._fetch, self._places[start:stop], self.labels[start:stop])

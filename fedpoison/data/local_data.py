@@ -1,7 +1,7 @@
 """The data that a cohort of participants holds, and which of them it uses in each step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -64,25 +64,25 @@ class PerSource(LocalData):
         if present is None and not self._batches:
             return Batch(self._samples.read(step), self.sizes)
         sources = np.arange(len(self.sizes)) if present is None else present
-        used = [
-            self._batches[s].at(step) if self._batches else self._all(s) for s in sources.tolist()
-        ]
-        return self._batch(sources, used, step)
+        return self.batch(sources, [self.plan(s, step, None)[0] for s in sources.tolist()], step)
 
-    def epoch(self, number: int, sources: np.ndarray, least: int) -> Iterator[Batch]:
-        """One pass over the data of some sources that hold equally many. Epochs count from 1."""
-        batches = self._batches
-        plans = [batches[s].epoch(number, least) if batches else [self._all(s)] for s in sources]
-        return (self._batch(sources, used, number) for used in zip(*plans, strict=True))
+    def plan(self, source: int, number: int, least: int | None) -> list[np.ndarray]:
+        """The places of one step's batch or, given the `least` batch, of those of an epoch."""
+        if not self._batches:
+            return [np.arange(self.sizes[source])]
+        batches = self._batches[source]
+        return [batches.at(number)] if least is None else batches.epoch(number, least)
+
+    @property
+    def is_lazy(self) -> bool:
+        return self._samples.is_lazy
 
     def stream(self, source: int) -> tuple[str, int]:
         """Names a source's own random stream, whatever cohort it is in."""
         return f"{self._kind} dropout", self._first + source
 
-    def _all(self, source: int) -> np.ndarray:
-        return np.arange(self.sizes[source])
-
-    def _batch(self, sources: np.ndarray, used: Sequence[np.ndarray], step: int) -> Batch:
+    def batch(self, sources: Iterable[int], used: Sequence[np.ndarray], step: int) -> Batch:
+        """From each source, the data at these places among its own."""
         chosen = [self._starts[source] + own for source, own in zip(sources, used, strict=True)]
         samples = self._samples.take(torch.from_numpy(np.concatenate(chosen)))
         return Batch(samples.read(step), [*map(len, used)])

@@ -58,7 +58,7 @@ class Roster:
 
         shares = [self.shares[source] for source in cohort]
         sizes = [len(share) for share in shares]
-        samples = train.take(torch.from_numpy(np.concatenate(shares)))
+        samples = train.selected(torch.from_numpy(np.concatenate(shares)))
         for source, (start, stop) in zip(cohort, pairwise(np.cumsum([0, *sizes])), strict=True):
             share = samples.part(start, stop)
             share.labels.copy_(e.data.labels_at(share, source, e.seed))

@@ -1,9 +1,11 @@
 """The operations that rules and attacks are written against."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -24,6 +26,8 @@ class Gradients(ABC):
     """
 
     _known_finite = False
+    _edges: Sequence[int] = ()  # where order statistics must pass from one kernel call to the next
+    _gram_passes = math.inf  # how many weighted sums cost as much as `_products` with itself
     _places: Tensor | None = None  # if they are being followed, where the rows were in some others
 
     def __init__(self, count: int, dim: int, like: "Tensor | Gradients") -> None:
@@ -90,9 +94,23 @@ class Gradients(ABC):
     def _pairwise(self) -> Tensor:
         """Distances, which unlike their squares stay in range."""
 
-    @abstractmethod
     def _parts(self) -> Parts:
         """The rows as the order-statistics kernels take them."""
+        return Parts(blocks=[(self.dense(), 1)])
+
+    def _span(self, start: int, stop: int) -> Parts:
+        """As `_parts`, of the coordinates between two neighbouring `_edges`."""
+        if stop - start == self.dim:
+            return self._parts()
+        return Parts(blocks=[(self.coordinates(slice(start, stop)), 1)])
+
+    def _exact(self, index: Tensor) -> Tensor:
+        """These few rows in float64, with no product rounded to the dtype."""
+        return torch.stack([self.row(place) for place in index.tolist()])
+
+    def _products(self, other: "Gradients") -> Tensor:
+        """Each row's inner product with each of `other`'s m rows, (n, m)."""
+        return torch.stack([self.dots(other.row(place)) for place in range(len(other))], dim=1)
 
     def select(self, index: Tensor | Sequence[int] | slice) -> "Gradients":
         """The rows at these positions, or where this mask is true."""
@@ -168,7 +186,7 @@ class Gradients(ABC):
             raise ValueError(f"cannot trim {trim} from each end of {len(self)} rows")
         if not trim:
             return self.mean()
-        return self._averaged(lambda rows: trimmed_mean(rows._parts(), int(trim)))
+        return self._averaged(lambda rows: rows._trimmed_mean(int(trim)))
 
     def median(self) -> Tensor:
         """By coordinate, the middle value, or the midpoint of the two middle values."""
@@ -198,6 +216,12 @@ class Gradients(ABC):
     @cached_property
     def _distances(self) -> Tensor:
         return self._pairwise()
+
+    def _trimmed_mean(self, trim: int) -> Tensor:
+        if not self._edges:
+            return trimmed_mean(self._parts(), trim)
+        spans = pairwise([0, *self._edges, self.dim])
+        return torch.cat([trimmed_mean(self._span(*span), trim) for span in spans])
 
     def _averaged(self, average: Callable[["Gradients"], Tensor]) -> Tensor:
         """A mean by coordinate, even where the sum overflows. A device is not asked if it does."""

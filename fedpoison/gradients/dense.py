@@ -57,5 +57,8 @@ class Dense(Gradients):
     def _pairwise(self) -> Tensor:
         return linalg.pairwise(self._rows)
 
+    def _products(self, other: Gradients) -> Tensor:
+        return linalg.gram(self._rows) if other is self else super()._products(other)
+
     def _parts(self) -> Parts:
         return Parts(blocks=[(self._rows, 1)])

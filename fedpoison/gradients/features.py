@@ -2,10 +2,16 @@
 
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fedpoison.gradients import kernels, linalg
+from fedpoison.gradients.kernels import array, sparse
+from fedpoison.gradients.kernels.simd import LANES
+
+_SPARSE = 0.85  # the density up to which skipping zeros beats BLAS
+_LARGE_PRODUCT = 20_000_000  # multiplications, which repay a kernel's compilation
 
 
 class Features:
@@ -16,6 +22,13 @@ class Features:
 
     def __init__(self, matrix: Tensor, *, fleeting: bool = False) -> None:
         self.matrix, self.fleeting = matrix.detach(), fleeting
+
+    @classmethod
+    def ones(cls, count: int, like: Tensor) -> "Features":
+        """A column of them: a bias is the weight of such an input."""
+        ones, one = cls(like.new_ones(count, 1)), like.new_ones((), dtype=torch.float64)
+        ones.norms, ones.gram = one.expand(count), one.expand(count, count)
+        return ones
 
     def __len__(self) -> int:
         return len(self.matrix)
@@ -35,13 +48,55 @@ class Features:
         """Each row's largest magnitude, or NaN if it holds one."""
         return torch.maximum(self.matrix.amax(1), -self.matrix.amin(1))
 
+    @property
+    def wide(self) -> Tensor:
+        """In float64. Only a fleeting matrix keeps that copy."""
+        return self._kept_wide if self.fleeting else self.matrix.double()
+
+    @cached_property
+    def _kept_wide(self) -> Tensor:
+        return self.matrix.double()
+
     @cached_property
     def gram(self) -> Tensor:
         """The rows' inner products, (n, n), in float64."""
-        gram = self.matrix.new_zeros(len(self), len(self), dtype=torch.float64)
-        for span in self.matrix.split(1024, dim=1):
-            gram.addmm_(wide := span.double(), wide.T)
-        return gram
+        if self._skips_zeros(len(self) // 2):
+            return _product(self._listed_by_row, None, self.columns, sparse.SYMMETRIC)
+        return linalg.gram(self.wide if self.fleeting else self.matrix)
+
+    def times_many(self, other: Tensor) -> Tensor:
+        """`matrix @ other` in float64, where `other` is wide."""
+        if self._skips_zeros(other.shape[1]):
+            return _product(self._listed_by_row, None, other)
+        return self.wide @ other.double()
+
+    def outer_sum(self, weights: Tensor, other: "Features") -> Tensor:
+        """Σ weights[i] · row i ⊗ `other`'s row i, in float64."""
+        if other._skips_zeros(self.matrix.shape[1]) and other.density < self.density:
+            return _product(other._listed_by_column, weights, self.matrix, sparse.TRANSPOSED)
+        if self._skips_zeros(other.matrix.shape[1]):
+            return _product(self._listed_by_column, weights, other.matrix)
+        return (self.wide * weights[:, None]).T @ other.wide
+
+    def _skips_zeros(self, width: int) -> bool:
+        """Whether that is the faster way to a product of this width."""
+        large = width >= 2 * LANES and self.matrix.numel() * width >= _LARGE_PRODUCT
+        return large and self.density < _SPARSE
+
+    @cached_property
+    def density(self) -> float:
+        """The share of entries that are not zero, in a few rows. Only a CPU looks."""
+        if not (kernels.serve(self.matrix) and len(self)):
+            return 1.0
+        return np.count_nonzero(some := array(self.matrix)[:: 1 + len(self) // 8] != 0) / some.size
+
+    @cached_property
+    def _listed_by_row(self) -> sparse.Listed:
+        return kernels.call(sparse.listed, array(self.matrix), False)
+
+    @cached_property
+    def _listed_by_column(self) -> sparse.Listed:
+        return kernels.call(sparse.listed, array(self.matrix), True)
 
     @cached_property
     def peak(self) -> float:
@@ -65,3 +120,10 @@ class Features:
         if len(self) and self.peak < torch.inf:
             taken.peak = self.peak
         return taken
+
+
+def _product(
+    left: sparse.Listed, scales: Tensor | None, right: Tensor, shape: int = sparse.PLAIN
+) -> Tensor:
+    factors = np.ones(len(right)) if scales is None else array(scales.double())
+    return torch.from_numpy(kernels.call(sparse.product, left, factors, array(right), shape))

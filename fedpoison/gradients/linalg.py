@@ -15,6 +15,12 @@ HEADROOM = 2.0**32  # rows that are divided by this have finite sums and distanc
 LARGEST = torch.finfo(torch.float64).max
 _SHIFT = 2.0**600  # brings any square that leaves the range back into it
 _CHUNK_ENTRIES = 1 << 20
+_BAND = 128
+_LONG = 1 << 15
+
+# glibc gives freed blocks back to the system unless it has freed a larger one before, of up to
+# 32 MB. Without this, each round would pay again for every page of its temporaries.
+np.empty(31 << 20, np.uint8)
 
 
 def rows_per_chunk(width: int) -> int:
@@ -25,6 +31,8 @@ def peak(tensor: Tensor) -> Tensor | float:
     """The largest magnitude, or NaN: a test for finite values in two passes and not five."""
     if not kernels.serve(tensor):
         return tensor.abs().max()
+    if tensor.numel() > _LONG:
+        return float(np.maximum(array(tensor).max(), -array(tensor).min()))
     magnitudes = abs(array(tensor)).ravel("K")
     return magnitudes.item(magnitudes.argmax())  # max() takes longer to start than to finish
 
@@ -85,6 +93,21 @@ def _matmul(matrix: np.ndarray, other: np.ndarray) -> np.ndarray | None:
         sums = kernels.call(reductions.combine_rows_by_fours, matrix.T, _in_fours(vectors))
         return sums[: len(vectors)].T
     return None
+
+
+def gram(rows: Tensor) -> Tensor:
+    """`rows @ rows.T` in float64. A CPU computes little more than one triangle of it."""
+    count = len(rows)
+    products = rows.new_empty(count, count, dtype=torch.float64)
+    step = max(_BAND, -(-count // 8)) if rows.is_cpu and rows.shape[1] > _BAND else count + 1
+    for index, span in enumerate(rows.split(max(1024, rows_per_chunk(count)), dim=1)):
+        wide = span.double()
+        for top in range(0, count, step):
+            band = products[top : top + step, top:]
+            band.addmm_(wide[top : top + step], wide[top:].T, beta=min(index, 1))
+    for top in range(step, count, step):
+        products[top:, top - step : top] = products[top - step : top, top:].T
+    return products
 
 
 def _in_fours(weights: np.ndarray) -> np.ndarray:
@@ -178,7 +201,10 @@ def norms(rows: Tensor) -> Tensor:
 
 def norm(vector: Tensor) -> Tensor:
     """As `norms`, of one vector of any dtype."""
-    plain = torch.linalg.vector_norm(vector, dtype=torch.float64)
+    if vector.shape[0] > _LONG:  # BLAS is several times as fast
+        plain = (wide := vector.double()).dot(wide).sqrt_()
+    else:
+        plain = torch.linalg.vector_norm(vector, dtype=torch.float64)
     if vector.dtype != torch.float64 or (vector.is_cpu and 1e-140 < float(plain) < 1e140):
         return plain
     return norms(vector[None])[0]

@@ -48,16 +48,12 @@ def trimmed_mean(parts: Parts, trim: int) -> Tensor:
 def _on_cpu(residuals: Tensor | None, rows: Features, blocks: list[Block], trim: int) -> np.ndarray:
     matrix = array(rows.matrix)
     (height, width), (extras, repeats) = matrix.shape, _merged(blocks, matrix)
-    if residuals is None and (count := height + int(repeats.sum())) <= _NETWORK_ROWS:
-        means = np.empty(width + LANES)  # NumPy asks for huge pages, and Numba does not
-        wires = matrix, extras, _spelt_out(repeats), network.plan(count, trim)
-        return kernels.call(network.trimmed_mean, *wires, trim, means)
+    if residuals is None and height + int(repeats.sum()) <= _NETWORK_ROWS:
+        return kernels.call(network.trimmed_mean, matrix, extras, _spelt_out(repeats), trim)
     factors = np.ones((1, height), matrix.dtype) if residuals is None else array(residuals).T
     light = trim <= _SIEVE_TRIM and 16 * trim <= height <= _SIEVE_ROWS
     if light and rows.fleeting and width >= LANES // 2 and matrix.flags.c_contiguous:
-        # The largest residuals give most of the extremes, so they go first.
-        order = np.argsort(-np.abs(factors, order="C"))
-        arguments = factors, order, matrix, extras, _spelt_out(repeats), trim
+        arguments = factors, matrix, extras, _spelt_out(repeats), trim
         return kernels.call(sieve.trimmed_mean, *arguments).ravel()
     return kernels.call(counting.trimmed_mean, factors, array(rows.columns), extras, repeats, trim)
 

@@ -1,6 +1,4 @@
-"""Per-datum gradients of a linear model, kept as their two factors."""
-
-from functools import cached_property
+"""Per-datum gradients of a linear model or layer, kept as their two factors."""
 
 import torch
 from torch import Tensor
@@ -8,23 +6,24 @@ from torch import Tensor
 from fedpoison.gradients import linalg
 from fedpoison.gradients.base import Gradients
 from fedpoison.gradients.features import Features
+from fedpoison.gradients.implicit import Implicit
 from fedpoison.gradients.order import Parts
 
-# Below this share of ‖a‖² + ‖b‖², the expansion of ‖a − b‖² has lost over two digits.
-_CANCELLED = 1e-2
+_MANY = 64  # outputs, from which a product may skip the zeros of the features
 
 
-class Outer(Gradients):
+class Outer(Implicit):
     """Row i is `residuals[i] ⊗ features[i]`, flattened: (n, c) and (n, k) stand for (n, c·k)."""
 
-    def __init__(self, residuals: Tensor, features: Features | Tensor) -> None:
+    def __init__(self, residuals: Features | Tensor, features: Features | Tensor) -> None:
         self._features = features if isinstance(features, Features) else Features(features)
-        self._residuals = residuals.detach()
+        self._left = residuals if isinstance(residuals, Features) else Features(residuals)
+        self._residuals = left = self._left.matrix
         matrix = self._features.matrix
         count, width = matrix.shape
-        if residuals.ndim != 2 or (residuals.shape[0], residuals.dtype) != (count, matrix.dtype):
+        if left.ndim != 2 or (left.shape[0], left.dtype) != (count, matrix.dtype):
             raise ValueError("residuals (n, c) and features (n, k) must share n and their dtype")
-        super().__init__(count, residuals.shape[1] * width, matrix)
+        super().__init__(count, left.shape[1] * width, matrix)
 
     def dense(self) -> Tensor:
         return _expand(self._residuals, self._features.matrix)
@@ -33,8 +32,11 @@ class Outer(Gradients):
         residuals, features = self._residuals[index], self._features.matrix[index]
         return torch.outer(residuals.double(), features.double()).flatten()
 
+    def _exact(self, index: Tensor) -> Tensor:
+        return _expand(self._residuals[index].double(), self._features.matrix[index].double())
+
     def _select(self, index: Tensor) -> "Outer":
-        return Outer(self._residuals[index], self._features.take(index))
+        return Outer(self._like_left(self._residuals[index]), self._features.take(index))
 
     def finite(self) -> Tensor:
         return self._residuals.abs().amax(1).mul_(self._features.peaks) < torch.inf
@@ -46,60 +48,58 @@ class Outer(Gradients):
         return super()._all_finite()
 
     def _zeroed(self) -> "Outer":
-        return Outer(self._residuals.where(self.finite()[:, None], 0), self._features.zeroed)
+        left = self._like_left(self._residuals.where(self.finite()[:, None], 0))
+        return Outer(left, self._features.zeroed)
 
-    def norms(self) -> Tensor:
-        return self._norms.clone()
-
-    @cached_property
-    def _norms(self) -> Tensor:
+    def _lengths(self) -> Tensor:
         single = self._residuals.shape[1] == 1
-        lengths = self._residuals[:, 0].abs() if single else Features(self._residuals).norms
+        lengths = self._residuals[:, 0].abs() if single else self._left.norms
         return lengths * self._features.norms
 
-    def distances(self, point: Tensor) -> Tensor:
-        point = point.double()
-        if point.is_cpu and not point.any():
-            return self.norms()
-        matrix = self._features.matrix
-        scale = self._norms.square() + point.square().sum()
-        squares = scale - 2 * self.dots(point)
-        distances = squares.sqrt()
-        # Attackers stand exactly where the expansion cancels, so those rows are written out.
-        doubtful = (~(squares > _CANCELLED * scale + linalg.TINY)).nonzero()[:, 0]
-        if len(doubtful):
-            for index in doubtful.split(linalg.rows_per_chunk(self.dim)):
-                rows = _expand(self._residuals[index].double(), matrix[index].double())
-                distances[index] = linalg.distances(rows, point)
-        return distances
-
     def weighted_sum(self, weights: Tensor) -> Tensor:
+        if self._is_a_layer_s:
+            return self._left.outer_sum(weights, self._features).flatten()
         return linalg.outer_sum(weights.double(), self._residuals, self._features.matrix)
 
     def dots(self, vector: Tensor) -> Tensor:
         matrix = self._features.matrix
-        return (linalg.matmul(matrix, vector.view(-1, matrix.shape[1]).T) * self._residuals).sum(1)
+        weights = vector.view(-1, matrix.shape[1])
+        if self._is_a_layer_s:
+            left, right = self._left, self._features
+            if right.density < left.density and len(weights) >= _MANY:
+                left, right, weights = right, left, linalg.transposed(weights)
+            return torch.linalg.vecdot(left.times_many(weights), right.wide)
+        return (linalg.matmul(matrix, weights.T) * self._residuals).sum(1)
+
+    @property
+    def _is_a_layer_s(self) -> bool:
+        """Then BLAS is worth a float64 copy of the features, which last for one round."""
+        return self._left.fleeting and self._residuals.shape[1] > 1
 
     def _scaled(self, factors: Tensor) -> "Outer":
-        return Outer(linalg.scale_rows(self._residuals, factors), self._features)
+        return Outer(self._like_left(linalg.scale_rows(self._residuals, factors)), self._features)
+
+    def _like_left(self, residuals: Tensor) -> Features:
+        return Features(residuals, fleeting=self._left.fleeting)
 
     def coordinates(self, index: Tensor | slice) -> Tensor:
+        matrix, width = self._features.matrix, self._features.matrix.shape[1]
         if isinstance(index, slice):
-            index = torch.arange(*index.indices(self.dim), device=self.device)
-        matrix = self._features.matrix
-        return self._residuals[:, index // matrix.shape[1]] * matrix[:, index % matrix.shape[1]]
+            start, stop, step = index.indices(self.dim)
+            if step == 1 and 0 < width <= 4 * (stop - start):  # whole outputs beat gathering
+                first = start // width
+                whole = _expand(self._residuals[:, first : -(-stop // width)], matrix)
+                return whole[:, start - first * width : stop - first * width].contiguous()
+            index = torch.arange(start, stop, step, device=self.device)
+        return self._residuals[:, index // width] * matrix[:, index % width]
 
-    def _pairwise(self) -> Tensor:
-        residuals = self._residuals.double()
-        products = (residuals @ residuals.T).mul_(self._features.gram)
-        scale = products.diagonal() + products.diagonal()[:, None]
-        squares = scale - products - products.T
-        doubtful = (~(squares > _CANCELLED * scale + linalg.TINY)).triu_(1).nonzero()
-        distances, origin = squares.sqrt_(), self._full(self.dim, 0.0)
-        for pairs in doubtful.split(linalg.rows_per_chunk(self.dim)) if len(doubtful) else ():
-            first, second = (_expand(residuals[i], self._features.matrix[i]) for i in pairs.T)
-            distances[pairs[:, 0], pairs[:, 1]] = linalg.distances(first - second, origin)
-        return distances.triu_(1) + distances.T
+    def _products(self, other: Gradients) -> Tensor:
+        if other is self:
+            return self._left.gram * self._features.gram
+        if not isinstance(other, Outer) or other._residuals.shape[1] != self._residuals.shape[1]:
+            return super()._products(other)
+        theirs = other._left.wide.T, other._features.wide.T
+        return (self._left.wide @ theirs[0]).mul_(self._features.wide @ theirs[1])
 
     def _parts(self) -> Parts:
         return Parts(blocks=[], outer=(self._residuals, self._features))

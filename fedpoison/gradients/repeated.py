@@ -1,6 +1,7 @@
 """One gradient sent many times, as colluding attackers do."""
 
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -36,14 +37,21 @@ class Repeated(Gradients):
     def _zeroed(self) -> "Repeated":
         return Repeated(self._row.nan_to_num(0, 0, 0), len(self))
 
+    def norms(self) -> Tensor:
+        return linalg.norm(self._wide).repeat(len(self))
+
+    @cached_property
+    def _wide(self) -> Tensor:
+        return self._row.double()
+
     def distances(self, point: Tensor) -> Tensor:
         return linalg.distances(self._row[None], point).repeat(len(self))
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
-        return weights.double().sum() * self._row.double()
+        return weights.double().sum() * self._wide
 
     def dots(self, vector: Tensor) -> Tensor:
-        return (self._row.double() @ vector.double()).repeat(len(self))
+        return (self._wide @ vector.double()).repeat(len(self))
 
     def _scaled(self, factors: Tensor) -> Gradients:
         if len(self) and factors.is_cpu and (factors == factors[0]).all():
@@ -58,3 +66,9 @@ class Repeated(Gradients):
 
     def _parts(self) -> Parts:
         return Parts(blocks=[(self._row[None], len(self))])
+
+    def _span(self, start: int, stop: int) -> Parts:
+        return Parts(blocks=[(self._row[None, start:stop], len(self))])
+
+    def _products(self, other: Gradients) -> Tensor:
+        return other.dots(self._wide).expand(len(self), len(other))

@@ -1,6 +1,7 @@
 """Blocks of gradients, one under another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import accumulate, combinations
 
 import torch
@@ -63,7 +64,7 @@ class Stacked(Gradients):
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         shares = zip(self._blocks, weights.split(self._sizes), strict=True)
-        return torch.stack([block.weighted_sum(share) for block, share in shares]).sum(0)
+        return reduce(Tensor.add_, (block.weighted_sum(share) for block, share in shares))
 
     def dots(self, vector: Tensor) -> Tensor:
         return torch.cat([block.dots(vector) for block in self._blocks])
@@ -86,28 +87,65 @@ class Stacked(Gradients):
         return first.mixed(torch.cat([own, theirs], dim=1), extras.dense())
 
     def _pairwise(self) -> Tensor:
-        grid = [[block._distances for _ in self._blocks] for block in self._blocks]
+        return self._grid(lambda block: block._distances, _between)
+
+    def _products(self, other: Gradients) -> Tensor:
+        if other is not self:
+            return torch.cat([block._products(other) for block in self._blocks])
+        return self._grid(lambda block: block._products(block), _products)
+
+    def _grid(
+        self,
+        within: Callable[[Gradients], Tensor],
+        between: Callable[[Gradients, Gradients], Tensor],
+    ) -> Tensor:
+        """A symmetric (n, n) matrix, from its blocks."""
+        whole = torch.empty(len(self), len(self), dtype=torch.float64, device=self.device)
+        grid = [band.split(self._sizes, dim=1) for band in whole.split(self._sizes)]
+        for i, block in enumerate(self._blocks):
+            grid[i][i].copy_(within(block))
         for (i, first), (j, second) in combinations(enumerate(self._blocks), 2):
-            grid[i][j] = _between(first, second)
-            grid[j][i] = grid[i][j].T
-        return torch.cat([torch.cat(row, dim=1) for row in grid])
+            grid[j][i].copy_(grid[i][j].copy_(between(first, second)).T)
+        return whole
+
+    @property
+    def _gram_passes(self) -> float:  # type: ignore[override]
+        largest, *others = sorted(self._blocks, key=_distinct, reverse=True)
+        return largest._gram_passes + sum(min(_distinct(b), b._gram_passes) for b in others)
+
+    @property
+    def _edges(self) -> Sequence[int]:  # type: ignore[override]
+        return sorted({edge for block in self._blocks for edge in block._edges})
 
     def _parts(self) -> Parts:
+        return self._span(0, self.dim)
+
+    def _span(self, start: int, stop: int) -> Parts:
         # The kernels take one outer product, so the largest stays factored.
         largest, *others = sorted(self._blocks, key=len, reverse=True)
-        parts = largest._parts()
+        parts = largest._span(start, stop)
         for block in others:
-            more = block._parts()
+            more = block._span(start, stop)
             if more.outer is not None and parts.outer is not None:
-                more = Parts(blocks=[(block.dense(), 1)])
+                more = Parts(blocks=[(block.coordinates(slice(start, stop)), 1)])
             parts = Parts(blocks=parts.blocks + more.blocks, outer=parts.outer or more.outer)
         return parts
 
 
+def _distinct(block: Gradients) -> int:
+    return 1 if isinstance(block, Repeated) else len(block)
+
+
+def _products(first: Gradients, second: Gradients) -> Tensor:
+    """The block with fewer distinct rows is the one that may be written out."""
+    few, many = sorted((first, second), key=_distinct)
+    products = few._products(many).T if isinstance(few, Repeated) else many._products(few)
+    return products if many is first else products.T
+
+
 def _between(first: Gradients, second: Gradients) -> Tensor:
     """Distances from each row of one block to each of another."""
-    distinct = [1 if isinstance(block, Repeated) else len(block) for block in (first, second)]
-    if distinct[0] < distinct[1]:
+    if _distinct(first) < _distinct(second):
         return _between(second, first).T
-    columns = [first.distances(second.row(index)) for index in range(distinct[1])]
+    columns = [first.distances(second.row(index)) for index in range(_distinct(second))]
     return torch.stack(columns, dim=1).expand(len(first), len(second))

@@ -106,12 +106,16 @@ class Learner(ABC):
         """The other way: the trained parameters alone, in the dtype that they are given in."""
 
     @abstractmethod
-    def local_models(self, parameters: Tensor, count: int) -> list[LocalModel]:
-        """At these parameters. They are the same objects each time, and share frozen weights."""
+    def local_model(self, parameters: Tensor, slot: int) -> LocalModel:
+        """At these parameters. A slot's model may be the same object each time."""
 
     @abstractmethod
     def module(self, parameters: Tensor, buffers: Mapping[str, Tensor] | None) -> nn.Module:
         """In eval mode, with what `tested_buffers` gave, if that is known."""
+
+    def trains_together(self, batch: int) -> int:
+        """For how many local models one call of `mean_gradients` beats a step of each."""
+        return 1
 
     def tested_buffers(self) -> dict[str, Tensor]:
         """By name, as they were in the last test."""

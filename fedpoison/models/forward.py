@@ -1,7 +1,7 @@
 """A module as a function of flat parameters and flat inputs."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -24,6 +24,19 @@ class Forward:
         if tensors is None:
             return logits(self.module(shaped))
         return logits(functional_call(self.module, dict(tensors), shaped))
+
+    def loss(
+        self,
+        weights: Mapping[str, Tensor],
+        inputs: Tensor,
+        labels: Tensor,
+        watcher: AbstractContextManager[Any] | None = None,
+    ) -> Tensor:
+        """The mean over these data. The module's buffers stay as they are."""
+        buffers = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
+        with watcher or nullcontext():
+            outputs = self(buffers | dict(weights), inputs)
+        return self.objective.losses(outputs, labels).mean()
 
     def first(self) -> Tensor:
         """The module's own trained parameters, flat."""

@@ -4,7 +4,8 @@ In these layers no datum affects another. So one backward pass gives the gradien
 output, and a source's gradient by the layer's weights needs only its own slice of that.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -35,15 +36,22 @@ def _is_simple(layer: nn.Module) -> bool:
     return type(layer) in (*_WEIGHTED, *_PLAIN) and getattr(layer, "start_dim", 1) > 0
 
 
+class Passage(NamedTuple):
+    """What entered a layer with weights, and the loss's gradient by what left it."""
+
+    name: str
+    layer: nn.Module
+    given: Tensor
+    slope: Tensor
+
+
 @torch.enable_grad()
-def fill(
-    rows: Mapping[str, Tensor],
+def passages(
     module: nn.Module,
     weights: Mapping[str, Tensor],
     inputs: Tensor,
     loss: Callable[[Tensor], Tensor],
-) -> None:
-    """`rows` has a (sources, …) tensor for each weight. The sources have equal shares of data."""
+) -> list[Passage]:
     passed, values = [], inputs
     for name, layer in module.named_children():
         if not isinstance(layer, _WEIGHTED):
@@ -57,9 +65,13 @@ def fill(
         else:
             values = nn.functional.linear(given, weight, bias)
         passed.append((name, layer, given.detach(), values.requires_grad_()))
-
     slopes = torch.autograd.grad(loss(values), [output for *_, output in passed])
-    for (name, layer, given, _), slope in zip(passed, slopes, strict=True):
+    return [Passage(*own[:3], slope) for own, slope in zip(passed, slopes, strict=True)]
+
+
+def fill(rows: Mapping[str, Tensor], passed: Sequence[Passage]) -> None:
+    """`rows` has a (sources, …) tensor for each weight. The sources have equal shares of data."""
+    for name, layer, given, slope in passed:
         by_weight, by_bias = rows[f"{name}.weight"], rows.get(f"{name}.bias")
         sources = len(by_weight)
         if isinstance(layer, nn.Conv2d):
@@ -75,3 +87,26 @@ def fill(
             product(slope.mT, given.reshape(sources, -1, given.shape[-1]), out=by_weight)
         if by_bias is not None:
             by_bias.copy_(slope.sum(1))
+
+
+@torch.enable_grad()
+def fill_apart(
+    rows: Mapping[str, Tensor],
+    module: nn.Module,
+    weights: Mapping[str, Tensor],
+    inputs: Tensor,
+    loss: Callable[[Tensor], Tensor],
+) -> None:
+    """As `fill`, without convolutions, where each source has weights of its own."""
+    passed, values = [], inputs
+    for name, layer in module.named_children():
+        if not isinstance(layer, nn.Linear):
+            values = layer(values)
+            continue
+        weight, bias = weights[f"{name}.weight"], weights.get(f"{name}.bias")
+        given = values.reshape(len(weight), -1, values.shape[-1])
+        output = given @ weight.mT if bias is None else bias[:, None].baddbmm(given, weight.mT)
+        passed.append((name, layer, given.detach(), output.requires_grad_()))
+        values = output.view(*values.shape[:-1], -1)
+    slopes = torch.autograd.grad(loss(values), [output for *_, output in passed])
+    fill(rows, [Passage(*own[:3], slope) for own, slope in zip(passed, slopes, strict=True)])

@@ -13,6 +13,8 @@ from fedpoison.models.base import PLAIN, Layout, Learner, LocalModel, Model, Opt
 from fedpoison.models.predictions import Predictions, predicted
 from fedpoison.settings import PositiveCount
 
+_TOGETHER = 1 << 21  # parameters and features in one step, which stay in the cache
+
 
 class LinearModel(Model):
     """Scores are linear in `dim` features: by default the first ones, and all of them."""
@@ -121,10 +123,11 @@ class LinearLearner(Learner):
     def flat(self, state_dict: Mapping[str, Tensor]) -> Tensor:
         return state_dict["weight"].flatten()
 
-    def local_models(self, parameters: Tensor, count: int) -> list[LocalModel]:
-        return [
-            _LocalLinear(self, parameters.view(self._outputs, -1).clone()) for _ in range(count)
-        ]
+    def local_model(self, parameters: Tensor, slot: int) -> LocalModel:
+        return _LocalLinear(self, parameters.view(self._outputs, -1).clone())
+
+    def trains_together(self, batch: int) -> int:
+        return _TOGETHER // (self.dim + batch * self.dim // self._outputs)
 
     def module(self, parameters: Tensor, buffers: Mapping[str, Tensor] | None) -> nn.Module:
         return LinearModule(self.model, self._seed, parameters.view(self._outputs, -1)).eval()

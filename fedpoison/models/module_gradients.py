@@ -2,21 +2,30 @@
 
 import zlib
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property, partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.func import grad, vmap
 from torch.nn.modules.conv import _ConvNd
 
 from fedpoison.data import Samples
-from fedpoison.gradients import linalg
+from fedpoison.gradients import Dense, Gradients, linalg
 from fedpoison.models import layerwise
 from fedpoison.models.forward import Forward
+from fedpoison.models.per_datum import Irregular, PerDatum
 from fedpoison.support.streams import seeded
 
 CHUNK = 1024  # data in one pass
 _IMAGES = 128  # whose activations stay in a CPU's cache
+_SMALL_STEP = 30_000_000  # multiplications, beside which PyTorch's overhead for a step counts
+_IN_THE_CACHE, _ON_A_DEVICE = 1 << 21, 1 << 26  # parameters of all the sources in one call
+
+
+def _pads_well(sizes: Sequence[int]) -> bool:
+    return len(sizes) * max(sizes) <= min(2 * sum(sizes), 16 * CHUNK)
 
 
 class ModuleGradients:
@@ -32,10 +41,14 @@ class ModuleGradients:
     def __call__(
         self, parameters: Tensor, samples: Samples, sizes: Sequence[int], step: int
     ) -> Tensor:
+        if not len(sizes):
+            return parameters.new_empty(0, parameters.shape[-1])
         equal = len(set(sizes)) == 1 and len(sizes) > 1
         least = 2 if self._convolves else 1  # for single images, vmap is the faster
         if equal and self._layered and parameters.ndim == 1 and least <= sizes[0] <= CHUNK:
             return self._by_layers(parameters, samples, sizes[0])
+        if self._layered and not self._convolves and parameters.ndim == 2 and _pads_well(sizes):
+            return self._apart(parameters, samples, sizes)
         if equal and self._pays_together(sizes[0]):
             return self._together(parameters, samples, sizes[0])
         rows = linalg.empty(parameters, len(sizes), parameters.shape[-1])
@@ -43,14 +56,39 @@ class ModuleGradients:
         for row, own, (inputs, labels) in zip(
             rows, parameters.expand_as(rows), groups, strict=True
         ):
-            if self.is_random:
-                # Dropout then depends on the step and the data, not on who shares the node.
-                which = zlib.crc32(inputs[0].cpu().numpy().tobytes())
-                with seeded(self._seed, "dropout", step, which, device=self._device):
-                    self._alone(own, inputs, labels, row)
-            else:
+            with self._randomness(step, inputs):
                 self._alone(own, inputs, labels, row)
         return rows
+
+    def per_datum(self, parameters: Tensor, samples: Samples, step: int) -> Gradients:
+        """Factored, unless no layer allows it."""
+        if self._factors and len(samples):
+            chunk = self._pass_size if self._convolves and samples.inputs.is_cpu else 8 * CHUNK
+            try:
+                return self._factors(parameters, samples, chunk, partial(self._randomness, step))
+            except Irregular:
+                pass
+        return Dense(self(parameters, samples, [1] * len(samples), step))
+
+    def numbers_per_datum(self) -> int:
+        """That `per_datum` keeps."""
+        with seeded(0, "trial", device=self._device):
+            return self._factors.numbers() if self._factors else len(self._forward.first())
+
+    @cached_property
+    def _factors(self) -> PerDatum | None:
+        try:
+            with seeded(0, "trial", device=self._device):
+                return PerDatum(self._forward, self._trial)
+        except (RuntimeError, ValueError, TypeError):  # as when it recomputes its forward pass
+            return None
+
+    def _randomness(self, step: int, inputs: Tensor) -> AbstractContextManager[object]:
+        """Dropout depends on the step and the data, and not on who shares the node."""
+        if not self.is_random:
+            return nullcontext()
+        which = zlib.crc32(inputs[0].cpu().numpy().tobytes())
+        return seeded(self._seed, "dropout", step, which, device=self._device)
 
     def _by_layers(self, parameters: Tensor, samples: Samples, size: int) -> Tensor:
         rows = linalg.empty(parameters, len(samples) // size, parameters.shape[-1])
@@ -62,18 +100,41 @@ class ModuleGradients:
                 return self._forward.objective.losses(scores, labels).sum() / size
 
             shaped = inputs.unflatten(1, self._forward.shape)
-            layerwise.fill(
-                self._forward.named(some),
-                self._forward.module,
-                self._forward.named(parameters),
-                shaped,
-                loss,
-            )
+            weights = self._forward.named(parameters)
+            passed = layerwise.passages(self._forward.module, weights, shaped, loss)
+            layerwise.fill(self._forward.named(some), passed)
         return rows
+
+    def _apart(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
+        """A short batch is padded with its last datum, at a weight of zero."""
+        counts, steps = np.array(sizes)[:, None], np.arange(max(sizes))
+        shares = torch.from_numpy(((steps < counts) / counts).ravel()).to(parameters)
+        inputs, labels = samples.inputs, samples.labels
+        if len(shares) > len(samples):
+            places = np.cumsum(counts, 0) - counts + np.minimum(steps, counts - 1)
+            index = torch.from_numpy(places.ravel()).to(self._device)
+            inputs, labels = linalg.take(inputs, index), labels[index]
+        rows, forward = linalg.empty(parameters, *parameters.shape), self._forward
+        layerwise.fill_apart(
+            forward.named(rows),
+            forward.module,
+            forward.named(parameters),
+            inputs.unflatten(1, forward.shape),
+            lambda scores: forward.objective.losses(scores, labels).to(shares.dtype) @ shares,
+        )
+        return rows
+
+    def at_once(self, batch: int) -> int:
+        """How many sources with parameters of their own are best served by one call."""
+        dim = sum(weight.numel() for weight in self._forward.trained.values())
+        if not self._trial.inputs.is_cpu:
+            return _ON_A_DEVICE // dim if self._pays_together(batch) else 1
+        small = batch <= CHUNK and batch * dim <= _SMALL_STEP and not self._convolves
+        return _IN_THE_CACHE // dim if small and (self._layered or self._can_vmap) else 1
 
     def _together(self, parameters: Tensor, samples: Samples, size: int) -> Tensor:
         shared = None if parameters.ndim == 1 else 0
-        each = vmap(grad(self._loss), (shared, 0, 0), chunk_size=max(1, 8 * CHUNK // size))
+        each = vmap(grad(self._forward.loss), (shared, 0, 0), chunk_size=max(1, 8 * CHUNK // size))
         inputs, labels = (t.unflatten(0, (-1, size)) for t in (samples.inputs, samples.labels))
         parts = each(self._forward.named(parameters), inputs, labels).values()
         rows = linalg.empty(parameters, len(inputs), parameters.shape[-1])
@@ -86,15 +147,10 @@ class ModuleGradients:
         }
         size = len(labels) if self._whole else CHUNK
         for index, (x, y) in enumerate(zip(inputs.split(size), labels.split(size), strict=True)):
-            loss = self._loss(weights, x, y) * (len(y) / len(labels))
+            loss = self._forward.loss(weights, x, y) * (len(y) / len(labels))
             parts = torch.autograd.grad(loss, [*weights.values()], materialize_grads=True)
             for place, part in zip(self._forward.named(row).values(), parts, strict=True):
                 place.add_(part) if index else place.copy_(part)
-
-    def _loss(self, weights: dict[str, Tensor], inputs: Tensor, labels: Tensor) -> Tensor:
-        forward = self._forward
-        buffers = {name: buffer.clone() for name, buffer in forward.module.named_buffers()}
-        return forward.objective.losses(forward(buffers | weights, inputs), labels).mean()
 
     def _pays_together(self, size: int) -> bool:
         """On a CPU, vmap turns convolutions into grouped ones, which are slower than a loop."""
@@ -113,7 +169,7 @@ class ModuleGradients:
     def is_random(self) -> bool:
         with seeded(0, "trial", device=self._device) as generator:
             before = generator.get_state()
-            self._loss(
+            self._forward.loss(
                 self._forward.named(self._forward.first()), self._trial.inputs, self._trial.labels
             )
             return not torch.equal(before, generator.get_state())

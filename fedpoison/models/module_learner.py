@@ -11,7 +11,7 @@ from torch.func import replace_all_batch_norm_modules_
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedpoison.data import Data, Samples
-from fedpoison.gradients import Dense
+from fedpoison.gradients import Gradients
 from fedpoison.models import modules
 from fedpoison.models.base import Learner, LocalModel, Options
 from fedpoison.models.forward import Forward, exactly
@@ -52,17 +52,15 @@ class ModuleLearner(Learner):
         self.buffers = self.flat_buffers(self._first_buffers)
         self._norms = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
         self._batch_statistics = bool(self._norms) and self._policy != "frozen"
-        self._local: list[LocalModule] = []
+        self._local: dict[int, LocalModule] = {}
         per_datum = outline.outputs.numel() // TRIED if torch.is_tensor(outline.outputs) else 1
         self._most = max(1, _SCORES // per_datum)
         with suppress(TypeError, ValueError):  # the outputs may suit only the user's own loss
             self._objective.by_label(outline.outputs, TRIED)
             self.classifies = data.classes is not None
         trial = Samples(torch.zeros(4, data.width), torch.zeros(4, *data.label_shape))
-        trained = self._for_training(tracks=False)
-        self._gradients = ModuleGradients(
-            trained, self.encode(trial), seed, whole=self._batch_statistics
-        )
+        self._trial, trained = self.encode(trial), self._for_training(tracks=False)
+        self._gradients = ModuleGradients(trained, self._trial, seed, whole=self._batch_statistics)
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]
@@ -75,23 +73,46 @@ class ModuleLearner(Learner):
         dtype = torch.long if self._outline.takes_integers else self.dtype
         return self._placed(samples.inputs.contiguous(), samples.labels, dtype)
 
-    def gradients(self, parameters: Tensor, samples: Samples) -> Dense:
-        return Dense(self.mean_gradients(parameters, samples, [1] * len(samples)))
+    def gradients(self, parameters: Tensor, samples: Samples) -> Gradients:
+        with exactly(self.device):
+            return self._gradients.per_datum(parameters, samples, self.step)
+
+    def numbers_per_datum(self) -> int:
+        """How many a row of `gradients` is kept in."""
+        return self._gradients.numbers_per_datum()
 
     def mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
-        if not len(sizes):
-            return parameters.new_empty(0, self.dim)
         with exactly(self.device):
             return self._gradients(parameters, samples, sizes, self.step)
 
-    def local_models(self, parameters: Tensor, count: int) -> list[LocalModel]:
-        while len(self._local) < count:
+    def local_model(self, parameters: Tensor, slot: int) -> LocalModel:
+        if slot not in self._local:
             chunk = None if self._batch_statistics or self._sent else min(CHUNK, self._most)
             forward = self._for_training(tracks=self._policy == "sent")
-            self._local.append(LocalModule(forward, self._sent, chunk))
-        for model in self._local[:count]:
-            model.reset(parameters, self._global_buffers())
-        return [*self._local[:count]]
+            if self._gains_from_channels_last:
+                forward.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._local[slot] = LocalModule(forward, self._sent, chunk)
+        self._local[slot].reset(parameters, self._global_buffers())
+        return self._local[slot]
+
+    def trains_together(self, batch: int) -> int:
+        stateful = any(True for _ in self._tested.module.buffers())
+        return 1 if stateful or batch > self._most else self._gradients.at_once(batch)
+
+    @cached_property
+    def _gains_from_channels_last(self) -> bool:
+        """A CPU convolves and pools faster so. A module that calls `view` may not allow it."""
+        convolves = any(type(layer) is nn.Conv2d for layer in self._tested.module.modules())
+        if not (convolves and self.device.type == "cpu" and self.dtype == torch.float32):
+            return False
+        forward = self._for_training(tracks=False)
+        try:
+            forward.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            with seeded(0, "trial"):
+                LocalModule(forward, None, None).backward(self._trial)
+        except RuntimeError:
+            return False
+        return True
 
     @torch.no_grad()
     def predict(self, parameters: Tensor, samples: Samples) -> Predictions:

@@ -17,6 +17,10 @@ OPTIMIZERS: dict[str, type[torch.optim.Optimizer]] = {
     if isinstance(value, type) and issubclass(value, torch.optim.Optimizer) and name != "Optimizer"
 }
 _LOCAL_ONLY = {"lbfgs", "sparseadam", "muon"}  # they need a closure, sparsity or matrices
+_ELEMENTWISE = {
+    *("adadelta", "adagrad", "adam", "adamax", "adamw", "asgd"),
+    *("nadam", "radam", "rmsprop", "rprop", "sgd"),
+}
 
 
 class Optimizer(Settings):
@@ -54,6 +58,11 @@ class Optimizer(Settings):
     @property
     def is_plain(self) -> bool:
         return self.name == "sgd" and not self.options
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether a parameter's step depends on its own gradients alone."""
+        return self.name in _ELEMENTWISE
 
     def build(self, parameters: list[Tensor], rate: float | None = None) -> torch.optim.Optimizer:
         options: dict[str, Any] = {"lr": self.lr if rate is None else rate, **self.options}

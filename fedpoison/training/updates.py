@@ -3,26 +3,43 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from itertools import takewhile, zip_longest
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison.data import Samples
 from fedpoison.data.local_data import Batch, LocalData, PerSource
 from fedpoison.gradients import Dense, linalg
-from fedpoison.models.base import LocalModel
 from fedpoison.support.streams import seeded
+from fedpoison.training import threads
+from fedpoison.training.descent import descend, descend_together, parts_of
 from fedpoison.training.local import Local
 from fedpoison.training.reply import Reply
 from fedpoison.training.schedules import Progress
 from fedpoison.training.trainer import HONEST, Tampering, Trainer
 
+SIDE_BY_SIDE = 1 << 26  # the most parameters in all the models that train at once
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """A source's round: for each step, the number of its epoch and the places of its batch."""
+
+    source: int
+    steps: list[tuple[int, np.ndarray]]
+
+    @property
+    def cost(self) -> int:
+        return sum(len(places) for _, places in self.steps)
+
 
 @dataclass(frozen=True)
 class UpdateTrainer(Trainer):
-    """A row is the global model less the source's own, which points as a gradient does."""
+    """A row is the global model less the source's own, which points as a gradient does.
+
+    Small models train together, as one matrix. Others train side by side on the cores, or in turn.
+    """
 
     local: Local
     rounds: int
@@ -37,18 +54,36 @@ class UpdateTrainer(Trainer):
         tampering: Tampering = HONEST,
     ) -> Reply:
         assert isinstance(data, PerSource)
-        sources = np.arange(len(data.sizes)) if present is None else present
-        rows, buffers = linalg.empty(parameters, len(sources), len(parameters)), []
-        # An attack sees all its attackers' batches and gradients at once, so they go in step.
-        for places in np.arange(len(sources)).reshape((-1, 1) if tampering is HONEST else (1, -1)):
-            models = self.learner.local_models(parameters, len(places))
-            with self._randomness(round, data.stream(int(sources[places[0]]))):
-                batches = self._batches(round, data, sources[places])
-                self._descend(models, parameters, self.rate(round), batches, tampering)
+        sources = range(len(data.sizes)) if present is None else present.tolist()
+        plans = [self._plan(round, data, source) for source in sources]
+        rows = linalg.empty(parameters, len(plans), len(parameters))
+        if tampering is HONEST and (at_once := self._at_once(plans, data)) > 1:
+            self._together(rows, parameters, round, data, plans, at_once)
+            return Reply(Dense(rows))
+        buffers: dict[int, Tensor | None] = {}
+
+        def in_step(places: Sequence[int], slot: int = 0) -> None:
+            models = [self.learner.local_model(parameters, slot + i) for i in range(len(places))]
+            with self._randomness(round, data.stream(plans[places[0]].source)):
+                batches = _batches(data, [plans[place] for place in places])
+                descend(self.local, models, parameters, self.rate(round), batches, tampering)
             for place, model in zip(places, models, strict=True):
-                torch.sub(parameters, _flat(model.parameters), out=rows[place])
-                buffers.append(model.buffers())
-        sent = [own for own in buffers if own is not None]
+                pairs = parts_of(parameters, model), model.parameters, parts_of(rows[place], model)
+                for start, end, update in zip(*pairs, strict=True):
+                    torch.sub(start, end.detach(), out=update)
+                buffers[place] = model.buffers()
+
+        if tampering is not HONEST:  # an attack sees all its attackers' batches at once
+            in_step(range(len(plans)))
+        elif (workers := self._workers(plans, data)) > 1:
+            for slot in range(workers):  # made here, since that may borrow the global generator
+                self.learner.local_model(parameters, slot)
+            longest = sorted(range(len(plans)), key=lambda place: -plans[place].cost)
+            threads.side_by_side(lambda place, slot: in_step([place], slot), longest, workers)
+        else:
+            for place in range(len(plans)):
+                in_step([place])
+        sent = [own for _, own in sorted(buffers.items()) if own is not None]
         return Reply(Dense(rows), buffers=torch.stack(sent) if sent else None)
 
     def rate(self, round: int) -> float:
@@ -59,71 +94,50 @@ class UpdateTrainer(Trainer):
     def row_of(self, update: Tensor) -> Tensor:
         return update
 
+    def _plan(self, round: int, data: PerSource, source: int) -> _Plan:
+        count = self.local.steps or self.local.epochs or 1
+        least = None if self.local.steps else self.learner.least_batch
+        numbers = range((round - 1) * count + 1, round * count + 1)
+        return _Plan(source, [(n, used) for n in numbers for used in data.plan(source, n, least)])
+
+    def _at_once(self, plans: Sequence[_Plan], data: PerSource) -> int:
+        if len(plans) < 2 or data.is_lazy or not self.local.optimizer.is_elementwise:
+            return 1
+        return self.learner.trains_together(max(len(plan.steps[0][1]) for plan in plans))
+
+    def _together(
+        self,
+        rows: Tensor,
+        parameters: Tensor,
+        round: int,
+        data: PerSource,
+        plans: Sequence[_Plan],
+        at_once: int,
+    ) -> None:
+        longest = np.argsort([-len(plan.steps) for plan in plans], kind="stable")
+        for places in np.array_split(longest, -(-len(plans) // at_once)):
+            models = linalg.empty(parameters, len(places), len(parameters))
+            batches = _batches(data, [plans[place] for place in places])
+            descend_together(
+                self.local, self.learner, models, parameters, self.rate(round), batches
+            )
+            rows[torch.from_numpy(places)] = torch.sub(parameters, models, out=models)
+
+    def _workers(self, plans: Sequence[_Plan], data: PerSource) -> int:
+        """There is one global generator, so dropout and random transforms must take turns."""
+        learner = self.learner
+        if not plans or learner.device.type != "cpu" or data.is_lazy or learner.is_random:
+            return 1
+        return threads.workers_for([plan.cost for plan in plans], SIDE_BY_SIDE // learner.dim)
+
     def _randomness(self, round: int, stream: tuple[str, int]) -> AbstractContextManager[object]:
         if not self.learner.is_random:
             return nullcontext()
         return seeded(self.seed, *stream, round, device=self.learner.device)
 
-    def _batches(self, round: int, data: PerSource, sources: np.ndarray) -> Iterator[Batch]:
-        count = self.local.steps or self.local.epochs or 1
-        for number in range((round - 1) * count + 1, round * count + 1):
-            if self.local.steps:
-                yield data.at(number, sources)
-            else:
-                yield from data.epoch(number, sources, self.learner.least_batch)
 
-    def _descend(
-        self,
-        models: Sequence[LocalModel],
-        start: Tensor,
-        rate: float,
-        batches: Iterator[Batch],
-        tampering: Tampering,
-    ) -> None:
-        optimizers = [self.local.optimizer.build(model.parameters, rate) for model in models]
-        for batch in batches:
-            samples = tampering.data(batch.samples) if tampering.data else batch.samples
-            shares = samples.chunks(len(samples) // len(models)) if models[1:] else [samples]
-            closures = [
-                partial(self._gradient, model, start, share)
-                for model, share in zip(models, shares, strict=True)
-            ]
-            if not tampering.gradients:
-                for optimizer, closure in zip(optimizers, closures, strict=True):
-                    optimizer.step(closure)  # type: ignore[arg-type]
-                continue
-            for closure in closures:
-                closure()
-            places = torch.stack([_flat(model.parameters) for model in models])
-            slopes = torch.stack([_flat(_gradients(model)) for model in models])
-            followed = tampering.gradients(places, slopes)
-            for model, optimizer, row in zip(models, optimizers, followed, strict=True):
-                for parameter, part in zip(model.parameters, _parts(row, model), strict=True):
-                    parameter.grad = part
-                optimizer.step()
-
-    def _gradient(self, model: LocalModel, start: Tensor, samples: Samples) -> Tensor:
-        """Of the loss plus μ/2·‖w − start‖², and then clipped."""
-        loss, mu = model.backward(samples), self.local.proximal
-        if mu:
-            parts = zip(model.parameters, _gradients(model), _parts(start, model), strict=True)
-            for parameter, gradient, anchor in parts:
-                drift = parameter.detach() - anchor
-                parameter.grad = gradient.add(drift, alpha=mu)
-                loss = loss + mu / 2 * drift.square().sum()
-        if self.local.clip:
-            torch.nn.utils.clip_grad_norm_(model.parameters, self.local.clip)
-        return loss
-
-
-def _flat(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
-
-
-def _parts(vector: Tensor, model: LocalModel) -> list[Tensor]:
-    parts = vector.split([parameter.numel() for parameter in model.parameters])
-    return [part.view_as(own) for part, own in zip(parts, model.parameters, strict=True)]
-
-
-def _gradients(model: LocalModel) -> list[Tensor]:
-    return [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in model.parameters]
+def _batches(data: PerSource, plans: Sequence[_Plan]) -> Iterator[Batch]:
+    """Each step's, from the plans that still have one. The longest plans come first."""
+    for steps in zip_longest(*(plan.steps for plan in plans)):
+        numbers, used = zip(*takewhile(bool, steps), strict=True)
+        yield data.batch((plan.source for plan in plans[: len(used)]), used, numbers[0])

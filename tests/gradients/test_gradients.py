@@ -221,10 +221,12 @@ def test_pairs_mixtures_and_spreads_equal_their_definitions(form, kind, dtype, p
         dots = gradients.dots(torch.tensor(vector)).numpy()
         assert (abs(dots - rows @ vector) <= precision * abs(rows) @ abs(vector) + 1e-44).all()
         scaled = gradients.scaled(torch.tensor(weights[0])).dense()
-        np.testing.assert_allclose(scaled, weights[0, :, None] * rows, 2 * precision)
+        terms = 2 * precision * ("network" in form)  # a sum over tokens, of at most 2, may cancel
+        np.testing.assert_allclose(scaled, weights[0, :, None] * rows, 2 * precision, terms)
         np.testing.assert_array_equal(gradients.extremes(), [rows.min(0), rows.max(0)])
         deviation = rows.std(0, ddof=len(rows) > 1)
-        assert (abs(gradients.deviation().numpy() - deviation) <= 1e-13 * abs(rows).max(0)).all()
+        digits = max(precision, 1e-13) if form == "network" else 1e-13
+        assert (abs(gradients.deviation().numpy() - deviation) <= digits * abs(rows).max(0)).all()
 
 
 @pytest.mark.parametrize("count", [4992, 5003])

@@ -1,12 +1,12 @@
 """Find where to cut unsorted values so that a given number fall at or below the cut."""
 
 import numpy as np
-from numba import njit
 
+from fedpoison.gradients.kernels.compiling import helper
 from fedpoison.gradients.kernels.passes import count_up_to, greatest_up_to, least_above
 
 
-@njit(cache=True, error_model="numpy", _nrt=False)
+@helper(error_model="numpy")
 def find_cut(
     values: np.ndarray, count: int, rank: int, guess: np.ndarray, ahead: np.ndarray, slack: int
 ) -> tuple[float, int, int]:
@@ -18,7 +18,7 @@ def find_cut(
     """
     real = values.dtype.type
     low, high = real(-np.inf), real(np.inf)
-    below_low, below_high = 0, count
+    below_low, below_high = np.int64(0), count
     probe = real(guess[0])
     step = 0
     while True:
@@ -58,14 +58,14 @@ def find_cut(
                 return low, below_low, below_high
 
 
-@njit(cache=True, error_model="numpy")
+@helper(error_model="numpy")
 def _logits_between(first: int, second: int, count: int) -> float:
     """The logit of a rank is nearly linear in the cut, in the bulk and in exponential tails."""
     odds = (second + 0.5) * (count - first + 0.5) / ((first + 0.5) * (count - second + 0.5))
     return np.log(odds)
 
 
-@njit(cache=True)
+@helper
 def _middle_magnitude(low: float, high: float) -> float:
     """Halve the number of floats between two, which bounds a search whatever the values are."""
     if low < 0 < high:

@@ -7,25 +7,10 @@ ends a child that uses its threads at all, so there the kernels run on one.
 
 import ctypes
 import os
-from collections.abc import Callable
-from functools import cache
-from types import FunctionType
-from typing import Any
-
-import numba
 
 threads_lost = False
 
 _PAUSE_SOFT = 1
-
-
-@cache
-def serial(kernel: Any) -> Callable[..., Any]:
-    """The same loops without threads."""
-    source = kernel.py_func
-    twin = FunctionType(source.__code__, source.__globals__)
-    twin.__qualname__ += "_serial"  # Numba's cache goes by name, and not by options
-    return numba.njit(cache=True, fastmath=kernel.targetoptions.get("fastmath", False))(twin)
 
 
 def _stop_threads() -> None:

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from numba import njit
-
 from fedpoison.gradients.kernels import simd
+from fedpoison.gradients.kernels.compiling import helper
 
 Four = Any  # a tuple of vectors
 
 
-@njit(cache=True, forceinline=True)
+@helper(forceinline=True)
 def sort(four: Four) -> Four:
     a, b, c, d = four
     (a, b), (c, d) = _ordered(a, b), _ordered(c, d)
@@ -18,7 +17,7 @@ def sort(four: Four) -> Four:
     return a, b, c, d
 
 
-@njit(cache=True, forceinline=True)
+@helper(forceinline=True)
 def merge(first: Four, second: Four) -> tuple[Four, Four]:
     """The lower and the upper half of two sorted fours."""
     (a, b, c, d), (e, f, g, h) = first, second
@@ -29,7 +28,7 @@ def merge(first: Four, second: Four) -> tuple[Four, Four]:
     return (a, b, c, d), (e, f, g, h)
 
 
-@njit(cache=True, forceinline=True)
+@helper(forceinline=True)
 def upper_half(first: Four, second: Four) -> Four:
     """Of two sorted fours, by a bitonic merge: fewer steps than `merge` takes for it."""
     (a, b, c, d), (e, f, g, h) = first, second
@@ -39,6 +38,6 @@ def upper_half(first: Four, second: Four) -> Four:
     return a, b, c, d
 
 
-@njit(cache=True, forceinline=True)
+@helper(forceinline=True)
 def _ordered(first: Any, second: Any) -> tuple[Any, Any]:
     return simd.minimum(first, second), simd.maximum(first, second)

@@ -7,9 +7,9 @@ takes half the stores of comparing values two at a time.
 from functools import cache
 
 import numpy as np
-from numba import njit, prange
 
 from fedpoison.gradients.kernels import merging, passes, simd
+from fedpoison.gradients.kernels.compiling import aligned, helper, parallel, scratch
 from fedpoison.gradients.kernels.merging import Four
 from fedpoison.gradients.kernels.simd import LANES, SLICE
 
@@ -47,27 +47,38 @@ def plan(count: int, trim: int) -> np.ndarray:
     return np.array(needed[::-1], dtype=np.int64).reshape(-1, 2)
 
 
-@njit(cache=True, parallel=True)
 def trimmed_mean(
+    rows: np.ndarray, extras: np.ndarray, sources: np.ndarray, trim: int
+) -> np.ndarray:
+    """By coordinate, over `rows` and `extras[sources]`."""
+    count, width = len(rows) + len(sources), rows.shape[1]
+    tasks, means = -(-width // _TASK), np.empty(width + LANES)
+    wires = scratch(tasks, -(-count // 4) * _WIRE, rows.dtype)
+    _trimmed_means(tasks, rows, extras, sources, plan(count, trim), trim, wires, means)
+    return means[:width]
+
+
+@parallel
+@helper
+def _trimmed_means(
+    task: int,
+    worker: int,
     rows: np.ndarray,
     extras: np.ndarray,
     sources: np.ndarray,
     pairs: np.ndarray,
     trim: int,
+    wires: np.ndarray,
     means: np.ndarray,
-) -> np.ndarray:
-    """By coordinate, over `rows` and `extras[sources]`. `means` has a vector's room to spare."""
-    count, width = len(rows) + len(sources), rows.shape[1]
-    for task in prange(-(-width // _TASK)):
-        values = passes.padded(-(-count // 4) * _WIRE, rows)
-        for start in range(task * _TASK, min((task + 1) * _TASK, width), LANES):
-            _gather(rows, extras, sources, start, values)
-            _sort(values, pairs, rows, start // LANES)
-            _average(values, trim, count - trim, means, start)
-    return means[:width]
+) -> None:
+    values = aligned(wires, worker)
+    for start in range(task * _TASK, min((task + 1) * _TASK, rows.shape[1]), LANES):
+        _gather(rows, extras, sources, start, values)
+        _sort(values, pairs, rows, start // LANES)
+        _average(values, trim, len(rows) + len(sources) - trim, means, start)
 
 
-@njit(cache=True, _nrt=False)
+@helper
 def _gather(
     rows: np.ndarray, extras: np.ndarray, sources: np.ndarray, start: int, values: np.ndarray
 ) -> None:
@@ -80,7 +91,7 @@ def _gather(
         simd.store(values, i, simd.splat(values.dtype.type(np.inf)))
 
 
-@njit(cache=True, _nrt=False)
+@helper
 def _sort(values: np.ndarray, pairs: np.ndarray, rows: np.ndarray, block: int) -> None:
     """Memory would stand idle meanwhile, so the steps take turns to fetch the next run."""
     wires = len(values) // _WIRE
@@ -102,14 +113,14 @@ def _sort(values: np.ndarray, pairs: np.ndarray, rows: np.ndarray, block: int) -
         turn = _fetch(rows, ahead, turn, last)
 
 
-@njit(cache=True, _nrt=False, forceinline=True)
+@helper(forceinline=True)
 def _fetch(rows: np.ndarray, ahead: int, turn: int, last: int) -> int:
     if turn < last:
         passes.fetch_vector(rows, turn // _RUN * rows.shape[1] + (ahead + turn % _RUN) * LANES)
     return turn + 1
 
 
-@njit(cache=True, _nrt=False)
+@helper
 def _average(values: np.ndarray, first: int, stop: int, means: np.ndarray, start: int) -> None:
     totals = simd.splat(0.0)
     for i in range(first, stop):
@@ -117,13 +128,13 @@ def _average(values: np.ndarray, first: int, stop: int, means: np.ndarray, start
     simd.store(means, start, simd.divide(totals, simd.splat(float(stop - first))))
 
 
-@njit(cache=True, inline="always")
+@helper(inline="always")
 def _load(values: np.ndarray, at: int) -> Four:
     a, b = simd.load_slice(values, at), simd.load_slice(values, at + LANES)
     return a, b, simd.load_slice(values, at + 2 * LANES), simd.load_slice(values, at + 3 * LANES)
 
 
-@njit(cache=True, inline="always")
+@helper(inline="always")
 def _store(values: np.ndarray, at: int, vectors: Four) -> None:
     for i in range(4):
         simd.store(values, at + i * LANES, vectors[i])

@@ -5,30 +5,21 @@ of what comes next, from the address in `ahead[0]`, which it moves on.
 """
 
 import numpy as np
-from numba import njit
 
 from fedpoison.gradients.kernels import simd
-from fedpoison.gradients.kernels.simd import CACHE_LINE, LANES
+from fedpoison.gradients.kernels.compiling import helper
+from fedpoison.gradients.kernels.simd import LANES
 
 _STRIDE = 16  # bytes fetched for each vector: eight passes fetch a whole float32 coordinate
 
 
-@njit(cache=True)
-def padded(count: int, like: np.ndarray) -> np.ndarray:
-    """A buffer for `count` values that starts on a cache line."""
-    length = -(-count // LANES) * LANES
-    memory = np.full(length + CACHE_LINE, np.nan, like.dtype)
-    start = -np.int64(memory.ctypes.data) % CACHE_LINE // memory.itemsize
-    return memory[start : start + length]
-
-
-@njit(cache=True, inline="always")
+@helper(inline="always")
 def fetch(address: int, stride: int) -> int:
     simd.prefetch(address)
     return address + stride
 
 
-@njit(cache=True, _nrt=False, forceinline=True)
+@helper(forceinline=True)
 def fetch_vector(array: np.ndarray, offset: int) -> None:
     """For work on more rows at once than the processor follows by itself."""
     address = np.int64(array.ctypes.data) + offset * array.itemsize
@@ -36,7 +27,7 @@ def fetch_vector(array: np.ndarray, offset: int) -> None:
     simd.prefetch(address + LANES // 2 * array.itemsize)
 
 
-@njit(cache=True, _nrt=False, forceinline=True)
+@helper(forceinline=True)
 def copy_vector(
     matrix: np.ndarray, row: int, start: int, size: int, vectors: np.ndarray, place: int
 ) -> None:
@@ -48,7 +39,7 @@ def copy_vector(
             vectors[place * LANES + j] = matrix[row, start + j]
 
 
-@njit(cache=True, _nrt=False)
+@helper
 def multiply(
     first: np.ndarray, second: np.ndarray, products: np.ndarray, ahead: np.ndarray
 ) -> None:
@@ -61,7 +52,7 @@ def multiply(
     ahead[0] = address
 
 
-@njit(cache=True, _nrt=False)
+@helper
 def count_up_to(values: np.ndarray, cut: float, ahead: np.ndarray) -> np.int64:
     cuts, counts, address = simd.splat(cut), simd.splat(np.int32(0)), ahead[0]
     for i in range(0, len(values), LANES):
@@ -71,7 +62,7 @@ def count_up_to(values: np.ndarray, cut: float, ahead: np.ndarray) -> np.int64:
     return np.int64(simd.total(counts))
 
 
-@njit(cache=True, _nrt=False)
+@helper
 def least_above(values: np.ndarray, cut: float) -> float:
     cuts = simd.splat(cut)
     least = simd.splat(values.dtype.type(np.inf))
@@ -81,7 +72,7 @@ def least_above(values: np.ndarray, cut: float) -> float:
     return simd.least(least)
 
 
-@njit(cache=True, _nrt=False)
+@helper
 def greatest_up_to(values: np.ndarray, cut: float) -> float:
     cuts = simd.splat(cut)
     greatest = simd.splat(values.dtype.type(-np.inf))
@@ -91,7 +82,7 @@ def greatest_up_to(values: np.ndarray, cut: float) -> float:
     return simd.greatest(greatest)
 
 
-@njit(cache=True, _nrt=False)
+@helper
 def sum_between(values: np.ndarray, low: float, high: float, ahead: np.ndarray) -> float:
     """Of the values in (low, high], in float64. The others are overwritten with zero."""
     lows, highs, zeros = simd.splat(low), simd.splat(high), simd.splat(values.dtype.type(0))

@@ -1,9 +1,9 @@
 """Single passes over a contiguous matrix, accumulated in float64."""
 
 import numpy as np
-from numba import njit, prange
 
-from fedpoison.gradients.kernels import REORDER, passes, simd
+from fedpoison.gradients.kernels import passes, simd
+from fedpoison.gradients.kernels.compiling import helper, parallel
 from fedpoison.gradients.kernels.simd import SLICE
 
 _SPAN = 1024  # columns whose accumulators stay in the L1 cache
@@ -11,22 +11,25 @@ _TASKS = 16
 _TILE = 16
 
 
-@njit(cache=True, parallel=True)
 def dot_rows(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """matrix @ vectors.T"""
-    height, last = len(matrix), len(matrix) - 1
-    result, gap = np.empty((height, len(vectors))), -(-height // 4)
-    for first in prange(gap):
-        # Four distant rows at a time: memory serves four streams faster than one.
-        a = int(np.int64(first))
-        b, c, d = min(a + gap, last), min(a + 2 * gap, last), min(a + 3 * gap, last)
-        for k in range(len(vectors)):
-            totals = _dot_four(matrix, a, b, c, d, vectors[k])
-            result[a, k], result[b, k], result[c, k], result[d, k] = totals
+    result = np.empty((len(matrix), len(vectors)))
+    _dot_rows(-(-len(matrix) // 4), matrix, vectors, result)
     return result
 
 
-@njit(cache=True, _nrt=False)
+@parallel
+@helper
+def _dot_rows(a: int, _: int, matrix: np.ndarray, vectors: np.ndarray, result: np.ndarray) -> None:
+    """Four distant rows at a time: memory serves four streams faster than one."""
+    last, gap = len(matrix) - 1, (len(matrix) + 3) >> 2
+    b, c, d = min(a + gap, last), min(a + 2 * gap, last), min(a + 3 * gap, last)
+    for k in range(len(vectors)):
+        totals = _dot_four(matrix, a, b, c, d, vectors[k])
+        result[a, k], result[b, k], result[c, k], result[d, k] = totals
+
+
+@helper
 def _dot_four(
     matrix: np.ndarray, a: int, b: int, c: int, d: int, vector: np.ndarray
 ) -> tuple[float, float, float, float]:
@@ -46,41 +49,50 @@ def _dot_four(
     return w, x, y, z
 
 
-@njit(cache=True, parallel=True, fastmath=REORDER)
 def row_squares(matrix: np.ndarray, point: np.ndarray) -> np.ndarray:
     """Each row's squared distance to `point`."""
     result = np.empty(len(matrix))
-    for i in prange(len(matrix)):
-        total = 0.0
-        for j in range(len(point)):
-            total += (matrix[i, j] - point[j]) ** 2
-        result[i] = total
+    _row_square(len(matrix), matrix, point, result)
     return result
 
 
-@njit(cache=True, parallel=True)
+@parallel
+@helper(fastmath={"reassoc", "contract"})  # the sum may vectorise, and NaN keeps its meaning
+def _row_square(i: int, _: int, matrix: np.ndarray, point: np.ndarray, result: np.ndarray) -> None:
+    total = 0.0
+    for j in range(len(point)):
+        gap = matrix[i, j] - point[j]
+        total += gap * gap
+    result[i] = total
+
+
 def combine_rows(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """weights @ matrix"""
     height, width = matrix.shape
     spans = -(-width // (8 * _SPAN))
     bands = max(1, min(_TASKS // max(1, spans), height // 32))
-    totals = np.empty((bands, width))
-    for task in prange(bands * spans):
-        band, span = task // spans, task % spans
-        top, bottom = band * height // bands, (band + 1) * height // bands
-        start, stop = span * width // spans, (span + 1) * width // spans
-        _combine_band(matrix[top:bottom], weights[top:bottom], start, totals[band, start:stop])
-    for band in range(1, bands):
-        for j in range(width):
-            totals[0, j] += totals[band, j]
-    return totals[0]
+    totals = np.zeros((bands, width))
+    _combine_rows(bands * spans, matrix, weights, spans, totals)
+    with np.errstate(all="ignore"):
+        return totals.sum(0) if bands > 1 else totals[0]
 
 
-@njit(cache=True)
+@parallel
+@helper(error_model="numpy")
+def _combine_rows(
+    task: int, _: int, matrix: np.ndarray, weights: np.ndarray, spans: int, totals: np.ndarray
+) -> None:
+    (height, width), bands = matrix.shape, len(totals)
+    band, span = task // spans, task % spans
+    top, bottom = band * height // bands, (band + 1) * height // bands
+    start, stop = span * width // spans, (span + 1) * width // spans
+    _combine_band(matrix[top:bottom], weights[top:bottom], start, totals[band, start:stop])
+
+
+@helper
 def _combine_band(matrix: np.ndarray, weights: np.ndarray, start: int, totals: np.ndarray) -> None:
     height, width = matrix.shape
     whole = len(totals) - len(totals) % SLICE
-    totals[:] = 0.0
     # Four distant rows at a time: memory serves four streams faster than one.
     gap = -(-height // 4)
     for first in range(gap):
@@ -95,23 +107,29 @@ def _combine_band(matrix: np.ndarray, weights: np.ndarray, start: int, totals: n
                 totals[j] += weights[i] * matrix[i, start + j]
 
 
-@njit(cache=True, parallel=True)
 def combine_rows_by_fours(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """weights @ matrix, for a multiple of four rows of weights, and at least SLICE columns."""
-    height, width = matrix.shape
-    result = np.empty((len(weights), width))
-    for strip in prange(-(-width // SLICE)):
-        start = min(strip * SLICE, width - SLICE)  # the last strip overlaps the one before
-        totals = np.zeros((len(result), SLICE))
-        for top in range(0, height, 4 * _TILE):
-            _combine_tile(matrix, weights, top, min(top + 4 * _TILE, height), start, totals)
-        for k in range(len(result)):
-            for j in range(strip * SLICE, start + SLICE):
-                result[k, j] = totals[k, j - start]
+    strips = -(-matrix.shape[1] // SLICE)
+    result = np.empty((len(weights), matrix.shape[1]))
+    _combine_strip(strips, matrix, weights, np.zeros((strips, len(weights), SLICE)), result)
     return result
 
 
-@njit(cache=True, _nrt=False)
+@parallel
+@helper
+def _combine_strip(
+    strip: int, _: int, matrix: np.ndarray, weights: np.ndarray, sums: np.ndarray, out: np.ndarray
+) -> None:
+    (height, width), totals = matrix.shape, sums[strip]
+    start = min(strip * SLICE, width - SLICE)  # the last strip overlaps the one before
+    for top in range(0, height, 4 * _TILE):
+        _combine_tile(matrix, weights, top, min(top + 4 * _TILE, height), start, totals)
+    for k in range(len(out)):
+        for j in range(strip * SLICE, start + SLICE):
+            out[k, j] = totals[k, j - start]
+
+
+@helper
 def _combine_tile(
     matrix: np.ndarray, weights: np.ndarray, top: int, bottom: int, start: int, totals: np.ndarray
 ) -> None:
@@ -133,31 +151,41 @@ def _combine_tile(
             simd.store(totals, at + j * SLICE, sums)
 
 
-@njit(cache=True, parallel=True)
 def column_squares(matrix: np.ndarray, point: np.ndarray) -> np.ndarray:
     """Each column's squared distance to `point`."""
     result = np.zeros(matrix.shape[1])
-    for span in prange(-(-len(result) // _SPAN)):
-        start = span * _SPAN
-        totals = result[start : start + _SPAN]
-        for i in range(len(matrix)):
-            row = matrix[i, start : start + _SPAN]
-            for j in range(len(totals)):
-                totals[j] += (row[j] - point[i]) ** 2
+    _column_squares(-(-len(result) // _SPAN), matrix, point, result)
     return result
 
 
-@njit(cache=True, parallel=True)
+@parallel
+@helper
+def _column_squares(
+    span: int, _: int, matrix: np.ndarray, point: np.ndarray, result: np.ndarray
+) -> None:
+    start = span * _SPAN
+    totals = result[start : start + _SPAN]
+    for i in range(len(matrix)):
+        row = matrix[i, start : start + _SPAN]
+        for j in range(len(totals)):
+            gap = row[j] - point[i]
+            totals[j] += gap * gap
+
+
 def transpose(matrix: np.ndarray) -> np.ndarray:
-    height, width = matrix.shape
-    result = np.empty((width, height), matrix.dtype)
-    for tile in prange(-(-width // _TILE)):
-        source = matrix[:, tile * _TILE : (tile + 1) * _TILE]
-        target = result[tile * _TILE : (tile + 1) * _TILE]
-        for top in range(0, height, 4 * _TILE):
-            block = source[top : top + 4 * _TILE]
-            for j in range(len(target)):
-                line = target[j, top:]
-                for i in range(len(block)):
-                    line[i] = block[i, j]
+    result = np.empty(matrix.shape[::-1], matrix.dtype)
+    _transpose_tile(-(-len(result) // _TILE), matrix, result)
     return result
+
+
+@parallel
+@helper
+def _transpose_tile(tile: int, _: int, matrix: np.ndarray, result: np.ndarray) -> None:
+    source = matrix[:, tile * _TILE : (tile + 1) * _TILE]
+    target = result[tile * _TILE : (tile + 1) * _TILE]
+    for top in range(0, len(matrix), 4 * _TILE):
+        block = source[top : top + 4 * _TILE]
+        for j in range(len(target)):
+            line = target[j, top:]
+            for i in range(len(block)):
+                line[i] = block[i, j]

@@ -7,61 +7,60 @@ Once the extremes have gone by, nearly every row falls through whole, for two co
 from typing import Any
 
 import numpy as np
-from numba import njit, prange
 
 from fedpoison.gradients.kernels import passes, simd
+from fedpoison.gradients.kernels.compiling import aligned, helper, parallel, scratch
 from fedpoison.gradients.kernels.simd import LANES
 
-_MAX_TASKS = 16
 _AHEAD = 12  # rows
 
 
-@njit(cache=True, parallel=True)
 def trimmed_mean(
-    residuals: np.ndarray,
-    order: np.ndarray,
-    rows: np.ndarray,
-    extras: np.ndarray,
-    sources: np.ndarray,
-    trim: int,
+    residuals: np.ndarray, rows: np.ndarray, extras: np.ndarray, sources: np.ndarray, trim: int
 ) -> np.ndarray:
     """By coordinate, over the products of (c, n) `residuals` and (n, k) `rows`, and the (c·k,)
-    rows `extras[sources]`. Each output takes the extras, and then the rows in its own `order`."""
+    rows `extras[sources]`."""
     outputs, (height, width) = len(residuals), rows.shape
-    factors, places = _queued(residuals, order, len(sources))
+    # For each output and step, a factor and the place of a vector in the strip. The extras go
+    # first, and then the largest residuals, which give most of the extremes.
+    factors = np.ones((outputs, len(sources) + height), residuals.dtype)
+    places = np.empty(factors.shape, np.int64)
+    order = np.argsort(-np.abs(residuals))
+    factors[:, len(sources) :] = np.take_along_axis(residuals, order, 1)
+    places[:, : len(sources)], places[:, len(sources) :] = height + np.arange(len(sources)), order
     strips = -(-width // LANES)
-    means, tasks = np.empty((outputs, strips * LANES)), min(strips, _MAX_TASKS)
-    for task in prange(tasks):
-        strip = passes.padded((height + len(sources)) * LANES, rows)
-        held = passes.padded(2 * trim * LANES, rows)
-        for index in range(task * strips // tasks, (task + 1) * strips // tasks):
-            start, size = index * LANES, min(LANES, width - index * LANES)
-            for i in range(height):
-                passes.fetch_vector(rows, (i + _AHEAD) * width + start)
-                passes.copy_vector(rows, i, start, size, strip, i)
-            for output in range(outputs):
-                for i in range(len(sources)):
-                    column = output * width + start
-                    passes.copy_vector(extras, sources[i], column, size, strip, height + i)
-                _sift(factors[output], places[output], strip, held, means[output], start)
+    means = np.empty((outputs, strips * LANES))
+    buffers = (scratch(strips, n * LANES, rows.dtype) for n in (factors.shape[1], 2 * trim))
+    _sift_strip(strips, factors, places * LANES, rows, extras, sources, *buffers, means)
     return means[:, :width]
 
 
-@njit(cache=True)
-def _queued(residuals: np.ndarray, order: np.ndarray, extras: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each output and step, a factor and the place of a vector in the strip."""
-    outputs, height = residuals.shape
-    factors = np.empty((outputs, extras + height), residuals.dtype)
-    places = np.empty(factors.shape, np.int64)
-    for output in range(outputs):
-        for step in range(extras + height):
-            row = height + step if step < extras else order[output, step - extras]
-            factors[output, step] = 1 if step < extras else residuals[output, row]
-            places[output, step] = row * LANES
-    return factors, places
+@parallel
+@helper
+def _sift_strip(
+    index: int,
+    worker: int,
+    factors: np.ndarray,
+    places: np.ndarray,
+    rows: np.ndarray,
+    extras: np.ndarray,
+    sources: np.ndarray,
+    strips: np.ndarray,
+    holds: np.ndarray,
+    means: np.ndarray,
+) -> None:
+    strip, held, (height, width) = aligned(strips, worker), aligned(holds, worker), rows.shape
+    start, size = index * LANES, min(LANES, width - index * LANES)
+    for i in range(height):
+        passes.fetch_vector(rows, (i + _AHEAD) * width + start)
+        passes.copy_vector(rows, i, start, size, strip, i)
+    for output in range(len(factors)):
+        for i in range(len(sources)):
+            passes.copy_vector(extras, sources[i], output * width + start, size, strip, height + i)
+        _sift(factors[output], places[output], strip, held, means[output], start)
 
 
-@njit(cache=True, _nrt=False)
+@helper
 def _sift(
     factors: np.ndarray,
     places: np.ndarray,
@@ -77,7 +76,7 @@ def _sift(
         simd.store(held, place, simd.splat(real(-np.inf)))
     for step in range(trimmed):
         values = simd.multiply(simd.load(strip, places[step]), simd.splat(factors[step]))
-        _least_out(values, held, 0, last)
+        _least_out(values, held, np.int64(0), last)
 
     low, high, totals = simd.load(held, middle - LANES), simd.load(held, middle), simd.splat(0.0)
     for step in range(np.uintp(trimmed), np.uintp(len(places))):  # unsigned: no check for step < 0
@@ -92,7 +91,7 @@ def _sift(
     simd.store(means, start, simd.divide(totals, simd.splat(float(len(places) - trimmed))))
 
 
-@njit(cache=True, _nrt=False, forceinline=True)
+@helper(forceinline=True)
 def _least_out(values: Any, held: np.ndarray, first: int, last: int) -> Any:
     """Put the values among the held from `first` to `last`, and take the least out."""
     out = upper = simd.load(held, first)
@@ -103,7 +102,7 @@ def _least_out(values: Any, held: np.ndarray, first: int, last: int) -> Any:
     return simd.minimum(values, out)
 
 
-@njit(cache=True, _nrt=False, forceinline=True)
+@helper(forceinline=True)
 def _greatest_out(values: Any, held: np.ndarray, last: int) -> Any:
     out = lower = simd.load(held, last)
     for place in range(last, 0, -LANES):

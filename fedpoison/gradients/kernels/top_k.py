@@ -8,10 +8,10 @@ they may be, these functions give NaN, and the caller counts instead.
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from fedpoison.gradients.kernels import merging, passes, simd
+from fedpoison.gradients.kernels.compiling import helper
 from fedpoison.gradients.kernels.merging import Four
 from fedpoison.gradients.kernels.simd import CACHE_LINE, LANES, SLICE
 
@@ -20,7 +20,7 @@ _ROOM = 32
 _STEP = 4 * SLICE
 
 
-@njit(cache=True, _nrt=False)
+@helper
 def trimmed_sum(
     first: np.ndarray,
     second: np.ndarray,
@@ -67,7 +67,7 @@ def trimmed_sum(
     return simd.total(totals) - top + bottom
 
 
-@njit(cache=True, _nrt=False, forceinline=True)
+@helper(forceinline=True)
 def _scan(
     first: np.ndarray, second: np.ndarray, start: int, stop: int, ahead: np.ndarray
 ) -> tuple[Four, Four, Any]:
@@ -90,18 +90,18 @@ def _scan(
     return high, low, sums
 
 
-@njit(cache=True, inline="always")
+@helper(inline="always")
 def _share(length: int, lane: int) -> int:
     """Where the values for a slice of lanes start."""
     return length // _STEP * lane // LANES * _STEP
 
 
-@njit(cache=True, inline="always")
+@helper(inline="always")
 def _product(first: np.ndarray, second: np.ndarray, at: int) -> Any:
     return simd.multiply(simd.load_slice(first, at), simd.load_slice(second, at))
 
 
-@njit(cache=True, _nrt=False)
+@helper
 def next_two(
     values: np.ndarray, cut: float, sign: float, skipped: int, ahead: np.ndarray
 ) -> tuple[float, float]:
@@ -118,7 +118,7 @@ def next_two(
     return (sign * last, sign * following) if total == total else (np.nan, np.nan)
 
 
-@njit(cache=True, inline="always")
+@helper(inline="always")
 def _entered(top: Four, values: Any) -> Four:
     d, c, b, a = top
     a, values = simd.maximum(a, values), simd.minimum(a, values)
@@ -127,19 +127,19 @@ def _entered(top: Four, values: Any) -> Four:
     return simd.maximum(d, values), c, b, a
 
 
-@njit(cache=True, inline="always")
+@helper(inline="always")
 def _appended(top: Four, part: Four) -> Four:
     (a, b, c, d), (e, f, g, h) = top, part
     return simd.appended(a, e), simd.appended(b, f), simd.appended(c, g), simd.appended(d, h)
 
 
-@njit(cache=True, inline="always")
+@helper(inline="always")
 def _within(values: Any, under: Any, above: Any, chosen: Any, otherwise: Any) -> Any:
     inside = simd.where_above(values, under, chosen, otherwise)
     return simd.where_up_to(values, above, inside, otherwise)
 
 
-@njit(cache=True, inline="always")
+@helper(inline="always")
 def _take(top: Four, count: int) -> tuple[float, float, float]:
     """The sum of the `count` greatest, the last of them, and the next."""
     d, c, b, a = top

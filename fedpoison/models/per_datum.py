@@ -1,0 +1,154 @@
+"""Each datum's gradient of a module, as factors wherever a layer has them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.func import vmap
+
+from fedpoison.data import Samples
+from fedpoison.gradients.factored import Factored
+from fedpoison.models import layer_factors, layerwise
+from fedpoison.models.forward import Forward
+from fedpoison.models.layer_calls import Call, Watcher, probe
+from fedpoison.models.layer_factors import Factors, Use
+
+Randomness = Callable[[Tensor], AbstractContextManager[object]]
+
+
+class Irregular(Exception):
+    """The module has used its parameters in another way than it did in the trial."""
+
+
+class PerDatum:
+    """Each datum is a batch of one to the module, so none can affect another."""
+
+    def __init__(self, forward: Forward, trial: Samples) -> None:
+        self._forward, self._trial = forward, trial.part(0, 2)
+        weights = forward.named(forward.first())
+        self._shapes = [weight.shape for weight in weights.values()]
+        self._watched = set(weights)
+        calls, *_, others = self._alone(weights, trial.inputs[:1], trial.labels[:1])
+        roles: dict[str | None, set[str]] = {}
+        for call in calls:
+            roles.setdefault(call.weight, set()).add(call.kind)
+            roles.setdefault(call.bias, set()).add("bias")
+        # A weight that is both an embedding and an output layer, say, is written out.
+        self._watched = {name for name in weights.keys() - others if len(roles.get(name, ())) == 1}
+        self._calls = self._alone(weights, trial.inputs[:1], trial.labels[:1])[0]
+        self._layered = layerwise.suits(forward.module) and self._watched == weights.keys()
+
+    def __bool__(self) -> bool:
+        """Whether any parameter has factors."""
+        return bool(self._watched)
+
+    def __call__(
+        self, parameters: Tensor, samples: Samples, chunk: int, randomness: Randomness
+    ) -> Factored:
+        weights = self._forward.named(parameters)
+        if self._layered:
+            parts = [self._by_layers(weights, part) for part in samples.chunks(chunk)]
+        elif self._can_vmap:
+            parts = [self._together(weights, part) for part in samples.chunks(chunk)]
+        else:
+            parts = [self._in_turn(weights, part, randomness) for part in samples.chunks(1)]
+        factors = parts[0]
+        if parts[1:]:
+            by_parameter = (zip(*own, strict=True) for own in zip(*parts, strict=True))
+            factors = [tuple(map(torch.cat, own)) for own in by_parameter]
+        return Factored(layer_factors.pieces(factors, self._shapes))
+
+    def numbers(self) -> int:
+        """How many are kept for each datum."""
+        weights = self._forward.named(self._forward.first())
+        factors = self._in_turn(weights, self._trial.part(0, 1), lambda _: nullcontext())
+        return sum(factor.numel() for own in factors for factor in own)
+
+    @cached_property
+    def _can_vmap(self) -> bool:
+        try:
+            self._together(self._forward.named(self._forward.first()), self._trial)
+        except (RuntimeError, ValueError, Irregular):  # dropout, an LSTM, or a branch on the data
+            return False
+        return True
+
+    def _by_layers(self, weights: Mapping[str, Tensor], samples: Samples) -> list[Factors]:
+        def loss(scores: Tensor) -> Tensor:
+            return self._forward.objective.losses(scores, samples.labels).sum()
+
+        inputs = samples.inputs.unflatten(1, self._forward.shape)
+        passed = layerwise.passages(self._forward.module, weights, inputs, loss)
+        return self._factors([p.given for p in passed], [p.slope for p in passed], {}, weights)
+
+    @torch.enable_grad()
+    def _together(self, weights: Mapping[str, Tensor], samples: Samples) -> list[Factors]:
+        count, like = len(samples), next(iter(weights.values()))
+        watched = {name: weights[name] for name in self._watched}
+        others = {
+            name: weight.detach().expand(count, *weight.shape).requires_grad_()
+            for name, weight in weights.items()
+            if name not in watched
+        }
+        probes = [probe((count, *call.output_shape), like) for call in self._calls]
+
+        def one(
+            own: dict[str, Tensor], probes: list[Tensor], inputs: Tensor, labels: Tensor
+        ) -> tuple[Tensor, list[Tensor]]:
+            watcher = Watcher(watched, probes)
+            loss = self._forward.loss(watched | own, inputs[None], labels[None], watcher)
+            if watcher.calls != self._calls:
+                raise Irregular
+            return loss, watcher.inputs
+
+        losses, inputs = vmap(one)(others, probes, samples.inputs, samples.labels)
+        leaves = [*probes, *others.values()]
+        slopes = torch.autograd.grad(losses.sum(), leaves, materialize_grads=True)
+        written = dict(zip(others, slopes[len(probes) :], strict=True))
+        return self._factors(inputs, slopes[: len(probes)], written, weights)
+
+    def _in_turn(
+        self, weights: Mapping[str, Tensor], datum: Samples, randomness: Randomness
+    ) -> list[Factors]:
+        with randomness(datum.inputs):
+            calls, inputs, slopes, written = self._alone(weights, datum.inputs, datum.labels)
+        if calls != self._calls or written.keys() & self._watched:
+            raise Irregular
+        return self._factors(inputs, slopes, written, weights)
+
+    @torch.enable_grad()
+    def _alone(
+        self, weights: Mapping[str, Tensor], inputs: Tensor, labels: Tensor
+    ) -> tuple[list[Call], list[Tensor], list[Tensor], dict[str, Tensor]]:
+        """For one datum: the calls, their inputs and slopes, and what gradients are left."""
+        leaves = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
+        watcher = Watcher({name: leaves[name] for name in self._watched})
+        loss = self._forward.loss(leaves, inputs, labels, watcher)
+        found = torch.autograd.grad(loss, [*leaves.values(), *watcher.probes], allow_unused=True)
+        left = {k: g.to_dense()[None] for k, g in zip(leaves, found, strict=False) if g is not None}
+        pairs = zip(watcher.probes, found[len(leaves) :], strict=True)
+        slopes = [(zero.detach() if slope is None else slope)[None] for zero, slope in pairs]
+        return watcher.calls, [given[None] for given in watcher.inputs], slopes, left
+
+    def _factors(
+        self,
+        inputs: Sequence[Tensor],
+        slopes: Sequence[Tensor],
+        written: Mapping[str, Tensor],
+        weights: Mapping[str, Tensor],
+    ) -> list[Factors]:
+        uses: dict[str | None, list[Use]] = {}
+        for use in map(Use, self._calls, inputs, slopes):
+            for name in (use.call.weight, use.call.bias):
+                uses.setdefault(name, []).append(use)
+
+        def of(name: str, weight: Tensor) -> Factors:
+            if name not in self._watched:
+                rows = written[name] if name in written else torch.zeros_like(weight)[None]
+                return (rows.reshape(len(rows), -1),)
+            if uses[name][0].call.bias == name:
+                return layer_factors.of_bias(uses[name])
+            return layer_factors.of_weight(uses[name], weight.shape)
+
+        return [of(*named) for named in weights.items()]

@@ -1,0 +1,117 @@
+"""Steps towards the geometric median: on vectors, or on the rows' weights alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedpoison.gradients import Gradients
+
+_NO_DISTANCE = 2.0**-300  # far under the resolution of any row, and its inverse is finite
+_MEMORY = 5
+_ROUNDING = 8 * torch.finfo(torch.float64).eps  # of an inner product, over the two norms
+
+
+class Step(NamedTuple):
+    """A better point, and the rows' weights in it."""
+
+    improved: Tensor
+    imbalance: float  # how far the point that it left is from the first-order condition
+    weights: Tensor
+
+
+def step(gradients: Gradients, point: Tensor, tolerance: float) -> Step:
+    """Weiszfeld's step bounds every distance by a parabola, and so crawls near a row. This one
+    keeps the distance to the nearest row as it is, and lands on that row if it is the median.
+    """
+    distances = gradients.distances(point)
+    nearest = int(distances.argmin())
+    anchor, gap = gradients.row(nearest), float(distances[nearest])
+    gap *= gap > _NO_DISTANCE
+    blur = max(tolerance * float(distances.median()), _NO_DISTANCE)
+    twins = (distances <= gap + blur).nonzero()[:, 0]
+    if len(twins) > 1:
+        twins = twins[gradients.select(twins).distances(anchor) <= blur]
+    if len(twins) == len(gradients):
+        return Step(anchor, float(gap > 0), gradients.equal_weights())
+
+    weights = distances.reciprocal().index_fill_(0, twins, 0)
+    total = float(weights.sum())
+    centre = gradients.weighted_sum(weights.div_(total))
+    pull = (centre - point).mul_(total)
+    if gap > 0:
+        imbalance = float(pull.add_(anchor - point, alpha=len(twins) / gap).norm())
+    else:
+        imbalance = float(pull.norm()) - len(twins)
+    outward = centre.sub_(anchor)
+    strength = float((total * outward).norm())
+    reach = 1 - len(twins) / strength if strength > len(twins) else 0.0
+    weights.mul_(reach).index_fill_(0, twins, (1 - reach) / len(twins))
+    return Step(anchor.add_(outward, alpha=reach), imbalance / len(gradients), weights)
+
+
+def on_gram(gram: Tensor, tolerance: float, most: int) -> tuple[Tensor, int, bool]:
+    """The rows' weights in a point, the steps taken, and whether the point is the median.
+
+    A step costs n², however long the rows are. But distances are now differences of inner
+    products, so it gives up where their rounding could hide a miss, as it can near a row.
+    """
+    squares = gram.diagonal().clone()
+    norms = squares.sqrt()
+    weights = norms.reciprocal().nan_to_num_(posinf=0)  # the step from the origin
+    weights = weights.div_(weights.sum()).nan_to_num_(1 / len(gram))
+    dots = gram @ weights
+    for steps in range(1, most + 1):
+        pulls = squares.add(dots, alpha=-2).add_(dots @ weights).rsqrt_()
+        total = pulls.sum()
+        change = pulls / total - weights
+        moved = gram @ change
+        # The pull's square, and what rounding may have taken from that and from the distances.
+        square = (change @ moved).abs_() + _ROUNDING * (change.abs() @ norms).square_()
+        lost = (norms + weights @ norms).mul_(pulls).square_().mean()
+        imbalance, error = torch.stack(
+            [total * square.sqrt() / len(gram), _ROUNDING * lost]
+        ).tolist()
+        if not error < tolerance / 2 or imbalance + error <= tolerance:
+            return weights, steps, error < tolerance / 2
+        weights, dots = weights + change, dots.add_(moved)
+    return weights, most, False
+
+
+class Acceleration:
+    """Anderson's extrapolation for as long as it gains, and after that Nesterov's momentum."""
+
+    def __init__(self) -> None:
+        self._points: list[Tensor] = []
+        self._changes: list[Tensor] = []
+        self._imbalance, self._streak, self._extrapolating = torch.inf, 0, True
+
+    def __call__(self, point: Tensor, improved: Tensor, imbalance: float) -> Tensor:
+        if self._extrapolating and imbalance >= self._imbalance:
+            self._extrapolating = False
+            if len(self._points) > 1:  # back to the last plain step
+                return self._points[-1]
+        previous = self._points[-1] if self._points else point
+        self._points = [*self._points[1 - _MEMORY :], improved]
+        self._imbalance = imbalance
+        if self._extrapolating:
+            self._changes = [*self._changes[1 - _MEMORY :], improved - point]
+            return self._extrapolated() if self._changes[1:] else improved
+        onward = torch.dot(improved - point, improved - previous) > 0
+        self._streak = self._streak + 1 if onward else 0
+        return improved + self._streak / (self._streak + 3) * (improved - previous)
+
+    def _extrapolated(self) -> Tensor:
+        """The combination of recent steps whose changes cancel best."""
+        changes = torch.stack(self._changes)
+        gram = (changes @ changes.T).cpu().numpy()
+        sizes = np.sqrt(gram.diagonal())
+        if not (sizes.all() and np.isfinite(gram).all()):
+            return self._points[-1]
+        cosines = gram / sizes / sizes[:, None] + 1e-8 * np.eye(len(sizes))
+        shares = np.linalg.solve(cosines, sizes[-1] / sizes) / sizes
+        point = self._points[-1].clone()
+        for share, earlier in zip(shares / shares.sum(), self._points[:-1], strict=False):
+            point.add_(earlier - self._points[-1], alpha=share)
+        return point
