@@ -33,7 +33,7 @@ reproduce: .venv/.has-test
 	cp results/leaderboard/heat-map.png docs/figures/leaderboard.png
 	cp results/leaderboard/table.md docs/figures/leaderboard.md
 
-benchmark: .venv/.has-test
+benchmark: .venv/.has-benchmark
 	$(BIN)/python -m benchmarks
 
 gpu: .venv/.has-test

@@ -16,7 +16,7 @@ RACES = [
     per_datum.per_datum,
     fedavg.fedavg,
 ]
-OTHERS = [scaling.overhead, scaling.million, memory.sources, scaling.start]
+OTHERS = [fedavg.flower, scaling.overhead, scaling.million, memory.sources, scaling.start]
 HEADER = ["work", "floor", "", "fedpoison", "floors", "fastest peer", "", "ratio", "gap"]
 
 

@@ -15,6 +15,7 @@ class Bucketing(PreRule):
     """
 
     name = "bucketing"
+    _writes_rows_out = True
     merges_participants = True
     max_rows = MAX_PAIRWISE
     size: PositiveCount = 2

@@ -1,8 +1,12 @@
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.magnitudes import separations
-from fedpoison.strategies.krum import krum_scores
+from fedpoison.strategies.krum import sorted_scores
 from fedpoison.strategies.rule import Aggregate, Context, TolerantRule
 from fedpoison.strategies.selection import by_content
 
@@ -21,12 +25,22 @@ class Bulyan(TolerantRule):
         self._require(n >= 4 * self.tolerated + 3, "n ≥ 4f + 3", n)
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        f, distances = self.tolerated, separations(gradients)
-        left = by_content(gradients)  # the late picks always tie
-        picked = gradients.equal_weights() > 0
-        while len(left) > 2 * f > 0:
-            best = left[krum_scores(distances[left][:, left], f).argmin()]
-            left = left[left != best]
-        picked[left] = f == 0
+        f, picked = self.tolerated, gradients.equal_weights() > 0
+        if f:
+            order = by_content(gradients)  # the late picks always tie
+            picked[order[_passed_over(separations(gradients)[order][:, order], f)]] = False
         chosen = gradients.select(picked.nonzero()[:, 0])
         return Aggregate(chosen.mean_around_median(len(gradients) - 4 * f))
+
+
+def _passed_over(distances: Tensor, f: int) -> Tensor:
+    """The 2f rows that Krum's picks leave. Each row's distances are sorted once."""
+    nearest, who = (part.cpu().numpy() for part in distances.sort())
+    left = np.arange(len(who))
+    while (count := len(left)) > 2 * f:
+        best = int(sorted_scores(torch.from_numpy(nearest), f).argmin())
+        stay = who != left[best]
+        stay[best] = False
+        nearest, who = (part[stay].reshape(count - 1, -1) for part in (nearest, who))
+        left = np.delete(left, best)
+    return torch.from_numpy(left).to(distances.device)

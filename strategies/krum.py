@@ -48,5 +48,10 @@ class MultiKrum(Krum):
 
 def krum_scores(distances: Tensor, f: int) -> Tensor:
     """The scores' square roots, from (n, n) distances, with at least one neighbour."""
-    neighbours = max(1, len(distances) - f - 2)
-    return linalg.norms(torch.sort(distances).values[:, : neighbours + 1])
+    return sorted_scores(torch.sort(distances).values, f)
+
+
+def sorted_scores(nearest: Tensor, f: int) -> Tensor:
+    """As `krum_scores`, where each row of distances increases."""
+    neighbours = max(1, len(nearest) - f - 2)
+    return linalg.norms(nearest[:, : neighbours + 1])

@@ -16,6 +16,7 @@ class NNM(PreRule):
 
     name = "nnm"
     same_each_round = True
+    _writes_rows_out = True
     max_rows = MAX_PAIRWISE
 
     def prepare(self, gradients: Gradients, context: Context) -> tuple[Gradients, Tensor]:

@@ -60,6 +60,7 @@ class Rule(Component):
     kind = "strategy"
     group = "strategies"
     needs_sizes: ClassVar[bool] = False  # if so, it is refused where `context.sizes` would be None
+    _writes_rows_out: ClassVar[bool] = False  # for the estimate of memory
     read_only_hint = (
         "declare a parameter like `radius: float = 1.0`, and return state in the Aggregate"
     )

@@ -37,6 +37,7 @@ def _play(strategy: Any, model: Tensor, gradients: Gradients, round: int) -> Ten
 
 class _Stock(TolerantRule):
     flower_name: ClassVar[str]
+    _writes_rows_out = True
 
     def check(self, n: int) -> None:
         Rule.check(self, n)

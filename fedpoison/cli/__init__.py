@@ -1,9 +1,12 @@
 """The `fedpoison` command. Each command imports its own work, so that `--help` is instant."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -190,9 +193,21 @@ def run_script(file: str) -> None:
     app(["run", file, *sys.argv[1:]], prog_name="fedpoison")
 
 
+@cache
+def _import_the_rest() -> None:
+    """The collector would go through PyTorch's million objects again and again, for seconds."""
+    gc.disable()
+    try:
+        import_module("fedpoison.cli.output")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @contextmanager
 def _one_message() -> Iterator[None]:
     try:
+        _import_the_rest()
         with anchored(), warnings.catch_warnings():
             warnings.showwarning = lambda text, *_, **__: typer.echo(f"warning: {text}", err=True)
             yield

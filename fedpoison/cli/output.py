@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
+import joblib
 import torch
 from rich.console import Console
 
 from fedpoison.engines.preflight import memory_free, memory_needed
-from fedpoison.reports.report import Report
 from fedpoison.support.files import as_typed
 from fedpoison.sweeps.estimate import estimate
 from fedpoison.sweeps.outcome import Outcome
@@ -18,13 +19,16 @@ from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import Broken, Cell
 from fedpoison.sweeps.worker import checkpoint_seconds
 
+if TYPE_CHECKING:
+    from fedpoison.reports.report import Report
+
 console = Console(markup=False, highlight=False, soft_wrap=True, emoji=False)
 
 # Under batches or sampling nothing tests for convergence, so its absence is no failure.
 _SAID = {"unconverged": "ran all their rounds"}
 
 
-def show(report: Report, outcome: Outcome) -> None:
+def show(report: "Report", outcome: Outcome) -> None:
     for table in report.tables:
         console.print(f"\n{table.title}", style="bold")
         # Only a terminal has a width to keep to.
@@ -57,14 +61,16 @@ def dry_run(
     if trained := [cell.experiment for cell in missing if cell.measure is None]:
         runtime = replace(runtime, device="cpu") if runtime.cluster else runtime  # as tried here
         jobs, device = preflight(missing, runtime, jobs), torch.device(runtime.device)
+        needed = max(memory_needed(experiment, runtime.engine) for experiment in trained)
         console.print(
-            f"Memory: about {max(map(memory_needed, trained)) / 1e9:,.2f} GB for the largest run, "
+            f"Memory: about {needed / 1e9:,.2f} GB for the largest run, "
             f"of {memory_free(device) / 1e9:,.1f} GB free."
         )
         found = estimate(trained, device, runtime.threads)
+        at_once = min(jobs, max(1, joblib.cpu_count() // runtime.threads))
         console.print(
-            f"Time: about {timedelta(seconds=round(found.seconds / jobs))} of training on the "
-            f"local engine, {jobs} at a time, from a round of {found.tried} of them."
+            f"Time: about {timedelta(seconds=round(found.seconds / at_once))} of training on the "
+            f"local engine, {jobs} at a time, if none stops early ({found.tried} tried)."
         )
         _errors(found.failures)
         faults += found.failures

@@ -5,9 +5,7 @@ from pathlib import Path
 
 from fedpoison import scenarios
 from fedpoison.cli.output import console, show
-from fedpoison.comparison import report as comparison
 from fedpoison.errors import ConfigError, unknown
-from fedpoison.reports import sweep
 from fedpoison.result import POISON_FILES
 from fedpoison.settings import parsing, plugins, spelling
 from fedpoison.support.files import as_typed
@@ -51,6 +49,8 @@ def run(
     runtime: Runtime,
     jobs: int | None,
 ) -> Outcome:
+    from fedpoison.reports import sweep  # Matplotlib is slow to import, and --dry-run needs none
+
     shown = {**sweep.describe(scenario), "drawn_by": name if scenario.draw else None}
     shown["changed"] = list(overrides)
     outcome = run_cells(scenario.plan(), store, runtime, jobs, shown)
@@ -60,6 +60,9 @@ def run(
 
 def report(folder: Path) -> None:
     """No user's code is run, so only a built-in script gets to draw its own figure."""
+    from fedpoison.comparison import report as comparison
+    from fedpoison.reports import sweep
+
     outcome = Outcome.read(folder)
     if outcome.shown["kind"] == "comparison":
         show(comparison.write(outcome), outcome)

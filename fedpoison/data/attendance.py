@@ -1,6 +1,7 @@
 """Who takes part in which round."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -26,11 +27,8 @@ class Attendance:
         """The honest and the Byzantine sources that take part. None means all."""
         if self.sampled is None:
             return None, None
-        lots = numpy_stream(self.seed, "sampling", round).random(self.participants)
-        if self.sample_attackers:
-            theirs = numpy_stream(self.seed, "attackers' sampling", round).random(self.poisons)
-            lots = np.concatenate([lots, theirs])
-        chosen = np.sort(lots.argsort()[: self.sampled])
+        lots = self.poisons if self.sample_attackers else 0
+        chosen = _drawn(self.seed, round, self.participants, lots, self.sampled).copy()
         honest = chosen[chosen < self.participants]
         return honest, chosen[len(honest) :] - self.participants if self.sample_attackers else None
 
@@ -53,6 +51,16 @@ class Attendance:
     def rows_of(self, cohort: range, round: int) -> int:
         """How many rows a cohort sends."""
         return len(_within(self.honest_ids(round), cohort))
+
+
+@lru_cache(maxsize=4)  # clients, attackers and the server each ask in every round
+def _drawn(seed: int, round: int, honest: int, attackers: int, count: int) -> np.ndarray:
+    """Those with the lowest lots, in increasing order. The attackers follow the honest."""
+    lots = numpy_stream(seed, "sampling", round).random(honest)
+    if attackers:
+        theirs = numpy_stream(seed, "attackers' sampling", round).random(attackers)
+        lots = np.concatenate([lots, theirs])
+    return np.sort(lots.argpartition(min(count, len(lots)) - 1)[:count])
 
 
 def _within(ids: np.ndarray, cohort: range) -> np.ndarray:

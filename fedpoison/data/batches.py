@@ -1,5 +1,7 @@
 """Which data are used in which round."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from fedpoison.support.streams import numpy_stream
@@ -32,4 +34,4 @@ class Batches:
             self._count
         )
         cuts = range(self.size, self._count - least + 1, self.size)
-        return [np.sort(batch) for batch in np.split(order, cuts)]
+        return [np.sort(order[start:stop]) for start, stop in pairwise([0, *cuts, self._count])]

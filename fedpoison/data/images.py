@@ -5,6 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from pydantic import model_validator
 
@@ -12,6 +13,13 @@ from fedpoison.data.base import Data, Dataset, Samples, Task
 from fedpoison.errors import ConfigError
 from fedpoison.settings import PositiveCount
 from fedpoison.support.files import located
+
+_IDX_BYTES = {
+    "train-images-idx3-ubyte": 47_040_016,
+    "train-labels-idx1-ubyte": 60_008,
+    "t10k-images-idx3-ubyte": 7_840_016,
+    "t10k-labels-idx1-ubyte": 10_008,
+}
 
 
 def data_root() -> Path:
@@ -52,7 +60,8 @@ class Images(Data):
         return 5 * (self.available + 10_000) * self.width
 
     def prepare(self) -> None:
-        _open(self.torchvision_name, data_root(), train=False)
+        if not _unpacked(self.torchvision_name, data_root()):
+            _open(self.torchvision_name, data_root(), train=False)
 
     def load(self, seed: int) -> Dataset:
         train, test = _read(self.torchvision_name, data_root())
@@ -97,10 +106,23 @@ def _open(name: str, root: Path, *, train: bool) -> Any:
         ) from error
 
 
+def _unpacked(name: str, root: Path) -> list[Path]:
+    """The whole files of a set in MNIST's format, or none. They spare us torchvision's import."""
+    files = [root / name / "raw" / file for file in _IDX_BYTES]
+    whole = all(file.is_file() and file.stat().st_size == _IDX_BYTES[file.name] for file in files)
+    return files if whole else []
+
+
 @lru_cache(maxsize=1)
 def _read(name: str, root: Path) -> list[Samples]:
-    splits = (_open(name, root, train=train) for train in (True, False))
-    return [Samples(_pixels(split.data), torch.as_tensor(split.targets)) for split in splits]
+    if files := _unpacked(name, root):
+        images = (np.fromfile(file, np.uint8, offset=16).reshape(-1, 28, 28) for file in files[::2])
+        labels = (np.fromfile(file, np.uint8, offset=8).astype(np.int64) for file in files[1::2])
+        pairs = [*zip(images, labels, strict=True)]
+    else:
+        splits = (_open(name, root, train=train) for train in (True, False))
+        pairs = [(split.data, split.targets) for split in splits]
+    return [Samples(_pixels(pixels), torch.as_tensor(targets)) for pixels, targets in pairs]
 
 
 def _pixels(images: Any) -> torch.Tensor:

@@ -41,7 +41,7 @@ def run(
     If it returns True, training stops there.
     """
     run_all, place = resolve_engine(engine), resolve_device(device)
-    check_memory(experiment, place)
+    check_memory(experiment, place, spelling(engine))
     experiment.data.prepare()
     results: list[Result] = []
     run_all(

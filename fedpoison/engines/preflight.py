@@ -9,6 +9,9 @@ import torch
 from fedpoison.clients import Knowledge
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.experiment import Experiment
+from fedpoison.models import Network
+from fedpoison.settings.component import chain_of
+from fedpoison.settings.plugins import is_built_in
 
 _VECTORS = 16  # the optimizer's state, and a rule's float64 working vectors
 _BYTES_PER_ROW = 64  # norms, distances and weights in float64, and a kernel's buffer
@@ -42,13 +45,15 @@ def resolve_device(name: str | torch.device | None) -> torch.device:
     return torch.device(str(name).lower())
 
 
-def memory_needed(experiment: Experiment) -> int:
+def memory_needed(experiment: Experiment, engine: str = "local") -> int:
     """An estimate, in bytes."""
     data, model = experiment.data, experiment.model
     dim = model.parameter_count(data)
     per_datum_rows = 0 if experiment.sources else experiment.honest_rows
     numbers = model.stored_numbers(data, experiment.torch_dtype, per_datum_rows)
     numbers += (_VECTORS + _source_rows(experiment)) * dim
+    if isinstance(model, Network) and (engine != "local" or _writes_rows_out(experiment)):
+        numbers += 2 * per_datum_rows * dim
     if data.in_memory < data.count:
         numbers += 3 * experiment.data_at_once * data.width
     drawn = experiment.rule.server_data + experiment.validation  # apart from the clients' data
@@ -63,6 +68,15 @@ def memory_needed(experiment: Experiment) -> int:
         + numbers * experiment.torch_dtype.itemsize
         + _BYTES_PER_ROW * (experiment.honest_rows + experiment.poisons)
         + _BYTES_PER_ROUND * experiment.rounds
+    )
+
+
+def _writes_rows_out(e: Experiment) -> bool:
+    """A user's rule or attack may call `dense`."""
+    theirs = chain_of(e.attack) if e.attack and Knowledge.HONEST_GRADIENTS in e.attack.knows else []
+    foreign = not all(is_built_in(link.code) for link in [*chain_of(e.strategy), *theirs])
+    return (
+        bool(e.momentum) or foreign or any(link._writes_rows_out for link in chain_of(e.strategy))
     )
 
 
@@ -83,8 +97,8 @@ def memory_free(device: torch.device) -> int:
     return min(free, torch.cuda.mem_get_info(device)[0] + cached)
 
 
-def check_memory(experiment: Experiment, device: torch.device) -> None:
-    needed, free = memory_needed(experiment), memory_free(device)
+def check_memory(experiment: Experiment, device: torch.device, engine: str = "local") -> None:
+    needed, free = memory_needed(experiment, engine), memory_free(device)
     if needed > free:
         raise ConfigError(
             f"this run needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB are "

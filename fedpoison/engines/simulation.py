@@ -54,7 +54,8 @@ def joined(cluster: Cluster, cpus: int) -> Iterator[None]:
         ray.shutdown()
 
 
-def simulate(server: ServerApp, client: ClientApp, nodes: int) -> None:
+def simulate(server: ServerApp, client: ClientApp, nodes: int, workers: int = 1) -> None:
+    """By default one worker process serves every node, and holds the data once."""
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, _PRIVATE))
         # Both libraries read their switch on import, which may have happened already.
@@ -63,7 +64,7 @@ def simulate(server: ServerApp, client: ClientApp, nodes: int) -> None:
         stack.enter_context(_without_deprecation_notice())
         stack.callback(ray.shutdown)
         if not ray.is_initialized():
-            _start_ray(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            _start_ray(Path(stack.enter_context(tempfile.TemporaryDirectory())), workers)
         resources: dict[str, float] = {
             "num_cpus": 1,
             "num_gpus": _joined[-1].gpus if _joined else 0,
@@ -71,7 +72,7 @@ def simulate(server: ServerApp, client: ClientApp, nodes: int) -> None:
         run_simulation(server, client, nodes, backend_config={"client_resources": {**resources}})
 
 
-def _start_ray(scratch: Path) -> None:
+def _start_ray(scratch: Path, workers: int) -> None:
     # Unless its home holds this file, Ray asks cloud metadata addresses where it is running.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     homes = [key for key in ("HOME", "USERPROFILE") if key in os.environ] or ["HOME"]
@@ -82,7 +83,7 @@ def _start_ray(scratch: Path) -> None:
     with patch.dict(os.environ, for_ray):
         ray.init(
             address="local",
-            num_cpus=1,  # one worker process serves every node, and holds the data once
+            num_cpus=workers,
             include_dashboard=False,
             logging_level=logging.ERROR,
             runtime_env={"env_vars": for_workers},

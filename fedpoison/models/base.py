@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -32,6 +33,13 @@ class Options:
 PLAIN = Options()
 
 
+def room_for(numbers: int, batches: Sequence[int], device: torch.device) -> int:
+    """How many models of so many numbers to stack: on a CPU, those that stay in its cache."""
+    if len(batches) * max(batches) > 2 * sum(batches):  # most of the work would be padding
+        return 1
+    return (1 << 21 if device.type == "cpu" else 1 << 26) // numbers
+
+
 class Layout(NamedTuple):
     """The shapes in a model's state dict, and each trained entry's first name, as ties share it."""
 
@@ -51,6 +59,24 @@ class LocalModel(ABC):
     def buffers(self) -> Tensor | None:
         """Flat, as `Learner.buffers`."""
         return None
+
+
+class StackedModels(ABC):
+    """Many sources' models while they train. Each of `parameters` has a slice for each source."""
+
+    parameters: list[Tensor]
+
+    @abstractmethod
+    def gradients(self, samples: Samples, sizes: np.ndarray) -> list[Tensor]:
+        """Of each source's mean loss. Its batch of that size is padded to the largest."""
+
+    @staticmethod
+    def shares(sizes: np.ndarray, like: Tensor) -> Tensor:
+        """Each padded datum's weight in its source's mean."""
+        if sizes.min() == sizes.max():
+            return like.new_full((int(sizes.sum()),), 1 / sizes[0])
+        counted = np.arange(sizes.max()) < sizes[:, None]
+        return torch.from_numpy((counted / sizes[:, None]).ravel()).to(like)
 
 
 class Learner(ABC):
@@ -113,9 +139,13 @@ class Learner(ABC):
     def module(self, parameters: Tensor, buffers: Mapping[str, Tensor] | None) -> nn.Module:
         """In eval mode, with what `tested_buffers` gave, if that is known."""
 
-    def trains_together(self, batch: int) -> int:
-        """For how many local models one call of `mean_gradients` beats a step of each."""
+    def trains_together(self, batches: Sequence[int]) -> int:
+        """How many sources, with first batches of these sizes, do best as `stacked_models`."""
         return 1
+
+    def stacked_models(self, parameters: Tensor, count: int) -> StackedModels:
+        """All at these parameters."""
+        raise NotImplementedError
 
     def tested_buffers(self) -> dict[str, Tensor]:
         """By name, as they were in the last test."""

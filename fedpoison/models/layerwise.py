@@ -87,26 +87,3 @@ def fill(rows: Mapping[str, Tensor], passed: Sequence[Passage]) -> None:
             product(slope.mT, given.reshape(sources, -1, given.shape[-1]), out=by_weight)
         if by_bias is not None:
             by_bias.copy_(slope.sum(1))
-
-
-@torch.enable_grad()
-def fill_apart(
-    rows: Mapping[str, Tensor],
-    module: nn.Module,
-    weights: Mapping[str, Tensor],
-    inputs: Tensor,
-    loss: Callable[[Tensor], Tensor],
-) -> None:
-    """As `fill`, without convolutions, where each source has weights of its own."""
-    passed, values = [], inputs
-    for name, layer in module.named_children():
-        if not isinstance(layer, nn.Linear):
-            values = layer(values)
-            continue
-        weight, bias = weights[f"{name}.weight"], weights.get(f"{name}.bias")
-        given = values.reshape(len(weight), -1, values.shape[-1])
-        output = given @ weight.mT if bias is None else bias[:, None].baddbmm(given, weight.mT)
-        passed.append((name, layer, given.detach(), output.requires_grad_()))
-        values = output.view(*values.shape[:-1], -1)
-    slopes = torch.autograd.grad(loss(values), [output for *_, output in passed])
-    fill(rows, [Passage(*own[:3], slope) for own, slope in zip(passed, slopes, strict=True)])

@@ -3,17 +3,25 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedpoison.data import Data, Samples
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Outer
-from fedpoison.models.base import PLAIN, Layout, Learner, LocalModel, Model, Options
+from fedpoison.models.base import (
+    PLAIN,
+    Layout,
+    Learner,
+    LocalModel,
+    Model,
+    Options,
+    StackedModels,
+    room_for,
+)
 from fedpoison.models.predictions import Predictions, predicted
 from fedpoison.settings import PositiveCount
-
-_TOGETHER = 1 << 21  # parameters and features in one step, which stay in the cache
 
 
 class LinearModel(Model):
@@ -126,8 +134,11 @@ class LinearLearner(Learner):
     def local_model(self, parameters: Tensor, slot: int) -> LocalModel:
         return _LocalLinear(self, parameters.view(self._outputs, -1).clone())
 
-    def trains_together(self, batch: int) -> int:
-        return _TOGETHER // (self.dim + batch * self.dim // self._outputs)
+    def trains_together(self, batches: Sequence[int]) -> int:
+        return room_for(self.dim + max(batches) * self.dim // self._outputs, batches, self.device)
+
+    def stacked_models(self, parameters: Tensor, count: int) -> StackedModels:
+        return _StackedLinear(self.model, parameters.view(self._outputs, -1).repeat(count, 1, 1))
 
     def module(self, parameters: Tensor, buffers: Mapping[str, Tensor] | None) -> nn.Module:
         return LinearModule(self.model, self._seed, parameters.view(self._outputs, -1)).eval()
@@ -150,6 +161,17 @@ class _LocalLinear(LocalModel):
         residuals = model.residuals(scores, samples.labels).to(weight.dtype)
         weight.grad = residuals.T @ samples.inputs / len(samples)
         return model.losses(scores, samples.labels).mean()
+
+
+class _StackedLinear(StackedModels):
+    def __init__(self, model: LinearModel, weights: Tensor) -> None:
+        self._model, self.parameters = model, [weights]
+
+    def gradients(self, samples: Samples, sizes: np.ndarray) -> list[Tensor]:
+        (weights,), inputs = self.parameters, samples.inputs.unflatten(0, (len(sizes), -1))
+        residuals = self._model.residuals((inputs @ weights.mT).flatten(0, 1), samples.labels)
+        residuals = residuals.to(weights.dtype) * self.shares(sizes, weights)[:, None]
+        return [residuals.unflatten(0, inputs.shape[:2]).mT @ inputs]
 
 
 class LinearModule(nn.Module):

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.func import grad, vmap
@@ -20,12 +19,6 @@ from fedpoison.support.streams import seeded
 
 CHUNK = 1024  # data in one pass
 _IMAGES = 128  # whose activations stay in a CPU's cache
-_SMALL_STEP = 30_000_000  # multiplications, beside which PyTorch's overhead for a step counts
-_IN_THE_CACHE, _ON_A_DEVICE = 1 << 21, 1 << 26  # parameters of all the sources in one call
-
-
-def _pads_well(sizes: Sequence[int]) -> bool:
-    return len(sizes) * max(sizes) <= min(2 * sum(sizes), 16 * CHUNK)
 
 
 class ModuleGradients:
@@ -35,8 +28,8 @@ class ModuleGradients:
         self._forward, self._trial, self._seed, self._whole = forward, trial, seed, whole
         self._device, module = trial.inputs.device, forward.module
         self._layered = layerwise.suits(module)
-        self._convolves = any(isinstance(layer, _ConvNd) for layer in module.modules())
-        self._pass_size = _IMAGES if self._convolves else CHUNK
+        self.convolves = any(isinstance(layer, _ConvNd) for layer in module.modules())
+        self._pass_size = _IMAGES if self.convolves else CHUNK
 
     def __call__(
         self, parameters: Tensor, samples: Samples, sizes: Sequence[int], step: int
@@ -44,11 +37,9 @@ class ModuleGradients:
         if not len(sizes):
             return parameters.new_empty(0, parameters.shape[-1])
         equal = len(set(sizes)) == 1 and len(sizes) > 1
-        least = 2 if self._convolves else 1  # for single images, vmap is the faster
+        least = 2 if self.convolves else 1  # for single images, vmap is the faster
         if equal and self._layered and parameters.ndim == 1 and least <= sizes[0] <= CHUNK:
             return self._by_layers(parameters, samples, sizes[0])
-        if self._layered and not self._convolves and parameters.ndim == 2 and _pads_well(sizes):
-            return self._apart(parameters, samples, sizes)
         if equal and self._pays_together(sizes[0]):
             return self._together(parameters, samples, sizes[0])
         rows = linalg.empty(parameters, len(sizes), parameters.shape[-1])
@@ -63,7 +54,7 @@ class ModuleGradients:
     def per_datum(self, parameters: Tensor, samples: Samples, step: int) -> Gradients:
         """Factored, unless no layer allows it."""
         if self._factors and len(samples):
-            chunk = self._pass_size if self._convolves and samples.inputs.is_cpu else 8 * CHUNK
+            chunk = self._pass_size if self.convolves and samples.inputs.is_cpu else 8 * CHUNK
             try:
                 return self._factors(parameters, samples, chunk, partial(self._randomness, step))
             except Irregular:
@@ -105,33 +96,6 @@ class ModuleGradients:
             layerwise.fill(self._forward.named(some), passed)
         return rows
 
-    def _apart(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
-        """A short batch is padded with its last datum, at a weight of zero."""
-        counts, steps = np.array(sizes)[:, None], np.arange(max(sizes))
-        shares = torch.from_numpy(((steps < counts) / counts).ravel()).to(parameters)
-        inputs, labels = samples.inputs, samples.labels
-        if len(shares) > len(samples):
-            places = np.cumsum(counts, 0) - counts + np.minimum(steps, counts - 1)
-            index = torch.from_numpy(places.ravel()).to(self._device)
-            inputs, labels = linalg.take(inputs, index), labels[index]
-        rows, forward = linalg.empty(parameters, *parameters.shape), self._forward
-        layerwise.fill_apart(
-            forward.named(rows),
-            forward.module,
-            forward.named(parameters),
-            inputs.unflatten(1, forward.shape),
-            lambda scores: forward.objective.losses(scores, labels).to(shares.dtype) @ shares,
-        )
-        return rows
-
-    def at_once(self, batch: int) -> int:
-        """How many sources with parameters of their own are best served by one call."""
-        dim = sum(weight.numel() for weight in self._forward.trained.values())
-        if not self._trial.inputs.is_cpu:
-            return _ON_A_DEVICE // dim if self._pays_together(batch) else 1
-        small = batch <= CHUNK and batch * dim <= _SMALL_STEP and not self._convolves
-        return _IN_THE_CACHE // dim if small and (self._layered or self._can_vmap) else 1
-
     def _together(self, parameters: Tensor, samples: Samples, size: int) -> Tensor:
         shared = None if parameters.ndim == 1 else 0
         each = vmap(grad(self._forward.loss), (shared, 0, 0), chunk_size=max(1, 8 * CHUNK // size))
@@ -154,11 +118,11 @@ class ModuleGradients:
 
     def _pays_together(self, size: int) -> bool:
         """On a CPU, vmap turns convolutions into grouped ones, which are slower than a loop."""
-        slow = self._device.type == "cpu" and self._convolves and size > 2
-        return not slow and size <= CHUNK and self._can_vmap
+        slow = self._device.type == "cpu" and self.convolves and size > 2
+        return not slow and size <= CHUNK and self.can_vmap
 
     @cached_property
-    def _can_vmap(self) -> bool:
+    def can_vmap(self) -> bool:
         try:
             self._together(self._forward.first(), self._trial, 2)
         except (RuntimeError, ValueError):  # dropout, recurrent layers, or a branch on the data

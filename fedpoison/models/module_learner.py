@@ -13,16 +13,18 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from fedpoison.data import Data, Samples
 from fedpoison.gradients import Gradients
 from fedpoison.models import modules
-from fedpoison.models.base import Learner, LocalModel, Options
+from fedpoison.models.base import Learner, LocalModel, Options, StackedModels, room_for
 from fedpoison.models.forward import Forward, exactly
 from fedpoison.models.local_module import LocalModule
 from fedpoison.models.module_gradients import CHUNK, ModuleGradients
 from fedpoison.models.objective import Objective
 from fedpoison.models.outline import TRIED, Outline
 from fedpoison.models.predictions import Predictions
+from fedpoison.models.stacked_modules import StackedModules, StackedPerceptrons, is_perceptron
 from fedpoison.support.streams import seeded
 
 _CALIBRATION = 512
+_SMALL_STEP = 30_000_000  # multiplications, beside which PyTorch's overhead for a step counts
 _SCORES = 1 << 25  # the most that one pass gives, since a language model has many for each token
 
 
@@ -59,8 +61,9 @@ class ModuleLearner(Learner):
             self._objective.by_label(outline.outputs, TRIED)
             self.classifies = data.classes is not None
         trial = Samples(torch.zeros(4, data.width), torch.zeros(4, *data.label_shape))
-        self._trial, trained = self.encode(trial), self._for_training(tracks=False)
-        self._gradients = ModuleGradients(trained, self._trial, seed, whole=self._batch_statistics)
+        self._trial, self._trained = self.encode(trial), self._for_training(tracks=False)
+        whole = self._batch_statistics
+        self._gradients = ModuleGradients(self._trained, self._trial, seed, whole=whole)
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]
@@ -95,9 +98,29 @@ class ModuleLearner(Learner):
         self._local[slot].reset(parameters, self._global_buffers())
         return self._local[slot]
 
-    def trains_together(self, batch: int) -> int:
-        stateful = any(True for _ in self._tested.module.buffers())
-        return 1 if stateful or batch > self._most else self._gradients.at_once(batch)
+    def trains_together(self, batches: Sequence[int]) -> int:
+        batch, module = max(batches), self._trained.module
+        slow = self._gradients.convolves or batch * self.dim > _SMALL_STEP
+        if (slow and self.device.type == "cpu") or batch > min(CHUNK, self._most):
+            return 1
+        if not is_perceptron(module):
+            mostly_full = 2 * batches.count(batch) > len(batches)
+            if not (mostly_full and self._can_be_stacked):
+                return 1
+        return room_for(self.dim, batches, self.device)
+
+    @cached_property
+    def _can_be_stacked(self) -> bool:
+        """An optimizer skips a parameter that has no gradient, and buffers may change in a step."""
+        if [*self._tested.module.buffers()] or not self._gradients.can_vmap:
+            return False
+        model = self.local_model(self.initial_parameters(), 0)
+        model.backward(self._trial)
+        return all(p.grad is not None and not p.grad.is_sparse for p in model.parameters)
+
+    def stacked_models(self, parameters: Tensor, count: int) -> StackedModels:
+        kind = StackedPerceptrons if is_perceptron(self._trained.module) else StackedModules
+        return kind(self._trained, parameters, count)
 
     @cached_property
     def _gains_from_channels_last(self) -> bool:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -17,6 +17,9 @@ from fedpoison.models.outline import TRIED, Outline
 from fedpoison.models.weights import Weights
 from fedpoison.settings.plugins import explained
 from fedpoison.support.streams import seeded
+
+_FEW_ENTRIES, _TOO_LARGE_TO_TRY = 50_000_000, 200_000_000
+_COPIES = 6  # of a factor: itself, in float64, transposed, and its activations
 
 
 class Network(Model):
@@ -73,7 +76,16 @@ class Network(Model):
         return 2 if self._outline(data).needs_two and options.buffers != "frozen" else 1
 
     def stored_numbers(self, data: Data, dtype: torch.dtype, per_datum_rows: int) -> int:
-        return data.in_memory * data.width + 2 * per_datum_rows * self.parameter_count(data)
+        each = 2 * (dim := self.parameter_count(data))
+        if per_datum_rows * dim > _FEW_ENTRIES and dim < _TOO_LARGE_TO_TRY:
+            each = min(each, _COPIES * self._factors_per_datum(data))
+        return data.in_memory * data.width + per_datum_rows * each
+
+    def _factors_per_datum(self, data: Data) -> int:
+        if (found := self._outline(data)).factors is None:
+            learner = self.build(data, 0, torch.float32, torch.device("cpu"))
+            found.factors = cast(ModuleLearner, learner).numbers_per_datum()
+        return found.factors
 
     def build(
         self,

@@ -15,7 +15,7 @@ from fedpoison.models.objective import logits
 TRIED = 3  # data in a trial
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Outline:
     parameters: int
     layout: Layout
@@ -24,6 +24,7 @@ class Outline:
     outputs: Any  # for TRIED inputs
     takes_integers: bool
     needs_two: bool  # whether training fails on a batch of one
+    factors: int | None = None  # numbers in a datum's gradient, once they have been counted
 
 
 def declared(module: nn.Module, outputs: Any, *, integers: bool, needs_two: bool) -> Outline:

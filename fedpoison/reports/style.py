@@ -8,6 +8,7 @@ from pathlib import Path
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
@@ -18,6 +19,7 @@ from fedpoison.support.files import atomic
 # Okabe and Ito's palette, which stays distinct with colour blindness.
 COLOURS = ["#0072B2", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999"]
 GREY = "#555555"
+_DPI = 150
 
 _LABELS = {
     "model.dim": "model dimension d",
@@ -52,6 +54,9 @@ def styled() -> Iterator[None]:
             "axes.spines.right": False,
             "axes.grid": True,
             "axes.titlesize": 11,
+            "axes.titley": 1.0,  # or else each drawing searches for the title's place
+            "figure.autolayout": False,
+            "figure.constrained_layout.use": False,
             "grid.alpha": 0.25,
             "legend.frameon": False,
             "legend.fontsize": 9,
@@ -96,8 +101,13 @@ def save(figure: Figure, folder: Path, name: str = "figure") -> list[Path]:
     for axes in figure.axes:
         plain_ticks(axes.xaxis)
         plain_ticks(axes.yaxis)
+    if engine := figure.get_layout_engine():  # once, and not twice for each format
+        figure.set_dpi(_DPI)
+        FigureCanvasAgg(figure)
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     paths = [folder / f"{name}.{suffix}" for suffix in ("png", "pdf")]
     for path in paths:
         with atomic(path) as file:
-            figure.savefig(file, format=path.suffix[1:], dpi=150)
+            figure.savefig(file, format=path.suffix[1:], dpi=_DPI)
     return paths

@@ -1,22 +1,22 @@
-"""How long some runs will take, from a few timed rounds of a sample of them."""
+"""How long some runs will take, from a trial of each rule, attack and size among them."""
 
+import math
+import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
 import torch
 
-from fedpoison.engines.federation import Federation
-from fedpoison.engines.local import LocalLink
-from fedpoison.engines.loop import play_round
+from fedpoison.clients import Knowledge
 from fedpoison.errors import ClientError, cause_of
 from fedpoison.experiment import Experiment
+from fedpoison.settings.keys import show
 from fedpoison.sweeps.progress import round_cost
+from fedpoison.sweeps.trial import Times, tried
 
-_SECONDS = 4.0
-_TOO_COSTLY = 1e11  # a round that would take seconds is not tried
-_SECONDS_PER_COST = 1e-10
+_SECONDS = 15.0  # after which no other trial starts
 
 
 @dataclass(frozen=True)
@@ -26,31 +26,71 @@ class Estimate:
     failures: list[str]
 
 
+class _Kind(NamedTuple):
+    """What a run's time depends on."""
+
+    model: str
+    rule: str
+    attack: str
+    probes: bool  # whether the attack's time goes with the rule's
+    cost: int
+
+    @classmethod
+    def of(cls, e: Experiment) -> "_Kind":
+        attack = e.attack if e.poisons else None
+        probes = attack is not None and Knowledge.DEFENCE in attack.knows
+        rule, name = (str(show(part.describe())) if part else "" for part in (e.strategy, attack))
+        return cls(e.model.title, rule, name, probes, round_cost(e))
+
+    @property
+    def traits(self) -> set[tuple[object, ...]]:
+        return {
+            ("rule", self.rule),
+            ("attack", self.attack),
+            (self.model, int(math.log(self.cost, 4))),
+        }
+
+
 def estimate(experiments: Sequence[Experiment], device: torch.device, threads: int) -> Estimate:
-    first = [e for e in experiments if e.seed == experiments[0].seed]
-    order = np.random.default_rng(0).permutation(len(first))
-    cheap = [first[i] for i in order if round_cost(first[i]) < _TOO_COSTLY]
-    timed, failures, deadline = [], [], None
+    kinds = [_Kind.of(e) for e in experiments]
+    examples = dict(zip(kinds, experiments, strict=True))
+    waiting = random.Random(0).sample([*examples], len(examples))
+    timed: dict[_Kind, Times] = {}
+    failures, seen, deadline = [], set[tuple[object, ...]](), time.monotonic() + _SECONDS
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
-    for experiment in cheap:
+    while time.monotonic() < deadline:
+        kind = max(waiting, key=lambda kind: len(kind.traits - seen))
+        if kind.traits <= seen:
+            break
+        seen |= kind.traits
         try:
-            timed.append((_round_seconds(experiment, device), round_cost(experiment)))
+            timed[kind] = tried(examples[kind], device)
         except (ClientError, SystemExit) as error:
             failures.append(cause_of(error))
-        deadline = deadline or time.monotonic() + _SECONDS  # the first run loads the kernels
-        if time.monotonic() > deadline:
-            break
     torch.set_num_threads(before)
-    seconds, cost = np.sum(timed, axis=0) if timed else (_SECONDS_PER_COST, 1)
-    total = sum(round_cost(e) * e.rounds for e in experiments) * seconds / cost
+    each = {kind: _predicted(kind, timed) for kind in examples} if timed else {}
+    total = sum(
+        e.rounds * (t.honest + t.attack + t.server) + t.rest
+        for e, t in zip(experiments, map(each.get, kinds), strict=True)
+        if t
+    )
     return Estimate(total, len(timed) + len(failures), failures)
 
 
-def _round_seconds(experiment: Experiment, device: torch.device) -> float:
-    federation = Federation(experiment, device)
-    link = LocalLink(federation, server := federation.server())
-    play_round(link, 1, server.step)
-    start = time.perf_counter()
-    play_round(link, 2, server.step)
-    return time.perf_counter() - start
+def _predicted(kind: _Kind, timed: dict[_Kind, Times]) -> Times:
+    """Each part from the trial of the nearest size that had it."""
+
+    def nearest(has: Callable[[_Kind], bool]) -> tuple[Times, float]:
+        def remoteness(own: _Kind) -> tuple[bool, bool, float]:
+            return not has(own), own.model != kind.model, abs(math.log(own.cost / kind.cost))
+
+        return timed[best := min(timed, key=remoteness)], kind.cost / best.cost
+
+    task, scale = nearest(lambda own: True)
+    rule, rule_scale = nearest(lambda own: own.rule == kind.rule)
+    attack, attack_scale = nearest(lambda own: own.attack == kind.attack)
+    server = rule.server * rule_scale
+    attacking = attack.attack * (server / attack.server if kind.probes else attack_scale)
+    rest = min(t.rest for own, t in timed.items() if own.cost == round(kind.cost / scale))
+    return Times(task.honest * scale, attacking, server, rest)

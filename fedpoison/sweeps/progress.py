@@ -52,10 +52,16 @@ class Bar:
         return f"{self._done}/{len(self._rounds)} runs{stored}"
 
 
-def round_cost(experiment: Experiment) -> int:
-    e = experiment
+def round_cost(e: Experiment) -> int:
+    tokens = data_used(e) * math.prod(e.data.label_shape)
+    return _ROUND_OVERHEAD + tokens * e.model.parameter_count(e.data)
+
+
+def data_used(e: Experiment) -> int:
+    """In one round's honest training."""
     sources = e.sampled or e.sources or 1
     each = e.honest_data // (e.sources or 1)
+    if e.local and e.local.epochs:
+        return e.local.epochs * sources * each
     steps = e.local.steps_for(each, e.batch) if e.local else e.local_steps
-    used = steps * sources * min(each, e.batch or each) * math.prod(e.data.label_shape)
-    return _ROUND_OVERHEAD + used * e.model.parameter_count(e.data)
+    return steps * sources * min(each, e.batch or each)

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import joblib
@@ -10,15 +12,19 @@ import torch
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from fedpoison.engines.preflight import check_memory, memory_free, memory_needed
+from fedpoison.experiment import Experiment
 from fedpoison.experiment.checks import check_batches
+from fedpoison.settings.component import chain_of
+from fedpoison.settings.plugins import is_built_in
 from fedpoison.support.files import remove_abandoned
 from fedpoison.sweeps.outcome import Outcome
-from fedpoison.sweeps.progress import Bar
+from fedpoison.sweeps.progress import Bar, round_cost
 from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import Broken, Cell, runnable
 from fedpoison.sweeps.worker import checkpoint_seconds, work, work_for
 
 _BYTES_PER_PROCESS = 700_000_000
+_WHILE_WORKERS_START = 1_000_000_000  # of `round_cost`: a second or two
 
 
 def run_cells(
@@ -80,9 +86,9 @@ def preflight(cells: Sequence[Cell], runtime: Runtime, jobs: int | None) -> int:
     if trained := [cell.experiment for cell in cells if cell.measure is None]:
         for experiment in trained:
             check_batches(experiment)
-        largest = max(trained, key=memory_needed)
-        check_memory(largest, device)
-        needed = memory_needed(largest)
+        largest = max(trained, key=partial(memory_needed, engine=runtime.engine))
+        check_memory(largest, device, runtime.engine)
+        needed = memory_needed(largest, runtime.engine)
     for data in {id(cell.experiment.data): cell.experiment.data for cell in cells}.values():
         data.prepare()
     if jobs is None:
@@ -103,17 +109,49 @@ def _dispatch(
         yield work(runs, runtime, store, bar.reach)
         return
     # A simulation is slow to start, so each job gets one. Local runs are handed out singly.
-    keys, store = list(runs), Store(store.folder)  # without what it has checked, which is long
-    shares = (jobs or 1) if runtime.engine == "flower" else len(keys)
+    store = Store(store.folder)  # without what it has checked, which is long
+    shares = (jobs or 1) if runtime.engine == "flower" else len(runs)
+    keys = list(runs)
+    early = _early(runs, runtime)
+    keys = keys[early:]
     tasks = (
         joblib.delayed(work_for)(os.getpid(), {k: runs[k] for k in keys[i::shares]}, runtime, store)
-        for i in range(shares)
+        for i in range(min(shares, len(keys)))
     )
     try:
         with joblib.parallel_config("loky", inner_max_num_threads=runtime.threads, mmap_mode="c"):
-            yield from joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)(tasks)
+            pool = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)(tasks)
+            with closing(pool):
+                yield work(dict(islice(runs.items(), early)), runtime, store, bar.reach)
+                yield from pool
     except TerminatedWorkerError:
         raise ChildProcessError(
             "a worker process was killed, perhaps for lack of memory. Finished runs are kept: "
             "run the command again, with fewer --jobs"
         ) from None
+
+
+def _early(runs: Mapping[str, Cell], runtime: Runtime) -> int:
+    """How many of the first runs this process does while its workers start, which takes seconds.
+
+    It compiles their kernels meanwhile. A user's code stays in a worker, which may die of it.
+    """
+    if (runtime.engine, runtime.device) != ("local", "cpu"):
+        return 0
+    count = cost = 0
+    for cell in runs.values():
+        e = cell.experiment
+        cost += e.rounds * round_cost(e)
+        if cost > _WHILE_WORKERS_START or cell.measure or _has_users_code(e):
+            break
+        count += 1
+    return count
+
+
+def _has_users_code(e: Experiment) -> bool:
+    parts = [e.data, e.model, e.partition, *chain_of(e.strategy), e.optimizer.schedule]
+    parts += [
+        *(chain_of(e.attack) if e.attack else ()),
+        *([e.local.optimizer.schedule] if e.local else ()),
+    ]
+    return bool(e.loss or e.lazy) or not all(is_built_in(part.code) for part in parts)

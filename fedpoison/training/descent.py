@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fedpoison.data import Samples
 from fedpoison.data.local_data import Batch
-from fedpoison.models.base import Learner, LocalModel
+from fedpoison.models.base import LocalModel, StackedModels
 from fedpoison.training.local import Local
 from fedpoison.training.trainer import Tampering
 
@@ -16,33 +17,40 @@ _CLIP_FLOOR = 1e-6  # as in torch.nn.utils.clip_grad_norm_
 
 
 def descend_together(
-    local: Local,
-    learner: Learner,
-    rows: Tensor,
-    start: Tensor,
-    rate: float,
-    batches: Iterator[Batch],
-) -> None:
-    """Moves each of `rows` from `start`. A batch of m sources is that of the first m rows.
+    local: Local, models: StackedModels, rate: float, batches: Iterator[Batch]
+) -> Tensor:
+    """Gives their (m, d) updates. A padded batch of fewer sources is that of the first ones.
 
     The optimizer is elementwise, so one serves them all.
     """
-    moving = rows.copy_(start)[:]
-    optimizer = local.optimizer.build([moving], rate)
+    whole = [stacked.detach() for stacked in models.parameters]
+    starts = [stacked[0].clone() for stacked in whole]
+    optimizer = local.optimizer.build(models.parameters, rate, fused=True)
     for batch in batches:
-        assert batch.sizes is not None
-        if (count := len(batch.sizes)) < len(moving):  # the others have finished
-            moving.data, state = rows[:count], optimizer.state[moving]
-            state |= {k: v[:count] for k, v in state.items() if torch.is_tensor(v) and v.ndim}
-        gradients = learner.mean_gradients(moving, batch.samples, batch.sizes)
-        if local.proximal:
-            gradients.add_(moving - start, alpha=local.proximal)
+        sizes = np.asarray(batch.sizes)
+        if (count := len(sizes)) < len(models.parameters[0]):  # the others have finished
+            for stacked in models.parameters:
+                stacked.data, state = stacked[:count], optimizer.state[stacked]
+                state |= {k: v[:count] for k, v in state.items() if torch.is_tensor(v) and v.ndim}
+        gradients = models.gradients(batch.samples, sizes)
+        for stacked, gradient, start in zip(models.parameters, gradients, starts, strict=True):
+            if local.proximal:
+                gradient.add_(stacked - start, alpha=local.proximal)
+            stacked.grad = gradient
         if local.clip:
-            norms = gradients.norm(dim=1, keepdim=True)
-            gradients.mul_((local.clip / (norms + _CLIP_FLOOR)).clamp_(max=1))
-        moving.grad = gradients
+            _clip(gradients, local.clip)
         optimizer.step()
-        moving.grad = None
+        for stacked in models.parameters:
+            stacked.grad = None
+    updates = zip(starts, whole, strict=True)
+    return torch.cat([(start - end).reshape(len(end), -1) for start, end in updates], dim=1)
+
+
+def _clip(gradients: Sequence[Tensor], longest: float) -> None:
+    rows = [gradient.view(len(gradient), -1) for gradient in gradients]
+    norms = torch.stack([part.norm(dim=1) for part in rows]).norm(dim=0)
+    for part in rows:
+        part.mul_((longest / (norms[:, None] + _CLIP_FLOOR)).clamp_(max=1))
 
 
 def descend(

@@ -17,6 +17,8 @@ OPTIMIZERS: dict[str, type[torch.optim.Optimizer]] = {
     if isinstance(value, type) and issubclass(value, torch.optim.Optimizer) and name != "Optimizer"
 }
 _LOCAL_ONLY = {"lbfgs", "sparseadam", "muon"}  # they need a closure, sparsity or matrices
+_FUSED = {"adam", "adamw", "sgd"}
+_HOW = {"capturable", "differentiable", "foreach", "fused"}
 _ELEMENTWISE = {
     *("adadelta", "adagrad", "adam", "adamax", "adamw", "asgd"),
     *("nadam", "radam", "rmsprop", "rprop", "sgd"),
@@ -64,8 +66,13 @@ class Optimizer(Settings):
         """Whether a parameter's step depends on its own gradients alone."""
         return self.name in _ELEMENTWISE
 
-    def build(self, parameters: list[Tensor], rate: float | None = None) -> torch.optim.Optimizer:
+    def build(
+        self, parameters: list[Tensor], rate: float | None = None, *, fused: bool = False
+    ) -> torch.optim.Optimizer:
+        """`fused` asks for one pass over contiguous tensors, where PyTorch has that."""
         options: dict[str, Any] = {"lr": self.lr if rate is None else rate, **self.options}
+        if fused and self.name in _FUSED and not options.keys() & _HOW:
+            options["fused"] = True
         try:
             return OPTIMIZERS[self.name](parameters, **options)
         except (TypeError, ValueError, RuntimeError) as error:

@@ -103,7 +103,7 @@ class UpdateTrainer(Trainer):
     def _at_once(self, plans: Sequence[_Plan], data: PerSource) -> int:
         if len(plans) < 2 or data.is_lazy or not self.local.optimizer.is_elementwise:
             return 1
-        return self.learner.trains_together(max(len(plan.steps[0][1]) for plan in plans))
+        return self.learner.trains_together([len(plan.steps[0][1]) for plan in plans])
 
     def _together(
         self,
@@ -116,12 +116,10 @@ class UpdateTrainer(Trainer):
     ) -> None:
         longest = np.argsort([-len(plan.steps) for plan in plans], kind="stable")
         for places in np.array_split(longest, -(-len(plans) // at_once)):
-            models = linalg.empty(parameters, len(places), len(parameters))
+            models = self.learner.stacked_models(parameters, len(places))
             batches = _batches(data, [plans[place] for place in places])
-            descend_together(
-                self.local, self.learner, models, parameters, self.rate(round), batches
-            )
-            rows[torch.from_numpy(places)] = torch.sub(parameters, models, out=models)
+            updates = descend_together(self.local, models, self.rate(round), batches)
+            rows.index_copy_(0, torch.from_numpy(places).to(rows.device), updates)
 
     def _workers(self, plans: Sequence[_Plan], data: PerSource) -> int:
         """There is one global generator, so dropout and random transforms must take turns."""
@@ -137,7 +135,13 @@ class UpdateTrainer(Trainer):
 
 
 def _batches(data: PerSource, plans: Sequence[_Plan]) -> Iterator[Batch]:
-    """Each step's, from the plans that still have one. The longest plans come first."""
+    """Each step's, from the plans that still have one. The longest plans come first.
+
+    A short batch is padded with its own data.
+    """
     for steps in zip_longest(*(plan.steps for plan in plans)):
         numbers, used = zip(*takewhile(bool, steps), strict=True)
-        yield data.batch((plan.source for plan in plans[: len(used)]), used, numbers[0])
+        most = max(sizes := [*map(len, used)])
+        padded = [own if len(own) == most else np.resize(own, most) for own in used]
+        sources = (plan.source for plan in plans[: len(used)])
+        yield Batch(data.batch(sources, padded, numbers[0]).samples, sizes)

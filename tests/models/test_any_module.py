@@ -91,7 +91,9 @@ def test_frozen_weights_are_not_copied():
     module = Language()
     e = fp.Experiment(data=text(), model=module, dtype="float64", **WAYS[2])
     learner = Federation(e, torch.device("cpu")).learner
-    copies = [learner.local_model(learner.initial_parameters(), i)._forward.module for i in range(3)]
+    copies = [
+        learner.local_model(learner.initial_parameters(), i)._forward.module for i in range(3)
+    ]
     assert {copy.middle.weight.data_ptr() for copy in copies} == {module.middle.weight.data_ptr()}
 
 
