@@ -3,7 +3,7 @@ import argparse
 import torch
 from rich.console import Console
 
-from benchmarks import dense, fedavg, memory, networks, per_datum, rounds, scaling
+from benchmarks import dense, fedavg, growth, memory, networks, per_datum, rounds, scaling, waits
 from benchmarks.timing import Line
 from fedpoison.engines.preflight import resolve_device
 from fedpoison.reports.tables import Table
@@ -16,7 +16,14 @@ RACES = [
     per_datum.per_datum,
     fedavg.fedavg,
 ]
-OTHERS = [fedavg.flower, scaling.overhead, scaling.million, memory.sources, scaling.start]
+OTHERS = [
+    fedavg.flower,
+    scaling.overhead,
+    scaling.million,
+    memory.sources,
+    growth.growth,
+    waits.waits,
+]
 HEADER = ["work", "floor", "", "fedpoison", "floors", "fastest peer", "", "ratio", "gap"]
 
 

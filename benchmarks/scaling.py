@@ -1,7 +1,5 @@
 """The cost of a round beyond its kernels, and of a million participants."""
 
-import subprocess
-import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -52,8 +50,3 @@ def million(device: torch.device) -> Iterator[str]:
 def _alone(device: torch.device, size: int) -> tuple[float, int]:
     time = milliseconds(regression(device, "cwtm", size, 1000), 2)
     return time, memory.peak(device)
-
-
-def start(device: torch.device) -> Iterator[str]:
-    command = [sys.executable, "-m", "fedpoison", "--help"]
-    yield f"fedpoison --help: {milliseconds(lambda: subprocess.check_output(command), 1):.0f} ms."

@@ -1,5 +1,7 @@
 from typing import Any
 
+import torch
+
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import Positive
@@ -17,6 +19,9 @@ class ClipMean(Rule):
     radius: Positive = 1.0
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        scaled = balanced(gradients)
+        if gradients.dtype != torch.float64:
+            total, factors = gradients._clipped_sum(self.radius)
+            return Aggregate(total.div_(len(gradients)), weights=factors / len(gradients))
+        scaled = balanced(gradients)  # float64 rows can be so long that their norms overflow
         weights = scaled.clipping(self.radius) / len(gradients)
         return Aggregate(weighted(scaled.rows, weights).vector, weights=weights / scaled.units)

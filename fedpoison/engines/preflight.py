@@ -75,9 +75,7 @@ def _writes_rows_out(e: Experiment) -> bool:
     """A user's rule or attack may call `dense`."""
     theirs = chain_of(e.attack) if e.attack and Knowledge.HONEST_GRADIENTS in e.attack.knows else []
     foreign = not all(is_built_in(link.code) for link in [*chain_of(e.strategy), *theirs])
-    return (
-        bool(e.momentum) or foreign or any(link._writes_rows_out for link in chain_of(e.strategy))
-    )
+    return foreign or any(link._writes_rows_out for link in chain_of(e.strategy))
 
 
 def _source_rows(e: Experiment) -> int:

@@ -156,6 +156,14 @@ class Gradients(ABC):
             raise ValueError(f"pairwise distances are for at most {MAX_PAIRWISE:,} rows")
         return linalg.rounded(self._distances.square() if squared else self._distances, bits=12)
 
+    def _clipped_sum(self, radius: float) -> tuple[Tensor, Tensor]:
+        """Σ min(1, radius/‖row‖)·row, (d,), and those factors, (n,).
+
+        The norms and the sum must be in range, as they are for any dtype but float64.
+        """
+        factors = (radius / self.norms()).clamp_(max=1)
+        return self.weighted_sum(factors), factors
+
     def with_headroom(self) -> "Gradients":
         """Divided by `linalg.HEADROOM`, so that no sum or distance overflows."""
         return self.scaled(self._full(len(self), 1 / linalg.HEADROOM))

@@ -39,6 +39,11 @@ class Features:
         return linalg.transposed(self.matrix)
 
     @cached_property
+    def rows(self) -> Tensor:
+        """(n, k), contiguous."""
+        return linalg.transposed(self.matrix.T)
+
+    @cached_property
     def norms(self) -> Tensor:
         """Each row's Euclidean norm, in float64."""
         return linalg.distances(self.matrix, self.matrix.new_zeros(self.matrix.shape[1]))
@@ -81,7 +86,7 @@ class Features:
     def _skips_zeros(self, width: int) -> bool:
         """Whether that is the faster way to a product of this width."""
         large = width >= 2 * LANES and self.matrix.numel() * width >= _LARGE_PRODUCT
-        return large and self.density < _SPARSE
+        return large and self.fleeting and self.density < _SPARSE
 
     @cached_property
     def density(self) -> float:

@@ -1,12 +1,13 @@
 """Blocks of gradients, one under another."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import accumulate, combinations
 
 import torch
 from torch import Tensor
 
+from fedpoison.gradients import linalg
 from fedpoison.gradients.base import Gradients
 from fedpoison.gradients.dense import Dense
 from fedpoison.gradients.order import Parts
@@ -65,6 +66,17 @@ class Stacked(Gradients):
     def weighted_sum(self, weights: Tensor) -> Tensor:
         shares = zip(self._blocks, weights.split(self._sizes), strict=True)
         return reduce(Tensor.add_, (block.weighted_sum(share) for block, share in shares))
+
+    def _clipped_sum(self, radius: float) -> tuple[Tensor, Tensor]:
+        sums, factors = zip(*(block._clipped_sum(radius) for block in self._blocks), strict=True)
+        return reduce(Tensor.add_, sums), torch.cat(factors)
+
+    @cached_property
+    def _mean(self) -> Tensor:
+        """From the blocks' own, which an attack or a diagnostic may have asked for already."""
+        if self.dtype == torch.float64:  # where only equal weights keep the sum in range
+            return linalg.saturated(self.weighted_sum(self.equal_weights()))
+        return reduce(Tensor.add_, (b._mean * (len(b) / len(self)) for b in self._blocks))
 
     def dots(self, vector: Tensor) -> Tensor:
         return torch.cat([block.dots(vector) for block in self._blocks])

@@ -13,14 +13,19 @@ from fedpoison.support.streams import GLOBAL_STATE
 
 
 class Forward:
-    def __init__(self, module: nn.Module, shape: tuple[int, ...], objective: Objective) -> None:
+    """A module that `overwrites` its inputs is given a copy of them."""
+
+    def __init__(
+        self, module: nn.Module, shape: tuple[int, ...], objective: Objective, overwrites: bool
+    ) -> None:
+        self._overwrites = overwrites
         self.module, self.shape, self.objective = module, shape, objective
         self.trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self._sizes = [parameter.numel() for parameter in self.trained.values()]
 
     def __call__(self, tensors: Mapping[str, Tensor] | None, inputs: Tensor) -> Any:
         """The logits, with these tensors in place of the module's own."""
-        shaped = inputs.unflatten(1, self.shape)
+        shaped = (inputs.clone() if self._overwrites else inputs).unflatten(1, self.shape)
         if tensors is None:
             return logits(self.module(shaped))
         return logits(functional_call(self.module, dict(tensors), shaped))
@@ -37,6 +42,22 @@ class Forward:
         with watcher or nullcontext():
             outputs = self(buffers | dict(weights), inputs)
         return self.objective.losses(outputs, labels).mean()
+
+    @torch.enable_grad()
+    def confirms(self, found: Tensor, inputs: Tensor, labels: Tensor) -> bool:
+        """Whether plain autograd gives this flat gradient, at the module's own parameters.
+
+        A faster way can be misled by what a module does: by a hook, say, or by differentiating
+        itself. So each is held to this once, on made-up data.
+        """
+        leaves = {name: own.detach().clone().requires_grad_() for name, own in self.trained.items()}
+        loss = self.loss(leaves, inputs, labels)
+        parts = torch.autograd.grad(loss, [*leaves.values()], materialize_grads=True)
+        expected = [part.to_dense() for part in parts]
+        tolerance = torch.finfo(found.dtype).eps ** 0.5
+        floor = tolerance * torch.stack([part.norm() for part in expected]).norm()
+        pairs = zip(self.named(found).values(), expected, strict=True)
+        return all((ours - own).norm() <= tolerance * (own.norm() + floor) for ours, own in pairs)
 
     def first(self) -> Tensor:
         """The module's own trained parameters, flat."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -31,6 +32,8 @@ def of_weight(uses: Sequence[Use], shape: torch.Size) -> Factors:
     """Written out if that is the smaller, as it is for most convolutions."""
     left, right = map(_joined, zip(*(_pair(use, shape) for use in uses), strict=True))
     tokens, width = right.shape[1:]
+    if not tokens:
+        return (right.new_zeros(len(right), shape.numel()),)
     if not left.is_floating_point():
         return (left, right) if tokens < shape[0] else (Lookups(left, right, shape[0]).dense(),)
     if tokens == 1 or 2 * tokens * (left.shape[2] + width) <= shape.numel():
@@ -70,6 +73,7 @@ def _pair(use: Use, shape: torch.Size) -> Factors:
             slopes = slopes.where(ids[:, :, None] != padding % shape[0], 0)
         return ids, slopes
     if use.call.kind == "convolution":
+        options = {key: np.broadcast_to(value, 2).tolist() for key, value in options.items()}
         patches = functional.unfold(inputs.reshape(-1, *inputs.shape[-3:]), shape[2:], **options)
         inputs = patches.mT
     inputs = inputs.reshape(len(slopes), -1, inputs.shape[-1])

@@ -11,25 +11,33 @@ import torch
 from torch import Tensor, nn
 from torch.nn.grad import conv2d_weight
 
+from fedpoison.models.forward import Forward
+
 _WEIGHTED = (nn.Linear, nn.Conv2d)
 _PLAIN = (nn.Flatten, nn.MaxPool2d, nn.AvgPool2d, nn.ReLU, nn.LeakyReLU, nn.GELU, nn.Tanh)
 
 
-def suits(module: nn.Module) -> bool:
-    if type(module) is not nn.Sequential:
+def suits(forward: Forward) -> bool:
+    """A user's loss might mix the data of a batch, so it is never given several batches at once."""
+    if type(module := forward.module) is not nn.Sequential or forward.objective.loss is not None:
         return False
     parameters = [parameter for _, parameter in module.named_parameters(remove_duplicate=False)]
     return (
         all(map(_is_simple, module))
-        and not module._forward_hooks | module._forward_pre_hooks
+        and not _has_hooks(module)
         and len(set(module)) == len(module)
         and len(set(parameters)) == len(parameters)
         and all(parameter.requires_grad for parameter in parameters)
     )
 
 
+def _has_hooks(layer: nn.Module) -> bool:
+    forward = layer._forward_hooks | layer._forward_pre_hooks
+    return bool(forward or layer._backward_hooks or layer._backward_pre_hooks)
+
+
 def _is_simple(layer: nn.Module) -> bool:
-    if layer._forward_hooks or layer._forward_pre_hooks or getattr(layer, "inplace", False):
+    if _has_hooks(layer) or getattr(layer, "inplace", False):
         return False
     if type(layer) is nn.Conv2d:
         return layer.padding_mode == "zeros" and not isinstance(layer.padding, str)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from fedpoison.data import Data, Samples
 from fedpoison.errors import ConfigError
-from fedpoison.gradients import Outer
+from fedpoison.gradients import Outer, unscored
 from fedpoison.models.base import (
     PLAIN,
     Layout,
@@ -64,6 +65,8 @@ class LinearModel(Model):
 
     def stored_numbers(self, data: Data, dtype: torch.dtype, per_datum_rows: int) -> int:
         copied = 0 if dtype == torch.float32 else data.in_memory
+        if data.in_memory * self.feature_count(data) in unscored.ENTRIES:
+            copied += data.in_memory  # by row
         return copied * self.feature_count(data) + 16 * per_datum_rows * data.outputs
 
     def build(
@@ -94,6 +97,11 @@ class LinearLearner(Learner):
         return self._placed(features, samples.labels)
 
     def gradients(self, parameters: Tensor, samples: Samples) -> Outer:
+        link = vars(type(self.model)).get("_plain_link")  # a subclass may have other residuals
+        if link and unscored.suits(samples.features):
+            residuals = partial(self._residuals, samples=samples)
+            given = samples.features, parameters, samples.labels, residuals
+            return unscored.Unscored(*given, logistic=link == "logistic")
         return Outer(self._residuals(parameters, samples), samples.features)
 
     def mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:

@@ -12,7 +12,7 @@ from torch.nn.modules.conv import _ConvNd
 
 from fedpoison.data import Samples
 from fedpoison.gradients import Dense, Gradients, linalg
-from fedpoison.models import layerwise
+from fedpoison.models import layerwise, modules
 from fedpoison.models.forward import Forward
 from fedpoison.models.per_datum import Irregular, PerDatum
 from fedpoison.support.streams import seeded
@@ -27,7 +27,7 @@ class ModuleGradients:
     def __init__(self, forward: Forward, trial: Samples, seed: int, *, whole: bool) -> None:
         self._forward, self._trial, self._seed, self._whole = forward, trial, seed, whole
         self._device, module = trial.inputs.device, forward.module
-        self._layered = layerwise.suits(module)
+        self._layered = layerwise.suits(forward)
         self.convolves = any(isinstance(layer, _ConvNd) for layer in module.modules())
         self._pass_size = _IMAGES if self.convolves else CHUNK
 
@@ -40,7 +40,8 @@ class ModuleGradients:
         least = 2 if self.convolves else 1  # for single images, vmap is the faster
         if equal and self._layered and parameters.ndim == 1 and least <= sizes[0] <= CHUNK:
             return self._by_layers(parameters, samples, sizes[0])
-        if equal and self._pays_together(sizes[0]):
+        misled = parameters.ndim == 2 and modules.padded_tables(self._forward.module)
+        if equal and not misled and self._pays_together(sizes[0]):
             return self._together(parameters, samples, sizes[0])
         rows = linalg.empty(parameters, len(sizes), parameters.shape[-1])
         groups = zip(samples.inputs.split([*sizes]), samples.labels.split([*sizes]), strict=True)
@@ -119,10 +120,10 @@ class ModuleGradients:
     def _pays_together(self, size: int) -> bool:
         """On a CPU, vmap turns convolutions into grouped ones, which are slower than a loop."""
         slow = self._device.type == "cpu" and self.convolves and size > 2
-        return not slow and size <= CHUNK and self.can_vmap
+        return not slow and size <= CHUNK and self._can_vmap
 
     @cached_property
-    def can_vmap(self) -> bool:
+    def _can_vmap(self) -> bool:
         try:
             self._together(self._forward.first(), self._trial, 2)
         except (RuntimeError, ValueError):  # dropout, recurrent layers, or a branch on the data

@@ -20,10 +20,16 @@ from fedpoison.models.module_gradients import CHUNK, ModuleGradients
 from fedpoison.models.objective import Objective
 from fedpoison.models.outline import TRIED, Outline
 from fedpoison.models.predictions import Predictions
-from fedpoison.models.stacked_modules import StackedModules, StackedPerceptrons, is_perceptron
-from fedpoison.support.streams import seeded
+from fedpoison.models.stacked_modules import (
+    StackedModules,
+    StackedPerceptrons,
+    can_be_stacked,
+    is_perceptron,
+)
+from fedpoison.support.streams import seeded, torch_stream
 
 _CALIBRATION = 512
+_TRIED_TOKENS = 4
 _SMALL_STEP = 30_000_000  # multiplications, beside which PyTorch's overhead for a step counts
 _SCORES = 1 << 25  # the most that one pass gives, since a language model has many for each token
 
@@ -48,7 +54,7 @@ class ModuleLearner(Learner):
         loss = options.loss
         loss = deepcopy(loss).to(device, dtype) if isinstance(loss, nn.Module) else loss
         self._objective = Objective.of(data, loss)
-        self._tested = Forward(module.eval(), data.shape, self._objective)
+        self._tested = Forward(module.eval(), data.shape, self._objective, outline.overwrites)
         self._first_buffers = self._own_buffers()
         self._sent = modules.SentBuffers(module) if self._policy == "sent" else None
         self.buffers = self.flat_buffers(self._first_buffers)
@@ -60,7 +66,10 @@ class ModuleLearner(Learner):
         with suppress(TypeError, ValueError):  # the outputs may suit only the user's own loss
             self._objective.by_label(outline.outputs, TRIED)
             self.classifies = data.classes is not None
-        trial = Samples(torch.zeros(4, data.width), torch.zeros(4, *data.label_shape))
+        made_up = torch.rand(4, data.width, generator=torch_stream(0, "trial"))
+        if data.token_count:
+            made_up = (made_up * min(data.token_count, _TRIED_TOKENS)).floor()
+        trial = Samples(made_up, torch.zeros(4, *data.label_shape))
         self._trial, self._trained = self.encode(trial), self._for_training(tracks=False)
         whole = self._batch_statistics
         self._gradients = ModuleGradients(self._trained, self._trial, seed, whole=whole)
@@ -99,11 +108,12 @@ class ModuleLearner(Learner):
         return self._local[slot]
 
     def trains_together(self, batches: Sequence[int]) -> int:
-        batch, module = max(batches), self._trained.module
-        slow = self._gradients.convolves or batch * self.dim > _SMALL_STEP
+        batch = max(batches)
+        tokens = batch * (self._data.width if self._outline.takes_integers else 1)
+        slow = self._gradients.convolves or tokens * self.dim > _SMALL_STEP
         if (slow and self.device.type == "cpu") or batch > min(CHUNK, self._most):
             return 1
-        if not is_perceptron(module):
+        if not is_perceptron(self._trained):
             mostly_full = 2 * batches.count(batch) > len(batches)
             if not (mostly_full and self._can_be_stacked):
                 return 1
@@ -111,15 +121,11 @@ class ModuleLearner(Learner):
 
     @cached_property
     def _can_be_stacked(self) -> bool:
-        """An optimizer skips a parameter that has no gradient, and buffers may change in a step."""
-        if [*self._tested.module.buffers()] or not self._gradients.can_vmap:
-            return False
-        model = self.local_model(self.initial_parameters(), 0)
-        model.backward(self._trial)
-        return all(p.grad is not None and not p.grad.is_sparse for p in model.parameters)
+        stateless = not (self.is_random or [*self._tested.module.buffers()])
+        return stateless and can_be_stacked(self._trained, self._trial)
 
     def stacked_models(self, parameters: Tensor, count: int) -> StackedModels:
-        kind = StackedPerceptrons if is_perceptron(self._trained.module) else StackedModules
+        kind = StackedPerceptrons if is_perceptron(self._trained) else StackedModules
         return kind(self._trained, parameters, count)
 
     @cached_property
@@ -192,7 +198,7 @@ class ModuleLearner(Learner):
                 layer.eval()
         elif not tracks:
             replace_all_batch_norm_modules_(module)
-        return Forward(module, self._data.shape, self._objective)
+        return Forward(module, self._data.shape, self._objective, self._outline.overwrites)
 
     @contextmanager
     def _testing(self, parameters: Tensor) -> Iterator[dict[str, Tensor]]:

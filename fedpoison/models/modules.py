@@ -21,6 +21,18 @@ def norm_layers(module: nn.Module) -> list[nn.Module]:
     return [m for m in module.modules() if isinstance(m, _NormBase) and m.running_mean is not None]
 
 
+def recurs(module: nn.Module) -> bool:
+    """Whether it has a recurrent layer, which `vmap` refuses or else loops over."""
+    return any(isinstance(layer, nn.RNNBase) for layer in module.modules())
+
+
+def padded_tables(module: nn.Module) -> list[Tensor]:
+    """Trained embeddings with a padding row. Of many copies, `vmap` spares only the first's."""
+    kinds = nn.Embedding | nn.EmbeddingBag
+    padded = (m for m in module.modules() if isinstance(m, kinds) and m.padding_idx is not None)
+    return [layer.weight for layer in padded if layer.weight.requires_grad]
+
+
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:
     """The state dict's own objects."""
     entries = module.state_dict(keep_vars=True).items()

@@ -1,6 +1,6 @@
 """What a trial of a network shows, before any training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -24,6 +24,7 @@ class Outline:
     outputs: Any  # for TRIED inputs
     takes_integers: bool
     needs_two: bool  # whether training fails on a batch of one
+    overwrites: bool = False  # whether it changes its inputs in place
     factors: int | None = None  # numbers in a datum's gradient, once they have been counted
 
 
@@ -49,8 +50,9 @@ def tried(module: nn.Module, data: Data) -> Outline:
         if not data.integer_inputs:
             raise
         outputs = logits(module(inputs := inputs.long()))
-    needs_two = _needs_two(module, inputs[:1])
-    return declared(module, outputs, integers=not inputs.is_floating_point(), needs_two=needs_two)
+    overwrites, integers = inputs._version > 0, not inputs.is_floating_point()
+    found = declared(module, outputs, integers=integers, needs_two=_needs_two(module, inputs[:1]))
+    return replace(found, overwrites=overwrites)
 
 
 def _needs_two(module: nn.Module, one: Tensor) -> bool:

@@ -1,8 +1,8 @@
 """Each datum's gradient of a module, as factors wherever a layer has them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -10,11 +10,13 @@ from torch.func import vmap
 
 from fedpoison.data import Samples
 from fedpoison.gradients.factored import Factored
-from fedpoison.models import layer_factors, layerwise
+from fedpoison.models import layer_factors, layerwise, modules
 from fedpoison.models.forward import Forward
 from fedpoison.models.layer_calls import Call, Watcher, probe
 from fedpoison.models.layer_factors import Factors, Use
+from fedpoison.support.streams import seeded
 
+Way = Literal["layers", "vmap", "in turn"]
 Randomness = Callable[[Tensor], AbstractContextManager[object]]
 
 
@@ -38,19 +40,21 @@ class PerDatum:
         # A weight that is both an embedding and an output layer, say, is written out.
         self._watched = {name for name in weights.keys() - others if len(roles.get(name, ())) == 1}
         self._calls = self._alone(weights, trial.inputs[:1], trial.labels[:1])[0]
-        self._layered = layerwise.suits(forward.module) and self._watched == weights.keys()
+        self._way: Way | None = (
+            next(filter(self._is_right, self._ways()), None) if self._watched else None
+        )
 
     def __bool__(self) -> bool:
-        """Whether any parameter has factors."""
-        return bool(self._watched)
+        """Whether there is a way to any parameter's factors."""
+        return self._way is not None
 
     def __call__(
         self, parameters: Tensor, samples: Samples, chunk: int, randomness: Randomness
     ) -> Factored:
         weights = self._forward.named(parameters)
-        if self._layered:
+        if self._way == "layers":
             parts = [self._by_layers(weights, part) for part in samples.chunks(chunk)]
-        elif self._can_vmap:
+        elif self._way == "vmap":
             parts = [self._together(weights, part) for part in samples.chunks(chunk)]
         else:
             parts = [self._in_turn(weights, part, randomness) for part in samples.chunks(1)]
@@ -66,13 +70,28 @@ class PerDatum:
         factors = self._in_turn(weights, self._trial.part(0, 1), lambda _: nullcontext())
         return sum(factor.numel() for own in factors for factor in own)
 
-    @cached_property
-    def _can_vmap(self) -> bool:
+    def _ways(self) -> Iterator[Way]:
+        """The fastest first."""
+        module, trained = self._forward.module, self._forward.trained
+        if layerwise.suits(self._forward) and self._watched == trained.keys():
+            yield "layers"
+        copied = {id(own) for name, own in trained.items() if name not in self._watched}
+        if not (modules.recurs(module) or copied & set(map(id, modules.padded_tables(module)))):
+            yield "vmap"
+        yield "in turn"
+
+    def _is_right(self, way: Way) -> bool:
+        self._way, last = way, self._trial.part(1, 2)
+
+        def alike(_: Tensor) -> AbstractContextManager[object]:
+            return seeded(0, "trial", device=last.inputs.device)
+
         try:
-            self._together(self._forward.named(self._forward.first()), self._trial)
-        except (RuntimeError, ValueError, Irregular):  # dropout, an LSTM, or a branch on the data
+            row = self(self._forward.first(), self._trial, 2, alike).dense()[1]
+        except (RuntimeError, ValueError, Irregular):  # dropout under vmap, or a branch on the data
             return False
-        return True
+        with alike(row):
+            return self._forward.confirms(row, last.inputs, last.labels)
 
     def _by_layers(self, weights: Mapping[str, Tensor], samples: Samples) -> list[Factors]:
         def loss(scores: Tensor) -> Tensor:

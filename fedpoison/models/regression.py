@@ -1,5 +1,7 @@
 """Linear and logistic regression on the first d features."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -16,6 +18,7 @@ class LinearRegression(LinearModel):
     name = "linear"
     tasks = (Task.REGRESSION,)
     default_optimizer = ("sgd", 0.2)
+    _plain_link: ClassVar[str] = "identity"
 
     def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
         return (scores[:, 0] - labels).square() / 2
@@ -36,6 +39,7 @@ class LogisticRegression(LinearModel):
     name = "logistic"
     tasks = (Task.BINARY,)
     default_optimizer = ("sgd", 2.0)
+    _plain_link: ClassVar[str] = "logistic"
 
     def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
         return torch.nn.functional.binary_cross_entropy_with_logits(

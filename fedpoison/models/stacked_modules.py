@@ -6,14 +6,34 @@ from torch import Tensor, nn
 from torch.func import vmap
 
 from fedpoison.data import Samples
-from fedpoison.models import layerwise
+from fedpoison.models import layerwise, modules
 from fedpoison.models.base import StackedModels
 from fedpoison.models.forward import Forward, exactly
 
 
-def is_perceptron(module: nn.Module) -> bool:
+def is_perceptron(forward: Forward) -> bool:
     """Whether it is a plain stack of layers without convolutions."""
-    return layerwise.suits(module) and not any(type(m) is nn.Conv2d for m in module.children())
+    layers = forward.module.children()
+    return layerwise.suits(forward) and not any(type(layer) is nn.Conv2d for layer in layers)
+
+
+@torch.enable_grad()
+def can_be_stacked(forward: Forward, trial: Samples) -> bool:
+    """Whether `StackedModules` gives what autograd does, for two sources of half the trial each."""
+    if modules.recurs(forward.module) or modules.padded_tables(forward.module):
+        return False
+    try:
+        found = StackedModules(forward, forward.first(), 2).gradients(trial, np.array([2, 2]))
+    except (RuntimeError, ValueError):  # a branch on the data, say
+        return False
+    second = trial.part(2, 4)
+    leaves = {name: own.detach().requires_grad_() for name, own in forward.trained.items()}
+    loss = forward.loss(leaves, second.inputs, second.labels)
+    # An optimizer skips a parameter that has no gradient, where one of zero would let it decay.
+    used = torch.autograd.grad(loss, [*leaves.values()], allow_unused=True)
+    row = torch.cat([stacked[1].flatten() for stacked in found])
+    dense = all(gradient is not None and not gradient.is_sparse for gradient in used)
+    return dense and forward.confirms(row, second.inputs, second.labels)
 
 
 class _Stacked(StackedModels):
@@ -36,14 +56,16 @@ class StackedPerceptrons(_Stacked):
                 values = layer(values)
                 continue
             given = values.reshape(len(sizes), -1, values.shape[-1])
-            output = given.bmm(weights[f"{name}.weight"].mT)
+            # BLAS is faster with the weights on the left, and the product is small to turn over.
+            output = weights[f"{name}.weight"].bmm(given.mT).mT.contiguous()
             if (bias := weights.get(f"{name}.bias")) is not None:
                 output += bias[:, None]
             passed.append((name, given.detach(), output.requires_grad_()))
             values = output.view(*values.shape[:-1], -1)
         losses = forward.objective.losses(values, samples.labels)
         outputs = [output for *_, output in passed]
-        slopes, found = torch.autograd.grad(losses, outputs, self.shares(sizes, losses)), {}
+        slopes = torch.autograd.grad(losses, outputs, self.shares(sizes, losses))
+        found: dict[str, Tensor] = {}
         for (name, given, _), slope in zip(passed, slopes, strict=True):
             found |= {f"{name}.weight": slope.mT.bmm(given), f"{name}.bias": slope.sum(1)}
         return [found[name] for name in weights]

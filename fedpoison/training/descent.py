@@ -25,7 +25,7 @@ def descend_together(
     """
     whole = [stacked.detach() for stacked in models.parameters]
     starts = [stacked[0].clone() for stacked in whole]
-    optimizer = local.optimizer.build(models.parameters, rate, fused=True)
+    optimizer = local.optimizer.build(models.parameters, rate, fused=whole[0].is_cpu)
     for batch in batches:
         sizes = np.asarray(batch.sizes)
         if (count := len(sizes)) < len(models.parameters[0]):  # the others have finished
@@ -43,7 +43,7 @@ def descend_together(
         for stacked in models.parameters:
             stacked.grad = None
     updates = zip(starts, whole, strict=True)
-    return torch.cat([(start - end).reshape(len(end), -1) for start, end in updates], dim=1)
+    return torch.cat([torch.sub(a, b, out=b).view(len(b), -1) for a, b in updates], dim=1)
 
 
 def _clip(gradients: Sequence[Tensor], longest: float) -> None:

@@ -7,8 +7,9 @@ from scipy.integrate import quad
 from scipy.stats import norm
 
 import fedpoison as fp
-from fedpoison.data import MNIST, Data, LinearData, LogisticData
+from fedpoison.data import MNIST, Arrays, Data, LinearData, LogisticData
 from fedpoison.data.batches import Batches
+from fedpoison.engines.federation import Federation
 
 
 def error(data, weights):
@@ -76,3 +77,19 @@ def test_missing_images_while_offline_name_the_folder(tmp_path, monkeypatch):
         monkeypatch.setattr("torchvision.datasets.MNIST.mirrors", [mirror])
         with pytest.raises(fp.ConfigError, match=f"{tmp_path.name}.*FEDPOISON_DATA"):
             MNIST().prepare()
+
+
+def test_a_run_with_batches_copies_none_of_a_user_s_array():
+    inputs = np.random.default_rng(0).random((500, 6), np.float32)
+    data = Arrays(inputs=inputs, labels=np.arange(500) % 3)
+    federation = Federation(
+        fp.Experiment(data=data, model="mlp", sources=5, batch=4), torch.device("cpu")
+    )
+    own, kept = federation.honest().data, inputs.copy()
+    batch = own.at(1, None).samples
+    assert np.shares_memory(own._samples._pool.matrix.numpy(), inputs)
+    assert "features" not in vars(own._samples)
+    places = [np.flatnonzero((inputs == row).all(1))[0] for row in batch.inputs.numpy()]
+    assert batch.labels.tolist() == [place % 3 for place in places]
+    batch.inputs.zero_()
+    np.testing.assert_array_equal(inputs, kept)

@@ -62,6 +62,16 @@ ANY = [
         "local": {"steps": 2, "optimizer": {"lr": 0.01, "momentum": 0.9}, "clip": 1},
         "attack": "label-flip",
     },
+    *(
+        {"model": "mlp(width=3)", "strategy": rule, "attack": attack, "batch": 30}
+        for rule, attack in [("geomed", "label-flip"), ("clipmean", "alie"), ("nnm+cwtm", "ipm")]
+    ),
+    {
+        **SOURCES,
+        "model": "mlp(width=3)",
+        "attack": "ipm",
+        "local": {"optimizer": {"momentum": 0.9}, "clip": 1},
+    },
     {"attack": "non-finite", "optimizer": "adam", "strategy": "centered-clipping"},
 ]
 

@@ -60,6 +60,31 @@ def frozen_weight():
     return nn.Sequential(linear(6, 6), nn.Tanh(), layer)
 
 
+def tied_and_padded():
+    module = tied()
+    module.table.padding_idx = 5
+    return module
+
+
+def reversing(m, x):
+    hidden = m.a(x)
+    if hidden.requires_grad:
+        hidden.register_hook(torch.neg)
+    return m.b(hidden)
+
+
+def hooked():
+    module = nn.Sequential(linear(6, 6), nn.Tanh(), linear())
+    module[2].register_full_backward_hook(lambda _, slopes, __: (-slopes[0],))
+    return module
+
+
+@torch.enable_grad()
+def force(m, x):
+    x = x.detach().requires_grad_()
+    return torch.autograd.grad(m.b(x).tanh().sum(), x, create_graph=True)[0][:, :3] + m.a(x)
+
+
 ROWS, IMAGES, TOKENS = (6,), (2, 9, 9), "tokens"
 O, D, S, L = "Outer", "Dense", "OuterSum", "Lookups"  # noqa: E741
 # The inputs, the module, and the form of each parameter's gradients.
@@ -139,6 +164,25 @@ MODULES = {
         [L, D, S, O, O, O],
     ),
     "tied": (TOKENS, tied, [D, O, O]),
+    "tied, with padding": (TOKENS, tied_and_padded, [D, O, O]),
+    "a tensor's hook": (ROWS, lambda: Custom(reversing, a=linear(6, 6), b=linear()), [O] * 4),
+    "a layer's hook": (ROWS, hooked, [O] * 4),
+    "differentiates itself": (ROWS, lambda: Custom(force, a=linear(), b=linear()), None),
+    "overwrites its inputs": (
+        ROWS,
+        lambda: Custom(lambda m, x: m.a(x.div_(2)), a=linear()),
+        [O, O],
+    ),
+    "an expert with no tokens": (
+        ROWS,
+        lambda: Custom(lambda m, x: m.a(x) + m.b(x[x[:, 0] > 50]).sum(0), a=linear(), b=linear()),
+        [O, O, D, O],
+    ),
+    "one stride for both sides": (
+        IMAGES,
+        lambda: nn.Sequential(nn.Conv2d(2, 3, 8, stride=(2,)), nn.Flatten()),
+        [O, O],
+    ),
     "lora": (TOKENS, lora, [S, S, O]),
     "lstm": (
         TOKENS,
@@ -166,7 +210,7 @@ MODULES = {
     ),
     "a use that the trial misses": (
         ROWS,
-        lambda: Custom(lambda m, x: m.a(x) * (m.a.weight.sum() if x.sum() > 0 else 1), a=linear()),
+        lambda: Custom(lambda m, x: m.a(x) * (m.a.weight.sum() if x.sum() < 0 else 1), a=linear()),
         None,
     ),
 }

@@ -13,6 +13,7 @@ from fedpoison.errors import ClientError
 from fedpoison.training import threads, updates
 from fedpoison.training.optimizer import _ELEMENTWISE
 from fedpoison.training.updates import UpdateTrainer
+from tests.models import test_per_datum as per_datum
 from tests.training import plain
 
 
@@ -127,3 +128,45 @@ def test_a_failure_on_another_core_reaches_the_caller(cores):
     with pytest.raises((ArithmeticError, ClientError), match="no such luck"):
         fp.run(plain.experiment({}, model=module))
     assert torch.get_num_threads() == 2
+
+
+@pytest.mark.parametrize("name", per_datum.MODULES)
+def test_no_module_misleads_the_faster_ways(name, monkeypatch, cores):
+    kind, make, _ = per_datum.MODULES[name]
+    rng = np.random.default_rng(0)
+    inputs = (
+        rng.integers(0, 6, (50, 5)) if kind == per_datum.TOKENS else rng.normal(size=(50, *kind))
+    )
+    data = Arrays(inputs=inputs, labels=np.arange(50) % 3)
+    local = {"optimizer": plain.MOMENTUM}
+    e = fp.Experiment(data=data, model=make(), sources=3, batch=4, local=local, rounds=2)
+    assert ways_and_gap(e.replace(dtype="float64"), monkeypatch)[1] <= 1e-10
+
+
+def test_a_loss_that_mixes_its_batch_sees_one_source_at_a_time(monkeypatch):
+    weights = torch.tensor([1.0, 5.0, 0.2], dtype=torch.float64)
+
+    def loss(scores, labels):
+        each = nn.functional.cross_entropy(scores, labels, weights.to(scores), reduction="none")
+        return each / weights[labels].mean()
+
+    experiment = plain.experiment({}, model="mlp(width=4)", loss=loss)
+    assert ways_and_gap(experiment, monkeypatch)[1] <= 1e-12
+
+
+def test_a_module_that_overwrites_its_inputs_leaves_the_data_alone():
+    def run(halved):
+        torch.manual_seed(0)
+        module = per_datum.Custom(lambda m, x: m.a(halved(x)), a=nn.Linear(5, 3))
+        return fp.run(plain.experiment(None, model=module, batch=None))
+
+    in_place, apart = run(lambda x: x.div_(2)), run(lambda x: x / 2)
+    assert torch.equal(in_place.parameters, apart.parameters)
+    assert in_place.metrics == apart.metrics
+
+
+def test_local_steps_spare_every_source_s_padding_row():
+    data = Arrays(inputs=np.arange(200).reshape(50, 4) % 3, labels=np.arange(50) % 3)
+    module = nn.Sequential(nn.Embedding(3, 2, padding_idx=0), nn.Flatten(), nn.Linear(8, 3))
+    result = fp.run(fp.Experiment(data=data, model=module, sources=4, local_steps=3, rounds=2))
+    assert not result.state_dict()["0.weight"][0].any()

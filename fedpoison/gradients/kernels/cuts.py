@@ -18,7 +18,7 @@ def find_cut(
     """
     real = values.dtype.type
     low, high = real(-np.inf), real(np.inf)
-    below_low, below_high = np.int64(0), count
+    below_low, below_high = 0 * count, count  # no constant, which Numba would compile for anew
     probe = real(guess[0])
     step = 0
     while True:

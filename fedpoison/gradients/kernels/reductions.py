@@ -1,5 +1,7 @@
 """Single passes over a contiguous matrix, accumulated in float64."""
 
+from typing import Any
+
 import numpy as np
 
 from fedpoison.gradients.kernels import passes, simd
@@ -89,22 +91,45 @@ def _combine_rows(
     _combine_band(matrix[top:bottom], weights[top:bottom], start, totals[band, start:stop])
 
 
-@helper
+@helper(error_model="numpy")
 def _combine_band(matrix: np.ndarray, weights: np.ndarray, start: int, totals: np.ndarray) -> None:
     height, width = matrix.shape
     whole = len(totals) - len(totals) % SLICE
     # Four distant rows at a time: memory serves four streams faster than one.
-    gap = -(-height // 4)
-    for first in range(gap):
+    gap = (height + 3) // 4
+    for a in range(gap):
+        b, q = _weighted_row(weights, a + gap, a)
+        c, r = _weighted_row(weights, a + 2 * gap, a)
+        d, s = _weighted_row(weights, a + 3 * gap, a)
+        p, at = (
+            weights[a],
+            (a * width + start, b * width + start, c * width + start, d * width + start),
+        )
         for j in range(0, whole, SLICE):
-            sums = simd.load_slice(totals, j)
-            for i in range(first, height, gap):
-                entries = simd.widen(simd.load_slice(matrix, i * width + start + j))
-                sums = simd.add(sums, simd.multiply(entries, simd.splat_slice(weights[i])))
-            simd.store(totals, j, sums)
-        for i in range(first, height, gap):
-            for j in range(whole, len(totals)):
-                totals[j] += weights[i] * matrix[i, start + j]
+            sums = _plus(simd.load_slice(totals, j), p, matrix, at[0] + j)
+            sums = _plus(_plus(sums, q, matrix, at[1] + j), r, matrix, at[2] + j)
+            simd.store(totals, j, _plus(sums, s, matrix, at[3] + j))
+        for j in range(whole, len(totals)):
+            k = start + j
+            totals[j] = (
+                totals[j]
+                + p * matrix[a, k]
+                + q * matrix[b, k]
+                + r * matrix[c, k]
+                + s * matrix[d, k]
+            )
+
+
+@helper(forceinline=True)
+def _weighted_row(weights: np.ndarray, row: int, instead: int) -> tuple[int, float]:
+    """Past the end, a row that is being read anyway, at a weight of zero."""
+    return (row, weights[row]) if row < len(weights) else (instead, 0.0)
+
+
+@helper(forceinline=True)
+def _plus(sums: Any, weight: float, matrix: np.ndarray, offset: int) -> Any:
+    entries = simd.widen(simd.load_slice(matrix, offset))
+    return simd.add(sums, simd.multiply(entries, simd.splat_slice(weight)))
 
 
 def combine_rows_by_fours(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:
