@@ -65,13 +65,13 @@ def _race(device: torch.device, rule: str) -> Line:
 
 
 class _Round:
-    """Our last round, done in other ways. Its batch is ready in memory."""
+    """Our last round, done in other ways. A peer gathers its batch, and the floor has it ready."""
 
     def __init__(self, run: Run) -> None:
         federation = run.federation
-        self._run, self._data = run, federation.honest().data
+        self._run, self._data = run, federation.learner.encode(federation.roster.dataset.train)
         self._module = federation.learner.module(run.before, {}).train()
-        self._round, self._batch = 0, self._data.at(1, None).samples
+        self._batch = self._loaded(self._module)
 
     def backward(self) -> None:
         self._module.zero_grad()
@@ -121,11 +121,10 @@ class _Round:
         return play
 
     def _loaded(self, module: nn.Module) -> Samples:
-        if self._round != self._run.round:
-            self._round, self._batch = self._run.round, self._data.at(self._run.round, None).samples
         module.zero_grad(set_to_none=True)
         vector_to_parameters(self._run.before, module.parameters())
-        return self._batch
+        index = torch.from_numpy(self._run.federation.roster.attendance.honest_ids(self._run.round))
+        return Samples(self._data.inputs[index], self._data.labels[index])
 
     def _poison(self) -> Tensor:
         return SIZE * self._run.before

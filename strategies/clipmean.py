@@ -20,8 +20,8 @@ class ClipMean(Rule):
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         if gradients.dtype != torch.float64:
-            total, factors = gradients._clipped_sum(self.radius)
-            return Aggregate(total.div_(len(gradients)), weights=factors / len(gradients))
+            mean, weights = gradients._clipped_sum(self.radius, 1 / len(gradients))
+            return Aggregate(mean, weights=weights)
         scaled = balanced(gradients)  # float64 rows can be so long that their norms overflow
         weights = scaled.clipping(self.radius) / len(gradients)
         return Aggregate(weighted(scaled.rows, weights).vector, weights=weights / scaled.units)

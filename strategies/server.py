@@ -141,7 +141,7 @@ def _none_finite(reply: Reply) -> bool:
 def _diagnostics(aggregate: Aggregate, honest: Gradients) -> Record:
     record = {}
     if len(honest):
-        record["honest_distance"] = linalg.norm(aggregate.vector - honest.mean())
+        record["honest_distance"] = linalg.distance(aggregate.vector, honest._mean)
     if (weights := aggregate.weights) is not None:
         record["attacker_weight"] = weights[len(honest) :].sum() / weights.sum()
     return record

@@ -156,13 +156,20 @@ class Gradients(ABC):
             raise ValueError(f"pairwise distances are for at most {MAX_PAIRWISE:,} rows")
         return linalg.rounded(self._distances.square() if squared else self._distances, bits=12)
 
-    def _clipped_sum(self, radius: float) -> tuple[Tensor, Tensor]:
-        """Σ min(1, radius/‖row‖)·row, (d,), and those factors, (n,).
+    def _clipped_sum(self, radius: float, share: float) -> tuple[Tensor, Tensor]:
+        """Σ share·min(1, radius/‖row‖)·row, (d,), and those weights, (n,).
 
-        The norms and the sum must be in range, as they are for any dtype but float64.
+        The norms must be in range, as they are for any dtype but float64.
         """
-        factors = (radius / self.norms()).clamp_(max=1)
-        return self.weighted_sum(factors), factors
+        weights = self._clipping(radius, share)
+        return self.weighted_sum(weights), weights
+
+    def _clipping(self, radius: float, share: float) -> Tensor:
+        return (radius / self.norms()).clamp_(max=1).mul_(share)
+
+    def _add_to(self, total: Tensor, weights: Tensor) -> None:
+        """The weighted sum, in place."""
+        total.add_(self.weighted_sum(weights))
 
     def with_headroom(self) -> "Gradients":
         """Divided by `linalg.HEADROOM`, so that no sum or distance overflows."""

@@ -210,6 +210,13 @@ def norm(vector: Tensor) -> Tensor:
     return norms(vector[None])[0]
 
 
+def distance(vector: Tensor, point: Tensor) -> Tensor:
+    """To a float64 point. A long vector's difference from it is not written out."""
+    if vector.shape[0] > _LONG and kernels.serve(vector):
+        return distances(vector[None], point)[0]
+    return norm(vector - point)
+
+
 def power_of_two(values: Tensor) -> Tensor:
     """The one at or under each float64, within 2^±1022. Dividing by it changes no digit."""
     return (values.view(torch.int64) & 0x7FF << 52).view(torch.float64).clamp(2.0**-1022, 2.0**1022)

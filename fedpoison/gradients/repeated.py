@@ -50,6 +50,9 @@ class Repeated(Gradients):
     def weighted_sum(self, weights: Tensor) -> Tensor:
         return weights.double().sum() * self._wide
 
+    def _add_to(self, total: Tensor, weights: Tensor) -> None:
+        total.addcmul_(self._wide, weights.double().sum())
+
     def dots(self, vector: Tensor) -> Tensor:
         return (self._wide @ vector.double()).repeat(len(self))
 

@@ -64,12 +64,18 @@ class Stacked(Gradients):
         return torch.cat([block.distances(point) for block in self._blocks])
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
-        shares = zip(self._blocks, weights.split(self._sizes), strict=True)
-        return reduce(Tensor.add_, (block.weighted_sum(share) for block, share in shares))
+        (first, own), *others = zip(self._blocks, weights.split(self._sizes), strict=True)
+        total = first.weighted_sum(own)
+        for block, share in others:
+            block._add_to(total, share)
+        return total
 
-    def _clipped_sum(self, radius: float) -> tuple[Tensor, Tensor]:
-        sums, factors = zip(*(block._clipped_sum(radius) for block in self._blocks), strict=True)
-        return reduce(Tensor.add_, sums), torch.cat(factors)
+    def _clipped_sum(self, radius: float, share: float) -> tuple[Tensor, Tensor]:
+        total, first = self._blocks[0]._clipped_sum(radius, share)
+        others = [block._clipping(radius, share) for block in self._blocks[1:]]
+        for block, weights in zip(self._blocks[1:], others, strict=True):
+            block._add_to(total, weights)
+        return total, torch.cat([first, *others])
 
     @cached_property
     def _mean(self) -> Tensor:

@@ -63,19 +63,19 @@ class Unscored(Outer):
     def _all_finite(self) -> bool:
         return self._is_bounded or super()._all_finite()
 
-    def _clipped_sum(self, radius: float) -> tuple[Tensor, Tensor]:
+    def _clipped_sum(self, radius: float, share: float) -> tuple[Tensor, Tensor]:
         if "_residuals" in vars(self) or not self._is_bounded:
-            return super()._clipped_sum(radius)
+            return super()._clipped_sum(radius, share)
         given = self._features.rows, self._features.norms, self._parameters.double(), self._labels
         found = kernels.call(
             one_read.clipped_sum, *map(array, given), self._logistic, float(radius)
         )
         total, factors, residuals = map(torch.from_numpy, found)
         self._residuals = residuals[:, None]
-        return total, factors
+        return total.mul_(share), factors.mul_(share)
 
     @cached_property
     def _mean(self) -> Tensor:
         if "_residuals" in vars(self):
             return self.weighted_sum(self.equal_weights())
-        return self._clipped_sum(math.inf)[0] / len(self)
+        return self._clipped_sum(math.inf, 1 / len(self))[0]

@@ -19,7 +19,7 @@ from fedpoison.training.reply import Reply
 from fedpoison.training.schedules import Progress
 from fedpoison.training.trainer import HONEST, Tampering, Trainer
 
-SIDE_BY_SIDE = 1 << 26  # the most parameters in all the models that train at once
+_SIDE_BY_SIDE = 1 << 25  # the most parameters in all the models that train at once
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class UpdateTrainer(Trainer):
         learner = self.learner
         if not plans or learner.device.type != "cpu" or data.is_lazy or learner.is_random:
             return 1
-        return threads.workers_for([plan.cost for plan in plans], SIDE_BY_SIDE // learner.dim)
+        return threads.workers_for([plan.cost for plan in plans], _SIDE_BY_SIDE // learner.dim)
 
     def _randomness(self, round: int, stream: tuple[str, int]) -> AbstractContextManager[object]:
         if not self.learner.is_random:
