@@ -62,13 +62,14 @@ def main() -> None:
     console = Console(markup=False, highlight=False, width=240)
     where = torch.cuda.get_device_name() if device.type == "cuda" else "the CPU"
     console.print(f"Medians in ms, on {where}, with {torch.get_num_threads()} threads.")
-    lines = [line for part in RACES if part.__name__ in parts for line in part(device)]
-    if lines:
-        console.print(Table("", HEADER, [*map(row, lines)]).for_terminal())
-    for line in lines:
-        console.print(line.work, all_peers(line), sep="\n")
+    lines = []
+    for line in (line for part in RACES if part.__name__ in parts for line in part(device)):
+        lines.append(line)
+        console.print(f"{line.work}: {line.ours:.4g}", all_peers(line), sep="\n")
         if device.type == "cpu":
             console.print(shares(line))
+    if lines:
+        console.print(Table("", HEADER, [*map(row, lines)]).for_terminal())
     for part in OTHERS:
         for text in part(device) if part.__name__ in parts else ():
             console.print(text)
