@@ -36,7 +36,7 @@ reproduce: .venv/.has-test
 benchmark: .venv/.has-benchmark
 	$(BIN)/python -m benchmarks
 
-gpu: .venv/.has-test
+gpu: .venv/.has-test .venv/.has-benchmark
 	$(BIN)/python -c 'import torch; torch.zeros(1, device="cuda")'
 	$(BIN)/pytest -m cuda
 	$(BIN)/python -m benchmarks --device cuda

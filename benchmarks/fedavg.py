@@ -13,7 +13,7 @@ from benchmarks.timing import Action, Line, milliseconds, race
 
 SOURCES, SAMPLED = 100, 10
 _ROUNDS = 12
-_TOLERANCE = 0.1  # in float32, BatchNorm and ReLUs amplify rounding in ResNet-18 to about 0.01
+_TOLERANCE = 0.1  # ResNet-18's float32 gradients are themselves good to about 0.01
 
 
 class Case(NamedTuple):
