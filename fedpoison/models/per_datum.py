@@ -40,9 +40,8 @@ class PerDatum:
         # A weight that is both an embedding and an output layer, say, is written out.
         self._watched = {name for name in weights.keys() - others if len(roles.get(name, ())) == 1}
         self._calls = self._alone(weights, trial.inputs[:1], trial.labels[:1])[0]
-        self._way: Way | None = (
-            next(filter(self._is_right, self._ways()), None) if self._watched else None
-        )
+        right = (way for way in self._ways() if self._is_right(way))
+        self._way: Way | None = next(right, None) if self._watched else None
 
     def __bool__(self) -> bool:
         """Whether there is a way to any parameter's factors."""

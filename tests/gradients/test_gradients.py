@@ -242,7 +242,8 @@ def test_extremes_that_crowd_into_one_lane_are_still_found(count):
 def test_kernels_pass_with_the_slices_of_another_processor(tmp_path):
     features = "" if simd.SLICE == simd.LANES else "+avx512f"
     program = f"""
-import pytest, sys, unittest.mock
+import numba, pytest, sys, unittest.mock
+numba.njit(lambda: 0)()  # the code is still generated for this processor
 with unittest.mock.patch("numba.core.codegen.get_host_cpu_features", return_value={features!r}):
     from fedpoison.gradients.kernels import simd
 assert simd.SLICE != {simd.SLICE}
