@@ -48,7 +48,9 @@ def pieces(factors: Sequence[Factors], shapes: Sequence[torch.Size]) -> list[Gra
 
     def shared(matrix: Tensor) -> Features:
         key = (matrix.data_ptr(), *matrix.shape, *matrix.stride())
-        return known.setdefault(key, Features(matrix.contiguous(), fleeting=True))
+        if key not in known:
+            known[key] = Features(matrix.contiguous(), fleeting=True)
+        return known[key]
 
     def piece(own: Factors, shape: torch.Size) -> Gradients:
         if len(own) == 1:

@@ -81,16 +81,17 @@ def estimate(experiments: Sequence[Experiment], device: torch.device, threads: i
 def _predicted(kind: _Kind, timed: dict[_Kind, Times]) -> Times:
     """Each part from the trial of the nearest size that had it."""
 
-    def nearest(has: Callable[[_Kind], bool]) -> tuple[Times, float]:
+    def nearest(has: Callable[[_Kind], bool]) -> _Kind:
         def remoteness(own: _Kind) -> tuple[bool, bool, float]:
             return not has(own), own.model != kind.model, abs(math.log(own.cost / kind.cost))
 
-        return timed[best := min(timed, key=remoteness)], kind.cost / best.cost
+        return min(timed, key=remoteness)
 
-    task, scale = nearest(lambda own: True)
-    rule, rule_scale = nearest(lambda own: own.rule == kind.rule)
-    attack, attack_scale = nearest(lambda own: own.attack == kind.attack)
-    server = rule.server * rule_scale
-    attacking = attack.attack * (server / attack.server if kind.probes else attack_scale)
-    rest = min(t.rest for own, t in timed.items() if own.cost == round(kind.cost / scale))
-    return Times(task.honest * scale, attacking, server, rest)
+    task = nearest(lambda own: True)
+    rule = nearest(lambda own: own.rule == kind.rule)
+    attack = nearest(lambda own: own.attack == kind.attack)
+    server = timed[rule].server * kind.cost / rule.cost
+    growth = server / timed[attack].server if kind.probes else kind.cost / attack.cost
+    rest = min(times.rest for own, times in timed.items() if own.cost == task.cost)
+    honest = timed[task].honest * kind.cost / task.cost
+    return Times(honest, timed[attack].attack * growth, server, rest)
