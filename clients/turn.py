@@ -105,7 +105,7 @@ class Turn:
         sizes = self.oracle.honest_sizes(None if self.seen.everyone else self.round)
         arrived = None if self.seen.everyone else self.seen.arrived
         context = self.oracle.context(self.parameters, self.round)
-        return context.with_sizes(sizes if arrived is None else sizes[arrived])
+        return context.with_senders(None, sizes if arrived is None else sizes[arrived])
 
     def _honest_ids(self) -> np.ndarray:
         ids = self.facts.attendance.honest_ids(self.round)

@@ -124,7 +124,7 @@ class View:
         poisons = checks.rows(sent, self.poisons, self.parameters)
         context = replace(defence.context(), stream="probe")
         if context.sizes is not None and self._attackers:
-            context = context.with_sizes(torch.cat([context.sizes, self._attackers.sizes]))
+            context = context.with_senders(None, torch.cat([context.sizes, self._attackers.sizes]))
         result = defence.rule.apply(
             Stacked([self.honest, poisons]), deepcopy(defence.state), context
         )

@@ -7,6 +7,7 @@ from fedpoison.strategies.bulyan import Bulyan
 from fedpoison.strategies.caf import CAF
 from fedpoison.strategies.centered_clipping import CenteredClipping
 from fedpoison.strategies.clipmean import ClipMean
+from fedpoison.strategies.context import Context, Needs
 from fedpoison.strategies.cwmed import CwMed
 from fedpoison.strategies.cwtm import CwTM
 from fedpoison.strategies.dnc import DnC
@@ -18,7 +19,7 @@ from fedpoison.strategies.meamed import MeaMed
 from fedpoison.strategies.mean import Mean
 from fedpoison.strategies.nnm import NNM
 from fedpoison.strategies.prerule import PreRule
-from fedpoison.strategies.rule import Aggregate, Context, Rule, TolerantRule
+from fedpoison.strategies.rule import Aggregate, Claims, Rule, TolerantRule
 
 __all__ = [
     "ARC",
@@ -29,6 +30,7 @@ __all__ = [
     "Bucketing",
     "Bulyan",
     "CenteredClipping",
+    "Claims",
     "ClipMean",
     "Context",
     "CwMed",
@@ -40,6 +42,7 @@ __all__ = [
     "MeaMed",
     "Mean",
     "MultiKrum",
+    "Needs",
     "PreRule",
     "Rule",
     "TolerantRule",

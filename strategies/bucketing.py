@@ -16,7 +16,7 @@ class Bucketing(PreRule):
 
     name = "bucketing"
     _writes_rows_out = True
-    merges_participants = True
+    merges_participants = draws_at_random = True
     max_rows = MAX_PAIRWISE
     size: PositiveCount = 2
 

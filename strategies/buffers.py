@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fedpoison.gradients import Dense
+from fedpoison.strategies.context import Needs
 from fedpoison.strategies.mean import Mean, shares
 from fedpoison.strategies.rule import Rule
 from fedpoison.strategies.stock import FedAvg
@@ -28,4 +29,5 @@ def aggregated(rule: Rule, replies: Sequence[Reply]) -> Tensor | None:
     buffers = Dense(torch.cat(kept))
     if not isinstance(rule, Mean | FedAvg):
         return buffers.median()
-    return buffers.weighted_sum(shares(torch.cat(sizes))) if rule.needs_sizes else buffers.mean()
+    weighted = Needs.SIZES in rule.needs
+    return buffers.weighted_sum(shares(torch.cat(sizes))) if weighted else buffers.mean()

@@ -7,7 +7,7 @@ from torch import Tensor
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.magnitudes import separations
 from fedpoison.strategies.krum import sorted_scores
-from fedpoison.strategies.rule import Aggregate, Context, TolerantRule
+from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule
 from fedpoison.strategies.selection import by_content
 
 
@@ -18,6 +18,7 @@ class Bulyan(TolerantRule):
     """
 
     name = "bulyan"
+    claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
     max_rows = 1000  # its time grows with n³
 
@@ -30,7 +31,7 @@ class Bulyan(TolerantRule):
             order = by_content(gradients)  # the late picks always tie
             picked[order[_passed_over(separations(gradients)[order][:, order], f)]] = False
         chosen = gradients.select(picked.nonzero()[:, 0])
-        return Aggregate(chosen.mean_around_median(len(gradients) - 4 * f))
+        return Aggregate(chosen.mean_around_median(len(gradients) - 4 * f), rejected=~picked)
 
 
 def _passed_over(distances: Tensor, f: int) -> Tensor:

@@ -4,7 +4,7 @@ from fedpoison.gradients import Gradients
 from fedpoison.gradients.base import MAX_PAIRWISE
 from fedpoison.gradients.magnitudes import separations
 from fedpoison.gradients.spectrum import top_direction
-from fedpoison.strategies.rule import Aggregate, Context, TolerantRule, weighted
+from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, weighted
 
 
 class CAF(TolerantRule):
@@ -16,6 +16,7 @@ class CAF(TolerantRule):
     """
 
     name = "caf"
+    claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
     max_rows = MAX_PAIRWISE
 

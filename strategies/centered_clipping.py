@@ -6,7 +6,7 @@ from torch import Tensor
 from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.magnitudes import FAR, balanced
 from fedpoison.settings import Iterations, Positive
-from fedpoison.strategies.rule import Aggregate, Context, Rule
+from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule
 
 
 class CenteredClipping(Rule):
@@ -16,6 +16,7 @@ class CenteredClipping(Rule):
     """
 
     name = "centered-clipping"
+    claims = Claims.BOUNDED
     radius: Positive = 1.0
     iterations: Iterations = 1
 

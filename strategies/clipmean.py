@@ -5,7 +5,7 @@ import torch
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import Positive
-from fedpoison.strategies.rule import Aggregate, Context, Rule, weighted
+from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule, weighted
 
 
 class ClipMean(Rule):
@@ -15,6 +15,7 @@ class ClipMean(Rule):
     """
 
     name = "clipmean"
+    claims = Claims.BOUNDED
     same_each_round = True
     radius: Positive = 1.0
 

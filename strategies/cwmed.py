@@ -1,7 +1,7 @@
 from typing import Any
 
 from fedpoison.gradients import Gradients
-from fedpoison.strategies.rule import Aggregate, Context, Rule
+from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule
 
 
 class CwMed(Rule):
@@ -11,6 +11,7 @@ class CwMed(Rule):
     """
 
     name = "cwmed"
+    claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:

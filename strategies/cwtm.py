@@ -1,7 +1,7 @@
 from typing import Any
 
 from fedpoison.gradients import Gradients
-from fedpoison.strategies.rule import Aggregate, Context, TolerantRule
+from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule
 
 
 class CwTM(TolerantRule):
@@ -11,6 +11,7 @@ class CwTM(TolerantRule):
     """
 
     name = "cwtm"
+    claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:

@@ -7,7 +7,7 @@ from fedpoison.gradients.base import MAX_PAIRWISE
 from fedpoison.gradients.magnitudes import separations
 from fedpoison.gradients.spectrum import top_direction
 from fedpoison.settings import Iterations, Positive, PositiveCount
-from fedpoison.strategies.rule import Aggregate, Context, TolerantRule, weighted
+from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, filtered
 from fedpoison.strategies.selection import lowest
 
 
@@ -20,6 +20,8 @@ class DnC(TolerantRule):
     """
 
     name = "dnc"
+    claims = Claims.BOUNDED | Claims.UNANIMOUS
+    draws_at_random = True
     max_rows = MAX_PAIRWISE
     c: Positive = 1.0
     iterations: Iterations = 5
@@ -38,4 +40,4 @@ class DnC(TolerantRule):
             _, projections = top_direction(separations(part), equal)
             survivals += lowest(projections, kept, gradients) > 0
         survivors = (survivals == survivals.max()).double()
-        return weighted(gradients, survivors / survivors.sum())
+        return filtered(gradients, survivors / survivors.sum())

@@ -4,7 +4,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import PositiveCount
-from fedpoison.strategies.rule import Aggregate, Context, Rule
+from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule
 
 
 class FLTrust(Rule):
@@ -14,6 +14,7 @@ class FLTrust(Rule):
     """
 
     name = "fltrust"
+    claims = Claims.BOUNDED
     data: PositiveCount = 100
 
     @property

@@ -9,7 +9,7 @@ from fedpoison.errors import ConvergenceWarning
 from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import Positive, PositiveCount
-from fedpoison.strategies.rule import Aggregate, Context, Rule
+from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule
 from fedpoison.strategies.weiszfeld import Acceleration, Step, on_gram, step
 
 _RESOLUTION = 4 * torch.finfo(torch.float64).eps
@@ -30,6 +30,7 @@ class GeoMed(Rule):
     """
 
     name = "geomed"
+    claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
     tolerance: Positive | None = None
     max_iterations: PositiveCount = 2000

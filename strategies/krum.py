@@ -7,7 +7,7 @@ from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.base import MAX_PAIRWISE
 from fedpoison.gradients.magnitudes import separations
 from fedpoison.settings import PositiveCount
-from fedpoison.strategies.rule import Aggregate, Context, TolerantRule, weighted
+from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, filtered
 from fedpoison.strategies.selection import lowest
 
 
@@ -18,6 +18,7 @@ class Krum(TolerantRule):
     """
 
     name = "krum"
+    claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
     max_rows = MAX_PAIRWISE
 
@@ -26,7 +27,7 @@ class Krum(TolerantRule):
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         scores = krum_scores(separations(gradients), self.tolerated)
-        return weighted(gradients, lowest(scores, self._kept(len(gradients)), gradients))
+        return filtered(gradients, lowest(scores, self._kept(len(gradients)), gradients))
 
     def _kept(self, n: int) -> int:
         return 1

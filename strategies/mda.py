@@ -4,7 +4,7 @@ import torch
 
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.magnitudes import separations
-from fedpoison.strategies.rule import Aggregate, Context, TolerantRule, weighted
+from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, filtered
 from fedpoison.strategies.selection import by_content
 
 MAX_F = 16
@@ -19,6 +19,7 @@ class MDA(TolerantRule):
     """
 
     name = "mda"
+    claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
     max_rows = 1000
 
@@ -39,7 +40,7 @@ class MDA(TolerantRule):
         _, dropped = _narrowest(list(zip(*longest, strict=True)), 0, (), f)
         weights = gradients.equal_weights().fill_(1 / (n - f))
         weights[order[torch.tensor(dropped, dtype=torch.long)]] = 0
-        return weighted(gradients, weights)
+        return filtered(gradients, weights)
 
 
 def _narrowest(

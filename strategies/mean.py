@@ -5,7 +5,8 @@ from torch import Tensor
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, linalg
 from fedpoison.settings import Added
-from fedpoison.strategies.rule import Aggregate, Context, Rule, weighted
+from fedpoison.strategies.context import Needs
+from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule, weighted
 
 
 class Mean(Rule):
@@ -17,11 +18,12 @@ class Mean(Rule):
 
     name = "mean"
     same_each_round = True
+    claims = Claims.UNANIMOUS
     weighted: Annotated[bool, Added] = False
 
     @property
-    def needs_sizes(self) -> bool:  # type: ignore[override]
-        return self.weighted
+    def needs(self) -> Needs:  # type: ignore[override]
+        return Needs.SIZES if self.weighted else Needs.NOTHING
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         if not self.weighted:

@@ -11,8 +11,17 @@ from torch import Tensor
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Dense, Gradients, linalg
 from fedpoison.gradients.indexed import Indexed
+from fedpoison.strategies.context import OF_PARTICIPANTS, Needs
 from fedpoison.strategies.mean import Mean
-from fedpoison.strategies.rule import Aggregate, Context, Rule, TolerantRule, Unusable, checked
+from fedpoison.strategies.rule import (
+    Aggregate,
+    Claims,
+    Context,
+    Rule,
+    TolerantRule,
+    Unusable,
+    checked,
+)
 
 
 class PreRule(TolerantRule):
@@ -22,7 +31,7 @@ class PreRule(TolerantRule):
     """
 
     wraps = "then"
-    merges_participants: ClassVar[bool] = False  # so that rows have no sizes afterwards
+    merges_participants: ClassVar[bool] = False  # so that rows have no ids or sizes afterwards
     then: Annotated[Rule, BeforeValidator(Rule.resolve)] = Mean()
 
     @abstractmethod
@@ -37,7 +46,7 @@ class PreRule(TolerantRule):
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         prepared, mixing = self.prepare(gradients._followed(), context)
-        context = context.with_sizes(self._sizes_after(context.sizes, prepared))
+        context = self._context_after(context, gradients, prepared)
         following = self._next
         try:
             following.check(len(prepared))
@@ -48,6 +57,7 @@ class PreRule(TolerantRule):
                 "this checked before training"
             ) from None
         result = checked(following.aggregate(prepared, state, context), prepared)
+        result = replace(result, rejected=_rejected(result.rejected, gradients, prepared, mixing))
         if mixing is None or result.weights is None:
             return replace(result, weights=None)
         diagonal = mixing.ndim == 1
@@ -55,19 +65,20 @@ class PreRule(TolerantRule):
             result, weights=result.weights * mixing if diagonal else result.weights @ mixing
         )
 
-    def _sizes_after(self, sizes: Tensor | None, prepared: Gradients) -> Tensor | None:
+    def _context_after(self, context: Context, given: Gradients, prepared: Gradients) -> Context:
         """A row that was selected, or that kept its place, is still its participant's."""
-        if sizes is None or self.merges_participants:
-            return None
-        if prepared._places is not None:
-            return sizes[prepared._places]
-        return sizes if len(prepared) == len(sizes) else None
+        if not self.merges_participants:
+            if prepared._places is not None:
+                return context.selecting(prepared._places)
+            if len(prepared) == len(given):
+                return context
+        return context.with_senders(None, None)
 
     def check(self, n: int) -> None:
-        if self.merges_participants and self.then.needs_sizes:
+        if self.merges_participants and (needs := self.then.needs & OF_PARTICIPANTS):
             raise Unusable(
-                f"{self.then.title} needs each participant's count of data, but after "
-                f"{self.label()} a row is no longer one participant's"
+                f"{self.then.title} needs {needs}, but after {self.label()} a row is no longer "
+                "one participant's"
             )
         self.check_own(n)
         self._next.check(self.rows_after(n))
@@ -84,8 +95,16 @@ class PreRule(TolerantRule):
         return self.then.server_data
 
     @property
-    def needs_sizes(self) -> bool:  # type: ignore[override]
-        return self.then.needs_sizes
+    def needs(self) -> Needs:  # type: ignore[override]
+        return self.then.needs
+
+    @property
+    def claims(self) -> Claims:  # type: ignore[override]
+        return self.then.claims
+
+    @property
+    def draws_at_random(self) -> bool:  # type: ignore[override]
+        return self.then.draws_at_random
 
     def assuming(self, poisons: int) -> Self:
         f = poisons if self._chain_f is None else self._chain_f
@@ -108,6 +127,18 @@ class PreRule(TolerantRule):
     @property
     def _next(self) -> Rule:
         return self.then if self.f is None else self.then.assuming(self.f)
+
+
+def _rejected(
+    later: Tensor | None, given: Gradients, prepared: Gradients, mixing: Tensor | None
+) -> Tensor | None:
+    """The given rows that have no part in any prepared row that the next rule kept."""
+    if (places := prepared._places) is not None and (later is not None or len(places) < len(given)):
+        kept = torch.ones_like(places) if later is None else (~later).long()
+        return places.new_zeros(len(given)).index_add_(0, places, kept) == 0
+    if later is not None and mixing is not None and mixing.ndim == 2:
+        return (~later).double() @ mixing.abs() == 0
+    return later if len(prepared) == len(given) else None
 
 
 def mixed(gradients: Gradients, weights: Tensor) -> tuple[Gradients, Tensor]:

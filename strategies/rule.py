@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from enum import Flag, auto
 from typing import Any, ClassVar, Self, overload
 
 import numpy as np
@@ -15,43 +15,32 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.convert import as_gradients
 from fedpoison.settings import Component, Count
+from fedpoison.strategies.context import Context as Context
+from fedpoison.strategies.context import Needs
 from fedpoison.support.records import STRATEGY
-from fedpoison.support.streams import torch_stream
 
 
 @dataclass(frozen=True)
 class Aggregate:
     """A rule's answer, the state for its next round, and numbers for the run's history.
 
-    A rule whose answer is a weighted sum of the rows gives their (n,) `weights` too.
+    A rule whose answer is a weighted sum of the rows gives their (n,) `weights` too. One that
+    excludes rows marks them in the (n,) mask `rejected`.
     """
 
     vector: Tensor
     state: Any = None
     diagnostics: Mapping[str, float | Tensor] = field(default_factory=dict)
     weights: Tensor | None = None
+    rejected: Tensor | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Context:
-    """What the server gives a rule besides the gradients."""
+class Claims(Flag):
+    """What a rule says of itself. Tests hold it to that."""
 
-    seed: int = 0
-    round: int = 1
-    stream: str = "rule"
-    server_gradient: Tensor | None = None  # on the server's own data, if the rule asks for some
-    sizes: Tensor | None = None  # (n,) counts of data, in float64, as the participants claim them
-
-    @cached_property
-    def generator(self) -> torch.Generator:
-        """A CPU generator, seeded anew for each round."""
-        return torch_stream(self.seed, self.stream, self.round)
-
-    def with_sizes(self, sizes: Tensor | None) -> "Context":
-        """A copy that goes on with the same random stream."""
-        changed = object.__new__(type(self))  # five times as fast as copy(), in every round
-        vars(changed).update(vars(self), sizes=sizes)
-        return changed
+    NOTHING = 0
+    BOUNDED = auto()  # the Byzantine rows that it tolerates cannot move it without bound
+    UNANIMOUS = auto()  # identical rows give that row
 
 
 class Rule(Component):
@@ -59,7 +48,9 @@ class Rule(Component):
 
     kind = "strategy"
     group = "strategies"
-    needs_sizes: ClassVar[bool] = False  # if so, it is refused where `context.sizes` would be None
+    needs: ClassVar[Needs] = Needs.NOTHING
+    claims: ClassVar[Claims] = Claims.NOTHING
+    draws_at_random: ClassVar[bool] = False  # so that its result may depend on the rows' order
     _writes_rows_out: ClassVar[bool] = False  # for the estimate of memory
     read_only_hint = (
         "declare a parameter like `radius: float = 1.0`, and return state in the Aggregate"
@@ -76,7 +67,7 @@ class Rule(Component):
 
     @property
     def server_data(self) -> int:
-        """How many data the server must hold for `context.server_gradient`."""
+        """How many data the server must hold, for `context.server_gradient` and `evaluate`."""
         return 0
 
     def assuming(self, poisons: int) -> Self:
@@ -93,13 +84,16 @@ class Rule(Component):
             return self._applied(gradients, state, context, 0)
         finite = gradients.finite()
         usable = gradients.select(finite.nonzero()[:, 0])
-        if context.sizes is not None:
-            context = context.with_sizes(context.sizes[finite])
-        result = self._applied(usable, state, context, len(gradients) - len(usable))
-        if result is None or result.weights is None:
-            return result
-        spread = result.weights.new_zeros(len(finite)).masked_scatter(finite, result.weights)
-        return replace(result, weights=spread)
+        dropped = len(gradients) - len(usable)
+        result = self._applied(usable, state, context.selecting(finite), dropped)
+        if result is None:
+            return None
+        weights, rejected = result.weights, result.rejected
+        if weights is not None:
+            weights = weights.new_zeros(len(finite)).masked_scatter(finite, weights)
+        if rejected is not None:
+            rejected = (~finite).masked_scatter(finite, rejected)
+        return replace(result, weights=weights, rejected=rejected)
 
     def _applied(
         self, gradients: Gradients, state: Any, context: Context, dropped: int
@@ -114,7 +108,7 @@ class Rule(Component):
         if "dropped" in result.diagnostics:  # the rule's own keeps its place under its owner's name
             diagnostics |= {"dropped": dropped, f"{STRATEGY}dropped": diagnostics["dropped"]}
         vector = result.vector.to(dtype=gradients.dtype)
-        return Aggregate(vector, result.state, diagnostics, result.weights)
+        return Aggregate(vector, result.state, diagnostics, result.weights, result.rejected)
 
     def accepts(self, n: int) -> bool:
         try:
@@ -131,8 +125,8 @@ class Rule(Component):
         """An (n, d) tensor or array -> (d,), of the same kind, dtype and device."""
         gradients = as_gradients(vectors)
         self.check(len(gradients))
-        if self.needs_sizes:
-            raise ConfigError(f"{self.title} needs each row's count of data, which a run gives it")
+        if lacking := Context().lacks(self.needs):
+            raise ConfigError(f"{self.title} needs {lacking}, which a run gives it")
         result = self.apply(gradients, None, Context())
         if result is None:
             raise ConfigError(f"too few rows without NaN or infinity for {self.label()}")
@@ -145,6 +139,10 @@ def checked(result: Any, gradients: Gradients) -> Aggregate:
     if not isinstance(result, Aggregate):
         raise TypeError(f"`aggregate` returned {type(result).__name__}, not Aggregate(vector)")
     _check_shape(result.vector, "a vector", gradients.dim)
+    if result.rejected is not None:
+        _check_shape(result.rejected, "rejected", len(gradients))
+        if result.rejected.dtype != torch.bool:
+            raise TypeError(f"`aggregate` gave {result.rejected.dtype} for rejected, not a mask")
     if result.weights is None:
         return result
     _check_shape(result.weights, "weights", len(gradients))
@@ -161,6 +159,11 @@ def weighted(gradients: Gradients, weights: Tensor) -> Aggregate:
     return Aggregate(linalg.saturated(gradients.weighted_sum(weights)), weights=weights)
 
 
+def filtered(gradients: Gradients, weights: Tensor) -> Aggregate:
+    """As `weighted`, for a rule that rejects the rows to which it gives no weight."""
+    return replace(weighted(gradients, weights), rejected=weights == 0)
+
+
 class Unusable(ConfigError):
     """A rule cannot work as it is given, whatever the number of rows."""
 
@@ -168,6 +171,7 @@ class Unusable(ConfigError):
 class TolerantRule(Rule):
     """A rule that is told how many rows may be Byzantine: in an experiment, `poisons`, or `f`."""
 
+    claims = Claims.BOUNDED
     max_rows: ClassVar[int | None] = None
     f: Count | None = None
 

@@ -59,7 +59,9 @@ class Server:
         replies = [honest] if poisons is None else [honest, poisons]
         sizes = [reply.sizes for reply in replies if reply.sizes is not None]
         context = self._context(self.parameters, round)
-        context = context.with_sizes(torch.cat(sizes) if len(sizes) == len(replies) else None)
+        context = context.with_senders(
+            None, torch.cat(sizes) if len(sizes) == len(replies) else None
+        )
         with blamed(self._rule, f"in round {round}"):
             aggregate = self._rule.apply(gradients, self.rule_state, context)
             notes = dict(aggregate.diagnostics) if aggregate else {}

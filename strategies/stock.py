@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fedpoison.gradients import Gradients
-from fedpoison.strategies.rule import Aggregate, Context, Rule, TolerantRule
+from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule, TolerantRule
 
 
 def _play(strategy: Any, model: Tensor, gradients: Gradients, round: int) -> Tensor:
@@ -37,6 +37,7 @@ def _play(strategy: Any, model: Tensor, gradients: Gradients, round: int) -> Ten
 
 class _Stock(TolerantRule):
     flower_name: ClassVar[str]
+    claims = Claims.NOTHING  # it is for their authors to say
     _writes_rows_out = True
 
     def check(self, n: int) -> None:

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from fedpoison.data.local_data import LocalData, PerSource
+from fedpoison.engines.evaluator import ServerEvaluator
 from fedpoison.engines.roster import Roster
 from fedpoison.experiment import Experiment
 from fedpoison.gradients import Gradients
 from fedpoison.models.parameters import parameters_at, with_true_model
-from fedpoison.strategies import Context
+from fedpoison.strategies import Context, Needs
 from fedpoison.training.trainer import Trainer
 from fedpoison.training.updates import UpdateTrainer
 
@@ -48,7 +49,26 @@ class Oracle:
         own, gradient = self._server_data, None
         if own is not None:
             gradient = self._server_s_trainer.train(parameters, round, own).rows.row(0)
-        return Context(seed=self._experiment.seed, round=round, server_gradient=gradient)
+        return Context(
+            seed=self._experiment.seed,
+            round=round,
+            server_gradient=gradient,
+            parameters=parameters,
+            shapes=self._shapes,
+            rate=self._trainer.row_rate,
+            evaluate=self._evaluator,
+        )
+
+    @cached_property
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes, trained = self._experiment.model.layout(self._experiment.data)
+        return {name: shapes[name] for name in trained.values()}
+
+    @cached_property
+    def _evaluator(self) -> ServerEvaluator:
+        learner, count = self._trainer.learner, self.rule.server_data
+        samples = learner.encode(self._roster.draw(count, "server's data")) if count else None
+        return ServerEvaluator(learner, self._experiment.data, samples)
 
     @cached_property
     def _sizes(self) -> Tensor:
@@ -66,10 +86,10 @@ class Oracle:
 
     @cached_property
     def _server_data(self) -> LocalData | None:
-        if not (count := self.rule.server_data):
+        """For its gradient, which a rule that evaluates models is spared."""
+        if (samples := self._evaluator.samples) is None or Needs.EVALUATE in self.rule.needs:
             return None
-        samples = self._roster.draw(count, "server's data")
-        return PerSource(self._trainer.learner.encode(samples), [count], kind="server's")
+        return PerSource(samples, [len(samples)], kind="server's")
 
     @cached_property
     def _all_data(self) -> LocalData:

@@ -48,9 +48,10 @@ class Trainer(ABC):
     def rate(self, round: int) -> float:
         """Of a local step."""
 
+    @property
     @abstractmethod
-    def row_of(self, update: Tensor) -> Tensor:
-        """What a participant sends, if the global model less its own is `update`."""
+    def row_rate(self) -> float:
+        """A participant's model is the global one, less this times its row."""
 
 
 @dataclass(frozen=True)
@@ -93,5 +94,6 @@ class GradientTrainer(Trainer):
     def rate(self, round: int) -> float:
         return self.lr
 
-    def row_of(self, update: Tensor) -> Tensor:
-        return update / self.lr
+    @property
+    def row_rate(self) -> float:
+        return self.lr

@@ -91,8 +91,9 @@ class UpdateTrainer(Trainer):
         progress = Progress(first_rate=optimizer.lr, round=round, rounds=self.rounds)
         return optimizer.schedule.rate(progress)
 
-    def row_of(self, update: Tensor) -> Tensor:
-        return update
+    @property
+    def row_rate(self) -> float:
+        return 1.0
 
     def _plan(self, round: int, data: PerSource, source: int) -> _Plan:
         count = self.local.steps or self.local.epochs or 1

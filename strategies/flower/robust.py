@@ -17,6 +17,7 @@ from torch import Tensor
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.gradients import Dense
 from fedpoison.gradients.layers import Arrays, Layers
+from fedpoison.strategies.context import Needs
 from fedpoison.strategies.flower.replies import (
     Refusal,
     Refused,
@@ -56,7 +57,7 @@ class RobustStrategy(Strategy):
         self.rule = Rule.resolve(rule)
         if self.rule.server_data:
             raise ConfigError(f"{self.rule.title} needs data on the server, which has none here")
-        if self.rule.needs_sizes and sizes is None:
+        if Needs.SIZES in self.rule.needs and sizes is None:
             raise ConfigError(
                 f"{self.rule.title} needs each node's count of data: pass sizes= a table or a "
                 "function by node id, or 'claimed' to trust the replies"

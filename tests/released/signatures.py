@@ -32,7 +32,7 @@ MEMBERS = {
     "PreRule": "prepare rows_after",
     "Result": "rounds export_poisons module state_dict",
     "RobustStrategy": "start",
-    "Rule": "aggregate check needs_sizes server_data replace __call__",
+    "Rule": "aggregate check needs claims draws_at_random server_data replace __call__",
     "Samples": "inputs __len__",
     "Shakespeare": "speeches",
     "TolerantRule": "tolerated",
