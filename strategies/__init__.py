@@ -12,6 +12,7 @@ from fedpoison.strategies.cwmed import CwMed
 from fedpoison.strategies.cwtm import CwTM
 from fedpoison.strategies.dnc import DnC
 from fedpoison.strategies.fltrust import FLTrust
+from fedpoison.strategies.foolsgold import FoolsGold
 from fedpoison.strategies.geomed import GeoMed
 from fedpoison.strategies.krum import Krum, MultiKrum
 from fedpoison.strategies.mda import MDA
@@ -19,6 +20,7 @@ from fedpoison.strategies.meamed import MeaMed
 from fedpoison.strategies.mean import Mean
 from fedpoison.strategies.nnm import NNM
 from fedpoison.strategies.prerule import PreRule
+from fedpoison.strategies.rlr import RobustLearningRate
 from fedpoison.strategies.rule import Aggregate, Claims, Rule, TolerantRule
 
 __all__ = [
@@ -37,6 +39,7 @@ __all__ = [
     "CwTM",
     "DnC",
     "FLTrust",
+    "FoolsGold",
     "GeoMed",
     "Krum",
     "MeaMed",
@@ -44,6 +47,7 @@ __all__ = [
     "MultiKrum",
     "Needs",
     "PreRule",
+    "RobustLearningRate",
     "Rule",
     "TolerantRule",
 ]

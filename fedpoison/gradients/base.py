@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import cached_property, partial
 from itertools import pairwise
@@ -108,6 +108,10 @@ class Gradients(ABC):
         """These few rows in float64, with no product rounded to the dtype."""
         return torch.stack([self.row(place) for place in index.tolist()])
 
+    def _borrowed(self, index: int) -> Tensor:
+        """One row, in the dtype or in float64. It may be the form's own memory."""
+        return self.row(index)
+
     def _products(self, other: "Gradients") -> Tensor:
         """Each row's inner product with each of `other`'s m rows, (n, m)."""
         return torch.stack([self.dots(other.row(place)) for place in range(len(other))], dim=1)
@@ -179,6 +183,22 @@ class Gradients(ABC):
         """`weights @ rows`, (m, d). It is summed in float64, and rounded to the rows' dtype."""
         return self._by_spans(lambda span: (weights @ span.double()).to(self.dtype))
 
+    def added_to(self, vectors: Sequence[Tensor], factors: Tensor) -> Tensor:
+        """A new (n, d) tensor of vectors[i] + factors[i] · row i, rounded to the vectors' dtype."""
+        sums = linalg.empty(vectors[0], *self.shape)
+        for index, (vector, factor) in enumerate(zip(vectors, factors.tolist(), strict=True)):
+            linalg.add_scaled(vector, factor, self._borrowed(index), out=sums[index])
+        return sums
+
+    def spans(self, within: slice = slice(None)) -> Iterator[Tensor]:
+        """These consecutive coordinates, written out a few at a time as new (n, k) tensors."""
+        (start, stop, _), step = within.indices(self.dim), max(1, _SPAN_ENTRIES // len(self))
+        return (self.coordinates(slice(i, min(i + step, stop))) for i in range(start, stop, step))
+
+    def sign_sum(self) -> Tensor:
+        """By coordinate, how many more values are positive than negative."""
+        return self._by_spans(lambda span: span.sign_().sum(0, dtype=torch.float64))
+
     def mean(self) -> Tensor:
         return self._mean.clone()
 
@@ -249,10 +269,7 @@ class Gradients(ABC):
         return safe if direct is None else direct.where(direct.isfinite(), safe)
 
     def _by_spans(self, reduce: Callable[[Tensor], Tensor]) -> Tensor:
-        """Write out a few coordinates at a time."""
-        step = max(1, _SPAN_ENTRIES // len(self))
-        spans = (self.coordinates(slice(i, i + step)) for i in range(0, self.dim, step))
-        return torch.cat([reduce(span) for span in spans], dim=-1)
+        return torch.cat([reduce(span) for span in self.spans()], dim=-1)
 
     def _full(self, length: int, value: float) -> Tensor:
         return torch.full((length,), value, dtype=torch.float64, device=self.device)

@@ -21,6 +21,9 @@ class Dense(Gradients):
     def row(self, index: int) -> Tensor:
         return self._rows[index].to(torch.float64, copy=True)
 
+    def _borrowed(self, index: int) -> Tensor:
+        return self._rows[index]
+
     def _select(self, index: Tensor) -> "Dense":
         return Dense(self._rows[index])
 

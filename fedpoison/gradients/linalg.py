@@ -193,6 +193,14 @@ def scale_rows(rows: Tensor, factors: Tensor) -> Tensor:
     return scaled
 
 
+def add_scaled(vector: Tensor, factor: float, other: Tensor, *, out: Tensor) -> None:
+    """vector + factor·other in float64, rounded once. `out` is contiguous."""
+    if len(out) > _LONG and kernels.serve(out) and kernels.serve(other):
+        kernels.call(reductions.add_scaled, array(vector), factor, array(other), array(out))
+    else:
+        out.copy_(vector.double().add(other, alpha=factor))
+
+
 def norms(rows: Tensor) -> Tensor:
     """Each row's norm, taken so that no square leaves the range."""
     units = power_of_two(rows.abs().amax(1))

@@ -29,12 +29,20 @@ class Stacked(Gradients):
         return torch.cat([block.dense() for block in self._blocks])
 
     def row(self, index: int) -> Tensor:
+        block, place = self._located(index)
+        return block.row(place)
+
+    def _borrowed(self, index: int) -> Tensor:
+        block, place = self._located(index)
+        return block._borrowed(place)
+
+    def _located(self, index: int) -> tuple[Gradients, int]:
         index = range(len(self))[index]
         for block in self._blocks:
             if index < len(block):
                 break
             index -= len(block)
-        return block.row(index)
+        return block, index
 
     def _select(self, index: Tensor) -> Gradients:
         if (index[1:] < index[:-1]).any():  # blocks cannot interleave

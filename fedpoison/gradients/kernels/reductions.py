@@ -197,6 +197,20 @@ def _column_squares(
             totals[j] += gap * gap
 
 
+def add_scaled(vector: np.ndarray, factor: float, other: np.ndarray, out: np.ndarray) -> None:
+    _add_scaled(_TASKS, vector, factor, other, out)
+
+
+@parallel
+@helper(error_model="numpy")
+def _add_scaled(
+    task: int, _: int, vector: np.ndarray, factor: float, other: np.ndarray, out: np.ndarray
+) -> None:
+    start, stop = task * len(out) // _TASKS, (task + 1) * len(out) // _TASKS
+    for j in range(np.uintp(start), np.uintp(stop)):  # unsigned: no check for j < 0
+        out[j] = vector[j] + factor * other[j]
+
+
 def transpose(matrix: np.ndarray) -> np.ndarray:
     result = np.empty(matrix.shape[::-1], matrix.dtype)
     _transpose_tile(-(-len(result) // _TILE), matrix, result)

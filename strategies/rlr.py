@@ -1,0 +1,40 @@
+from dataclasses import replace
+from typing import Any
+
+from fedpoison.errors import ConfigError
+from fedpoison.gradients import Gradients
+from fedpoison.settings import Count
+from fedpoison.strategies.rule import Aggregate, Claims, Context, checked
+from fedpoison.strategies.wrapper import Wrapper
+
+
+class RobustLearningRate(Wrapper):
+    """The mean, negated in each coordinate where |Σ sign| is under `threshold`.
+
+    Another rule may take the mean's place, as in `rlr+cwmed`. Needs threshold ≤ n.
+    Ozdayi et al., 2021.
+    """
+
+    name = "rlr"
+    same_each_round = True
+    threshold: Count = 4
+
+    @property
+    def claims(self) -> Claims:  # type: ignore[override]
+        return self.then.claims
+
+    @property
+    def draws_at_random(self) -> bool:  # type: ignore[override]
+        return self.then.draws_at_random
+
+    def check(self, n: int) -> None:
+        super().check(n)
+        if n < self.threshold:  # every step would go uphill
+            raise ConfigError(
+                f"rlr needs threshold ≤ n, but threshold = {self.threshold} and n = {n}"
+            )
+
+    def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
+        result = checked(self.then.aggregate(gradients, state, context), gradients)
+        agreed = gradients.sign_sum().abs() >= self.threshold
+        return replace(result, vector=result.vector.where(agreed, -result.vector), weights=None)

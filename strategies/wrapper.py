@@ -1,0 +1,37 @@
+"""Rules that leave the averaging to another rule."""
+
+from typing import Annotated, ClassVar, Self
+
+from pydantic import BeforeValidator
+
+from fedpoison.strategies.context import Needs
+from fedpoison.strategies.mean import Mean
+from fedpoison.strategies.rule import Rule
+
+
+class Wrapper(Rule):
+    """It calls `then`, the next link of a chain. Unlike a `PreRule`, it has no f of its own."""
+
+    wraps = "then"
+    own_needs: ClassVar[Needs] = Needs.NOTHING
+    then: Annotated[Rule, BeforeValidator(Rule.resolve)] = Mean()
+
+    def check(self, n: int) -> None:
+        self.then.check(n)
+
+    @property
+    def needs(self) -> Needs:  # type: ignore[override]
+        return self.own_needs | self.then.needs
+
+    @property
+    def server_data(self) -> int:
+        return self.then.server_data
+
+    def assuming(self, poisons: int) -> Self:
+        return self._around(self.then.assuming(poisons))
+
+    def fitted_to(self, n: int) -> Self:
+        return self._around(self.then.fitted_to(n))
+
+    def _around(self, then: Rule) -> Self:
+        return self if then is self.then else self.replace(then=then)
