@@ -15,6 +15,15 @@ from fedpoison.clients.attacks.mimic import Mimic
 from fedpoison.clients.attacks.min_distance import MinMax, MinSum
 from fedpoison.clients.attacks.non_finite import NonFinite
 from fedpoison.clients.attacks.optimal import Optimal
+from fedpoison.clients.attacks.published_backdoors import (
+    A3FL,
+    DBA,
+    ClassFlip,
+    ConstrainAndScale,
+    EdgeCase,
+    ModelReplacement,
+    Neurotoxin,
+)
 from fedpoison.clients.attacks.sign_flip import SignFlip
 from fedpoison.clients.attacks.single_poison import SinglePoison
 from fedpoison.clients.attacks.stationary import Stationary
@@ -22,12 +31,17 @@ from fedpoison.clients.attacks.takeover import Takeover
 from fedpoison.clients.view import Knowledge, View
 
 __all__ = [
+    "A3FL",
     "ALIE",
+    "DBA",
     "IPM",
     "Antimodel",
     "Attack",
     "Backdoor",
     "Benign",
+    "ClassFlip",
+    "ConstrainAndScale",
+    "EdgeCase",
     "Fang",
     "Gaussian",
     "GradientAscent",
@@ -36,6 +50,8 @@ __all__ = [
     "Mimic",
     "MinMax",
     "MinSum",
+    "ModelReplacement",
+    "Neurotoxin",
     "NonFinite",
     "Optimal",
     "SignFlip",

@@ -1,6 +1,6 @@
 """The interface of an attack."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -12,12 +12,15 @@ from fedpoison.models import Model
 from fedpoison.models.parameters import Parameters, with_true_model
 from fedpoison.settings import Component
 from fedpoison.strategies import Rule
+from fedpoison.training.local import Local
+
+_LOCAL = ("local_gradients", "local_parameters", "local_training")
 
 
 class Attack(Component):
-    """Subclass it, declare `knows` and any parameters, and write one or more of three methods.
+    """Subclass it, declare `knows` and any parameters, and write one or more of its methods.
 
-    `data` poisons what the attackers train on, `local_gradients` bends that training, and
+    `data` poisons what the attackers train on, the three `local_` methods bend that training, and
     `gradients` decides what they send.
     """
 
@@ -34,6 +37,14 @@ class Attack(Component):
         """What to follow in a local step, from each attacker's row of parameters and gradient."""
         return gradients
 
+    def local_parameters(self, view: View, parameters: Tensor) -> Tensor:
+        """Where to go on from after a local step, from each attacker's row of parameters."""
+        return parameters
+
+    def local_training(self, local: Local) -> Local:
+        """The attackers' own settings of local training, from the honest ones."""
+        return local
+
     def gradients(self, view: View) -> Tensor | Gradients:
         """(d,), which every attacker sends, or (poisons, d)."""
         return view.own
@@ -45,14 +56,23 @@ class Attack(Component):
         """Data on which the model's accuracy is reported as `attack_success`."""
         return None
 
+    def tuned_success_set(self, test: Samples, data: Data, state: dict[str, Any]) -> Samples | None:
+        """In place of `success_set`, where that depends on the attack's `view.state`."""
+        return None
+
+    @property
+    def has_success(self) -> bool:
+        """Whether its runs report `attack_success`."""
+        return self.defines("success_set") or self.defines("tuned_success_set")
+
     @property
     def data_only(self) -> bool:
         """Whether poisoned data are all that it needs, so that no gradient must be inverted."""
-        return not (self.defines("gradients") or self.defines("local_gradients"))
+        return not any(map(self.defines, ("gradients", *_LOCAL)))
 
     @property
     def uses_data(self) -> bool:
-        return self.data_only or self.defines("data") or self.defines("local_gradients")
+        return self.data_only or any(map(self.defines, ("data", *_LOCAL)))
 
     def defines(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Attack, method)
@@ -72,7 +92,7 @@ class TargetedAttack(Attack):
 
 def check_declaration(attack: Attack, data: Data, model: Model) -> None:
     name = f"attack {attack.title!r}"
-    trains = attack.defines("data") or attack.defines("local_gradients")
+    trains = any(map(attack.defines, ("data", *_LOCAL)))
     if not (trains or attack.defines("gradients")):
         raise ConfigError(f"{name} must define `gradients`, `data` or `local_gradients`")
     if not isinstance(attack.knows, Knowledge):

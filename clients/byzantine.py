@@ -19,7 +19,7 @@ from fedpoison.training.reply import Reply
 class ByzantineClient:
     """`state` holds the attack's own, the attackers' momentum, and any data that must be kept."""
 
-    attack: Attack
+    attack: Attack | None
     level: Level
     own: OwnClients
     facts: PublicFacts
@@ -28,9 +28,13 @@ class ByzantineClient:
 
     def reply(self, parameters: Tensor, round: int, seen: Seen) -> Reply | None:
         """None if no attacker takes part, or if the attack needs honest rows and there are none."""
-        _, present = self.facts.attendance.sources(round)
-        blind = Knowledge.HONEST_GRADIENTS in self.attack.knows and not seen.honest
-        if blind or (present is not None and not len(present)):
+        attendance = self.facts.attendance
+        _, present = attendance.sources(round)
+        if present is not None and not len(present):
+            return None
+        if self.attack is None or attendance.attack_number(round) is None:
+            return self.own.behave(self.state, parameters, round, present)
+        if Knowledge.HONEST_GRADIENTS in self.attack.knows and not seen.honest:
             return None
         turn = Turn(
             attack=self.attack,

@@ -19,6 +19,7 @@ class PublicFacts:
     model: Model
     attendance: Attendance
     target: Tensor | None
+    server_rate: float  # of its first step
 
 
 class Oracle(Protocol):
@@ -31,5 +32,9 @@ class Oracle(Protocol):
     def honest_at(self, parameters: Tensor, round: int = 1) -> Gradients: ...
 
     def honest_sizes(self, round: int | None) -> Tensor: ...
+
+    def honest_aliases(self, round: int | None) -> Tensor: ...
+
+    def attackers_aliases(self, round: int | None) -> Tensor: ...
 
     def context(self, parameters: Tensor, round: int) -> Context: ...

@@ -1,11 +1,12 @@
 """The participants that the attackers control: their data, and how they train on them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fedpoison.clients import checks
@@ -13,42 +14,38 @@ from fedpoison.clients.attack import Attack
 from fedpoison.clients.poison_data import PoisonData
 from fedpoison.clients.view import View
 from fedpoison.data import Samples
-from fedpoison.data.batches import Batches
-from fedpoison.data.local_data import LocalData, PerDatum, PerSource
+from fedpoison.data.local_data import LocalData
 from fedpoison.training.momentum import Momentum
 from fedpoison.training.reply import Reply
 from fedpoison.training.trainer import Tampering, Trainer
 
-_PURPOSE = "attackers' batches"
-
 
 @dataclass(kw_only=True, eq=False)
 class OwnClients:
-    count: int
-    size: int  # how many data each uses
+    sizes: Sequence[int]  # how many data each uses
     are_sources: bool  # else each is one datum
-    batch: int | None
-    seed: int
     draw: Callable[[], Samples]  # their data, which most attacks never need
+    holding: Callable[[Samples], LocalData]  # deals so many data out among them
     poison_data: PoisonData
     trainer: Trainer
     momentum: Momentum
     keeps_data: bool  # for the result
-    _shared: LocalData | None = None
+    _held: LocalData | None = None
 
     @cached_property
     def samples(self) -> Samples:
         return self.draw()
 
-    def shared(self, samples: Samples) -> LocalData:
-        """So many data, dealt equally among the attackers."""
-        if not self.are_sources:
-            batches = Batches(len(samples), self.count, self.seed, 0, _PURPOSE)
-            return PerDatum(samples, batches if self.batch else None)
-        size = len(samples) // self.count
-        batch = self.batch if self.batch and self.batch < size else None
-        each = [Batches(size, batch, self.seed, s, _PURPOSE) for s in range(self.count) if batch]
-        return PerSource(samples.stored_by_row(), [size] * self.count, each, kind="attackers'")
+    def true_sizes(self, present: np.ndarray | None) -> Tensor:
+        return self._sizes if present is None else self._sizes[torch.from_numpy(present)]
+
+    def behave(
+        self, state: dict[str, Any], parameters: Tensor, round: int, present: np.ndarray | None
+    ) -> Reply:
+        """What honest participants with their data would send."""
+        trained = self.trainer.train(parameters, round, self._clean, present)
+        smoothed = self.momentum.smoothed(trained, state, present)
+        return replace(smoothed, sizes=self.true_sizes(present))
 
     def train(
         self,
@@ -62,27 +59,49 @@ class OwnClients:
         fixed, key = self.poison_data.fixed, "data" if attack.data_only else "own data"
         encode = self.trainer.learner.encode
 
-        def poisoned(samples: Samples) -> Samples:
+        def poisoned(samples: Samples, owners: Tensor) -> Samples:
             # Bounded first too, so that an attack labels the features that will be used.
-            made = checks.samples(attack.data(view, self._bounded(samples.copy())), samples)
-            made = self._bounded(made)
+            given = self._bounded(samples.copy())
+            given.owners = owners
+            made = self._bounded(checks.samples(attack.data(view, given), samples))
             if fixed or self.keeps_data:
                 state[key] = (made.inputs, made.labels)
             return made
 
-        def followed(local: Tensor, gradients: Tensor) -> Tensor:
-            given = attack.local_gradients(view, local, gradients)
-            return checks.rows(given, view.poisons, parameters).dense()
+        def hook(name: str) -> Callable[..., Tensor] | None:
+            def checked(*local: Tensor) -> Tensor:
+                return checks.rows(
+                    getattr(attack, name)(view, *local), view.poisons, parameters
+                ).dense()
+
+            return checked if attack.defines(name) else None
 
         if fixed and key not in state:
-            poisoned(self.samples)
-        self._shared = self._shared or self.shared(Samples(*state[key]) if fixed else self.samples)
+            poisoned(self.samples, self.owners)
+        self._held = self._held or self.holding(Samples(*state[key]) if fixed else self.samples)
         tampering = Tampering(
-            data=encode if fixed else lambda samples: encode(poisoned(samples)),
-            gradients=followed if attack.defines("local_gradients") else None,
+            data=lambda b: encode(b.samples if fixed else poisoned(b.samples, b.owners())),
+            gradients=hook("local_gradients"),
+            parameters=hook("local_parameters"),
+            local=attack.local_training if attack.defines("local_training") else None,
         )
-        trained = self.trainer.train(parameters, view.round, self._shared, present, tampering)
+        trained = self.trainer.train(parameters, view.round, self._held, present, tampering)
         return self.momentum.smoothed(trained, state, present)
+
+    @cached_property
+    def owners(self) -> Tensor:
+        """Of `samples`."""
+        if not self.are_sources:
+            return torch.arange(len(self.samples)) % len(self.sizes)
+        return torch.repeat_interleave(torch.tensor(self.sizes))
+
+    @cached_property
+    def _sizes(self) -> Tensor:
+        return torch.tensor(self.sizes, dtype=torch.float64).to(self.trainer.learner.device)
+
+    @cached_property
+    def _clean(self) -> LocalData:
+        return self.holding(self.samples.mapped(self.trainer.learner.encode))
 
     def _bounded(self, samples: Samples) -> Samples:
         return Samples(self.poison_data.project(samples.inputs), samples.labels)

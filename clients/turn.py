@@ -13,6 +13,7 @@ from fedpoison.clients.attack import Attack
 from fedpoison.clients.facts import Oracle, PublicFacts
 from fedpoison.clients.own_clients import OwnClients
 from fedpoison.clients.view import Attackers, Defence, Knowledge, View
+from fedpoison.data import Samples
 from fedpoison.gradients import Gradients
 from fedpoison.strategies import Context
 from fedpoison.support.records import ATTACK, numbers
@@ -43,12 +44,11 @@ class Turn:
 
     @property
     def attackers(self) -> list[int] | range:
-        return range(self.own.count) if self.present is None else self.present.tolist()
+        return range(len(self.own.sizes)) if self.present is None else self.present.tolist()
 
     @property
     def true_sizes(self) -> Tensor:
-        shape = (len(self.attackers),)
-        return self.parameters.new_full(shape, self.own.size, dtype=torch.float64)
+        return self.own.true_sizes(self.present)
 
     def attacked(self) -> Reply:
         """What the attack wants to send."""
@@ -72,13 +72,15 @@ class Turn:
             classes=facts.data.classes,
             _seed=facts.seed,
             _known={kind: self._told(kind) for kind in self.attack.knows},
-            _honest_ids=None if self.seen.everyone else self._honest_ids,
+            _honest_ids=self._honest_ids,
             _attackers=Attackers(
-                count=self.own.count,
+                count=len(self.own.sizes),
                 present=present,
                 trainer=self.own.trainer,
                 sizes=self.true_sizes,
+                data=self._own_data,
             ),
+            _facts=facts,
         )
 
     def _told(self, kind: Knowledge) -> Any:
@@ -101,12 +103,27 @@ class Turn:
         view._attackers.buffers = trained.buffers
         return trained.rows
 
+    def _own_data(self, most: int, generator: torch.Generator) -> Samples:
+        samples, owners = self.own.samples, self.own.owners
+        places = torch.randperm(len(samples), generator=generator)[:most].sort().values
+        chosen = samples.take(places).read(self.round).copy()
+        chosen.owners = owners[places]
+        return chosen
+
     def _context(self) -> Context:
-        sizes = self.oracle.honest_sizes(None if self.seen.everyone else self.round)
-        arrived = None if self.seen.everyone else self.seen.arrived
-        context = self.oracle.context(self.parameters, self.round)
-        return context.with_senders(None, sizes if arrived is None else sizes[arrived])
+        oracle, round = self.oracle, None if self.seen.everyone else self.round
+        context = oracle.context(self.parameters, self.round)
+        context = context.with_senders(oracle.honest_aliases(round), oracle.honest_sizes(round))
+        if round and self.seen.arrived is not None:
+            context = context.selecting(torch.from_numpy(self.seen.arrived))
+        theirs = oracle.attackers_aliases(None if self.present is None else self.round)
+        assert context.ids is not None
+        return context.with_senders(torch.cat([context.ids, theirs]), context.sizes)
 
     def _honest_ids(self) -> np.ndarray:
-        ids = self.facts.attendance.honest_ids(self.round)
+        attendance = self.facts.attendance
+        if self.seen.everyone:
+            honest = attendance.honest
+            return np.arange(attendance.participants) if honest is None else honest
+        ids = attendance.honest_ids(self.round)
         return ids if self.seen.arrived is None else ids[self.seen.arrived]

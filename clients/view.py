@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 from fedpoison.clients import checks
+from fedpoison.clients.facts import PublicFacts
+from fedpoison.data import Data, Samples
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Gradients, Stacked
 from fedpoison.strategies import Context, Rule
@@ -35,7 +37,7 @@ class Defence:
     rule: Rule
     ridge: float
     state: Any
-    context: Callable[[], Context]  # with the sizes of the honest rows alone
+    context: Callable[[], Context]  # with all the rows' ids, and the sizes of the honest ones
 
 
 @dataclass(kw_only=True)
@@ -46,6 +48,7 @@ class Attackers:
     present: Sequence[int]
     trainer: Trainer
     sizes: Tensor
+    data: Callable[[int, torch.Generator], Samples]
     buffers: Tensor | None = None
 
 
@@ -66,11 +69,50 @@ class View:
     _known: Mapping[Knowledge, Any]
     _honest_ids: Callable[[], np.ndarray] | None = None
     _attackers: Attackers | None = None
+    _facts: PublicFacts | None = None
 
     @cached_property
     def generator(self) -> torch.Generator:
         """The attackers' own CPU generator, seeded anew for each round."""
         return torch_stream(self._seed, "attack", self.round)
+
+    @cached_property
+    def scratch(self) -> dict[str, Any]:
+        """As `state`, for what is needed in this round alone."""
+        return {}
+
+    @property
+    def attackers(self) -> list[int]:
+        """Which of them take part, from 0, in the order of their rows."""
+        return list(self._attackers.present if self._attackers else range(self.poisons))
+
+    def own_data(self, most: int) -> Samples:
+        """A random choice of the attackers' unpoisoned data, or all of them if they are fewer."""
+        self._read(Knowledge.OWN_DATA, "own_data")
+        return self._in_a_run("own_data")[0].data(most, self.generator)
+
+    def loss(self, parameters: Tensor, samples: Samples) -> Tensor:
+        """Any model's mean loss on any data, as in a test. Autograd follows it through both."""
+        learner = self._in_a_run("loss")[0].trainer.learner
+        encoded = learner.encode(samples)
+        return learner.losses(learner.scores(parameters, encoded.inputs), encoded.labels).mean()
+
+    @property
+    def data(self) -> Data:
+        """The run's data set, as a recipe: for its sizes, and not for the honest data."""
+        return self._in_a_run("data")[1].data
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of each parameter, by name, in a row's order."""
+        facts = self._in_a_run("shapes")[1]
+        return facts.model.layout(facts.data).of_a_row
+
+    @property
+    def server_rate(self) -> float:
+        """If all sent one row, the share of the way to its model that the first step would go."""
+        attackers, facts = self._in_a_run("server_rate")
+        return facts.server_rate / attackers.trainer.row_rate
 
     @cached_property
     def own(self) -> Gradients:
@@ -124,11 +166,17 @@ class View:
         poisons = checks.rows(sent, self.poisons, self.parameters)
         context = replace(defence.context(), stream="probe")
         if context.sizes is not None and self._attackers:
-            context = context.with_senders(None, torch.cat([context.sizes, self._attackers.sizes]))
+            sizes = torch.cat([context.sizes, self._attackers.sizes])
+            context = context.with_senders(context.ids, sizes)
         result = defence.rule.apply(
             Stacked([self.honest, poisons]), deepcopy(defence.state), context
         )
         return torch.zeros_like(self.parameters) if result is None else result.vector
+
+    def _in_a_run(self, attribute: str) -> tuple[Attackers, PublicFacts]:
+        if self._attackers is None or self._facts is None:
+            raise ClientError(f"view.{attribute} needs a fedpoison run, and a mod is in none")
+        return self._attackers, self._facts
 
     def _read(self, knowledge: Knowledge, attribute: str) -> Any:
         if knowledge not in self._known:

@@ -9,6 +9,7 @@ from torch import Tensor
 from fedpoison.gradients import Gradients, Stacked, linalg
 from fedpoison.settings.plugins import blamed
 from fedpoison.strategies.buffers import aggregated
+from fedpoison.strategies.rejections import Rejections
 from fedpoison.strategies.rule import Aggregate, Context, Rule
 from fedpoison.support.records import ALL_DROPPED, STRATEGY, Record, numbers
 from fedpoison.training.constraints import Constraint
@@ -36,6 +37,7 @@ class Server:
         constraint: Constraint | None = None,
         context: Callable[[Tensor, int], Context],
         diagnose: bool,
+        rejections: Rejections | None = None,
     ) -> None:
         self.parameters, self._constraint = parameters, constraint
         self.buffers = buffers  # changed in place, since the model holds them too
@@ -45,10 +47,12 @@ class Server:
         self.rule_state: Any = None
         self._rule, self._schedule, self._ridge = rule, optimizer.schedule, ridge
         self._context, self._diagnose = context, diagnose
+        self.rejections = rejections
         self._rate = self._first_rate = optimizer.lr
         self._rounds = rounds
         self._optimizer = None if optimizer.is_plain else optimizer.build([parameters])
         self._weights: Tensor | None = None
+        self._rejected: Tensor | None = None
 
     def step(self, honest: Reply, poisons: Reply | None, round: int) -> Record:
         """Returns the round's record. With too few usable rows, the model stays as it is.
@@ -57,11 +61,8 @@ class Server:
         """
         gradients = honest.rows if poisons is None else Stacked([honest.rows, poisons.rows])
         replies = [honest] if poisons is None else [honest, poisons]
-        sizes = [reply.sizes for reply in replies if reply.sizes is not None]
-        context = self._context(self.parameters, round)
-        context = context.with_senders(
-            None, torch.cat(sizes) if len(sizes) == len(replies) else None
-        )
+        ids, sizes = (_joined([getattr(r, key) for r in replies]) for key in ("ids", "sizes"))
+        context = self._context(self.parameters, round).with_senders(ids, sizes)
         with blamed(self._rule, f"in round {round}"):
             aggregate = self._rule.apply(gradients, self.rule_state, context)
             notes = dict(aggregate.diagnostics) if aggregate else {}
@@ -72,7 +73,9 @@ class Server:
             record[ALL_DROPPED] = 1.0
         if aggregate is None:
             return record
-        self._weights = aggregate.weights
+        if self.rejections and aggregate.rejected is not None and ids is not None:
+            record |= self.rejections.note(round, ids, len(honest.rows), aggregate.rejected)
+        self._weights, self._rejected = aggregate.weights, aggregate.rejected
         self.rule_state, direction = aggregate.state, aggregate.vector
         if self._ridge:
             direction = direction.add(self.parameters, alpha=self._ridge)
@@ -96,6 +99,8 @@ class Server:
     @property
     def abstained(self) -> bool:
         """Whether the last step gave no row any weight, as FLTrust's does when it trusts none."""
+        if self._rejected is not None and self._rejected.all():
+            return True
         return self._weights is not None and not self._weights.any()
 
     def _allowed(self, direction: Tensor) -> Tensor:
@@ -134,6 +139,14 @@ class Server:
         self.norms, self.rule_state, self._rate = state["norms"], state["rule"], state["rate"]
         if self._optimizer:
             self._optimizer.load_state_dict(state["optimizer"])
+            for own in state["optimizer"]["state"].values():  # as it was: loading changes dtypes
+                self._optimizer.state[self.parameters] = dict(own)
+
+
+def _joined(parts: list[Any]) -> Tensor | None:
+    if any(part is None for part in parts):
+        return None
+    return torch.cat(parts) if parts[1:] else parts[0]
 
 
 def _none_finite(reply: Reply) -> bool:

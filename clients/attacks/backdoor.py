@@ -1,56 +1,132 @@
-from typing import Annotated
+from functools import cached_property
+from typing import Annotated, Any, Self
 
 import torch
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor
 
+from fedpoison.clients import checks
 from fedpoison.clients.attack import Attack
+from fedpoison.clients.backdoors import Aim, AsTrained, Patch, Poison, Sending, Training
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data, Samples
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
 from fedpoison.models import Model
-from fedpoison.settings import Count, Positive, PositiveCount
+from fedpoison.settings import Added, Count, Positive, PositiveCount, Steps, parsing
 from fedpoison.strategies import Rule
+from fedpoison.training.local import Local
+
+
+def _trainings(spec: Any) -> tuple[Training, ...]:
+    """From one, a list, or names joined by +."""
+    specs = parsing.links(spec) if isinstance(spec, str) else () if spec is None else spec
+    return tuple(map(Training.resolve, specs if isinstance(specs, list | tuple) else [specs]))
+
+
+Share = Annotated[Positive, Field(le=1)]
+GivenPoison = Annotated[
+    Poison | None, BeforeValidator(lambda spec: None if spec is None else Poison.resolve(spec))
+]
+Trainings = Annotated[tuple[Training, ...], BeforeValidator(_trainings)]
+GivenSending = Annotated[Sending, BeforeValidator(Sending.resolve)]
 
 
 class Backdoor(Attack):
-    """Train on images with a trigger and the label `target_class`, and send `scale` times that.
+    """Train on data with a trigger and the label `target_class`, and send `scale` times that.
 
-    The trigger is a white square of `size` pixels in the last corner, on a `share` of the data.
-    `attack_success` is the share of triggered test images, of other classes, that get the label.
-    Gu et al., 2017, scaled as by Bagdasaryan et al., 2020.
+    `poison` is done to a `share` of the data, or of those of `source_class`: by default it is a
+    white square of `size` pixels. `epochs`, `lr` and `training` say how the attackers train, and
+    `sending` what they send. docs/backdoors.md has the parts. Gu et al., 2017.
     """
 
     name = "backdoor"
-    same_each_round = True
     knows = Knowledge.OWN_DATA
     target_class: Count = 0
     size: PositiveCount = 3
-    share: Annotated[Positive, Field(le=1)] = 0.5
+    share: Share = 0.5
     scale: Positive = 1.0
+    source_class: Annotated[Count | None, Added] = None
+    poison: Annotated[GivenPoison, Added] = None
+    epochs: Annotated[Steps | None, Added] = None
+    lr: Annotated[Positive | None, Added] = None
+    training: Annotated[Trainings, Added] = ()
+    sending: Annotated[GivenSending, Added] = AsTrained()
 
-    def check(self, data: Data, model: Model, rule: Rule) -> None:
-        if len(data.shape) < 2 or data.label_shape or self.target_class >= (data.classes or 0):
-            raise ConfigError(f"backdoor needs images that have a class {self.target_class}")
+    @model_validator(mode="after")
+    def _one_trigger(self) -> Self:
+        if self.size != 3 and self._poison != Patch(size=self.size):
+            raise ConfigError(f"size is the plain patch's, and not poison {self._poison.title!r}'s")
+        return self
 
     @property
-    def data_only(self) -> bool:
-        return self.scale == 1
+    def same_each_round(self) -> bool:  # type: ignore[override]
+        return self.poison is None and not self.training and type(self.sending) is AsTrained
+
+    def check(self, data: Data, model: Model, rule: Rule) -> None:
+        self._poison.check(self._aim(data))
+
+    def defines(self, method: str) -> bool:
+        """It has each method only if a part of it does something there."""
+        if getattr(type(self), method) is not getattr(Backdoor, method):
+            return True
+        match method:
+            case "local_gradients" | "local_parameters":
+                plain = getattr(Training, method)
+                return any(getattr(type(part), method) is not plain for part in self.training)
+            case "local_training":
+                return bool(self.epochs or self.lr)
+            case "gradients":
+                return self.scale != 1 or type(self.sending) is not AsTrained
+            case "tuned_success_set":
+                return self._poison.is_tuned
+        return super().defines(method)
 
     def data(self, view: View, samples: Samples) -> Samples:
+        aim = self._aim(view.data, state=view.state, generator=view.generator)
+        if "prepared" not in view.scratch:
+            view.scratch["prepared"] = True
+            self._poison.prepare(view, aim)
         # Evenly spaced, so that each attacker has its share.
-        marks = (torch.arange(len(samples) + 1) * self.share).ceil()
-        return self._triggered(samples, marks.diff() > 0, view.shape)
+        eligible = self._poison.eligible(samples, aim).nonzero()[:, 0]
+        places = eligible[(torch.arange(len(eligible) + 1) * self.share).ceil().diff() > 0]
+        if not len(places):
+            return samples
+        chosen = samples.take(places)
+        chosen.owners = None if samples.owners is None else samples.owners[places]
+        planted = checks.samples(self._poison.planted(chosen, aim), chosen)
+        inputs = samples.inputs.index_copy(0, places, planted.inputs.to(samples.inputs))
+        return Samples(inputs, samples.labels.index_copy(0, places, planted.labels))
+
+    def local_training(self, local: Local) -> Local:
+        own = local.replace(optimizer=local.optimizer.replace(lr=self.lr or local.optimizer.lr))
+        return own.replace(epochs=self.epochs, steps=None) if self.epochs else own
+
+    def local_gradients(self, view: View, parameters: Tensor, gradients: Tensor) -> Tensor:
+        for part in self.training:
+            gradients = part.local_gradients(view, parameters, gradients)
+        return gradients
+
+    def local_parameters(self, view: View, parameters: Tensor) -> Tensor:
+        for part in self.training:
+            parameters = part.local_parameters(view, parameters)
+        return parameters
 
     def gradients(self, view: View) -> Gradients:
-        return view.own.scaled(torch.full((view.poisons,), self.scale, device=view.own.device))
+        rows = checks.rows(self.sending.gradients(view), view.poisons, view.parameters)
+        return rows.scaled(torch.full((view.poisons,), self.scale, device=rows.device))
 
     def success_set(self, test: Samples, data: Data) -> Samples:
-        others = test.take((test.labels != self.target_class).nonzero()[:, 0])
-        return self._triggered(others, torch.ones(len(others), dtype=torch.bool), data.shape)
+        return self._poison.tested(test, self._aim(data))
 
-    def _triggered(self, samples: Samples, which: Tensor, shape: tuple[int, ...]) -> Samples:
-        images = samples.inputs.unflatten(1, shape).clone()
-        images[which, ..., -self.size :, -self.size :] = 1
-        return Samples(images.flatten(1), samples.labels.masked_fill(which, self.target_class))
+    def tuned_success_set(self, test: Samples, data: Data, state: dict[str, Any]) -> Samples:
+        return self._poison.tested(test, self._aim(data, state=state))
+
+    @cached_property
+    def _poison(self) -> Poison:
+        return self.poison or Patch(size=self.size)
+
+    def _aim(self, data: Data, **rest: Any) -> Aim:
+        return Aim(
+            data=data, target_class=self.target_class, source_class=self.source_class, **rest
+        )

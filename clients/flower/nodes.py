@@ -57,7 +57,7 @@ def updates(source: Any, defaults: Config, given: Config, view: View) -> Tensor:
             returned = {k: torch.from_numpy(a) for k, a in _matched(_arrays(reply), model).items()}
         except ClientError as error:
             raise ClientError(f"partition-id {partition} {error}") from None
-        rows.append(start - learner.flat(returned).to(start)) / trainer.row_rate
+        rows.append((start - learner.flat(returned).to(start)) / trainer.row_rate)
         buffers.append(learner.flat_buffers(returned))
         size = claimed_size(reply.content, "num-examples", "num_examples")
         sizes[place] = sizes[place] if size is None else size

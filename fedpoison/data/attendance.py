@@ -1,7 +1,9 @@
 """Who takes part in which round."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -11,8 +13,9 @@ from fedpoison.support.streams import numpy_stream
 
 @dataclass(frozen=True, kw_only=True)
 class Attendance:
-    """A function of the seed and the round. Honest participants count from 0, and so do attackers.
+    """A function of the seed and the round. Participants count from 0, and so do attackers.
 
+    As participants, the attackers follow the others, unless they are `compromised` ones of them.
     Where each datum is a participant, `pool` may draw a batch of them for each round.
     """
 
@@ -20,17 +23,51 @@ class Attendance:
     participants: int
     poisons: int
     sampled: int | None = None
-    sample_attackers: bool = False
+    draws_attackers: bool = False  # else all of them come in every round
+    compromised: bool = False
+    attack_rounds: Sequence[int] = ()
+    placed: int | None = None
     pool: Batches | None = None
 
+    @cached_property
+    def attackers(self) -> np.ndarray:
+        """Each one's number as a participant, increasing. More attackers include the fewer."""
+        if not self.compromised:
+            return self.participants + np.arange(self.poisons)
+        order = numpy_stream(self.seed, "compromised").permutation(self.participants)
+        return np.sort(order[: self.poisons])
+
+    @cached_property
+    def honest(self) -> np.ndarray | None:
+        """The honest participants, or None if none is compromised."""
+        everyone = np.arange(self.participants) if self.compromised else None
+        return None if everyone is None else np.delete(everyone, self.attackers)
+
+    @cached_property
+    def aliases(self) -> np.ndarray:
+        """What a rule knows each participant as."""
+        return numpy_stream(self.seed, "aliases").permutation(self.participants + self._outsiders)
+
+    def attack_number(self, round: int) -> int | None:
+        """How many attack rounds come before this one. None if it is not one itself."""
+        place = bisect_left(self.attack_rounds, round)
+        return place if round in self.attack_rounds[place : place + 1] else None
+
     def sources(self, round: int) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """The honest and the Byzantine sources that take part. None means all."""
+        """The honest sources and the attackers that take part. None means all."""
         if self.sampled is None:
-            return None, None
-        lots = self.poisons if self.sample_attackers else 0
-        chosen = _drawn(self.seed, round, self.participants, lots, self.sampled).copy()
-        honest = chosen[chosen < self.participants]
-        return honest, chosen[len(honest) :] - self.participants if self.sample_attackers else None
+            return self.honest, None
+        if self.placed and (number := self.attack_number(round)) is not None:
+            lots = _lots(self.seed, round, self.participants, 0).copy()
+            lots[self.attackers if self.compromised else []] = np.inf
+            in_turn = (number * self.placed + np.arange(self.placed)) % self.poisons
+            return _lowest(lots, self.sampled - self.placed), np.sort(in_turn)
+        outsiders = self._outsiders if self.draws_attackers else 0
+        chosen = _drawn(self.seed, round, self.participants, outsiders, self.sampled)
+        if not self.draws_attackers:
+            return chosen.copy(), None
+        theirs = np.isin(chosen, self.attackers)
+        return chosen[~theirs], np.searchsorted(self.attackers, chosen[theirs])
 
     def sources_in(self, cohort: range, round: int) -> np.ndarray | None:
         """By their places in the cohort."""
@@ -48,18 +85,36 @@ class Attendance:
         honest, _ = self.sources(round)
         return self.participants if honest is None else len(honest)
 
+    def attackers_in(self, round: int) -> np.ndarray:
+        """Those that take part, by their numbers as participants."""
+        _, present = self.sources(round)
+        return self.attackers if present is None else self.attackers[present]
+
     def rows_of(self, cohort: range, round: int) -> int:
         """How many rows a cohort sends."""
         return len(_within(self.honest_ids(round), cohort))
 
+    @property
+    def _outsiders(self) -> int:
+        return 0 if self.compromised else self.poisons
+
 
 @lru_cache(maxsize=4)  # clients, attackers and the server each ask in every round
-def _drawn(seed: int, round: int, honest: int, attackers: int, count: int) -> np.ndarray:
-    """Those with the lowest lots, in increasing order. The attackers follow the honest."""
-    lots = numpy_stream(seed, "sampling", round).random(honest)
-    if attackers:
-        theirs = numpy_stream(seed, "attackers' sampling", round).random(attackers)
-        lots = np.concatenate([lots, theirs])
+def _lots(seed: int, round: int, participants: int, outsiders: int) -> np.ndarray:
+    lots = numpy_stream(seed, "sampling", round).random(participants)
+    if not outsiders:
+        return lots
+    theirs = numpy_stream(seed, "attackers' sampling", round).random(outsiders)
+    return np.concatenate([lots, theirs])
+
+
+@lru_cache(maxsize=4)
+def _drawn(seed: int, round: int, participants: int, outsiders: int, count: int) -> np.ndarray:
+    return _lowest(_lots(seed, round, participants, outsiders), count)
+
+
+def _lowest(lots: np.ndarray, count: int) -> np.ndarray:
+    """Those with the lowest lots, in increasing order."""
     return np.sort(lots.argpartition(min(count, len(lots)) - 1)[:count])
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedpoison.errors import ConfigError
 from fedpoison.gradients import linalg
 from fedpoison.gradients.features import Features
 from fedpoison.settings import Component
@@ -27,9 +28,13 @@ class Task(StrEnum):
 
 
 class Samples:
-    """(n, k) inputs and their labels: (n,), or (n, tokens) with one for each token."""
+    """(n, k) inputs and their labels: (n,), or (n, tokens) with one for each token.
+
+    Those that an attack is given to poison have (n,) `owners`: which attacker, from 0, holds each.
+    """
 
     is_lazy = False
+    owners: Tensor | None = None
 
     def __init__(self, inputs: Tensor | Features, labels: Tensor) -> None:
         self.features = inputs if isinstance(inputs, Features) else Features(inputs)
@@ -176,6 +181,10 @@ class Data(Component):
     def in_memory(self) -> int:
         """How many of the training data are held at once."""
         return self.count
+
+    def tokens_of(self, text: str) -> list[int]:
+        """The ids that stand for a text in the inputs."""
+        raise ConfigError(f"data {self.title!r} cannot spell a text: give a list of token ids")
 
     def grouping(self) -> Groups | None:
         """Who the data come from, if that is known."""

@@ -1,12 +1,13 @@
 """The data that a cohort of participants holds, and which of them it uses in each step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fedpoison.data import Samples
 from fedpoison.data.batches import Batches
@@ -14,10 +15,24 @@ from fedpoison.data.batches import Batches
 
 @dataclass(frozen=True)
 class Batch:
-    """`sizes` says how many consecutive data each source gives. None: each datum speaks alone."""
+    """Each of `sources` gives so many consecutive data. Without `sizes`, each speaks alone."""
 
     samples: Samples
-    sizes: Sequence[int] | None
+    sizes: Sequence[int] | None = None
+    sources: Sequence[int] = ()
+
+    def owners(self) -> Tensor:
+        """Each datum's source or, where there are none, its own place."""
+        if self.sizes is None:
+            return torch.arange(len(self.samples))
+        return torch.from_numpy(np.repeat(self.sources, self.sizes))
+
+    def shares(self, samples: Samples) -> dict[int, Samples]:
+        """Each source's part of as many other data."""
+        if self.sizes is None or len(self.sizes) == 1:
+            return {self.sources[0]: samples}
+        edges = pairwise(accumulate(self.sizes, initial=0))
+        return {s: samples.part(*edge) for s, edge in zip(self.sources, edges, strict=True)}
 
 
 class LocalData(ABC):
@@ -35,16 +50,16 @@ class PerDatum(LocalData):
 
     def at(self, step: int, present: np.ndarray | None) -> Batch:
         if self._batches is None:
-            return Batch(self._samples.read(step), None)
+            return Batch(self._samples.read(step))
         chosen = self._batches.at(step) - self._start
         chosen = chosen[(chosen >= 0) & (chosen < len(self._samples))]
-        return Batch(self._samples.take(torch.from_numpy(chosen)).read(step), None)
+        return Batch(self._samples.take(torch.from_numpy(chosen)).read(step))
 
 
 class PerSource(LocalData):
     """Each source holds a run of consecutive data, and uses them all unless it has `batches`.
 
-    `first` is the first one's number among all the sources of its `kind`.
+    `numbers` are theirs among all the sources of their `kind`.
     """
 
     def __init__(
@@ -54,17 +69,17 @@ class PerSource(LocalData):
         batches: Sequence[Batches] = (),
         *,
         kind: str = "honest",
-        first: int = 0,
+        numbers: Sequence[int] = (),
     ) -> None:
-        self.sizes, self._kind, self._first = sizes, kind, first
+        self.sizes, self._kind, self._numbers = sizes, kind, numbers or range(len(sizes))
         self._samples, self._batches = samples, batches
         self._starts = list(accumulate(sizes, initial=0))
 
     def at(self, step: int, present: np.ndarray | None) -> Batch:
         if present is None and not self._batches:
-            return Batch(self._samples.read(step), self.sizes)
-        sources = np.arange(len(self.sizes)) if present is None else present
-        return self.batch(sources, [self.plan(s, step, None)[0] for s in sources.tolist()], step)
+            return Batch(self._samples.read(step), self.sizes, range(len(self.sizes)))
+        sources = range(len(self.sizes)) if present is None else present.tolist()
+        return self.batch(sources, [self.plan(s, step, None)[0] for s in sources], step)
 
     def plan(self, source: int, number: int, least: int | None) -> list[np.ndarray]:
         """The places of one step's batch or, given the `least` batch, of those of an epoch."""
@@ -79,10 +94,10 @@ class PerSource(LocalData):
 
     def stream(self, source: int) -> tuple[str, int]:
         """Names a source's own random stream, whatever cohort it is in."""
-        return f"{self._kind} dropout", self._first + source
+        return f"{self._kind} dropout", self._numbers[source]
 
-    def batch(self, sources: Iterable[int], used: Sequence[np.ndarray], step: int) -> Batch:
+    def batch(self, sources: Sequence[int], used: Sequence[np.ndarray], step: int) -> Batch:
         """From each source, the data at these places among its own."""
         chosen = [self._starts[source] + own for source, own in zip(sources, used, strict=True)]
         samples = self._samples.take(torch.from_numpy(np.concatenate(chosen)))
-        return Batch(samples.read(step), [*map(len, used)])
+        return Batch(samples.read(step), [*map(len, used)], sources)

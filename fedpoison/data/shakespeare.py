@@ -61,6 +61,11 @@ class Shakespeare(Data):
     def token_count(self) -> int:
         return self.outputs
 
+    def tokens_of(self, text: str) -> list[int]:
+        if strange := sorted({c for c in text if ord(c) not in self._alphabet}):
+            raise ConfigError(f"shakespeare has no character {strange[0]!r}")
+        return [self._alphabet.index(ord(character)) for character in text]
+
     def grouping(self) -> Groups | None:
         return self._arrays.grouping()
 

@@ -16,6 +16,7 @@ from fedpoison.experiment import Experiment
 from fedpoison.gradients import Gradients
 from fedpoison.metrics import Evaluation, Subject
 from fedpoison.models.parameters import Start, parameters_at
+from fedpoison.strategies.rejections import Rejections
 from fedpoison.strategies.server import Server
 from fedpoison.training.momentum import Momentum
 from fedpoison.training.trainer import GradientTrainer, Trainer
@@ -59,6 +60,7 @@ class Federation:
             constraint=e.constraint,
             context=self.oracle.context,
             diagnose=e.diagnosed,
+            rejections=Rejections(self.roster.attendance, by_source=e.sources is not None),
         )
 
     def honest(self, index: int = 0, cohorts: int = 1) -> HonestClient:
@@ -76,14 +78,11 @@ class Federation:
     @cached_property
     def byzantine(self) -> ByzantineClient:
         e, roster = self.experiment, self.roster
-        assert e.attack is not None
         own = OwnClients(
-            count=e.poisons,
-            size=e.data_per_attacker if e.sources else 1,
+            sizes=roster.attackers_sizes(),
             are_sources=e.sources is not None,
-            batch=e.batch if e.sources or not e.full_batch else None,
-            seed=e.seed,
             draw=roster.attackers_data,
+            holding=roster.held_by_attackers,
             poison_data=e.poison_data,
             trainer=self._trainer,
             momentum=Momentum(e.momentum),
@@ -95,6 +94,7 @@ class Federation:
             model=e.model,
             attendance=roster.attendance,
             target=self.target,
+            server_rate=e.optimizer.lr,
         )
         level = Level.resolve(e.level)
         return ByzantineClient(

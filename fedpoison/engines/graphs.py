@@ -45,6 +45,7 @@ def is_steady(e: Experiment) -> bool:
     return (
         e.full_batch
         and not (e.momentum or e.poison_data.size or e.local or isinstance(e.data, Lazy))
+        and not (e.compromised or e.attack_rounds)
         and e.level == "gradient"
         and isinstance(e.model, LinearModel)
         and is_built_in(type(e.model))

@@ -24,18 +24,22 @@ class LocalLink:
     def __init__(self, federation: Federation, server: Server, run: int = 0) -> None:
         self._server, self._honest = server, federation.honest()
         self._byzantine = federation.byzantine if federation.experiment.poisons else None
-        self._sizes = federation.oracle.honest_sizes
+        self._oracle = federation.oracle
         self._clients: list[Any] = [self._honest, *filter(None, [self._byzantine])]
 
     def honest_reply(self, round: int) -> Reply:
         reply = self._honest.reply(self._server.parameters, round)
-        return Reply(reply.rows, sizes=self._sizes(round), buffers=reply.buffers)
+        sizes, ids = self._oracle.honest_sizes(round), self._oracle.honest_aliases(round)
+        return Reply(reply.rows, sizes=sizes, buffers=reply.buffers, ids=ids)
 
     def attackers_reply(self, round: int, honest: Reply) -> Reply | None:
         if self._byzantine is None:
             return None
         seen = Seen(honest=honest.rows, rule_state=self._server.rule_state)
-        return self._byzantine.reply(self._server.parameters, round, seen)
+        if (reply := self._byzantine.reply(self._server.parameters, round, seen)) is None:
+            return None
+        ids = self._oracle.attackers_aliases(round)
+        return Reply(reply.rows, reply.diagnostics, reply.sizes, reply.buffers, ids)
 
     def roll_call(self, round: int) -> tuple[bool, Record]:
         return True, {}
@@ -47,5 +51,5 @@ class LocalLink:
         for client, state in zip(self._clients, states, strict=True):
             client.state = state
 
-    def poison_data(self) -> Any:
-        return self._byzantine and self._byzantine.state.get("data")
+    def attackers_state(self, part: str) -> Any:
+        return self._byzantine and self._byzantine.state.get(part)

@@ -46,8 +46,8 @@ class Link(Protocol):
 
     def restore(self, states: Sequence[dict[str, Any]]) -> None: ...
 
-    def poison_data(self) -> Any:
-        """The inputs and labels of the attackers' latest data, or None."""
+    def attackers_state(self, part: str) -> Any:
+        """Their latest "data", or their "attack"'s own state. None if there is none to tell."""
 
 
 Watcher = Callable[[int, dict[str, float]], Any]
@@ -174,7 +174,7 @@ class Training:
     def result(self, status: Status) -> Result:
         e = self._experiment
         poisons = None
-        if e.attack and e.level == "data" and (kept := self._link.poison_data()):
+        if e.attack and e.level == "data" and (kept := self._link.attackers_state("data")):
             samples = Samples(*(part.cpu() for part in kept))
             poisons = DataLevel.as_held(samples, e.attack, e.poisons, e.poison_data)
         return Result(
@@ -190,14 +190,13 @@ class Training:
 
     def _recipe(self) -> Recipe:
         e = self._experiment
-        shapes, trained = e.model.layout(e.data)
         return Recipe(
             model=Portable(e.model),
             data=Portable(Shapes.of(e.data) if isinstance(e.data, Arrays) else e.data),
             seed=e.seed,
             start=e.model_options.start,
             buffers=self._learner.tested_buffers(),
-            shapes={name: shapes[name] for name in trained.values()},
+            shapes=e.model.layout(e.data).of_a_row,
         )
 
     def _final(self, metric: str) -> float:

@@ -105,7 +105,8 @@ class FlowerLink:
         def shares(round: int) -> dict[int, int]:
             cohorts = (roster.cohort(index, len(honest)) for index in range(len(honest)))
             rows = [roster.attendance.rows_of(cohort, round) for cohort in cohorts]
-            return dict(zip(asked, [*rows, e.poisons], strict=False))
+            rows.append(len(roster.attendance.attackers_in(round)))
+            return dict(zip(asked, rows, strict=False))
 
         knows = e.attack.knows if e.attack else Knowledge.NOTHING
         terms = Terms(
@@ -113,6 +114,8 @@ class FlowerLink:
             attacker=self._attacker,
             shares=shares,
             sizes=federation.oracle.honest_sizes,
+            honest_ids=federation.oracle.honest_aliases,
+            attackers_ids=federation.oracle.attackers_aliases,
             outputs=e.data.outputs if factored and isinstance(e.model, LinearModel) else None,
             fixed_features=e.full_batch,
             shows_honest=Knowledge.HONEST_GRADIENTS in knows,
@@ -141,9 +144,9 @@ class FlowerLink:
             content = RecordDict({"config": config, "state": wire.pack_tree(state)})
             checked(*self._network.exchange([Message(content, node, "query.restore")]))
 
-    def poison_data(self) -> Any:
+    def attackers_state(self, part: str) -> Any:
         told = self._attacker is not None and self._simulated
-        return self._state_of(self._nodes[-1], part="data") if told else None
+        return self._state_of(self._nodes[-1], part=part) if told else None
 
     def _state_of(self, node: int, **asked: str) -> Any:
         content = RecordDict({"config": ConfigRecord({"run": self._run, **asked})})

@@ -25,6 +25,7 @@ class Oracle:
         e = self._experiment = experiment
         self._roster, self._trainer = roster, trainer
         self.rule, self.ridge = e.rule, e.amount(e.ridge)
+        self._shapes = e.model.layout(e.data).of_a_row
         known = with_true_model(e.data, e.model)
         self.true_model = parameters_at("true", e.data, trainer.learner) if known else None
 
@@ -34,15 +35,29 @@ class Oracle:
         An update depends on its batches and its rate, so under `local` they are this round's.
         """
         round = round if self._experiment.local else 1
-        return self._trainer.train(parameters, round, self._all_data).rows
+        honest = self._roster.attendance.honest
+        return self._trainer.train(parameters, round, self._all_data, honest).rows
 
     def honest_sizes(self, round: int | None) -> Tensor:
         """The counts of data behind a round's honest rows, or with None behind all."""
         attendance = self._roster.attendance
         if round is not None and attendance.pool:
             return self._sizes[: attendance.pool.size]
-        present = None if round is None else attendance.sources(round)[0]
+        present = attendance.honest if round is None else attendance.sources(round)[0]
         return self._sizes if present is None else self._sizes[torch.from_numpy(present)]
+
+    def honest_aliases(self, round: int | None) -> Tensor:
+        """What a rule knows the senders of those rows as."""
+        attendance = self._roster.attendance
+        drawn = round and (attendance.pool or attendance.sampled)
+        present = attendance.honest_ids(round) if round and drawn else attendance.honest
+        return self._everyone_s if present is None else self._aliases[torch.from_numpy(present)]
+
+    def attackers_aliases(self, round: int | None) -> Tensor:
+        attendance = self._roster.attendance
+        if round is None or not attendance.draws_attackers:
+            return self._attackers
+        return self._aliases[torch.from_numpy(attendance.attackers_in(round))]
 
     def context(self, parameters: Tensor, round: int) -> Context:
         """A server that has data takes as many local steps on them as an average client does."""
@@ -60,9 +75,16 @@ class Oracle:
         )
 
     @cached_property
-    def _shapes(self) -> dict[str, tuple[int, ...]]:
-        shapes, trained = self._experiment.model.layout(self._experiment.data)
-        return {name: shapes[name] for name in trained.values()}
+    def _aliases(self) -> Tensor:
+        return torch.from_numpy(self._roster.attendance.aliases).to(self._trainer.learner.device)
+
+    @cached_property
+    def _everyone_s(self) -> Tensor:
+        return self._aliases[: self._roster.participants]
+
+    @cached_property
+    def _attackers(self) -> Tensor:
+        return self._aliases[torch.from_numpy(self._roster.attendance.attackers)]
 
     @cached_property
     def _evaluator(self) -> ServerEvaluator:

@@ -1,7 +1,8 @@
 """Who holds which data in a run."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -32,7 +33,10 @@ class Roster:
             participants=self.participants,
             poisons=e.poisons,
             sampled=e.sampled,
-            sample_attackers=e.sample_attackers,
+            draws_attackers=e.draws_attackers,
+            compromised=e.compromised,
+            attack_rounds=e.attacked_rounds,
+            placed=e.placed,
             pool=Batches(e.honest_data, pooled, e.seed) if pooled else None,
         )
 
@@ -56,19 +60,47 @@ class Roster:
                 train.part(cohort.start, cohort.stop).mapped(learner.encode), batches, cohort.start
             )
 
-        shares = [self.shares[source] for source in cohort]
-        sizes = [len(share) for share in shares]
-        samples = train.selected(torch.from_numpy(np.concatenate(shares)))
-        for source, (start, stop) in zip(cohort, pairwise(np.cumsum([0, *sizes])), strict=True):
-            share = samples.part(start, stop)
-            share.labels.copy_(e.data.labels_at(share, source, e.seed))
-        each = [Batches(n, batch, e.seed, s) for s, n in zip(cohort, sizes, strict=True) if batch]
-        encoded = samples.mapped(learner.encode).stored_by_row()
-        return PerSource(encoded, sizes, each, first=cohort.start)
+        return self._holding(cohort, self._data_of(cohort).mapped(learner.encode), batch)
 
     def attackers_data(self) -> Samples:
         e = self._experiment
+        if e.compromised:
+            return self._data_of(self.attendance.attackers.tolist())
         return self.draw(e.poisons * e.data_per_attacker, "attackers' data")
+
+    def attackers_sizes(self) -> list[int]:
+        """How many data each uses."""
+        e = self._experiment
+        if e.compromised:
+            return [len(self.shares[source]) for source in self.attendance.attackers]
+        return [e.data_per_attacker if e.sources else 1] * e.poisons
+
+    def held_by_attackers(self, samples: Samples) -> LocalData:
+        """As many data as `attackers_data`. A compromised source keeps its own batches."""
+        e, purpose = self._experiment, "attackers' batches"
+        if e.compromised:
+            return self._holding(self.attendance.attackers.tolist(), samples, self._batch)
+        if e.sources is None:
+            batches = Batches(len(samples), e.poisons, e.seed, 0, purpose)
+            return PerDatum(samples, batches if self._batch else None)
+        size = e.data_per_attacker
+        batch = e.batch if e.batch and e.batch < size else None
+        each = [Batches(size, batch, e.seed, s, purpose) for s in range(e.poisons) if batch]
+        return PerSource(samples.stored_by_row(), [size] * e.poisons, each, kind="attackers'")
+
+    def _data_of(self, sources: Sequence[int]) -> Samples:
+        e, shares = self._experiment, [self.shares[source] for source in sources]
+        samples = self.dataset.train.selected(torch.from_numpy(np.concatenate(shares)))
+        edges = pairwise(accumulate(map(len, shares), initial=0))
+        for source, edge in zip(sources, edges, strict=True):
+            share = samples.part(*edge)
+            share.labels.copy_(e.data.labels_at(share, source, e.seed))
+        return samples
+
+    def _holding(self, sources: Sequence[int], samples: Samples, batch: int | None) -> PerSource:
+        seed, sizes = self._experiment.seed, [len(self.shares[source]) for source in sources]
+        each = [Batches(n, batch, seed, s) for s, n in zip(sources, sizes, strict=True) if batch]
+        return PerSource(samples.stored_by_row(), sizes, each, numbers=sources)
 
     def draw(self, count: int, purpose: str) -> Samples:
         """Data for others than the honest clients. None is among those kept for validation."""

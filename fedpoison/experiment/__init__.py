@@ -1,7 +1,7 @@
 """Everything that defines one run."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
@@ -14,9 +14,10 @@ from pydantic import (
     model_validator,
 )
 
-from fedpoison.clients import Attack, TargetedAttack
+from fedpoison.clients import Attack, Benign, TargetedAttack
 from fedpoison.clients.poison_data import PoisonData
 from fedpoison.data import Data
+from fedpoison.data.attack_rounds import AttackRounds
 from fedpoison.data.lazy import Lazy
 from fedpoison.data.partitions import IID, Partition
 from fedpoison.data.synthetic import Synthetic
@@ -68,6 +69,11 @@ class Experiment(Settings):
     poisons: Count = 0
     level: Annotated[Literal["gradient", "data"], Word] = "gradient"
     poison_data: PoisonData = PoisonData()
+    compromised: Annotated[bool, Added] = False
+    attack_rounds: Annotated[AttackRounds | None, BeforeValidator(AttackRounds.resolve), Added] = (
+        None
+    )
+    placed: Annotated[PositiveCount | None, Added] = None
 
     sources: PositiveCount | None = None
     partition: Annotated[Partition, BeforeValidator(Partition.resolve)] = IID()
@@ -165,10 +171,36 @@ class Experiment(Settings):
     @property
     def rule(self) -> Rule:
         """The strategy. Unless it has an f, that is the number of attackers due in a round."""
-        if self.sampled and self.sources and self.sample_attackers:
-            share = Fraction(self.poisons, self.sources + self.poisons)
+        if self.placed:
+            return self.strategy.assuming(self.placed)
+        if self.sampled and self.sources and self.draws_attackers:
+            share = Fraction(self.poisons, self.participants)
             return self.strategy.assuming(math.ceil(self.sampled * share))
         return self.strategy.assuming(self.poisons)
+
+    @property
+    def draws_attackers(self) -> bool:
+        """Whether attackers are sampled as the honest are, and so may miss a round."""
+        return bool(self.sampled and (self.sample_attackers or self.compromised or self.placed))
+
+    @property
+    def participants(self) -> int:
+        """How many there are in all, with the attackers."""
+        return (self.sources or self.honest_data) + (0 if self.compromised else self.poisons)
+
+    @property
+    def attacked_rounds(self) -> Sequence[int]:
+        """Those in which the attackers do not just behave, in increasing order."""
+        plain = self.level == "gradient" and not self.poison_data.bounds_or_fixes
+        if not (self.attack and self.poisons) or (type(self.attack) is Benign and plain):
+            return ()
+        return (self.attack_rounds or AttackRounds()).of(self.rounds)
+
+    @property
+    def attackers_train(self) -> bool:
+        """Whether they use their data: to attack, or in rounds in which they behave."""
+        behave = len(self.attacked_rounds) < self.rounds
+        return bool(self.poisons and (behave or (self.attack and self.attack.uses_data)))
 
     @property
     def target(self) -> Parameters | None:
@@ -199,7 +231,7 @@ class Experiment(Settings):
     @property
     def rows(self) -> int:
         """The number of participants in each round."""
-        return self.honest_rows + (0 if self.sample_attackers else self.poisons)
+        return self.honest_rows + (0 if self.draws_attackers or self.compromised else self.poisons)
 
     @property
     def full_batch(self) -> bool:
@@ -218,6 +250,8 @@ class Experiment(Settings):
     @property
     def steady(self) -> bool:
         """Whether every round is known to play alike, so that a small step means the end."""
+        if self.attack_rounds:
+            return False
         if self.attack and self.poisons:
             batched = self.attack.uses_data and 0 < (self.batch or 0) < self.data_per_attacker
             if batched or not is_same_each_round(self.attack):

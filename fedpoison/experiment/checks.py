@@ -4,15 +4,18 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from fedpoison.clients import Attack
+from fedpoison.clients import Attack, Knowledge
 from fedpoison.clients.attack import check_declaration
 from fedpoison.clients.levels import Level
 from fedpoison.data.partitions import IID
 from fedpoison.errors import ConfigError, brief
 from fedpoison.models.parameters import check_parameters
+from fedpoison.strategies import Needs
 
 if TYPE_CHECKING:
     from fedpoison.experiment import Experiment
+
+_OF_THE_HONEST = Knowledge.HONEST_GRADIENTS | Knowledge.HONEST_DATA
 
 
 def check(e: "Experiment") -> None:
@@ -23,8 +26,9 @@ def check(e: "Experiment") -> None:
     _check_sharing(e)
     _check_local(e)
     _check_range(e)
+    _check_protocol(e)
     _check_attack(e)
-    e.rule.check(e.rows)
+    _check_rule(e)
     if e.stop_norm and not e.full_batch:
         raise ConfigError("stop_norm needs all the data in each round: no batch or sampling")
     if e.stop_norm and (e.momentum or e.local):
@@ -48,7 +52,7 @@ def check_batches(e: "Experiment") -> None:
         return
     check_batch(e, e.batch or 2, "batch = 1")
     check_batch(e, e.honest_data // e.sources, "a source would hold one datum")
-    if e.attack and e.poisons and e.attack.uses_data:
+    if e.attackers_train:
         check_batch(e, e.data_per_attacker, "an attacker would hold one datum")
 
 
@@ -65,8 +69,6 @@ def _check_local(e: "Experiment") -> None:
     shapes, trained = e.model.layout(e.data)
     if e.local.optimizer.name == "muon":  # the one that takes only some shapes
         e.local.optimizer.build([torch.zeros([1] * len(shapes[name])) for name in trained])
-    if e.local.optimizer.name == "lbfgs" and e.attack and e.attack.defines("local_gradients"):
-        raise ConfigError("lbfgs takes its own gradients, which `local_gradients` cannot change")
 
 
 def _check_range(e: "Experiment") -> None:
@@ -94,13 +96,14 @@ def _check_sharing(e: "Experiment") -> None:
         raise ConfigError("sample_attackers needs `sampled`, the number of sources in a round")
     if e.sources is not None:
         e.partition.check(e.data, e.sources)
-        population = e.sources + e.poisons * e.sample_attackers
+        population = e.participants if e.draws_attackers else e.sources
         if (e.sampled or 0) > population:
             raise ConfigError(f"sampled = {e.sampled}, but there are {population} sources")
         return
     for_sources = {
         "partition": e.partition != IID(),
         "sampled": e.sampled,
+        "compromised": e.compromised,
         "momentum": e.momentum,
         "local_steps": e.local_steps > 1,
         "local": e.local,
@@ -111,15 +114,59 @@ def _check_sharing(e: "Experiment") -> None:
         raise ConfigError(f"{key} needs `sources`: without it, each datum is a participant")
 
 
+def _check_protocol(e: "Experiment") -> None:
+    if e.attack_rounds:
+        e.attack_rounds.check(e.rounds)
+    honest = e.participants - e.poisons
+    if honest < 0:
+        raise ConfigError(f"poisons = {e.poisons} cannot be compromised among {e.sources} sources")
+    if e.compromised and e.poison_data.size:
+        raise ConfigError("compromised sources keep their own data: leave out poison_data.size")
+    if not honest and e.attack and (known := e.attack.knows & _OF_THE_HONEST):
+        raise ConfigError(f"attack {e.attack.title!r} knows {known.name}, but no source is honest")
+    if e.placed is None or not e.poisons:
+        return
+    if e.sampled is None:
+        raise ConfigError("placed needs `sampled`: without it, all attackers are in every round")
+    if e.placed > min(e.poisons, e.sampled):
+        key = "poisons" if e.placed > e.poisons else "sampled"
+        raise ConfigError(f"placed = {e.placed} is more than {key} = {getattr(e, key)}")
+    if e.sampled - e.placed > honest:
+        raise ConfigError(
+            f"sampled = {e.sampled} with placed = {e.placed} needs {e.sampled - e.placed} honest "
+            f"sources, but there are {honest}"
+        )
+
+
+def _check_rule(e: "Experiment") -> None:
+    e.rule.check(e.rows)
+    if Needs.EVERYONE in e.rule.needs and e.rows < e.participants:
+        raise ConfigError(
+            f"{e.rule.title} needs {Needs.EVERYONE}, but `{'sampled' if e.sources else 'batch'}` "
+            f"takes {e.rows:,} of {e.participants:,}"
+        )
+
+
 def _check_attack(e: "Experiment") -> None:
     if e.attack is None:
-        if e.poisons:
+        if e.poisons and not e.compromised:
             choices = ", ".join(sorted(Attack.built_in()))
             raise ConfigError(f"poisons = {e.poisons} needs an attack, such as: {choices}")
         return
     check_declaration(e.attack, e.data, e.model)
     e.attack.check(e.data, e.model, e.rule)
+    _check_attack_s_training(e, e.attack)
     if e.target is not None:
         check_parameters(e.target, "target", e.data, e.model)
     one_step = e.local_steps == 1 and e.local is None
     Level.resolve(e.level).check(e.attack, e.model, e.poison_data, one_step)
+
+
+def _check_attack_s_training(e: "Experiment", attack: Attack) -> None:
+    local = e.local
+    if attack.defines("local_training"):
+        if local is None:
+            raise ConfigError(f"attack {attack.title!r} has its own epochs or rate: give `local`")
+        local = attack.local_training(local)
+    if local and local.optimizer.name == "lbfgs" and attack.defines("local_gradients"):
+        raise ConfigError("lbfgs takes its own gradients, which `local_gradients` cannot change")

@@ -46,6 +46,11 @@ class Layout(NamedTuple):
     shapes: dict[str, tuple[int, ...]]
     trained: dict[str, str]
 
+    @property
+    def of_a_row(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each parameter that is trained, in the order of the flat vector."""
+        return {name: self.shapes[name] for name in self.trained.values()}
+
 
 class LocalModel(ABC):
     """One source's model while it trains, with tensors that a torch optimizer can move."""

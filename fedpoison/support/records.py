@@ -17,6 +17,7 @@ ALL_DROPPED_MEANS = "every poison held NaN or infinity, and was dropped before t
 _OURS = {
     *("round", "peak", "aggregate_norm", "lr", "dropped", "refused", ALL_DROPPED),
     *("honest_distance", "attacker_weight"),
+    *("honest_kept", "honest_rejected", "attackers_kept", "attackers_rejected"),
 }
 
 

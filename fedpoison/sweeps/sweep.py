@@ -17,6 +17,7 @@ _LISTS = (
     "poison_data.box",
     "attack.target",
     "start",
+    "attack_rounds",
     "optimizer.betas",
     "local.optimizer.betas",
 )

@@ -1,6 +1,6 @@
-"""The steps of local training: model by model, or for many models as the rows of one matrix."""
+"""The steps of local training: model by model, or for many stacked models at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -55,34 +55,48 @@ def _clip(gradients: Sequence[Tensor], longest: float) -> None:
 
 def descend(
     local: Local,
-    models: Sequence[LocalModel],
+    models: Mapping[int, LocalModel],
     start: Tensor,
     rate: float,
     batches: Iterator[Batch],
     tampering: Tampering,
 ) -> None:
-    """Moves each model by an optimizer of its own. Several go in step, on equal batches."""
-    optimizers = [local.optimizer.build(model.parameters, rate) for model in models]
+    """Moves each source's model by an optimizer of its own. Several go in step.
+
+    Tampering is shown all the models. One whose steps are over has a zero gradient, and stays.
+    """
+    optimizers = {s: local.optimizer.build(model.parameters, rate) for s, model in models.items()}
     for batch in batches:
-        samples = tampering.data(batch.samples) if tampering.data else batch.samples
-        shares = samples.chunks(len(samples) // len(models)) if models[1:] else [samples]
-        closures = [
-            partial(_gradient, local, model, start, share)
-            for model, share in zip(models, shares, strict=True)
-        ]
-        if not tampering.gradients:
-            for optimizer, closure in zip(optimizers, closures, strict=True):
-                optimizer.step(closure)  # type: ignore[arg-type]
-            continue
-        for closure in closures:
-            closure()
-        places = torch.stack([_flat(model.parameters) for model in models])
-        slopes = torch.stack([_flat(_gradients(model)) for model in models])
-        followed = tampering.gradients(places, slopes)
-        for model, optimizer, row in zip(models, optimizers, followed, strict=True):
-            for parameter, part in zip(model.parameters, parts_of(row, model), strict=True):
+        shares = batch.shares(tampering.data(batch) if tampering.data else batch.samples)
+        closures = {s: partial(_gradient, local, models[s], start, shares[s]) for s in shares}
+        if tampering.gradients:
+            for closure in closures.values():
+                closure()
+            slopes = [
+                _flat(_gradients(model)) if source in shares else torch.zeros_like(start)
+                for source, model in models.items()
+            ]
+            followed = tampering.gradients(_places(models), torch.stack(slopes))
+            for parameter, part in _paired(models, followed, shares):
                 parameter.grad = part
-            optimizer.step()
+        for source, closure in closures.items():
+            optimizers[source].step(None if tampering.gradients else closure)  # type: ignore[arg-type]
+        if tampering.parameters:
+            for parameter, part in _paired(models, tampering.parameters(_places(models)), shares):
+                parameter.detach().copy_(part)
+
+
+def _places(models: Mapping[int, LocalModel]) -> Tensor:
+    return torch.stack([_flat(model.parameters) for model in models.values()])
+
+
+def _paired(
+    models: Mapping[int, LocalModel], rows: Tensor, active: Container[int]
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each parameter of the active sources, with its part of their rows."""
+    for (source, model), row in zip(models.items(), rows, strict=True):
+        if source in active:
+            yield from zip(model.parameters, parts_of(row, model), strict=True)
 
 
 def _gradient(local: Local, model: LocalModel, start: Tensor, samples: Samples) -> Tensor:

@@ -16,3 +16,4 @@ class Reply:
     diagnostics: Record = field(default_factory=dict)
     sizes: Tensor | None = None  # (n,) counts of data, in float64
     buffers: Tensor | None = None  # (n, b), from participants that trained, if buffers are sent
+    ids: Tensor | None = None  # (n,) aliases of the senders, which the server adds

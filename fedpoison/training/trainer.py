@@ -8,9 +8,10 @@ import numpy as np
 from torch import Tensor
 
 from fedpoison.data import Samples
-from fedpoison.data.local_data import LocalData
+from fedpoison.data.local_data import Batch, LocalData
 from fedpoison.gradients import Dense
 from fedpoison.models.base import Learner
+from fedpoison.training.local import Local
 from fedpoison.training.reply import Reply
 
 
@@ -19,11 +20,14 @@ class Tampering:
     """How attackers change their training.
 
     `data` gives what to train on in place of a batch. `gradients` takes their (n, d) local
-    parameters and gradients, and gives the gradients to follow.
+    parameters and gradients, and gives the gradients to follow. `parameters` takes those after a
+    step, and gives the ones to go on from. `local` gives their own settings for the honest ones.
     """
 
-    data: Callable[[Samples], Samples] | None = None
+    data: Callable[[Batch], Samples] | None = None
     gradients: Callable[[Tensor, Tensor], Tensor] | None = None
+    parameters: Callable[[Tensor], Tensor] | None = None
+    local: Callable[[Local], Local] | None = None
 
 
 HONEST = Tampering()
@@ -75,10 +79,10 @@ class GradientTrainer(Trainer):
         local, total = parameters, None
         for step in range((round - 1) * self.steps + 1, round * self.steps + 1):
             batch, self.learner.step = data.at(step, present), step
-            samples = tampering.data(batch.samples) if tampering.data else batch.samples
+            samples = tampering.data(batch) if tampering.data else batch.samples
             if batch.sizes is None:
                 per_datum = self.learner.gradients(parameters, samples)
-                if not tampering.gradients:
+                if not (tampering.gradients or tampering.parameters):
                     return Reply(per_datum)
                 rows = per_datum.dense()
             else:
@@ -88,6 +92,9 @@ class GradientTrainer(Trainer):
             if tampering.gradients:
                 rows = tampering.gradients(local.expand_as(rows).clone(), rows)
             total = rows if total is None else total + rows
+            if tampering.parameters:
+                stepped = parameters - self.lr * total
+                total = total + (stepped - tampering.parameters(stepped.clone())) / self.lr
         assert total is not None
         return Reply(Dense(total))
 

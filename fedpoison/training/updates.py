@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile, zip_longest
 
 import numpy as np
@@ -38,7 +38,7 @@ class _Plan:
 class UpdateTrainer(Trainer):
     """A row is the global model less the source's own, which points as a gradient does.
 
-    Small models train together, as one matrix. Others train side by side on the cores, or in turn.
+    Small models are stacked, and train together. Others train side by side, or in turn.
     """
 
     local: Local
@@ -54,6 +54,9 @@ class UpdateTrainer(Trainer):
         tampering: Tampering = HONEST,
     ) -> Reply:
         assert isinstance(data, PerSource)
+        if tampering.local:
+            theirs = replace(self, local=tampering.local(self.local))
+            return theirs.train(parameters, round, data, present, replace(tampering, local=None))
         sources = range(len(data.sizes)) if present is None else present.tolist()
         plans = [self._plan(round, data, source) for source in sources]
         rows = linalg.empty(parameters, len(plans), len(parameters))
@@ -63,11 +66,15 @@ class UpdateTrainer(Trainer):
         buffers: dict[int, Tensor | None] = {}
 
         def in_step(places: Sequence[int], slot: int = 0) -> None:
-            models = [self.learner.local_model(parameters, slot + i) for i in range(len(places))]
-            with self._randomness(round, data.stream(plans[places[0]].source)):
-                batches = _batches(data, [plans[place] for place in places])
+            own = [plans[place] for place in places]
+            models = {
+                plan.source: self.learner.local_model(parameters, slot + i)
+                for i, plan in enumerate(own)
+            }
+            with self._randomness(round, data.stream(own[0].source)):
+                batches = _batches(data, own)
                 descend(self.local, models, parameters, self.rate(round), batches, tampering)
-            for place, model in zip(places, models, strict=True):
+            for place, model in zip(places, models.values(), strict=True):
                 pairs = parts_of(parameters, model), model.parameters, parts_of(rows[place], model)
                 for start, end, update in zip(*pairs, strict=True):
                     torch.sub(start, end.detach(), out=update)
@@ -118,7 +125,7 @@ class UpdateTrainer(Trainer):
         longest = np.argsort([-len(plan.steps) for plan in plans], kind="stable")
         for places in np.array_split(longest, -(-len(plans) // at_once)):
             models = self.learner.stacked_models(parameters, len(places))
-            batches = _batches(data, [plans[place] for place in places])
+            batches = _padded(data, [plans[place] for place in places])
             updates = descend_together(self.local, models, self.rate(round), batches)
             rows.index_copy_(0, torch.from_numpy(places).to(rows.device), updates)
 
@@ -136,13 +143,18 @@ class UpdateTrainer(Trainer):
 
 
 def _batches(data: PerSource, plans: Sequence[_Plan]) -> Iterator[Batch]:
-    """Each step's, from the plans that still have one. The longest plans come first.
+    """Each step's, from the plans that still have one."""
+    for steps in zip_longest(*(plan.steps for plan in plans)):
+        sources = [plan.source for plan, step in zip(plans, steps, strict=True) if step]
+        numbers, used = zip(*filter(None, steps), strict=True)
+        yield data.batch(sources, used, numbers[0])
 
-    A short batch is padded with its own data.
-    """
+
+def _padded(data: PerSource, plans: Sequence[_Plan]) -> Iterator[Batch]:
+    """As `_batches`, with the longest plans first. A short batch is padded with its own data."""
     for steps in zip_longest(*(plan.steps for plan in plans)):
         numbers, used = zip(*takewhile(bool, steps), strict=True)
         most = max(sizes := [*map(len, used)])
         padded = [own if len(own) == most else np.resize(own, most) for own in used]
-        sources = (plan.source for plan in plans[: len(used)])
+        sources = [plan.source for plan in plans[: len(used)]]
         yield Batch(data.batch(sources, padded, numbers[0]).samples, sizes)

@@ -32,6 +32,8 @@ class Terms:
     attacker: int | None
     shares: Callable[[int], Mapping[int, int]]  # the most rows from each node, in a round
     sizes: Callable[[int], Tensor] | None = None  # of the honest rows that are due in a round
+    honest_ids: Callable[[int], Tensor] | None = None  # of those rows too
+    attackers_ids: Callable[[int], Tensor] | None = None
     outputs: int | None = None  # of a linear model whose gradients may come as their factors
     fixed_features: bool = False
     shows_honest: bool = False
@@ -94,14 +96,12 @@ class GradientStrategy(Strategy):
             self._terms.shares(self._order.round),
         )
         self._blocks = self._sift(replies, self._terms.honest, self._reader)
-        sizes, arrived = (
-            (None if self._terms.sizes is None else self._terms.sizes(self._order.round)),
-            self._arrived(),
-        )
+        arrived = self._arrived()
         return Reply(
             self._reader.join(self._blocks),
-            sizes=sizes if sizes is None or arrived is None else sizes[arrived],
+            sizes=self._due(self._terms.sizes, arrived),
             buffers=self._reader.column(self._blocks, "buffers"),
+            ids=self._due(self._terms.honest_ids, arrived),
         )
 
     def attackers_reply(self, honest: Reply) -> Reply | None:
@@ -117,7 +117,8 @@ class GradientStrategy(Strategy):
         )
         sizes, buffers = (self._attack_reader.column(theirs, key) for key in ("sizes", "buffers"))
         sizes = torch.zeros_like(rows.equal_weights()) if sizes is None else sizes
-        return Reply(rows, dict(told), sizes.nan_to_num(0).clamp(min=0), buffers)
+        ids = self._due(self._terms.attackers_ids, list(range(len(rows))))
+        return Reply(rows, dict(told), sizes.nan_to_num(0).clamp(min=0), buffers, ids)
 
     def roll_call(self) -> tuple[bool, Record]:
         """Whether enough nodes have answered for a step, and how many replies were refused."""
@@ -149,6 +150,11 @@ class GradientStrategy(Strategy):
 
         replies = map(checked, replies) if self._terms.simulated else replies
         return sift(replies, asked, parse, self._order.round, self.refused)
+
+    def _due(self, of: Callable[[int], Tensor] | None, arrived: list[int] | None) -> Tensor | None:
+        """What the terms say of this round's rows, for those that came."""
+        every = None if of is None else of(self._order.round)
+        return every if every is None or arrived is None else every[arrived]
 
     def _arrived(self) -> list[int] | None:
         """The places of the honest rows that came, among those that were due. None if all came."""

@@ -1,0 +1,123 @@
+"""Triggers that never change."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fedpoison.clients.backdoors.poison import Aim, Poison
+from fedpoison.data import Data
+from fedpoison.data.arrays import Numbers
+from fedpoison.errors import ConfigError
+from fedpoison.settings import Count, PositiveCount
+from fedpoison.settings.digests import digest
+
+Places = Annotated[tuple[tuple[Count, Count], ...], Field(min_length=1)]
+
+
+def check_fit(poison: Poison, data: Data, height: int, width: int) -> None:
+    """That the inputs are images of at least this size."""
+    if len(data.shape) < 2 or data.shape[-2] < height or data.shape[-1] < width:
+        raise ConfigError(
+            f"poison {poison.title!r} needs images of at least {height} × {width}, but data "
+            f"{data.title!r} have inputs of shape {data.shape}"
+        )
+
+
+def _reach(pixels: Iterable[tuple[int, int]]) -> list[int]:
+    return [1 + max(axis) for axis in zip(*pixels, strict=True)]
+
+
+class Patch(Poison):
+    """A square of `size` pixels with one `value`, in the last corner of each channel."""
+
+    name = "patch"
+    size: PositiveCount = 3
+    value: float = 1.0
+
+    def check(self, aim: Aim) -> None:
+        check_fit(self, aim.data, self.size, self.size)
+        super().check(aim)
+
+    def marked(self, inputs: Tensor, owners: Tensor | None, aim: Aim) -> Tensor:
+        inputs[..., -self.size :, -self.size :] = self.value
+        return inputs
+
+
+class Pixels(Poison):
+    """One `value` at each [row, column] of the list `at`."""
+
+    name = "pixels"
+    at: Places
+    value: float = 1.0
+
+    def check(self, aim: Aim) -> None:
+        check_fit(self, aim.data, *_reach(self.at))
+        super().check(aim)
+
+    def marked(self, inputs: Tensor, owners: Tensor | None, aim: Aim) -> Tensor:
+        rows, columns = torch.tensor(self.at).T
+        inputs[..., rows, columns] = self.value
+        return inputs
+
+
+class Parts(Poison):
+    """Each attacker trains on one of `parts`, lists of [row, column]. A test uses them all.
+
+    Attacker i has part i, starting again after the last. The default is DBA's four bars.
+    """
+
+    name = "parts"
+    parts: Annotated[tuple[Places, ...], Field(min_length=1)] = tuple(
+        tuple((row, left + k) for k in range(4)) for row in (0, 3) for left in (0, 6)
+    )
+    value: float = 1.0
+
+    def check(self, aim: Aim) -> None:
+        check_fit(self, aim.data, *_reach(pixel for part in self.parts for pixel in part))
+        super().check(aim)
+
+    def marked(self, inputs: Tensor, owners: Tensor | None, aim: Aim) -> Tensor:
+        for number, part in enumerate(self.parts):
+            which = slice(None) if owners is None else owners % len(self.parts) == number
+            (rows, columns), chosen = torch.tensor(part).T, inputs[which]
+            chosen[..., rows, columns] = self.value
+            inputs[which] = chosen
+        return inputs
+
+
+class Pattern(Poison):
+    """Your own trigger, for any inputs: x becomes x + `mask`·(`pattern` − x).
+
+    Both are arrays that broadcast to an input. By default the mask is 1 where the pattern is not 0.
+    """
+
+    name = "pattern"
+    unshown = ("pattern", "mask")
+    pattern: Numbers
+    mask: Numbers | None = None
+
+    def check(self, aim: Aim) -> None:
+        for key, array in (("pattern", self.pattern), ("mask", self._mask)):
+            try:
+                np.broadcast_to(array, aim.data.shape)
+            except ValueError:
+                raise ConfigError(
+                    f"the trigger's {key} has shape {array.shape}, which does not fit the "
+                    f"inputs of data {aim.data.title!r}, of shape {aim.data.shape}"
+                ) from None
+        super().check(aim)
+
+    def marked(self, inputs: Tensor, owners: Tensor | None, aim: Aim) -> Tensor:
+        pattern, mask = (torch.tensor(array).to(inputs) for array in (self.pattern, self._mask))
+        return (1 - mask) * inputs + mask * pattern
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": self.title, "content": digest([self.pattern, self.mask])}
+
+    @property
+    def _mask(self) -> np.ndarray:
+        return self.pattern != 0 if self.mask is None else self.mask

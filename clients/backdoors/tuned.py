@@ -1,0 +1,97 @@
+"""A trigger that is tuned to outlast a server that would train it away."""
+
+from math import prod
+
+import torch
+from torch import Tensor
+
+from fedpoison.clients.backdoors.poison import Aim, Poison
+from fedpoison.clients.backdoors.triggers import check_fit
+from fedpoison.clients.view import View
+from fedpoison.data import Samples
+from fedpoison.errors import ConfigError
+from fedpoison.settings import Count, Iterations, NonNegative, Positive, PositiveCount
+
+_UNLEARNING = {"lr": 0.01, "momentum": 0.9, "weight_decay": 5e-4}
+
+
+class Tuned(Poison):
+    """A3FL's square of `size` pixels, from row and column `offset`, tuned in each attack round.
+
+    On `data` of the attackers' data, it makes `passes` of signed steps of `step`, within `box`,
+    toward the target. The loss is the global model's, plus `weight` times a cosine times that of
+    a copy which has learnt to ignore the trigger for `epochs`. Zhang et al., 2023.
+    """
+
+    name = "tuned"
+    is_tuned = True
+    size: PositiveCount = 5
+    offset: Count = 2
+    box: tuple[float, float] = (0.0, 1.0)
+    passes: Iterations = 200
+    step: Positive = 0.01
+    weight: NonNegative = 0.01
+    epochs: Iterations = 5
+    data: PositiveCount = 512
+    batch: PositiveCount = 64
+
+    def check(self, aim: Aim) -> None:
+        check_fit(self, aim.data, self.offset + self.size, self.offset + self.size)
+        if aim.data.token_count or self.box[0] >= self.box[1]:
+            raise ConfigError("a tuned trigger needs inputs that are floats, and box = [low, high]")
+        super().check(aim)
+
+    def marked(self, inputs: Tensor, owners: Tensor | None, aim: Aim) -> Tensor:
+        return self._with(self._trigger(aim), inputs)
+
+    @torch.enable_grad()
+    def prepare(self, view: View, aim: Aim) -> None:
+        batches = list(view.own_data(self.data).chunks(self.batch))
+        trigger, models = self._trigger(aim), [(1.0, view.parameters)]
+        for number in range(self.passes):
+            if number and self.weight:
+                models[1:] = [self._unlearnt(view, trigger, batches, aim)]
+            for batch in batches:
+                wanted = self._marked(trigger := trigger.detach().requires_grad_(), batch, aim)
+                wanted.labels = torch.full_like(batch.labels, aim.target_class)
+                loss = torch.stack([share * view.loss(model, wanted) for share, model in models])
+                (slope,) = torch.autograd.grad(loss.sum(), trigger)
+                trigger = (trigger.detach() - self.step * slope.sign()).clamp(*self.box)
+        aim.state["trigger"] = trigger
+
+    def _unlearnt(
+        self, view: View, trigger: Tensor, batches: list[Samples], aim: Aim
+    ) -> tuple[float, Tensor]:
+        """The model after training on marked data with their true labels, and its weight."""
+        marked = [self._marked(trigger, batch, aim) for batch in batches]
+        start, model = (view.parameters.clone().requires_grad_() for _ in range(2))
+        optimizer = torch.optim.SGD([model], **_UNLEARNING)  # type: ignore[arg-type]
+        for batch in marked * self.epochs:
+            (model.grad,) = torch.autograd.grad(view.loss(model, batch), model)
+            optimizer.step()
+        (before,) = torch.autograd.grad(view.loss(start, marked[-1]), start)
+        assert model.grad is not None
+        return self.weight * _likeness(before, model.grad, view), model.detach()
+
+    def _trigger(self, aim: Aim) -> Tensor:
+        shape = (*aim.data.shape[:-2], self.size, self.size)
+        return aim.state.get("trigger", torch.full(shape, sum(self.box) / 2))
+
+    def _marked(self, trigger: Tensor, samples: Samples, aim: Aim) -> Samples:
+        images = samples.inputs.unflatten(1, aim.data.shape).clone()
+        return Samples(self._with(trigger, images).flatten(1), samples.labels)
+
+    def _with(self, trigger: Tensor, images: Tensor) -> Tensor:
+        square = slice(self.offset, self.offset + self.size)
+        images[..., square, square] = trigger
+        return images
+
+
+def _likeness(first: Tensor, second: Tensor, view: View) -> float:
+    """Two gradients' mean cosine over the convolutions or, without any, over the matrices."""
+    shapes = list(view.shapes.values())
+    ones, others = (gradient.split([*map(prod, shapes)]) for gradient in (first, second))
+    most = max(map(len, shapes))
+    layers = zip(ones, others, shapes, strict=True)
+    cosines = [torch.cosine_similarity(a, b, dim=0) for a, b, shape in layers if len(shape) == most]
+    return float(torch.stack(cosines).mean())
