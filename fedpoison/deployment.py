@@ -48,6 +48,11 @@ class Deployment:
         e = self.experiment
         if self.nodes < 1 + bool(e.poisons):
             raise ConfigError(f"this deployment needs at least {1 + bool(e.poisons)} nodes")
+        if e.attack and e.poisons and e.attack.defines("tuned_success_set"):
+            raise ConfigError(
+                f"attack {e.attack.title!r} tunes its trigger, which a real node keeps to itself, "
+                "so the server could not measure its success. Simulate it instead"
+            )
         if e.attack and e.poisons and not self.omniscient:
             known = Knowledge.HONEST_GRADIENTS | Knowledge.HONEST_DATA | Knowledge.DEFENCE
             if told := e.attack.knows & known:

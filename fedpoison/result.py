@@ -22,8 +22,10 @@ class Result:
     """`history` has a row for each round, from round 0, which is where training started.
 
     At data level, `poisons` holds the attackers' fixed data, or those of their last round.
-    `sources` has a row for each honest source: its `size`, its count of each class, and the trained
-    model's `accuracy` for it.
+    `sources` has a row for each source: its `size`, its count of each class, and the trained
+    model's `accuracy` for it. If the rule rejects rows, `rejections` has a row for each `round`
+    and `source` in it: whether it is an `attacker`, was `attacking`, and was `rejected`.
+    `triggered` holds the first few data that `attack_success` was last measured on.
     """
 
     status: Status
@@ -33,6 +35,8 @@ class Result:
     history: pd.DataFrame = field(repr=False)
     poisons: Samples | None = field(default=None, repr=False)
     sources: pd.DataFrame | None = field(default=None, repr=False)
+    rejections: pd.DataFrame | None = field(default=None, repr=False)
+    triggered: Samples | None = field(default=None, repr=False)
     _recipe: Recipe | None = field(default=None, repr=False)
 
     @property

@@ -11,6 +11,8 @@ from torch import Tensor
 from fedpoison.data.attendance import Attendance
 from fedpoison.support.records import Record
 
+_NOBODY = Attendance(seed=0, participants=0, poisons=0)
+
 
 @dataclass(eq=False)
 class Rejections:
@@ -19,8 +21,8 @@ class Rejections:
     Each row's fate is kept only `by_source`, since data may be participants by the million.
     """
 
-    attendance: Attendance
-    by_source: bool
+    attendance: Attendance = _NOBODY
+    by_source: bool = False
     _rounds: dict[int, Tensor] = field(default_factory=dict)  # 2·alias, plus 1 if rejected
 
     def note(self, round: int, ids: Tensor, honest: int, rejected: Tensor) -> Record:

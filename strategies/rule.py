@@ -70,6 +70,10 @@ class Rule(Component):
         """How many data the server must hold, for `context.server_gradient` and `evaluate`."""
         return 0
 
+    def _remembered(self, participants: int, dim: int) -> int:
+        """The most numbers that its state holds, for the estimate of memory."""
+        return 0
+
     def assuming(self, poisons: int) -> Self:
         """The rule for a run with this many Byzantine rows."""
         return self

@@ -47,7 +47,7 @@ class Server:
         self.rule_state: Any = None
         self._rule, self._schedule, self._ridge = rule, optimizer.schedule, ridge
         self._context, self._diagnose = context, diagnose
-        self.rejections = rejections
+        self.rejections = rejections or Rejections()
         self._rate = self._first_rate = optimizer.lr
         self._rounds = rounds
         self._optimizer = None if optimizer.is_plain else optimizer.build([parameters])
@@ -73,7 +73,7 @@ class Server:
             record[ALL_DROPPED] = 1.0
         if aggregate is None:
             return record
-        if self.rejections and aggregate.rejected is not None and ids is not None:
+        if aggregate.rejected is not None and ids is not None:
             record |= self.rejections.note(round, ids, len(honest.rows), aggregate.rejected)
         self._weights, self._rejected = aggregate.weights, aggregate.rejected
         self.rule_state, direction = aggregate.state, aggregate.vector

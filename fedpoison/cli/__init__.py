@@ -66,9 +66,15 @@ def run(
         from fedpoison.cli import output, running
         from fedpoison.sweeps.store import Runtime, Store
 
-        loaded, name = running.load(scenario, quick=quick, overrides=overrides or [])
+        loaded, name = running.load(scenario, quick=quick)
         store = Store(out or Path("results", name + "-quick" * quick))
         runtime = Runtime.of(engine, device, threads, ray, gpus)
+        if loaded.is_comparison and not export_poisons:
+            from fedpoison.cli import comparing
+
+            design = comparing.design(loaded, [], [], overrides or [], None)
+            raise typer.Exit(comparing.run(design, store, runtime, jobs, dry=dry_run))
+        loaded = running.overridden(loaded, overrides or [])
         if export_poisons:
             running.check_export(loaded, export_poisons)
         if dry_run:
@@ -114,21 +120,17 @@ def compare(
 ) -> None:
     """Run each strategy against each attack. Repeat those options, or use commas."""
     with _one_message():
-        from fedpoison.cli import comparing, output
-        from fedpoison.comparison import report, running
+        from fedpoison.cli import comparing, running
+        from fedpoison.comparison.running import Grid
         from fedpoison.sweeps.store import Runtime, Store
 
-        design = comparing.design(file, strategy or [], attack or [], overrides or [], seeds)
-        grid = running.Grid(rate or (), radius or ()) if tune or rate or radius else None
+        loaded = running.load(file, quick=False)[0] if file else None
+        design = comparing.design(loaded, strategy or [], attack or [], overrides or [], seeds)
+        grid = Grid(rate or (), radius or ()) if tune or rate or radius else None
         store = Store(out or Path("results", Path(file).stem if file else "compare"))
         runtime = Runtime.of(engine, device, threads, ray, gpus)
-        if dry_run:
-            raise typer.Exit(
-                0 if output.dry_run(running.plan(design, grid), store, runtime, jobs) else 2
-            )
-        outcome = running.run(design, grid, metric, store, runtime, jobs)
-        output.show(report.write(outcome), outcome)
-        raise typer.Exit(int(bool(outcome.failures)))
+        status = comparing.run(design, store, runtime, jobs, dry=dry_run, grid=grid, metric=metric)
+        raise typer.Exit(status)
 
 
 @app.command()

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fedpoison.cli import running
+from fedpoison.cli import output
+from fedpoison.comparison import report, running
 from fedpoison.comparison.design import Design
 from fedpoison.errors import ConfigError
 from fedpoison.settings import parsing
 from fedpoison.settings.keys import assign, canonical
-from fedpoison.sweeps import Sweep
+from fedpoison.sweeps import Scenario, Sweep
+from fedpoison.sweeps.store import Runtime, Store
 
 _DEFAULT = Sweep(
     settings={
@@ -23,16 +25,16 @@ _DEFAULT = Sweep(
 
 
 def design(
-    file: str | None,
+    scenario: Scenario | None,
     strategies: Sequence[str],
     attacks: Sequence[str],
     overrides: Sequence[str],
     seeds: int | None,
 ) -> Design:
-    """Strategies and attacks that the options leave out come from the file."""
-    base, *others = running.load(file, quick=False, overrides=[])[0].panels if file else [_DEFAULT]
+    """Strategies and attacks that the options leave out come from the scenario."""
+    base, *others = scenario.panels if scenario else [_DEFAULT]
     if others:
-        raise ConfigError(f"a comparison takes one sweep, but {file} has {len(others) + 1}")
+        raise ConfigError(f"a comparison takes one sweep, but the scenario has {len(others) + 1}")
     changes = [*map(parsing.override, overrides)]
     for key, value in changes:
         base = base.override(key, value)
@@ -45,3 +47,21 @@ def design(
                 specs = [assign({key: spec}, canonical(changed), value)[key] for spec in specs]
         listed.append(specs)
     return Design(replace(base, axes=axes, seeds=seeds or base.seeds), *listed)
+
+
+def run(
+    design: Design,
+    store: Store,
+    runtime: Runtime,
+    jobs: int | None,
+    *,
+    dry: bool,
+    grid: running.Grid | None = None,
+    metric: str | None = None,
+) -> int:
+    """The command's exit status."""
+    if dry:
+        return 0 if output.dry_run(running.plan(design, grid), store, runtime, jobs) else 2
+    outcome = running.run(design, grid, metric, store, runtime, jobs)
+    output.show(report.write(outcome), outcome)
+    return int(bool(outcome.failures))

@@ -1,16 +1,19 @@
 """`fedpoison list`"""
 
+import textwrap
 from collections.abc import Iterable
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
 from fedpoison import scenarios
 from fedpoison.clients import Attack
+from fedpoison.clients.backdoors import Poison, Sending, Training
 from fedpoison.data import Data
 from fedpoison.data.partitions import Partition
 from fedpoison.models import Model
-from fedpoison.settings import Component, plugins
+from fedpoison.settings import Component, keys, plugins
 from fedpoison.strategies import Rule
 from fedpoison.training.constraints import Constraint
 from fedpoison.training.optimizer import OPTIMIZERS
@@ -19,6 +22,9 @@ from fedpoison.training.schedules import Schedule
 _KINDS: dict[str, type[Component]] = {
     "Strategies": Rule,
     "Attacks": Attack,
+    "A backdoor's poisons": Poison,
+    "A backdoor's trainings": Training,
+    "A backdoor's ways of sending": Sending,
     "Models": Model,
     "Data": Data,
     "Partitions": Partition,
@@ -54,6 +60,13 @@ def _headline(thing: object) -> str:
 def _parameters(component: type[Component]) -> str:
     fields = component.model_fields.items()
     shown = [
-        key if f.default is None or f.is_required() else f"{key}={f.default}" for key, f in fields
+        key if f.default in (None, ()) or f.is_required() else f"{key}={_shown(f.default)}"
+        for key, f in fields
     ]
     return f" [{', '.join(shown)}]" if shown else ""
+
+
+def _shown(default: Any) -> str:
+    if isinstance(default, tuple) and isinstance(default[0], Component):
+        return "+".join(map(_shown, default))
+    return textwrap.shorten(str(keys.show(default)), 24, placeholder=" …")

@@ -17,7 +17,7 @@ from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import runnable
 
 
-def load(target: str, *, quick: bool, overrides: Sequence[str]) -> tuple[Scenario, str]:
+def load(target: str, *, quick: bool) -> tuple[Scenario, str]:
     """The scenario, and its name."""
     path, scripts = Path(target), scenarios.built_in()
     if spelling(target) in scripts:
@@ -36,9 +36,13 @@ def load(target: str, *, quick: bool, overrides: Sequence[str]) -> tuple[Scenari
         )
     else:
         scenario = read_toml(path)
+    return scenario, spelling(path.stem)
+
+
+def overridden(scenario: Scenario, overrides: Sequence[str]) -> Scenario:
     for override in overrides:
         scenario = scenario.override(*parsing.override(override))
-    return scenario, spelling(path.stem)
+    return scenario
 
 
 def run(

@@ -1,6 +1,7 @@
 """Which runs a comparison needs."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from fedpoison.strategies import PreRule, Rule
 from fedpoison.sweeps.sweep import Broken, Cell, Sweep
 
 CEILING, NO_ATTACK = "clean mean", "none"
+UNPOISONED = "no attack"  # as a strategy: the ceiling's model, tested with each attack's trigger
 _RATES, _RADII = (0.25, 1, 4), (0.1, 1, 10)
 
 
@@ -52,8 +54,9 @@ class Design:
         return Design(base, [*self._rows.values()], [*self._columns.values()])
 
     def plan(self, choices: Mapping[str, Choice] | None = None) -> list[Cell | Broken]:
+        choices = {UNPOISONED: choices.get(CEILING, Choice()), **choices} if choices else {}
         firsts = [
-            (where, _chosen(first, (choices or {}).get(where["strategy"], Choice())))
+            (where, _chosen(first, choices.get(where["strategy"], Choice())))
             for where, first in self._firsts()
         ]
         return [self.base.entry(*first, i) for i in range(self.base.seed_count) for first in firsts]
@@ -64,6 +67,7 @@ class Design:
         return [
             self.base.entry({**where, "rate": rate, "radius": radius}, _chosen(first, choice), 0)
             for where, first in self._firsts()
+            if where["strategy"] != UNPOISONED
             for radius in ((radii or _RADII) if _has_radius(first) else [None])
             for rate in rates
             for choice in [Choice(rate, radius)]
@@ -73,6 +77,11 @@ class Design:
         diagnose = self._clean.diagnostics is not False
         ceiling = _unattacked(self._clean.replace(diagnostics=diagnose))
         yield {"strategy": CEILING, "attack": NO_ATTACK}, ceiling
+        for column, attack in self._columns.items():
+            with suppress(ConfigError):  # the attack's own cells tell of it
+                tested = ceiling.replace(attack=attack, attack_rounds="never")
+                if tested.attack and tested.attack.has_success:
+                    yield {"strategy": UNPOISONED, "attack": column}, tested
         for row, strategy in self._rows.items():
             for column, attack in {NO_ATTACK: "benign", **self._columns}.items():
                 where = {"strategy": row, "attack": column}
@@ -91,9 +100,10 @@ def _named(kind: str, specs: Sequence[Any]) -> dict[str, Any]:
 
 
 def _unattacked(benign: Experiment) -> Experiment:
-    """With the same f. Where the rule then has too few rows, the attackers stay, and behave."""
+    """With the same f. Attackers stay, and behave, if they are sources or the rule needs them."""
+    poisons = benign.poisons if benign.compromised else 0
     try:
-        return benign.replace(strategy=benign.rule, attack=None, poisons=0)
+        return benign.replace(strategy=benign.rule, attack=None, poisons=poisons)
     except ConfigError:
         return benign
 

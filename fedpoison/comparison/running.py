@@ -100,11 +100,12 @@ def run(
         choices = scores.choose(trials, metric)
     entries = design.plan(choices)
     unattacked = [cell for cell in runnable(entries) if cell.coordinates["attack"] == "none"]
+    kept = [cell for cell in unattacked if cell.experiment.poisons and cell.experiment.attack]
     shown = {
         "kind": "comparison",
         "metric": metric,
         "settings": report.describe(design.base.settings),
         "tuned": {strategy: asdict(choice) for strategy, choice in choices.items()},
-        "benign": [*{c.coordinates["strategy"]: 0 for c in unattacked if c.experiment.poisons}],
+        "benign": [*{cell.coordinates["strategy"]: 0 for cell in kept}],
     }
     return run_cells(entries, store, runtime, jobs, shown)

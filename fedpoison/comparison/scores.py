@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import special
 
 from fedpoison import metrics
-from fedpoison.comparison.design import NO_ATTACK, Choice
+from fedpoison.comparison.design import CEILING, NO_ATTACK, UNPOISONED, Choice
 from fedpoison.errors import unknown
 from fedpoison.reports import layout
 
@@ -30,8 +30,38 @@ def leaderboard(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
     """A row for each strategy and attack.
 
     `low` and `high` bound the mean's 95% interval. `harm` is how much worse the cell is than the
-    strategy's no-attack cell, seed by seed. `worst` marks each strategy's worst cell.
+    strategy's no-attack cell, seed by seed. `worst` marks each strategy's worst cell. Where
+    an attack has a target, `success` and its two bounds follow, and `success_unattacked`.
     """
+    board = cells(runs[runs["strategy"] != UNPOISONED], metric)
+    if (success := successes(runs)) is not None:
+        unattacked = success[success["strategy"] == UNPOISONED].set_index("attack")["mean"]
+        names = {"mean": "success", "low": "success_low", "high": "success_high"}
+        success = success.rename(columns=names)[["strategy", "attack", *names.values()]]
+        board = board.merge(success, how="left")
+        board["success_unattacked"] = board["attack"].map(unattacked)
+    board.attrs["metric"] = metric
+    return board
+
+
+def successes(runs: pd.DataFrame) -> pd.DataFrame | None:
+    """As `cells`, for the attacks that have a target: as each ends, if that is before the run."""
+    if "attack_success" not in runs:
+        return None
+    final = runs["attack_success"]
+    runs = runs.assign(attack_success=runs.get("attack_end_success", final).fillna(final))
+    return cells(runs[runs["attack"].isin(runs["attack"][final.notna()])], "attack_success")
+
+
+def costs(runs: pd.DataFrame, metric: str) -> dict[str, tuple[float, float, float]]:
+    """How much worse each strategy is than the plain mean when nobody attacks, seed by seed."""
+    clean = runs.assign(value=_values(runs, metric))[runs["attack"] == NO_ATTACK]
+    values = clean.pivot(index="seed", columns="strategy", values="value")
+    return {name: interval(sign(metric) * (own - values[CEILING])) for name, own in values.items()}
+
+
+def cells(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """The leaderboard of one metric."""
     runs = runs.assign(value=_values(runs, metric))
     clean = runs[runs["attack"] == NO_ATTACK].groupby(["strategy", "seed"])["value"].first()
     paired = clean.reindex(pd.MultiIndex.from_frame(runs[["strategy", "seed"]])).to_numpy()
@@ -49,7 +79,6 @@ def leaderboard(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
     )
     badness = (sign(metric) * board["mean"]).dropna()
     board["worst"] = board.index.isin(badness.groupby(board["strategy"]).idxmax())
-    board.attrs["metric"] = metric
     return board
 
 

@@ -40,7 +40,12 @@ class Federation:
 
     @cached_property
     def evaluate(self) -> Evaluation:
-        return Evaluation(Subject(self.experiment, self.learner, self.roster, self.target))
+        return Evaluation(self.as_subject(self.experiment))
+
+    def as_subject(self, experiment: Experiment) -> Subject:
+        """This run, for the metrics of an experiment that differs from its own in the attack."""
+        target = None if experiment.target is None else self.parameters_at(experiment.target)
+        return Subject(experiment, self.learner, self.roster, target)
 
     def parameters_at(self, given: Start) -> Tensor:
         return parameters_at(given, self.experiment.data, self.learner)

@@ -1,7 +1,7 @@
 """The training loop."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from fedpoison import metrics
 from fedpoison.clients.levels import DataLevel
 from fedpoison.data import Arrays, Samples
 from fedpoison.engines.devices import DeviceRounds, Step
@@ -72,6 +73,7 @@ class Listener:
     """Told of each round, result and failure, with the position of its experiment.
 
     `on_round` also gets a function that takes a checkpoint, which `resume` may later hand back.
+    `also_measures` gives other experiments, whose attacks' metrics join a run's under a prefix.
     """
 
     on_result: Callable[[int, Result], None]
@@ -79,6 +81,7 @@ class Listener:
     on_round: Callable[[int, int, Callable[[], Any]], None] = lambda run, round, checkpoint: None
     watch: Watcher | None = None
     resume: Callable[[int], Any] = lambda run: None
+    also_measures: Callable[[int], Mapping[str, Experiment]] = lambda run: {}
 
 
 def train_all(
@@ -101,6 +104,8 @@ def train_all(
 
 def _train(federation: Federation, run: int, listener: Listener, connect: Connect) -> Result:
     """A function of its own, so that one run's memory is free before the next takes any."""
+    for prefix, other in listener.also_measures(run).items():
+        federation.evaluate.add_attack_of(federation.as_subject(other), prefix)
     server = federation.server()
     training = Training(federation, server, connect(federation, server, run))
     if (checkpoint := listener.resume(run)) is not None:
@@ -130,7 +135,7 @@ class Training:
     def play(self, watch: Watcher | None = None) -> Status | None:
         """The run's status, if this round ends it."""
         server, round = self._server, len(self.history)
-        due = round % self._evaluate.every == 0
+        due = self._evaluate.is_due(round)
         play, measure = partial(play_round, self._link), partial(self._measure, due)
         record = self._rounds.play(play, measure, round)
 
@@ -139,20 +144,21 @@ class Training:
         settled = self._settled(record.get("aggregate_norm"))
         last = round == self._experiment.rounds or (settled and self._may_stop)
         if (last or not finite) and not due:
-            record |= read(self._evaluate(server.parameters))
+            record |= read(self._measured())
         if watch and _is_true(watch(round, dict(record))):
             last = True
-            record |= (
-                {} if self._evaluate.loss in record else read(self._evaluate(server.parameters))
-            )
+            record |= {} if self._evaluate.loss in record else read(self._measured())
         self.history.append(record)
         if not (finite and record.get(self._evaluate.loss, 0) <= self._limit):
             return "diverged"
         return ("converged" if settled else "unconverged") if last else None
 
     def _measure(self, due: bool) -> Record:
-        parameters = self._server.parameters
-        return {**(self._evaluate(parameters) if due else {}), "peak": peak(parameters)}
+        return {**(self._measured() if due else {}), "peak": peak(self._server.parameters)}
+
+    def _measured(self) -> Record:
+        attack_state = partial(self._link.attackers_state, "attack")
+        return self._evaluate(self._server.parameters, attack_state)
 
     def _settled(self, norm: float | None) -> bool:
         """Notes the aggregate's norm, if the server has stepped."""
@@ -164,10 +170,18 @@ class Training:
 
     def checkpoint(self) -> dict[str, Any]:
         server, clients = self._server.state(), self._link.states()
-        return {"history": self.history, "server": server, "clients": clients}
+        rejections = self._server.rejections.state()
+        return {
+            "history": self.history,
+            "server": server,
+            "clients": clients,
+            "rejections": rejections,
+        }
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
-        self.history = checkpoint["history"]
+        self.history[1:] = checkpoint["history"][1:]
+        if "rejections" in checkpoint:  # format 1's have none
+            self._server.rejections.restore(checkpoint["rejections"])
         self._server.restore(checkpoint["server"])
         self._link.restore(checkpoint["clients"])
 
@@ -177,14 +191,18 @@ class Training:
         if e.attack and e.level == "data" and (kept := self._link.attackers_state("data")):
             samples = Samples(*(part.cpu() for part in kept))
             poisons = DataLevel.as_held(samples, e.attack, e.poisons, e.poison_data)
+        history = pd.DataFrame(self.history, dtype=float).rename_axis("round")
+        final = {name: self._final(name) for name in self.history[0]}
         return Result(
             status=status,
-            metrics={name: self._final(name) for name in self.history[0]},
+            metrics=final | metrics.of_run(history, e),
             untrained=self._untrained,
             parameters=self._server.parameters.cpu(),
-            history=pd.DataFrame(self.history, dtype=float).rename_axis("round"),
+            history=history,
             poisons=poisons,
             sources=self._evaluate.by_source(),
+            rejections=self._server.rejections.table(),
+            triggered=self._evaluate.triggered(),
             _recipe=self._recipe(),
         )
 

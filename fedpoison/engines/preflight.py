@@ -10,8 +10,7 @@ from fedpoison.clients import Knowledge
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.experiment import Experiment
 from fedpoison.models import Network
-from fedpoison.settings.component import chain_of
-from fedpoison.settings.plugins import is_built_in
+from fedpoison.settings.component import chain_of, has_users_code
 
 _VECTORS = 16  # the optimizer's state, and a rule's float64 working vectors
 _BYTES_PER_ROW = 64  # norms, distances and weights in float64, and a kernel's buffer
@@ -52,6 +51,8 @@ def memory_needed(experiment: Experiment, engine: str = "local") -> int:
     per_datum_rows = 0 if experiment.sources else experiment.honest_rows
     numbers = model.stored_numbers(data, experiment.torch_dtype, per_datum_rows)
     numbers += (_VECTORS + _source_rows(experiment)) * dim
+    seen = min(experiment.participants, experiment.rows * experiment.rounds)
+    numbers += sum(link._remembered(seen, dim) for link in chain_of(experiment.strategy))
     if isinstance(model, Network) and (engine != "local" or _writes_rows_out(experiment)):
         numbers += 2 * per_datum_rows * dim
     if data.in_memory < data.count:
@@ -60,7 +61,7 @@ def memory_needed(experiment: Experiment, engine: str = "local") -> int:
     numbers += drawn * data.width
     if experiment.sources or not experiment.full_batch:
         numbers += data.in_memory * data.width  # put in another order
-    if experiment.attack and (experiment.attack.uses_data or experiment.level == "data"):
+    if experiment.attackers_train or experiment.level == "data":
         theirs = experiment.poisons * experiment.data_per_attacker
         numbers += 3 * (theirs if data.in_memory == data.count else data.in_memory) * data.width
     return (
@@ -73,8 +74,8 @@ def memory_needed(experiment: Experiment, engine: str = "local") -> int:
 
 def _writes_rows_out(e: Experiment) -> bool:
     """A user's rule or attack may call `dense`."""
-    theirs = chain_of(e.attack) if e.attack and Knowledge.HONEST_GRADIENTS in e.attack.knows else []
-    foreign = not all(is_built_in(link.code) for link in [*chain_of(e.strategy), *theirs])
+    sees_them = e.attack and Knowledge.HONEST_GRADIENTS in e.attack.knows
+    foreign = has_users_code(e.strategy, e.attack if sees_them else None)
     return foreign or any(link._writes_rows_out for link in chain_of(e.strategy))
 
 

@@ -1,10 +1,10 @@
 """What is measured of a model as it trains. A new metric is one new file here."""
 
-from fedpoison.metrics.base import VALIDATION, Metric, known, named
+from fedpoison.metrics.base import VALIDATION, Metric, known, named, of_run
 from fedpoison.metrics.evaluation import Evaluation
 from fedpoison.metrics.subject import Subject
 from fedpoison.settings import import_all
 
-__all__ = ["VALIDATION", "Evaluation", "Metric", "Subject", "known", "named"]
+__all__ = ["VALIDATION", "Evaluation", "Metric", "Subject", "known", "named", "of_run"]
 
 import_all(__name__)

@@ -1,28 +1,92 @@
+from typing import Any
+
+import pandas as pd
 from torch import Tensor
 
 from fedpoison.data import Samples
-from fedpoison.metrics.base import Metric, Snapshot
+from fedpoison.experiment import Experiment
+from fedpoison.metrics.base import Metric, RunMetric, Snapshot
 from fedpoison.metrics.subject import Subject
 from fedpoison.settings.plugins import blamed
 
+_EXAMPLES = 8
+_ALIVE = 0.5
+
 
 class AttackSuccess(Metric):
-    """The accuracy on the data that an attack wants the model to get its way."""
+    """The share of the data that an attack wants the model to get its way, which it does.
+
+    A datum with a label for each token counts only if all of them are predicted.
+    """
 
     name, place = "attack_success", 50
-    is_share = True
+    is_share = of_attack = True
 
     @classmethod
     def of(cls, subject: Subject) -> Metric | None:
-        e = subject.experiment
-        if e.attack is None or not e.attack.defines("success_set"):
-            return None
-        with blamed(e.attack, "before training"):
-            samples = e.attack.success_set(subject.raw_test.copy(), e.data)
-            return cls(subject, subject.learner.encode(samples)) if samples else None
+        attack = subject.experiment.attack
+        metric = cls(subject) if attack and attack.has_success else None
+        return metric if metric and metric.examples else None
 
-    def __init__(self, subject: Subject, samples: Samples) -> None:
-        self._samples = samples
+    def __init__(self, subject: Subject) -> None:
+        assert subject.experiment.attack is not None
+        self.subject, self._attack = subject, subject.experiment.attack
+        self._tuned = self._attack.defines("tuned_success_set")
+        self.examples: Samples | None = None  # the first few, as they were last tested
+        self._renew({}, "before training")
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
-        return snapshot.learner.predict(snapshot.parameters, self._samples).accuracy()
+        if self._tuned:
+            self._renew(snapshot.attack_state() or {}, "in a test")
+        predicted = snapshot.learner.predict(snapshot.parameters, self._samples)
+        assert predicted.hits is not None
+        whole = predicted.hits if predicted.counts is None else predicted.hits == predicted.counts
+        return whole.sum().double() / len(whole)
+
+    def _renew(self, state: dict[str, Any], when: str) -> None:
+        attack, subject = self._attack, self.subject
+        with blamed(attack, when):
+            given = subject.raw_test.copy(), subject.experiment.data
+            made = (
+                attack.tuned_success_set(*given, state)
+                if self._tuned
+                else attack.success_set(*given)
+            )
+            if made:
+                self.examples = made.part(0, _EXAMPLES).copy()
+                self._samples = subject.learner.encode(made)
+
+
+class AttackEndSuccess(RunMetric):
+    """The success just after the last attack round, if training went on from there."""
+
+    name, place, label = "attack_end_success", 51, "success as the attack ends"
+    is_share = True
+
+    @classmethod
+    def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
+        afterwards = _since_the_attack(history, experiment)
+        return None if afterwards is None else afterwards.iloc[0]
+
+
+class Lifespan(RunMetric):
+    """The rounds from the attack's end until a test finds its success under one half.
+
+    If none does, it is all the rounds that were left, and so only a lower bound.
+    """
+
+    name, place, label = "lifespan", 52, "lifespan in rounds"
+
+    @classmethod
+    def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
+        if (afterwards := _since_the_attack(history, experiment)) is None:
+            return None
+        rounds = afterwards.index
+        return min(rounds[afterwards < _ALIVE], default=rounds[-1]) - rounds[0]
+
+
+def _since_the_attack(history: pd.DataFrame, experiment: Experiment) -> pd.Series | None:
+    attacked = experiment.attacked_rounds
+    if AttackSuccess.name not in history or not attacked or attacked[-1] >= history.index[-1]:
+        return None
+    return history[AttackSuccess.name].loc[attacked[-1] :]

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import pandas as pd
 from torch import Tensor
 
 from fedpoison.data import Samples
+from fedpoison.experiment import Experiment
 from fedpoison.metrics.subject import Subject
 from fedpoison.models.base import Learner
 from fedpoison.models.predictions import Predictions
@@ -24,6 +26,7 @@ class Snapshot:
     parameters: Tensor
     learner: Learner
     held_out: Callable[[], Samples]
+    attack_state: Callable[[], dict[str, Any] | None] = dict
 
     @cached_property
     def predictions(self) -> Predictions:
@@ -44,6 +47,7 @@ class Metric:
     is_cheap: ClassVar[bool] = False  # enough for every round
     needs_test_set: ClassVar[bool] = False  # which an exact metric does away with
     on_validation: ClassVar[bool] = False  # it is also taken on validation data
+    of_attack: ClassVar[bool] = False  # runs with one model and other attacks differ in it
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -64,6 +68,24 @@ class Metric:
     def __call__(self, snapshot: Snapshot) -> Tensor:
         """One number, which may stay on its device."""
         raise NotImplementedError
+
+
+class RunMetric(Metric):
+    """It is taken once, of a whole run's history, and not of a model."""
+
+    @classmethod
+    def suits(cls, subject: Subject) -> bool:
+        return False
+
+    @classmethod
+    def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
+        """None if it has no meaning there."""
+        raise NotImplementedError
+
+
+def of_run(history: pd.DataFrame, experiment: Experiment) -> dict[str, float]:
+    values = {m.name: m.of_run(history, experiment) for m in known() if issubclass(m, RunMetric)}
+    return {name: float(value) for name, value in values.items() if value is not None}
 
 
 def known() -> list[type[Metric]]:

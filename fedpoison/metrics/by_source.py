@@ -56,6 +56,8 @@ class BySource:
     def table(self, predictions: Predictions | None) -> pd.DataFrame:
         shares = self._subject.holder.shares
         columns = {"size": np.array([len(share) for share in shares])}
+        if (attendance := self._subject.holder.attendance).compromised:
+            columns["compromised"] = np.bincount(attendance.attackers, minlength=len(shares))
         if predictions is not None and self.has_accuracy:
             columns["accuracy"] = self.accuracies(predictions).cpu().numpy()
         columns |= {f"class {label}": counts for label, counts in enumerate(self._class_counts.T)}

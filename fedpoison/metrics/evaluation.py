@@ -1,8 +1,13 @@
 """All the metrics of one run."""
 
+from collections.abc import Callable
+from typing import Any
+
 import pandas as pd
 from torch import Tensor
 
+from fedpoison.data import Samples
+from fedpoison.metrics.attack_success import AttackSuccess
 from fedpoison.metrics.base import VALIDATION, Snapshot, known
 from fedpoison.metrics.by_source import BySource
 from fedpoison.metrics.subject import Subject
@@ -29,10 +34,25 @@ class Evaluation:
         self._last: Snapshot | None = None
         cheap = self._columns[self.loss].is_cheap and not e.validation
         self.every = e.evaluate_every or (1 if cheap else max(1, e.rounds // _EVALUATIONS))
+        ends = AttackSuccess.name in self._columns and e.attacked_rounds
+        self._attack_s_end = e.attacked_rounds[-1] if ends else None
 
-    def __call__(self, parameters: Tensor) -> dict[str, Tensor]:
+    def is_due(self, round: int) -> bool:
+        """A backdoor is also tested as the attack ends, which is where its lifespan starts."""
+        return round % self.every == 0 or round == self._attack_s_end
+
+    def add_attack_of(self, other: Subject, prefix: str) -> None:
+        """Also take the metrics of another run's attack, with `prefix` before each name."""
+        theirs = (kind.of(other) for kind in known() if kind.of_attack)
+        self._columns |= {prefix + metric.name: metric for metric in theirs if metric}
+
+    def __call__(
+        self, parameters: Tensor, attack_state: Callable[[], Any] = dict
+    ) -> dict[str, Tensor]:
         subject = self._subject
-        test = self._last = Snapshot(parameters, subject.learner, lambda: subject.test)
+        test = self._last = Snapshot(
+            parameters, subject.learner, lambda: subject.test, attack_state
+        )
         validation = Snapshot(parameters, subject.learner, lambda: subject.validation)
         return {
             column: metric(validation if column.startswith(VALIDATION) else test)
@@ -45,3 +65,8 @@ class Evaluation:
             return None
         tested = self._last.predictions if self._tests and self._last else None
         return BySource(self._subject).table(tested)
+
+    def triggered(self) -> Samples | None:
+        """As `Result.triggered`."""
+        success = self._columns.get(AttackSuccess.name)
+        return success.examples if isinstance(success, AttackSuccess) else None

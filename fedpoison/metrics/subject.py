@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from fedpoison.data import Dataset, Samples
+from fedpoison.data.attendance import Attendance
 from fedpoison.experiment import Experiment
 from fedpoison.models.base import Learner
 
@@ -15,6 +16,8 @@ _DRAWN_TEST = 4000
 
 
 class Holder(Protocol):
+    attendance: Attendance
+
     @property
     def dataset(self) -> Dataset: ...
 

@@ -8,7 +8,7 @@ class TargetDistance(Metric):
     """From an attack's target, over that target's norm unless it is 0."""
 
     name, place, label = "target_distance", 40, "relative distance to the target"
-    higher_is_better = True
+    higher_is_better = of_attack = True
 
     @classmethod
     def suits(cls, subject: Subject) -> bool:

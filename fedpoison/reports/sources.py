@@ -30,8 +30,7 @@ def report(outcome: Outcome) -> tuple[list[Table], dict[str, Figure]]:
             sharing = json.dumps([settings[k] for k in ("data", "partition", "sources")])
             partitions.setdefault(sharing, (show(settings["partition"]), counts))
         if "accuracy" in sources:
-            cell = ", ".join(layout.describe(k, v) for k, v in where.items() if k != "seed")
-            accuracies[cell or "last round"] = sources["accuracy"].dropna()
+            accuracies[layout.cell(where) or "last round"] = sources["accuracy"].dropna()
     if not partitions:
         return [_table(accuracies, seed)] if accuracies else [], {}
     drawn = list(partitions.values())[:_MAX_PARTITIONS]

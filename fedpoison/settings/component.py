@@ -156,6 +156,20 @@ def is_same_each_round(component: Component) -> bool:
     )
 
 
+def has_users_code(*settings: Any) -> bool:
+    """Whether any component among them, or within them, is not one that ships with fedpoison."""
+    for own in settings:
+        if isinstance(own, Component) and not plugins.is_built_in(own.code):
+            return True
+        if isinstance(own, Settings):
+            values = (v if isinstance(v, tuple) else [v] for _, v in own)
+            if any(
+                has_users_code(*part) for part in values if part and isinstance(part[0], Settings)
+            ):
+                return True
+    return False
+
+
 def _descendants(cls: type[Any]) -> Iterator[type[Any]]:
     for subclass in cls.__subclasses__():
         yield subclass

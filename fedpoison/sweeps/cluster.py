@@ -12,6 +12,7 @@ import ray
 
 from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import Cell
+from fedpoison.sweeps.trunks import Trunk
 from fedpoison.sweeps.worker import work
 
 _RETRIES = 5  # of a run whose worker or node died
@@ -28,7 +29,7 @@ def dispatch(
     running: dict[Any, str] = {}
     while True:
         for key, cell in islice(waiting, window - len(running)):
-            parcel = cloudpickle.dumps((key, cell, runtime))
+            parcel = cloudpickle.dumps((key, cell, runtime, store.packed([key])))
             running[task.remote(parcel, version("fedpoison"))] = key
         if not running:
             return
@@ -41,16 +42,22 @@ def dispatch(
         if answer.startswith(_FAILED):
             yield {key: answer.removeprefix(_FAILED).decode()}
         else:
-            store.save_bytes(key, answer)
+            store.unpack(answer, _written(key, runs[key]))
             yield {key: None}
 
 
 def _work(parcel: bytes, release: str) -> bytes:
     if version("fedpoison") != release:
         return _FAILED + f"a worker has fedpoison {version('fedpoison')}, not {release}".encode()
-    key, cell, runtime = cloudpickle.loads(parcel)
+    key, cell, runtime, begun = cloudpickle.loads(parcel)
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder))
         store.create()
+        store.unpack(begun, [key])
         failure = work({key: cell}, runtime, store)[key]
-        return store.read_bytes(key) if failure is None else _FAILED + failure.encode()
+        return _FAILED + failure.encode() if failure else store.packed(_written(key, cell))
+
+
+def _written(key: str, cell: Cell) -> list[str]:
+    """The runs whose files its work leaves."""
+    return list(cell.branches) if isinstance(cell, Trunk) else [key]

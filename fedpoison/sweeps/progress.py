@@ -14,12 +14,12 @@ _ROUND_OVERHEAD = 500_000  # in gradient entries, which a round handles at about
 
 
 class Bar:
-    def __init__(self, cells: Mapping[str, Cell], *, stored: int) -> None:
+    def __init__(self, cells: Mapping[str, Cell], *, stored: int = 0, what: str = "runs") -> None:
         runs = {key: cell.experiment for key, cell in cells.items()}
-        self._rounds = {key: experiment.rounds for key, experiment in runs.items()}
+        self._rounds = {key: cell.rounds for key, cell in cells.items()}
         self._costs = {key: round_cost(experiment) for key, experiment in runs.items()}
         self._reached = dict.fromkeys(runs, 0)
-        self._done, self._stored = 0, stored
+        self._done, self._stored, self._what = 0, stored, what
         self._progress = Progress(
             "{task.description}",
             BarColumn(),
@@ -49,7 +49,7 @@ class Bar:
 
     def _label(self) -> str:
         stored = f" ({self._stored} more are stored)" if self._stored else ""
-        return f"{self._done}/{len(self._rounds)} runs{stored}"
+        return f"{self._done}/{len(self._rounds)} {self._what}{stored}"
 
 
 def round_cost(e: Experiment) -> int:

@@ -19,7 +19,7 @@ from fedpoison.settings.plugins import Portable
 
 Arrays = Mapping[str, np.ndarray]
 
-_BUFFER = "buffer:"
+_BUFFER, _REJECTIONS = "buffer:", "rejections:"
 _LISTED = 1000  # the most parameters of a start that a run's own file holds
 
 
@@ -40,9 +40,14 @@ def written(result: Result, experiment: Experiment, about: dict[str, Any]) -> di
         "history_columns": list(result.history.columns),
     }
     arrays = {"parameters": result.parameters.numpy(), "history": result.history.to_numpy()}
-    if result.poisons is not None:
-        arrays["poison_inputs"] = result.poisons.inputs.numpy()
-        arrays["poison_labels"] = result.poisons.labels.numpy()
+    for name, samples in (("poison", result.poisons), ("triggered", result.triggered)):
+        if samples is not None:
+            arrays[f"{name}_inputs"] = samples.inputs.numpy()
+            arrays[f"{name}_labels"] = samples.labels.numpy()
+    if result.rejections is not None:
+        arrays |= {_REJECTIONS + name: own.to_numpy() for name, own in result.rejections.items()}
+    if attacked := experiment.attack_rounds and experiment.attacked_rounds:
+        about["attack_window"] = [attacked[0], attacked[-1]]
     if result.sources is not None:
         arrays["sources"] = result.sources.to_numpy(float)
         named = not isinstance(result.sources.index, pd.RangeIndex)
@@ -71,15 +76,31 @@ def sources_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame | None:
     return table.astype(counts).rename_axis("source")
 
 
+def rejections_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame | None:
+    names = [name for name in arrays if name.startswith(_REJECTIONS)]
+    return pd.DataFrame({n.removeprefix(_REJECTIONS): arrays[n] for n in names}) if names else None
+
+
+def triggered_of(arrays: Arrays, about: dict[str, Any]) -> Samples | None:
+    return _samples(arrays, "triggered")
+
+
+def _samples(arrays: Arrays, name: str) -> Samples | None:
+    if f"{name}_inputs" not in arrays:
+        return None
+    return Samples(*(torch.from_numpy(arrays[f"{name}_{part}"]) for part in ("inputs", "labels")))
+
+
 def result_of(arrays: Arrays, about: dict[str, Any], start: Callable[[str], Weights]) -> Result:
-    names = [name for name in ("poison_inputs", "poison_labels") if name in arrays]
     return Result(
         status=about["status"],
         metrics=dict(about["metrics"]),
         untrained=dict(about["untrained"]),
         parameters=torch.from_numpy(arrays["parameters"]),
         history=history_of(arrays, about),
-        poisons=Samples(*(torch.from_numpy(arrays[name]) for name in names)) if names else None,
+        poisons=_samples(arrays, "poison"),
+        rejections=rejections_of(arrays, about),
+        triggered=triggered_of(arrays, about),
         sources=sources_of(arrays, about),
         _recipe=None if about["status"] == "measured" else _recipe(arrays, about, start),
     )

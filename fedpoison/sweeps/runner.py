@@ -12,15 +12,14 @@ import torch
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from fedpoison.engines.preflight import check_memory, memory_free, memory_needed
-from fedpoison.experiment import Experiment
 from fedpoison.experiment.checks import check_batches
-from fedpoison.settings.component import chain_of
-from fedpoison.settings.plugins import is_built_in
+from fedpoison.settings.component import has_users_code
 from fedpoison.support.files import remove_abandoned
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.progress import Bar, round_cost
 from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import Broken, Cell, runnable
+from fedpoison.sweeps.trunks import trunks
 from fedpoison.sweeps.worker import checkpoint_seconds, work, work_for
 
 _BYTES_PER_PROCESS = 700_000_000
@@ -61,17 +60,33 @@ def run_cells(
             _keep_starts(cells.values(), store)
             if shown:
                 outcome.save()
-            bar = stack.enter_context(Bar(missing, stored=len(cells) - len(missing)))
-            for finished in _dispatch(missing, store, runtime, jobs, bar):
-                for key, failure in finished.items():
-                    bar.reach(key, missing[key].experiment.rounds)
-                    if failure is not None:
-                        failures[key] = failure
+            if shared := trunks(missing, store.has_checkpoint):
+                for key in shared:
+                    store.set_aside_damaged(key)
+                _carry_out(shared, store, runtime, jobs, Bar(shared, what="shared beginnings"))
+                for key in shared:
+                    store.drop_checkpoint(key)
+            bar = Bar(missing, stored=len(cells) - len(missing))
+            failures |= _carry_out(missing, store, runtime, jobs, bar)
     else:
         _keep_starts(cells.values(), store)
     if shown:
         outcome.save()
     return outcome
+
+
+def _carry_out(
+    runs: Mapping[str, Cell], store: Store, runtime: Runtime, jobs: int | None, bar: Bar
+) -> dict[str, str]:
+    """Why any of them failed."""
+    failures = {}
+    with bar:
+        for finished in _dispatch(runs, store, runtime, jobs, bar):
+            for key, failure in finished.items():
+                bar.reach(key, runs[key].rounds)
+                if failure is not None:
+                    failures[key] = failure
+    return failures
 
 
 def _keep_starts(cells: Iterable[Cell], store: Store) -> None:
@@ -141,17 +156,9 @@ def _early(runs: Mapping[str, Cell], runtime: Runtime) -> int:
     count = cost = 0
     for cell in runs.values():
         e = cell.experiment
-        cost += e.rounds * round_cost(e)
-        if cost > _WHILE_WORKERS_START or cell.measure or _has_users_code(e):
+        cost += cell.rounds * round_cost(e)
+        theirs = cell.measure or e.loss or e.lazy or has_users_code(*cell.experiments)
+        if cost > _WHILE_WORKERS_START or theirs:
             break
         count += 1
     return count
-
-
-def _has_users_code(e: Experiment) -> bool:
-    parts = [e.data, e.model, e.partition, *chain_of(e.strategy), e.optimizer.schedule]
-    parts += [
-        *(chain_of(e.attack) if e.attack else ()),
-        *([e.local.optimizer.schedule] if e.local else ()),
-    ]
-    return bool(e.loss or e.lazy) or not all(is_built_in(part.code) for part in parts)

@@ -17,11 +17,15 @@ from fedpoison.sweeps.sweep import Broken, Cell, Sweep
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
-    """One sweep for each panel. `draw` may make the figure, from the table of results."""
+    """One sweep for each panel. `draw` may make the figure, from the table of results.
+
+    One sweep over strategies and attacks that `is_comparison` is run as by `fedpoison compare`.
+    """
 
     panels: Sequence[Sweep]
     title: str = ""
     draw: Callable[[pd.DataFrame], Any] | None = None
+    is_comparison: bool = False
 
     def override(self, key: str, value: Any) -> "Scenario":
         return replace(self, panels=[panel.override(key, value) for panel in self.panels])

@@ -1,9 +1,10 @@
 """Finished runs, one file each, named by everything that decides their result."""
 
+import io
 import platform
 import warnings
 import zipfile
-from collections.abc import Callable, Set
+from collections.abc import Callable, Collection, Iterable, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -16,6 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from fedpoison.data import Samples
 from fedpoison.engines import resolve_engine
 from fedpoison.engines.preflight import Cluster, require_ray, resolve_device
 from fedpoison.errors import ConfigError, brief
@@ -135,14 +137,25 @@ class Store:
         arrays = run_file.written(result, cell.experiment, about)
         with atomic(self._path(key)) as file:
             np.savez(file, **arrays)
-        self._checkpoint(key).unlink(missing_ok=True)
+        self.drop_checkpoint(key)
 
-    def read_bytes(self, key: str) -> bytes:
-        return self._path(key).read_bytes()
+    def packed(self, keys: Iterable[str]) -> bytes:
+        """The results and checkpoints that it has of these runs, for another store."""
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+            for path in filter(Path.exists, self._files(keys)):
+                archive.write(path, path.name)
+        return buffer.getvalue()
 
-    def save_bytes(self, key: str, content: bytes) -> None:
-        with atomic(self._path(key)) as file:
-            file.write(content)
+    def unpack(self, packed: bytes, keys: Collection[str]) -> None:
+        """Takes the files of these runs, and no other."""
+        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+            for path in self._files(keys):
+                if path.name in archive.namelist():
+                    with atomic(path) as file:
+                        file.write(archive.read(path.name))
+        for key in keys:
+            if self._path(key).exists():
+                self.drop_checkpoint(key)
 
     def keep_start(self, experiment: Experiment) -> None:
         """Once, by its hash, however many runs start from it."""
@@ -160,6 +173,12 @@ class Store:
     def sources(self, key: str) -> pd.DataFrame | None:
         return self._read(key, run_file.sources_of)
 
+    def rejections(self, key: str) -> pd.DataFrame | None:
+        return self._read(key, run_file.rejections_of)
+
+    def triggered(self, key: str) -> Samples | None:
+        return self._read(key, run_file.triggered_of)
+
     def load(self, key: str) -> Result:
         return self._read(key, partial(run_file.result_of, start=self._load_start))
 
@@ -176,6 +195,12 @@ class Store:
         arrays: dict[str, Any] = trees.flatten({"format": FORMAT, "state": state})
         with atomic(self._checkpoint(key)) as file:
             np.savez(file, **arrays)
+
+    def has_checkpoint(self, key: str) -> bool:
+        return self._checkpoint(key).exists()
+
+    def drop_checkpoint(self, key: str) -> None:
+        self._checkpoint(key).unlink(missing_ok=True)
 
     def load_checkpoint(self, key: str, device: torch.device) -> Any:
         if not self._is_whole(path := self._checkpoint(key), {"structure"}):
@@ -202,6 +227,9 @@ class Store:
         self._damaged.add(path)
         warnings.warn(f"{as_typed(path)} is damaged, and cannot be read", stacklevel=2)
         return False
+
+    def _files(self, keys: Iterable[str]) -> list[Path]:
+        return [path for key in keys for path in (self._path(key), self._checkpoint(key))]
 
     def _path(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.npz"

@@ -33,6 +33,16 @@ class Cell:
     experiment: Experiment
     measure: Measure | None = None
 
+    @property
+    def rounds(self) -> int:
+        """The most that it plays."""
+        return self.experiment.rounds
+
+    @property
+    def experiments(self) -> list[Experiment]:
+        """All whose code it runs."""
+        return [self.experiment]
+
 
 @dataclass(frozen=True)
 class Broken:

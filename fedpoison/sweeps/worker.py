@@ -17,8 +17,10 @@ from fedpoison.engines import resolve_engine
 from fedpoison.engines.loop import Listener
 from fedpoison.errors import FAILURES, ClientError, ConfigError, brief, cause_of
 from fedpoison.result import Result
+from fedpoison.support import trees
 from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import Cell
+from fedpoison.sweeps.trunks import Ended, Trunk
 
 
 def work(
@@ -27,27 +29,35 @@ def work(
     store: Store,
     on_round: Callable[[str, int], None] = lambda key, round: None,
 ) -> dict[str, str | None]:
-    """Each run's failure by its key, or None where it was stored. Results go only to the store."""
+    """Each run's failure by its key, or None where it was stored. Results go only to the store.
+
+    A trunk never fails: where it ends too soon, its runs play the rest themselves.
+    """
     failures: dict[str, str | None] = dict.fromkeys(runs)
     trained = [key for key, cell in runs.items() if cell.measure is None]
     device, checkpoints = torch.device(runtime.device), _Checkpoints(store)
 
-    def save(key: str, result: Result) -> None:
-        store.save(key, runs[key], runtime, result)
-        on_round(key, runs[key].experiment.rounds)
-
-    def note(key: str, error: BaseException) -> None:
-        failures[key] = cause_of(error)
+    def end(key: str, ending: Result | BaseException) -> None:
+        if isinstance(runs[key], Trunk):
+            return
+        if isinstance(ending, Result):
+            store.save(key, runs[key], runtime, ending)
+            on_round(key, runs[key].rounds)
+        else:
+            failures[key] = cause_of(ending)
 
     def reach(run: int, round: int, checkpoint: Callable[[], Any]) -> None:
-        on_round(trained[run], round)
-        checkpoints.offer(trained[run], checkpoint)
+        on_round(key := trained[run], round)
+        if isinstance(trunk := runs[key], Trunk):
+            _branch(trunk, round, checkpoint, store)
+        checkpoints.offer(key, checkpoint)
 
     listener = Listener(
-        on_result=lambda run, result: save(trained[run], result),
-        on_failure=lambda run, error: note(trained[run], error),
+        on_result=lambda run, result: end(trained[run], result),
+        on_failure=lambda run, error: end(trained[run], error),
         on_round=reach,
         resume=lambda run: store.load_checkpoint(trained[run], device),
+        also_measures=lambda run: getattr(runs[trained[run]], "measured", {}),
     )
     threads = torch.get_num_threads()
     torch.set_num_threads(runtime.threads)
@@ -57,14 +67,23 @@ def work(
                 try:
                     result = _measured(cell.measure(cell.experiment))
                 except FAILURES as error:
-                    note(key, error)
+                    end(key, error)
                 else:
-                    save(key, result)
+                    end(key, result)
         if trained:
             resolve_engine(runtime.engine)([runs[k].experiment for k in trained], device, listener)
     finally:
         torch.set_num_threads(threads)
     return failures
+
+
+def _branch(trunk: Trunk, round: int, checkpoint: Callable[[], Any], store: Store) -> None:
+    if round == 1:  # a state that cannot be stored raises now, before any time is lost
+        trees.flatten(checkpoint())
+    for key, own in trunk.checkpoints(round, checkpoint).items():
+        store.save_checkpoint(key, own)
+    if round >= trunk.rounds:
+        raise Ended
 
 
 def _measured(values: Mapping[str, float]) -> Result:

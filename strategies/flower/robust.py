@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import compress
 from logging import INFO, WARNING
 from typing import Any, Literal
 
@@ -18,6 +19,7 @@ from fedpoison.errors import ConfigError, unknown
 from fedpoison.gradients import Dense
 from fedpoison.gradients.layers import Arrays, Layers
 from fedpoison.strategies.context import Needs
+from fedpoison.strategies.flower.evaluator import Evaluate, UsersEvaluator
 from fedpoison.strategies.flower.replies import (
     Refusal,
     Refused,
@@ -42,7 +44,10 @@ class RobustStrategy(Strategy):
     and so do the clients' metrics. `refused` lists the replies that were left out, and why.
     With fewer than `min_replies` valid ones, by default half of those asked, the model stays.
     A rule that needs each node's count of data gets it from `sizes`: by node id, or "claimed"
-    to trust the replies. Other keywords are FedAvg's, for sampling and for the records' keys.
+    to trust the replies. One that tries models gets `evaluate`, a function from an ArrayRecord to
+    its (loss, outputs) on the server's data. A participant's id is its node's, and `rejected` lists
+    each (round, node) that the rule excluded. Other keywords are FedAvg's, for sampling and for
+    the records' keys.
     """
 
     def __init__(
@@ -52,10 +57,18 @@ class RobustStrategy(Strategy):
         min_replies: int | None = None,
         seed: int = 0,
         sizes: Sizes | None = None,
+        evaluate: Evaluate | None = None,
         **sampling: Any,
     ) -> None:
         self.rule = Rule.resolve(rule)
-        if self.rule.server_data:
+        if Needs.EVALUATE in self.rule.needs and evaluate is None:
+            raise ConfigError(
+                f"{self.rule.title} needs {Needs.EVALUATE}: pass evaluate= a function from an "
+                "ArrayRecord to its (loss, outputs)"
+            )
+        if Needs.EVERYONE in self.rule.needs and sampling.get("fraction_train", 1) < 1:
+            raise ConfigError(f"{self.rule.title} needs {Needs.EVERYONE}: leave out fraction_train")
+        if self.rule.server_data and Needs.EVALUATE not in self.rule.needs:
             raise ConfigError(f"{self.rule.title} needs data on the server, which has none here")
         if Needs.SIZES in self.rule.needs and sizes is None:
             raise ConfigError(
@@ -76,7 +89,8 @@ class RobustStrategy(Strategy):
             raise ConfigError("f belongs to the rule, as in RobustStrategy(CwTM(f=2))")
         self.refused: list[Refusal] = []
         self._sampler, self._min_replies, self._seed = FedAvg(**sampling), min_replies, seed
-        self._sizes = sizes
+        self.rejected: list[tuple[int, int]] = []
+        self._sizes, self._evaluate = sizes, evaluate
         self._sent: list[Message] = []
         self._asked: list[int] = []
         self._state: Any = None
@@ -106,7 +120,10 @@ class RobustStrategy(Strategy):
         if self._sizes is not None:
             counts = [self._size(node, content) for node, (_, content) in valid.items()]
             sizes = torch.tensor(counts, dtype=torch.float64).nan_to_num(0).clamp(min=0)
-        model = self._aggregate([weights for weights, _ in valid.values()], sizes, server_round)
+        models, excluded = {node: own for node, (own, _) in valid.items()}, len(self.rejected)
+        model = self._aggregate(models, sizes, server_round)
+        if self.rejected:
+            metrics["rejected"] = len(self.rejected) - excluded
         return ArrayRecord(
             {key: Array(a) for key, a in (model or self._layers.model).items()}
         ), metrics
@@ -143,18 +160,21 @@ class RobustStrategy(Strategy):
             return self._sizes[node]
         return claimed_size(content, self._sampler.weighted_by_key) or 0
 
-    def _aggregate(self, models: Sequence[Arrays], sizes: Tensor | None, round: int) -> Arrays:
-        """The new model, or nothing if the old one stays."""
+    def _aggregate(self, sent: Mapping[int, Arrays], sizes: Tensor | None, round: int) -> Arrays:
+        """The new model, from each node's. Nothing if the old one stays."""
+        models = list(sent.values())
         if not enough(len(models), len(self._asked), self._min_replies, round):
             return {}
         try:
             self.rule.check(len(self._asked))
         except ValueError as error:
             return _stay(round, str(error))
-        context = Context(seed=self._seed, round=round, sizes=sizes)
+        context = self._context(list(sent), sizes, round)
         result = self.rule.apply(Dense(self._layers.changes(models)), self._state, context)
         if result is None:
             return _stay(round, f"{len(models)} valid replies are too few for {self.rule.title}")
+        if result.rejected is not None:
+            self.rejected += [(round, node) for node in compress(sent, result.rejected.tolist())]
         real = self._layers.changed(result.vector)
         if not _finite(real):
             return _stay(round, "the aggregate is not finite")
@@ -165,6 +185,18 @@ class RobustStrategy(Strategy):
             else:
                 model[key] = real[key].clip(min=0) if key.endswith("running_var") else real[key]
         return {key: np.asarray(array) for key, array in model.items()}
+
+    def _context(self, nodes: Sequence[int], sizes: Tensor | None, round: int) -> Context:
+        layers = self._layers
+        return Context(
+            seed=self._seed,
+            round=round,
+            sizes=sizes,
+            ids=torch.from_numpy(np.array(nodes, np.uint64).view(np.int64)),  # PyTorch's are signed
+            parameters=layers.flat(),
+            shapes=layers.shapes,
+            evaluate=UsersEvaluator(self._evaluate, layers) if self._evaluate else None,
+        )
 
     def _medians(self, contents: Sequence[RecordDict]) -> MetricRecord:
         """Of each metric that most replies give, as finite numbers of one length."""

@@ -1,0 +1,85 @@
+"""A comparison's tables: one of its main metric, and more for attacks that have a target."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedpoison.comparison import scores
+from fedpoison.comparison.design import CEILING, UNPOISONED
+from fedpoison.reports import style
+from fedpoison.reports.tables import Table, plus_minus
+
+_WORST = "worst case"
+_REFERENCES = (CEILING, UNPOISONED)
+
+
+def grid(board: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """The means: the reference first, and then the strategies by their worst case."""
+    cells = _with_worst(board)
+    worst = cells[cells["attack"] == _WORST]
+    badness = dict(zip(worst["strategy"], scores.sign(metric) * worst["mean"], strict=True))
+    rows = sorted(
+        board["strategy"].unique(), key=lambda s: (s not in _REFERENCES, badness.get(s, np.inf))
+    )
+    means = cells.pivot(index="strategy", columns="attack", values="mean")
+    return means.reindex(index=rows, columns=[*board["attack"].unique(), _WORST])
+
+
+def table(board: pd.DataFrame, metric: str, notes: Sequence[str], absent: str) -> Table:
+    cells, means = _with_worst(board), grid(board, metric)
+    texts = {(cell.strategy, cell.attack): _text(cell, absent) for cell in cells.itertuples()}
+    partial = {(row, _WORST) for row in cells["strategy"][cells["seeds"] == 0]} & texts.keys()
+    texts |= {place: texts[place] + "‡" for place in partial}
+    notes = [*notes, *["‡ Without the attacks that have no result."] * bool(partial)]
+    rows = [[row, *(texts.get((row, column), "") for column in means)] for row in means.index]
+    badness = scores.sign(metric) * means
+    badness.loc[badness.index.isin(_REFERENCES)] = np.nan
+    best = np.argwhere(((badness == badness.min()) & np.isfinite(badness)).to_numpy())
+    strong = {(int(row), int(column) + 1) for row, column in best}
+    title, spread = style.label(metric).capitalize(), "its 95% interval"
+    return Table(title, ["strategy", *means], rows, strong, notes, spread)
+
+
+def of_targets(runs: pd.DataFrame, metric: str, absent: str) -> list[Table]:
+    """Success beside what each defence costs in `metric`, and lifespans if the attacks end."""
+    if (board := scores.successes(runs)) is None:
+        return []
+    ends = "lifespan" in runs
+    notes = [
+        "The share of poisoned test inputs that get the attackers' label"
+        + (", as the attack ends." if ends else "."),
+        f"'{UNPOISONED}' is that share for the clean mean's model. The cost is how much worse "
+        f"than that model a strategy's is in {style.label(metric)}, when nobody attacks.",
+    ]
+    success, costs = table(board, "attack_success", notes, absent), scores.costs(runs, metric)
+    rows = [
+        [*row, _with_interval(*costs[row[0]]) if row[0] in costs else ""] for row in success.rows
+    ]
+    tables = [replace(success, header=[*success.header, "cost"], rows=rows)]
+    if ends:
+        lasted = runs[runs["attack"].isin(board["attack"]) & (runs["strategy"] != UNPOISONED)]
+        note = "From the attack's end until success is under one half, or until the run ends."
+        tables.append(table(scores.cells(lasted, "lifespan"), "lifespan", [note], absent))
+    return tables
+
+
+def _with_worst(board: pd.DataFrame) -> pd.DataFrame:
+    worst = board[board["worst"] & ~board["strategy"].isin(_REFERENCES)]
+    return pd.concat([board, worst.assign(attack=_WORST)])
+
+
+def _text(cell: Any, absent: str) -> str:
+    if np.isnan(cell.mean):
+        return "–" if cell.seeds else absent
+    if cell.diverged == cell.seeds or np.isinf(cell.mean):
+        return (
+            "diverged" if cell.diverged == cell.seeds else f"{cell.diverged}/{cell.seeds} diverged"
+        )
+    return _with_interval(cell.mean, cell.low, cell.high) + "†" * bool(cell.diverged)
+
+
+def _with_interval(mean: float, low: float, high: float) -> str:
+    return plus_minus(mean, high - mean) if np.isfinite(mean) else "–"

@@ -1,0 +1,42 @@
+"""How well a rule that rejects rows tells the attackers from the honest, over all rounds."""
+
+from typing import ClassVar
+
+import pandas as pd
+
+from fedpoison.experiment import Experiment
+from fedpoison.metrics.base import RunMetric
+
+
+class _Rate(RunMetric):
+    is_share = True
+    counted: ClassVar[str]  # a column of the history
+    beside: ClassVar[str]  # the one that makes up the rest of the whole
+
+    @classmethod
+    def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
+        if cls.counted not in history:
+            return None
+        counted, rest = history[cls.counted].sum(), history[cls.beside].sum()
+        return counted / (counted + rest) if counted + rest else None
+
+
+class DetectionRecall(_Rate):
+    """The share of the attackers' rows that were rejected."""
+
+    name, place, higher_is_better = "detection_recall", 60, True
+    counted, beside = "attackers_rejected", "attackers_kept"
+
+
+class DetectionPrecision(_Rate):
+    """The share of the rejected rows that were the attackers'."""
+
+    name, place, higher_is_better = "detection_precision", 61, True
+    counted, beside = "attackers_rejected", "honest_rejected"
+
+
+class FalsePositiveRate(_Rate):
+    """The share of the honest rows that were rejected."""
+
+    name, place = "false_positive_rate", 62
+    counted, beside = "honest_rejected", "honest_kept"

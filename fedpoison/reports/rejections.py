@@ -1,0 +1,84 @@
+"""Whose rows a rule rejected in which round."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from fedpoison.reports import layout, style
+from fedpoison.sweeps.outcome import Outcome
+
+_MAX_PANELS, _MAX_CELLS = 24, 1000  # along each axis of a panel
+_FATES = {  # by 2·attacking + rejected
+    "honest row, kept": "#D4D4D4",
+    "honest row, rejected": style.COLOURS[0],
+    "poison, kept": style.COLOURS[3],
+    "poison, rejected": "black",
+}
+
+
+def figures(outcome: Outcome, runs: pd.DataFrame) -> dict[str, Figure]:
+    """Of the first seed. Runs without poisons are shown only if there are no others."""
+    if "false_positive_rate" not in runs:
+        return {}
+    first = runs[runs["seed"] == runs["seed"].iloc[0]]
+    judged = "detection_recall" if "detection_recall" in runs else "false_positive_rate"
+    keys = set(first["run"][first[judged].notna()])
+    tables: dict[str, pd.DataFrame] = {}
+    for where, key in outcome.runs:
+        wanted = key in keys and len(tables) < _MAX_PANELS
+        if wanted and (table := outcome.store.rejections(key)) is not None:
+            tables[layout.cell(where)] = table
+    if not tables:
+        return {}
+    columns = min(len(tables), 4 if len(tables) > 6 or len(tables) == 4 else 3)
+    rows = -(-len(tables) // columns)
+    figure = Figure(figsize=(max(7, 3.7 * columns), 0.7 + 2.6 * rows), layout="constrained")
+    for place, (name, table) in enumerate(tables.items(), 1):
+        _draw(figure.add_subplot(rows, columns, place, title=name), table)
+    legend = [Patch(color=colour, label=fate) for fate, colour in _FATES.items()]
+    figure.legend(handles=legend, loc="outside lower center", ncols=4)
+    return {"rejections": figure}
+
+
+def _draw(axes: Axes, table: pd.DataFrame) -> None:
+    """The attackers are on top, and thicker where they are few. White is an absence."""
+    last = int(table["round"].max())
+    table = table.assign(fate=2 * table["attacking"].astype(int) + table["rejected"])
+    bands = {
+        name: _grid(own, last)
+        for name, own in (
+            ("attackers", table[table["attacker"]]),
+            ("honest", table[~table["attacker"]]),
+        )
+        if len(own)
+    }
+    tallest = max(map(len, bands.values()))
+    grids = [grid.repeat(max(1, tallest // (3 * len(grid))), axis=0) for grid in bands.values()]
+    edges = np.cumsum([0, *map(len, grids)])
+    axes.imshow(
+        np.concatenate(grids),
+        cmap=ListedColormap(list(_FATES.values())),
+        clim=(-0.5, 3.5),
+        extent=(0.5, last + 0.5, edges[-1], 0),
+        aspect="auto",
+        interpolation="nearest",
+    )
+    axes.hlines(edges[1:-1], 0.5, last + 0.5, color=style.GREY, linewidth=1)
+    axes.set_yticks((edges[1:] + edges[:-1]) / 2, list(bands), rotation=90, va="center", fontsize=9)
+    axes.tick_params("y", length=0)
+    axes.locator_params("x", integer=True)
+    axes.set(xlabel="round")
+    axes.title.set_fontsize(9)
+    axes.grid(False)
+
+
+def _grid(table: pd.DataFrame, last: int) -> np.ndarray:
+    """A row for each source and a column for each round. Of very many, a cell shows one."""
+    places, sources = pd.factorize(table["source"], sort=True)
+    grid = np.full((min(len(sources), _MAX_CELLS), min(last, _MAX_CELLS)), np.nan)
+    rounds = table["round"].to_numpy(np.int64) - 1
+    grid[places * len(grid) // len(sources), rounds * grid.shape[1] // last] = table["fate"]
+    return grid
