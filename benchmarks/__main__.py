@@ -3,7 +3,18 @@ import argparse
 import torch
 from rich.console import Console
 
-from benchmarks import dense, fedavg, growth, memory, networks, per_datum, rounds, scaling, waits
+from benchmarks import (
+    defences,
+    dense,
+    fedavg,
+    growth,
+    memory,
+    networks,
+    per_datum,
+    rounds,
+    scaling,
+    waits,
+)
 from benchmarks.timing import Line
 from fedpoison.engines.preflight import resolve_device
 from fedpoison.reports.tables import Table
@@ -23,6 +34,7 @@ OTHERS = [
     memory.sources,
     growth.growth,
     waits.waits,
+    defences.defences,
 ]
 HEADER = ["work", "floor", "", "fedpoison", "floors", "fastest peer", "", "ratio", "gap"]
 

@@ -199,6 +199,15 @@ class Gradients(ABC):
         """By coordinate, how many more values are positive than negative."""
         return self._by_spans(lambda span: span.sign_().sum(0, dtype=torch.float64))
 
+    def sign_counts(self, within: slice = slice(None)) -> Tensor:
+        """How many of each row's values in these coordinates are over, at and under 0, (n, 3)."""
+        net = nonzero = self._full(len(self), 0.0)
+        for span in self.spans(within):
+            signs = span.sign_().float()  # which counts exactly, as far as a span is long
+            net, nonzero = net + signs.sum(1), nonzero + signs.abs_().sum(1)
+        zero = len(range(self.dim)[within]) - nonzero
+        return torch.stack([(nonzero + net) / 2, zero, (nonzero - net) / 2], dim=1)
+
     def mean(self) -> Tensor:
         return self._mean.clone()
 

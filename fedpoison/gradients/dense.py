@@ -1,11 +1,15 @@
 """Gradients that are written out."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
 from fedpoison.gradients import linalg
 from fedpoison.gradients.base import Gradients
 from fedpoison.gradients.order import Parts
+
+_FEW = 8  # rows, for which a pass each costs less than a matrix product
 
 
 class Dense(Gradients):
@@ -27,7 +31,16 @@ class Dense(Gradients):
     def _select(self, index: Tensor) -> "Dense":
         return Dense(self._rows[index])
 
+    @cached_property
+    def _long_norms(self) -> Tensor | None:
+        return linalg.long_norms(self._rows)
+
+    def norms(self) -> Tensor:
+        return super().norms() if self._long_norms is None else self._long_norms.clone()
+
     def finite(self) -> Tensor:
+        if self._long_norms is not None:  # they cost no more than a sum, and many rules need them
+            return self._long_norms.isfinite()
         if not self._rows.is_cpu:
             return self._rows.isfinite().all(1)
         # A sum is the cheapest pass that keeps every NaN and infinity. It can also overflow.
@@ -61,7 +74,11 @@ class Dense(Gradients):
         return linalg.pairwise(self._rows)
 
     def _products(self, other: Gradients) -> Tensor:
-        return linalg.gram(self._rows) if other is self else super()._products(other)
+        if other is self:
+            return linalg.gram(self._rows)
+        if isinstance(other, Dense) and len(other) > _FEW:
+            return linalg.products(self._rows, other._rows)
+        return super()._products(other)
 
     def _parts(self) -> Parts:
         return Parts(blocks=[(self._rows, 1)])

@@ -17,6 +17,7 @@ class Layers:
     def __init__(self, model: Arrays) -> None:
         self.model = model
         self._real = [key for key, array in model.items() if array.dtype.kind == "f"]
+        self.shapes = {key: model[key].shape for key in self._real}
         self._edges = np.cumsum([0, *(model[key].size for key in self._real)])
         self._dtype = np.result_type(np.float32, *{model[key].dtype for key in self._real})
         if not self._edges[-1]:
@@ -34,10 +35,13 @@ class Layers:
                 np.subtract(self.model[key].ravel(), theirs[key].ravel(), part, dtype=self._dtype)
         return torch.from_numpy(rows)
 
-    @np.errstate(all="ignore")
     def changed(self, change: Tensor) -> dict[str, np.ndarray]:
+        return self.named(self.flat() - change)
+
+    @np.errstate(all="ignore")
+    def named(self, vector: Tensor) -> dict[str, np.ndarray]:
         """The floating arrays, each in its own shape and dtype."""
-        parts = np.split((self.flat() - change).numpy(), self._edges[1:-1])
+        parts = np.split(vector.numpy(), self._edges[1:-1])
         return {
             key: part.reshape(self.model[key].shape).astype(self.model[key].dtype)
             for key, part in zip(self._real, parts, strict=True)

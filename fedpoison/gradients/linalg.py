@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fedpoison.gradients import kernels
-from fedpoison.gradients.kernels import array, pairs, reductions
+from fedpoison.gradients.kernels import array, inner, pairs, reductions
 from fedpoison.gradients.kernels.simd import LANES
 
 TINY = 1e-290  # a sum of squares under this may have lost terms to underflow
@@ -98,6 +98,8 @@ def _matmul(matrix: np.ndarray, other: np.ndarray) -> np.ndarray | None:
 def gram(rows: Tensor) -> Tensor:
     """`rows @ rows.T` in float64. A CPU computes little more than one triangle of it."""
     count = len(rows)
+    if count <= _BAND and rows.shape[1] > _LONG and kernels.serve(rows):
+        return _compiled(inner.gram, rows)
     products = rows.new_empty(count, count, dtype=torch.float64)
     step = max(_BAND, -(-count // 8)) if rows.is_cpu and rows.shape[1] > _BAND else count + 1
     for index, span in enumerate(rows.split(max(1024, rows_per_chunk(count)), dim=1)):
@@ -108,6 +110,15 @@ def gram(rows: Tensor) -> Tensor:
     for top in range(step, count, step):
         products[top:, top - step : top] = products[top - step : top, top:].T
     return products
+
+
+def products(rows: Tensor, others: Tensor) -> Tensor:
+    """`rows @ others.T` in float64."""
+    total = rows.new_zeros(len(rows), len(others), dtype=torch.float64)
+    step = max(1024, rows_per_chunk(len(rows) + len(others)))
+    for own, theirs in zip(rows.split(step, dim=1), others.split(step, dim=1), strict=True):
+        total.addmm_(own.double(), theirs.double().T)
+    return total
 
 
 def _in_fours(weights: np.ndarray) -> np.ndarray:
@@ -135,6 +146,13 @@ def distances(rows: Tensor, point: Tensor) -> Tensor:
         for index in out_of_range.split(rows_per_chunk(rows.shape[1])) if len(out_of_range) else ():
             result[index] = norms(rows[index] - point)
     return result
+
+
+def long_norms(rows: Tensor) -> Tensor | None:
+    """Those of long float32 rows on the CPU, in the time that it takes to read them. Else None."""
+    if rows.shape[1] > _LONG and rows.is_cpu and rows.dtype == torch.float32:
+        return _compiled(reductions.own_squares, rows).sqrt_()
+    return None
 
 
 def _chunks(matrix: Tensor) -> tuple[Tensor, ...]:

@@ -27,9 +27,14 @@ class Balanced(NamedTuple):
         """`units` over one number, so that their products with `norms` are finite."""
         return self.units / (self.units.max() / 2.0**1022 * linalg.HEADROOM).clamp(min=1)
 
-    def clipping(self, radius: float) -> Tensor:
+    @property
+    def lengths(self) -> Tensor:
+        """The originals' norms, which may be infinite."""
+        return self.units * self.norms
+
+    def clipping(self, radius: float | Tensor) -> Tensor:
         """What each of `rows` is multiplied by, to give the original clipped to `radius`."""
-        return self.units.minimum(radius / self.norms)
+        return self.units.fmin(radius / self.norms)  # not 0/0
 
     def seen_from(self, unit: Tensor) -> tuple[Gradients, Tensor]:
         """The originals over `unit`, and by how much each was shortened beyond that.

@@ -6,16 +6,16 @@ from fedpoison.gradients.kernels import passes, simd
 from fedpoison.gradients.kernels.compiling import aligned, helper, parallel, scratch
 from fedpoison.gradients.kernels.simd import LANES, SLICE
 
-_TILE = 8 * LANES
+TILE = 8 * LANES
 _TASKS = 16
 _FEW_ROWS = 128  # more rows than this are shared out by row, and not by coordinate
 
 
 def squared_distances(rows: np.ndarray) -> np.ndarray:
-    count, tiles = len(rows), -(-rows.shape[1] // _TILE)
+    count, tiles = len(rows), -(-rows.shape[1] // TILE)
     spans, bands = (min(_TASKS, tiles), 1) if count <= _FEW_ROWS else (1, _TASKS)
     even = count + count % 2
-    sums, room = np.zeros((spans, even, even)), scratch(spans * bands, even * _TILE, float)
+    sums, room = np.zeros((spans, even, even)), scratch(spans * bands, even * TILE, float)
     room.fill(0)
     _add_squares(spans * bands, rows, bands, room, sums)
     with np.errstate(all="ignore"):
@@ -28,10 +28,10 @@ def squared_distances(rows: np.ndarray) -> np.ndarray:
 def _add_squares(
     task: int, worker: int, rows: np.ndarray, bands: int, room: np.ndarray, sums: np.ndarray
 ) -> None:
-    (spans, even, _), tiles = sums.shape, -(-rows.shape[1] // _TILE)
+    (spans, even, _), tiles = sums.shape, -(-rows.shape[1] // TILE)
     span, band, tile = task // bands, task % bands, aligned(room, worker)
     for index in range(span * tiles // spans, (span + 1) * tiles // spans):
-        _fill(tile, rows, index * _TILE, np.int64(0))
+        fill(tile, rows, index * TILE, np.int64(0))
         for i in range(2 * band, even, 2 * bands):
             for j in range(i, even, 2):
                 _add_four_pairs(tile, i, j, sums[span])
@@ -39,8 +39,8 @@ def _add_squares(
 
 def mixed(weights: np.ndarray, rows: np.ndarray, extras: np.ndarray, out: np.ndarray) -> np.ndarray:
     """`weights` @ `rows` over `extras`. Rows of `weights` past those of `out` pad it to fours."""
-    tiles = -(-out.shape[1] // _TILE)
-    room = (scratch(tiles, count * _TILE, float) for count in (weights.shape[1], 4))
+    tiles = -(-out.shape[1] // TILE)
+    room = (scratch(tiles, count * TILE, float) for count in (weights.shape[1], 4))
     _mix_tile(tiles, weights, rows, extras, *room, out)
     return out
 
@@ -58,37 +58,37 @@ def _mix_tile(
     out: np.ndarray,
 ) -> None:
     tile, sums = aligned(tiles, worker), aligned(fours, worker)
-    _fill(tile, rows, index * _TILE, np.int64(0))
-    _fill(tile, extras, index * _TILE, len(rows))
+    fill(tile, rows, index * TILE, np.int64(0))
+    fill(tile, extras, index * TILE, len(rows))
     for first in range(0, len(out), 4):
         _mix_four(weights, first, tile, sums)
         for i in range(first, min(first + 4, len(out))):
-            _drain(sums, i - first, out, i, index * _TILE)
+            _drain(sums, i - first, out, i, index * TILE)
 
 
 @helper
-def _fill(tile: np.ndarray, rows: np.ndarray, start: int, place: int) -> None:
+def fill(tile: np.ndarray, rows: np.ndarray, start: int, place: int) -> None:
     width = rows.shape[1]
     for i in range(len(rows)):
-        offset, target = i * width + start, (place + i) * _TILE
-        if start + _TILE > width:
-            for k in range(_TILE):
+        offset, target = i * width + start, (place + i) * TILE
+        if start + TILE > width:
+            for k in range(TILE):
                 tile[target + k] = rows[i, start + k] if start + k < width else 0.0
             continue
-        for k in range(0, _TILE, LANES):
-            passes.fetch_vector(rows, offset + _TILE + k)
+        for k in range(0, TILE, LANES):
+            passes.fetch_vector(rows, offset + TILE + k)
             simd.store(tile, target + k, simd.widen(simd.load(rows, offset + k)))
 
 
 @helper
 def _drain(sums: np.ndarray, place: int, out: np.ndarray, row: int, start: int) -> None:
     width = out.shape[1]
-    if start + _TILE > width:
+    if start + TILE > width:
         for k in range(width - start):
-            out[row, start + k] = sums[place * _TILE + k]
+            out[row, start + k] = sums[place * TILE + k]
         return
-    for k in range(0, _TILE, LANES):
-        simd.store(out, row * width + start + k, simd.load(sums, place * _TILE + k))
+    for k in range(0, TILE, LANES):
+        simd.store(out, row * width + start + k, simd.load(sums, place * TILE + k))
 
 
 @helper(inline="always")
@@ -100,9 +100,9 @@ def _add_square(total: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.
 @helper
 def _add_four_pairs(tile: np.ndarray, i: int, j: int, sums: np.ndarray) -> None:
     ac = ad = bc = bd = simd.splat_slice(0.0)
-    for k in range(0, _TILE, SLICE):
-        a, b = simd.load_slice(tile, i * _TILE + k), simd.load_slice(tile, (i + 1) * _TILE + k)
-        c, d = simd.load_slice(tile, j * _TILE + k), simd.load_slice(tile, (j + 1) * _TILE + k)
+    for k in range(0, TILE, SLICE):
+        a, b = simd.load_slice(tile, i * TILE + k), simd.load_slice(tile, (i + 1) * TILE + k)
+        c, d = simd.load_slice(tile, j * TILE + k), simd.load_slice(tile, (j + 1) * TILE + k)
         ac, bc = _add_square(ac, a, c), _add_square(bc, b, c)
         ad, bd = _add_square(ad, a, d), _add_square(bd, b, d)
     sums[i, j] += simd.total(ac)
@@ -113,15 +113,15 @@ def _add_four_pairs(tile: np.ndarray, i: int, j: int, sums: np.ndarray) -> None:
 
 @helper
 def _mix_four(weights: np.ndarray, first: int, tile: np.ndarray, sums: np.ndarray) -> None:
-    for k in range(0, _TILE, SLICE):
+    for k in range(0, TILE, SLICE):
         a = b = c = d = simd.splat_slice(0.0)
         for j in range(weights.shape[1]):
-            row = simd.load_slice(tile, j * _TILE + k)
+            row = simd.load_slice(tile, j * TILE + k)
             a = simd.multiply_add(row, simd.splat_slice(weights[first, j]), a)
             b = simd.multiply_add(row, simd.splat_slice(weights[first + 1, j]), b)
             c = simd.multiply_add(row, simd.splat_slice(weights[first + 2, j]), c)
             d = simd.multiply_add(row, simd.splat_slice(weights[first + 3, j]), d)
         simd.store(sums, k, a)
-        simd.store(sums, _TILE + k, b)
-        simd.store(sums, 2 * _TILE + k, c)
-        simd.store(sums, 3 * _TILE + k, d)
+        simd.store(sums, TILE + k, b)
+        simd.store(sums, 2 * TILE + k, c)
+        simd.store(sums, 3 * TILE + k, d)

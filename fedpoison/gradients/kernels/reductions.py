@@ -68,6 +68,35 @@ def _row_square(i: int, _: int, matrix: np.ndarray, point: np.ndarray, result: n
     result[i] = total
 
 
+def own_squares(matrix: np.ndarray) -> np.ndarray:
+    """Each row's squared norm."""
+    result = np.empty(len(matrix))
+    _own_square(len(matrix), matrix, result)
+    return result
+
+
+@parallel
+@helper(error_model="numpy")
+def _own_square(i: int, _: int, matrix: np.ndarray, result: np.ndarray) -> None:
+    """Four distant parts of the row at a time: memory serves four streams faster than one."""
+    width = matrix.shape[1]
+    part = width // (4 * SLICE) * SLICE
+    p = q = r = s = simd.splat_slice(0.0)
+    for j in range(i * width, i * width + part, SLICE):
+        p, q = _plus_square(p, matrix, j), _plus_square(q, matrix, j + part)
+        r, s = _plus_square(r, matrix, j + 2 * part), _plus_square(s, matrix, j + 3 * part)
+    total = simd.total(simd.add(simd.add(p, q), simd.add(r, s)))
+    for j in range(4 * part, width):
+        total += np.float64(matrix[i, j]) * matrix[i, j]
+    result[i] = total
+
+
+@helper(forceinline=True)
+def _plus_square(sums: Any, matrix: np.ndarray, offset: int) -> Any:
+    entries = simd.widen(simd.load_slice(matrix, offset))
+    return simd.multiply_add(entries, entries, sums)
+
+
 def combine_rows(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """weights @ matrix"""
     height, width = matrix.shape

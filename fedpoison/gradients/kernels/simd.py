@@ -18,6 +18,7 @@ LANES = 32  # several registers, so that consecutive instructions do not wait fo
 # A loop that keeps many vectors at once works on a slice of each, so that all fit the registers.
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 SLICE = LANES if "+avx512f" in _FEATURES else 8
+REGISTER = 8 if "+avx512f" in _FEATURES else 4  # float64 numbers
 
 _INT32 = ir.IntType(32)
 
@@ -116,6 +117,7 @@ def _load(lanes: int) -> Any:
 
 splat, splat_slice = _splat(LANES), _splat(SLICE)
 load, load_slice = _load(LANES), _load(SLICE)  # (array, offset)
+splat_register, load_register = _splat(REGISTER), _load(REGISTER)
 add = _lanewise(_add)
 subtract = _lanewise(lambda builder, a, b: builder.fsub(a, b))
 multiply = _lanewise(lambda builder, a, b: builder.fmul(a, b))
