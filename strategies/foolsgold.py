@@ -7,7 +7,7 @@ from torch import Tensor
 from fedpoison.gradients import Dense, Gradients
 from fedpoison.gradients.angles import cosines
 from fedpoison.gradients.base import MAX_PAIRWISE
-from fedpoison.gradients.magnitudes import balanced
+from fedpoison.gradients.magnitudes import Balanced, balanced
 from fedpoison.settings import Positive
 from fedpoison.strategies.context import Needs
 from fedpoison.strategies.history import updated
@@ -38,9 +38,7 @@ class FoolsGold(Rule):
         ids, history = given(context.ids, self, context).tolist(), state or {}
         scaled = balanced(gradients)
         clipping = scaled.clipping(self.radius)
-        dtype = torch.promote_types(gradients.dtype, torch.float32)
-        nothing = clipping.new_zeros(gradients.dim, dtype=dtype)
-        sums = scaled.rows.added_to([history.get(i, nothing) for i in ids], clipping)
+        sums = _sums([history.get(i) for i in ids], scaled, clipping)
         trust = _trust(cosines(Dense(sums)))
         weights = clipping * (trust / trust.sum().clamp(min=1) if self.normalize else trust)
         return Aggregate(
@@ -52,6 +50,16 @@ class FoolsGold(Rule):
 
     def _remembered(self, participants: int, dim: int) -> int:
         return 2 * participants * dim
+
+
+def _sums(past: list[Tensor | None], scaled: Balanced, clipping: Tensor) -> Tensor:
+    """Each participant's earlier sum plus its clipped row, (n, d), kept in the run's dtype."""
+    dtype = torch.promote_types(scaled.rows.dtype, torch.float32)
+    nothing = clipping.new_zeros(scaled.rows.dim, dtype=dtype)
+    sums = scaled.rows.added_to([nothing if own is None else own for own in past], clipping)
+    # A row that undoes the sum leaves only rounding, whose direction means nothing.
+    undone = Dense(sums).norms() < 64 * torch.finfo(dtype).eps * clipping * scaled.norms
+    return sums.index_fill_(0, undone.nonzero()[:, 0], 0)
 
 
 def _trust(similarity: Tensor) -> Tensor:

@@ -254,6 +254,12 @@ def test_foolsgold_shuts_out_sybils_and_may_average():
     torch.testing.assert_close(mean.vector, summed.vector / 4)
 
 
+def test_foolsgold_takes_a_sum_that_cancels_for_zero():
+    rows = normal(0, 5, 12)
+    state = play("foolsgold", [3 * rows, -7 * rows])[-1].state
+    assert not torch.stack([*state.values()]).any()
+
+
 @pytest.mark.parametrize(("name", "deviation"), [("weak-dp", 0.025), ("flame", 0.003)])
 def test_noise_has_the_stated_deviation_and_is_new_each_round(name, deviation):
     rows = torch.zeros(3, 10_000).double().index_fill_(1, torch.tensor(0), 3)
@@ -272,8 +278,8 @@ def test_a_context_without_what_is_needed_is_refused(name):
 @every_rule
 def test_a_run_learns(small, name):
     data = {"name": "logistic", "size": 240, "dim": 6}
-    common = {"sources": 8, "rounds": 6, "attack": "sign-flip", "poisons": 1}
+    common = {"sources": 8, "rounds": 6, "attack": "sign-flip", "poisons": 2}
     result = fp.run(small(data=data, model="mlp(width=4)", strategy=name, **common))
     assert result.rounds == 6
-    losses = result.history["test_loss"].dropna()
+    losses = result.history["loss"].dropna()
     assert losses.iloc[-1] < losses.iloc[0]
