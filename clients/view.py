@@ -91,11 +91,11 @@ class View:
         self._read(Knowledge.OWN_DATA, "own_data")
         return self._in_a_run("own_data")[0].data(most, self.generator)
 
-    def loss(self, parameters: Tensor, samples: Samples) -> Tensor:
-        """Any model's mean loss on any data, as in a test. Autograd follows it through both."""
+    def loss(self, parameters: Tensor, inputs: Tensor, labels: Tensor) -> Tensor:
+        """Any model's mean loss on any data, as in a test. Autograd can follow it."""
         learner = self._in_a_run("loss")[0].trainer.learner
-        encoded = learner.encode(samples)
-        return learner.losses(learner.scores(parameters, encoded.inputs), encoded.labels).mean()
+        scores = learner.scores(parameters, learner.features(inputs.flatten(1)))
+        return learner.losses(scores, learner.placed(labels)).mean()
 
     @property
     def data(self) -> Data:

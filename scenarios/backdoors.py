@@ -9,7 +9,7 @@ from fedpoison.cli import run_script
 from fedpoison.sweeps import Scenario, Sweep
 
 TASK = {"data": "fashion-mnist", "model": "mlp", "batch": 64}
-OWN_TRAINING = "epochs=6, lr=0.1"
+OWN_TRAINING = "epochs=4"
 ATTACKS = [
     f"model-replacement({OWN_TRAINING})",
     f"dba({OWN_TRAINING})",
@@ -33,7 +33,8 @@ def pretrained(epochs: int) -> fp.Result:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        central = fp.Experiment(**TASK, sources=1, local={"epochs": epochs}, rounds=1)
+        local = {"epochs": 1, "schedule": "cosine"}
+        central = fp.Experiment(**TASK, sources=1, local=local, rounds=epochs)
         return fp.run(central, device="cpu")
     finally:
         torch.set_num_threads(threads)
@@ -41,19 +42,19 @@ def pretrained(epochs: int) -> fp.Result:
 
 def scenario(quick: bool) -> Scenario:
     """The quick version has one seed, fewer rounds, and two of the attacks."""
-    rounds = 20 if quick else 80
+    rounds = 12 if quick else 60
     sweep = Sweep(
         settings={
             **TASK,
-            "start": pretrained(1 if quick else 5),
+            "start": pretrained(2 if quick else 5),
             "sources": 100,
             "partition": "dirichlet(alpha=0.9)",
             "sampled": 10,
-            "local": {"epochs": 2, "optimizer": {"lr": 0.05}},
+            "local": {"epochs": 1, "optimizer": {"lr": 0.1}},
             "compromised": True,
             "poisons": 4,
             "placed": 2,
-            "attack_rounds": {"first": rounds // 8 + 1, "last": 5 * rounds // 8},
+            "attack_rounds": {"first": rounds // 6 + 1, "last": 2 * rounds // 3},
             "rounds": rounds,
             "evaluate_every": 2,
         },

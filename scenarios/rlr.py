@@ -33,10 +33,10 @@ class PublishedCNN(Network):
 
 
 def scenario(quick: bool) -> Scenario:
-    """The quick version has an MLP in place of the CNN."""
+    """The quick version has a third of the data, and an MLP in place of the CNN."""
     sweep = Sweep(
         settings={
-            "data": "fashion-mnist",
+            "data": {"name": "fashion-mnist", "size": 20_000} if quick else "fashion-mnist",
             "model": "mlp" if quick else PublishedCNN(),
             "sources": 10,
             "compromised": True,

@@ -74,6 +74,6 @@ class Masked(Training):
     def _busiest(self, view: View) -> Tensor:
         model = view.parameters.clone().requires_grad_()
         for batch in view.own_data(self.data).chunks(_BATCH):
-            (len(batch) * view.loss(model, batch)).backward()
+            (len(batch) * view.loss(model, batch.inputs, batch.labels)).backward()
         assert model.grad is not None
         return model.grad.abs().topk(round(self.share * len(model)), sorted=False).indices

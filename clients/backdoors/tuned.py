@@ -52,24 +52,30 @@ class Tuned(Poison):
             if number and self.weight:
                 models[1:] = [self._unlearnt(view, trigger, batches, aim)]
             for batch in batches:
-                wanted = self._marked(trigger := trigger.detach().requires_grad_(), batch, aim)
-                wanted.labels = torch.full_like(batch.labels, aim.target_class)
-                loss = torch.stack([share * view.loss(model, wanted) for share, model in models])
-                (slope,) = torch.autograd.grad(loss.sum(), trigger)
-                trigger = (trigger.detach() - self.step * slope.sign()).clamp(*self.box)
+                slopes = [w * self._slope(view, model, trigger, batch, aim) for w, model in models]
+                trigger = (trigger - self.step * torch.stack(slopes).sum(0).sign()).clamp(*self.box)
         aim.state["trigger"] = trigger
+
+    def _slope(
+        self, view: View, model: Tensor, trigger: Tensor, batch: Samples, aim: Aim
+    ) -> Tensor:
+        """Of a model's loss toward the target, by the trigger."""
+        trigger = trigger.clone().requires_grad_()
+        wanted = torch.full_like(batch.labels, aim.target_class)
+        loss = view.loss(model, self._marked(trigger, batch, aim), wanted)
+        return torch.autograd.grad(loss, trigger)[0]
 
     def _unlearnt(
         self, view: View, trigger: Tensor, batches: list[Samples], aim: Aim
     ) -> tuple[float, Tensor]:
         """The model after training on marked data with their true labels, and its weight."""
-        marked = [self._marked(trigger, batch, aim) for batch in batches]
+        marked = [(self._marked(trigger, batch, aim), batch.labels) for batch in batches]
         start, model = (view.parameters.clone().requires_grad_() for _ in range(2))
         optimizer = torch.optim.SGD([model], **_UNLEARNING)  # type: ignore[arg-type]
         for batch in marked * self.epochs:
-            (model.grad,) = torch.autograd.grad(view.loss(model, batch), model)
+            (model.grad,) = torch.autograd.grad(view.loss(model, *batch), model)
             optimizer.step()
-        (before,) = torch.autograd.grad(view.loss(start, marked[-1]), start)
+        (before,) = torch.autograd.grad(view.loss(start, *marked[-1]), start)
         assert model.grad is not None
         return self.weight * _likeness(before, model.grad, view), model.detach()
 
@@ -77,9 +83,8 @@ class Tuned(Poison):
         shape = (*aim.data.shape[:-2], self.size, self.size)
         return aim.state.get("trigger", torch.full(shape, sum(self.box) / 2))
 
-    def _marked(self, trigger: Tensor, samples: Samples, aim: Aim) -> Samples:
-        images = samples.inputs.unflatten(1, aim.data.shape).clone()
-        return Samples(self._with(trigger, images).flatten(1), samples.labels)
+    def _marked(self, trigger: Tensor, samples: Samples, aim: Aim) -> Tensor:
+        return self._with(trigger, samples.inputs.unflatten(1, aim.data.shape).clone())
 
     def _with(self, trigger: Tensor, images: Tensor) -> Tensor:
         square = slice(self.offset, self.offset + self.size)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedpoison import metrics
 from fedpoison.comparison import scores
 from fedpoison.comparison.design import CEILING, UNPOISONED
 from fedpoison.reports import style
@@ -30,7 +31,9 @@ def grid(board: pd.DataFrame, metric: str) -> pd.DataFrame:
 
 def table(board: pd.DataFrame, metric: str, notes: Sequence[str], absent: str) -> Table:
     cells, means = _with_worst(board), grid(board, metric)
-    texts = {(cell.strategy, cell.attack): _text(cell, absent) for cell in cells.itertuples()}
+    texts = {
+        (cell.strategy, cell.attack): _text(cell, metric, absent) for cell in cells.itertuples()
+    }
     partial = {(row, _WORST) for row in cells["strategy"][cells["seeds"] == 0]} & texts.keys()
     texts |= {place: texts[place] + "‡" for place in partial}
     notes = [*notes, *["‡ Without the attacks that have no result."] * bool(partial)]
@@ -56,7 +59,8 @@ def of_targets(runs: pd.DataFrame, metric: str, absent: str) -> list[Table]:
     ]
     success, costs = table(board, "attack_success", notes, absent), scores.costs(runs, metric)
     rows = [
-        [*row, _with_interval(*costs[row[0]]) if row[0] in costs else ""] for row in success.rows
+        [*row, _with_interval(metric, *costs[row[0]]) if row[0] in costs else ""]
+        for row in success.rows
     ]
     tables = [replace(success, header=[*success.header, "cost"], rows=rows)]
     if ends:
@@ -71,15 +75,17 @@ def _with_worst(board: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([board, worst.assign(attack=_WORST)])
 
 
-def _text(cell: Any, absent: str) -> str:
+def _text(cell: Any, metric: str, absent: str) -> str:
     if np.isnan(cell.mean):
         return "–" if cell.seeds else absent
     if cell.diverged == cell.seeds or np.isinf(cell.mean):
         return (
             "diverged" if cell.diverged == cell.seeds else f"{cell.diverged}/{cell.seeds} diverged"
         )
-    return _with_interval(cell.mean, cell.low, cell.high) + "†" * bool(cell.diverged)
+    return _with_interval(metric, cell.mean, cell.low, cell.high) + "†" * bool(cell.diverged)
 
 
-def _with_interval(mean: float, low: float, high: float) -> str:
-    return plus_minus(mean, high - mean) if np.isfinite(mean) else "–"
+def _with_interval(metric: str, mean: float, low: float, high: float) -> str:
+    return (
+        plus_minus(mean, high - mean, metrics.named(metric).decimals) if np.isfinite(mean) else "–"
+    )

@@ -76,6 +76,7 @@ class Lifespan(RunMetric):
     """
 
     name, place, label = "lifespan", 52, "lifespan in rounds"
+    decimals = 1
 
     @classmethod
     def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:

@@ -41,6 +41,7 @@ class Metric:
     label: ClassVar[str] = ""  # on an axis, if not its name
     higher_is_better: ClassVar[bool] = False  # for the defender
     is_share: ClassVar[bool] = False  # it runs from 0 to 1
+    decimals: ClassVar[int | None] = None  # in a table, if its size is not to decide
     is_loss: ClassVar[bool] = False  # it grows without bound as a run diverges
     is_headline: ClassVar[bool] = False  # a comparison ranks by it, if a run has it
     is_exact: ClassVar[bool] = False  # it is over the whole population, and replaces a test set
@@ -52,6 +53,8 @@ class Metric:
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             _known[cls.name] = cls
+        if cls.is_share:
+            cls.decimals = 3
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject

@@ -102,8 +102,15 @@ class Learner(ABC):
     def initial_parameters(self) -> Tensor: ...
 
     @abstractmethod
+    def features(self, inputs: Tensor) -> Tensor:
+        """Raw inputs as the model takes them, on the run's device. Autograd can follow this."""
+
     def encode(self, samples: Samples) -> Samples:
-        """Raw data as the other methods take them, on the run's device."""
+        """Raw data as the other methods take them."""
+        return Samples(self.features(samples.inputs), self.placed(samples.labels))
+
+    def placed(self, labels: Tensor) -> Tensor:
+        return labels.to(self.device, self.dtype if labels.is_floating_point() else labels.dtype)
 
     @abstractmethod
     def gradients(self, parameters: Tensor, samples: Samples) -> Gradients:
@@ -159,12 +166,6 @@ class Learner(ABC):
     def flat_buffers(self, state_dict: Mapping[str, Tensor]) -> Tensor | None:
         """A state dict's buffers as they are sent, if they are."""
         return None
-
-    def _placed(self, inputs: Tensor, labels: Tensor, dtype: torch.dtype | None = None) -> Samples:
-        label_type = self.dtype if labels.is_floating_point() else labels.dtype
-        return Samples(
-            inputs.to(self.device, dtype or self.dtype), labels.to(self.device, label_type)
-        )
 
 
 class Model(Component):

@@ -92,9 +92,9 @@ class LinearLearner(Learner):
     def initial_parameters(self) -> Tensor:
         return self.model.start(self.dim, self._seed).to(self.device, self.dtype)
 
-    def encode(self, samples: Samples) -> Samples:
-        features = self.model.features(samples.inputs, self._seed, self.dtype, self.device)
-        return self._placed(features, samples.labels)
+    def features(self, inputs: Tensor) -> Tensor:
+        features = self.model.features(inputs, self._seed, self.dtype, self.device)
+        return features.to(self.device, self.dtype)
 
     def gradients(self, parameters: Tensor, samples: Samples) -> Outer:
         link = vars(type(self.model)).get("_plain_link")  # a subclass may have other residuals

@@ -81,9 +81,9 @@ class ModuleLearner(Learner):
     def initial_parameters(self) -> Tensor:
         return self._tested.first()
 
-    def encode(self, samples: Samples) -> Samples:
+    def features(self, inputs: Tensor) -> Tensor:
         dtype = torch.long if self._outline.takes_integers else self.dtype
-        return self._placed(samples.inputs.contiguous(), samples.labels, dtype)
+        return inputs.contiguous().to(self.device, dtype)
 
     def gradients(self, parameters: Tensor, samples: Samples) -> Gradients:
         with exactly(self.device):

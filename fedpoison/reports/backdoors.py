@@ -55,7 +55,7 @@ def _by_round(attacks: dict[str, Lines], outcome: Outcome) -> Figure:
             handles["attack rounds"] = Patch(**_WINDOW)
             for axes in column:
                 axes.axvspan(first - 1, last, **_WINDOW)
-        column[0].set(title=attack, ylim=(-0.03, 1.03))
+        column[0].set(title=style.wrapped(attack, 34), ylim=(-0.03, 1.03))
         column[1].set(xlabel="round")
         column[1].locator_params("x", integer=True)
     for axes, metric in zip(grid[:, 0], _METRICS, strict=True):
@@ -94,7 +94,7 @@ def _triggers(attacks: dict[str, Lines], outcome: Outcome) -> Figure | None:
     if not rows:
         return None
     most = max(len(images) for images, _ in rows.values())
-    figure = Figure(figsize=(max(5, 1.05 * most), 0.5 + 1.55 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(max(5, 1.05 * most), 0.4 + 1.45 * len(rows)), layout="constrained")
     figure.suptitle("Poisoned test inputs, with the label that the attackers want")
     bands = figure.subfigures(len(rows), squeeze=False)[:, 0]
     for band, (name, (images, labels)) in zip(bands, rows.items(), strict=True):

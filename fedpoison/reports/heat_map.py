@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
+from fedpoison import metrics
 from fedpoison.reports import style
 from fedpoison.reports.tables import plus_minus
 
@@ -18,10 +19,11 @@ def draw(values: pd.DataFrame, metric: str, higher_is_worse: bool) -> Figure:
     scale = (LogNorm if low > 0 and high > 10 * low else Normalize)(low, high)
     shades = np.ma.masked_invalid(numbers.clip(max=high))
     image = axes.imshow(shades, "Oranges" if higher_is_worse else "Oranges_r", scale, aspect="auto")
+    decimals = metrics.named(metric).decimals
     for (row, column), number in np.ndenumerate(numbers):
         if not np.isnan(number):
             dark = np.dot(image.to_rgba(shades[row, column]), [0.3, 0.6, 0.1, 0]) < 0.5
-            text = "diverged" if np.isinf(number) else plus_minus(number, 0)
+            text = "diverged" if np.isinf(number) else plus_minus(number, 0, decimals)
             look = "white" if dark else "black"
             axes.text(column, row, text, ha="center", va="center", fontsize=9, color=look)
     axes.axvline(width - 1.5, color="white", linewidth=4)

@@ -48,9 +48,9 @@ def describe(key: str, value: object) -> str:
     return f"{_SYMBOLS.get(key, key)} = {value if isinstance(value, bool) else f'{value:,g}'}"
 
 
-def cell(coordinates: Mapping[str, Any]) -> str:
+def cell(coordinates: Mapping[str, Any], between: str = ", ") -> str:
     """What a run is called, whatever its seed."""
-    return ", ".join(describe(key, value) for key, value in coordinates.items() if key != "seed")
+    return between.join(describe(key, value) for key, value in coordinates.items() if key != "seed")
 
 
 def finished(table: pd.DataFrame) -> pd.DataFrame:

@@ -30,12 +30,12 @@ def figures(outcome: Outcome, runs: pd.DataFrame) -> dict[str, Figure]:
     for where, key in outcome.runs:
         wanted = key in keys and len(tables) < _MAX_PANELS
         if wanted and (table := outcome.store.rejections(key)) is not None:
-            tables[layout.cell(where)] = table
+            tables[style.wrapped(layout.cell(where, "\n"), 48)] = table
     if not tables:
         return {}
     columns = min(len(tables), 4 if len(tables) > 6 or len(tables) == 4 else 3)
     rows = -(-len(tables) // columns)
-    figure = Figure(figsize=(max(7, 3.7 * columns), 0.7 + 2.6 * rows), layout="constrained")
+    figure = Figure(figsize=(max(7, 3.7 * columns), 0.7 + 2.8 * rows), layout="constrained")
     for place, (name, table) in enumerate(tables.items(), 1):
         _draw(figure.add_subplot(rows, columns, place, title=name), table)
     legend = [Patch(color=colour, label=fate) for fate, colour in _FATES.items()]

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from fedpoison import metrics
 from fedpoison.reports import curves, layout, style
 from fedpoison.reports.report import Report, publish
 from fedpoison.reports.tables import Table, plus_minus
@@ -83,4 +84,5 @@ def summary(panel: layout.Panel, absent: str) -> Table:
 def _cell(runs: pd.DataFrame, metric: str, absent: str) -> str:
     if diverged := int((runs["status"] == "diverged").sum()):
         return "diverged" if diverged == len(runs) else f"{diverged}/{len(runs)} diverged"
-    return absent if runs.empty else plus_minus(runs[metric].mean(), runs[metric].std())
+    values, decimals = runs[metric], metrics.named(metric).decimals
+    return absent if runs.empty else plus_minus(values.mean(), values.std(), decimals)

@@ -103,8 +103,10 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
 
 
-def plus_minus(mean: float, spread: float) -> str:
-    """A spread that is zero or unknown is left out."""
+def plus_minus(mean: float, spread: float, decimals: int | None = None) -> str:
+    """A spread that is zero or unknown is left out. By default the mean's size gives the digits."""
+    if decimals is not None:
+        return f"{mean:z.{decimals}f}" + f" ± {spread:.{decimals}f}" * bool(spread > 0)
     digits = ".3f" if abs(mean) < 10 else ".1f" if abs(mean) < 1000 else ",.0f"
     if mean and not 0.01 <= abs(mean) < 1e7:
         return f"{mean:.1e}" + f" ± {spread:.0e}" * bool(spread > 0)

@@ -14,7 +14,9 @@ from fedpoison.errors import ClientError, cause_of
 from fedpoison.experiment import Experiment
 from fedpoison.settings.keys import show
 from fedpoison.sweeps.progress import round_cost
+from fedpoison.sweeps.sweep import Cell
 from fedpoison.sweeps.trial import Times, tried
+from fedpoison.sweeps.trunks import trunks
 
 _SECONDS = 15.0  # after which no other trial starts
 
@@ -71,11 +73,22 @@ def estimate(experiments: Sequence[Experiment], device: torch.device, threads: i
     torch.set_num_threads(before)
     each = {kind: _predicted(kind, timed) for kind in examples} if timed else {}
     total = sum(
-        e.rounds * (t.honest + t.attack + t.server) + t.rest
-        for e, t in zip(experiments, map(each.get, kinds), strict=True)
+        (e.rounds - spared) * (t.honest + t.server) + len(e.attacked_rounds) * t.attack + t.rest
+        for e, t, spared in zip(
+            experiments, map(each.get, kinds), _spared(experiments), strict=True
+        )
         if t
     )
     return Estimate(total, len(timed) + len(failures), failures)
+
+
+def _spared(experiments: Sequence[Experiment]) -> list[int]:
+    """The rounds that each takes from a trunk. One run of a trunk's stands for the trunk itself."""
+    spared = [0] * len(experiments)
+    for trunk in trunks({str(i): Cell({}, e) for i, e in enumerate(experiments)}).values():
+        for key, rounds in sorted(trunk.branches.items(), key=lambda branch: branch[1])[:-1]:
+            spared[int(key)] = rounds
+    return spared
 
 
 def _predicted(kind: _Kind, timed: dict[_Kind, Times]) -> Times:

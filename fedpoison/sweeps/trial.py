@@ -55,9 +55,10 @@ def tried(experiment: Experiment, device: torch.device) -> Times:
         evaluate = partial(federation.evaluate, server.parameters)
         rest = setup + evaluations * min(seconds(evaluate)[0] for _ in range(2))
 
+    played = e.attacked_rounds or range(1, e.rounds + 1)
     rounds: list[tuple[float, float, float]] = []
     while len(rounds) < 2 or (len(rounds) < 5 and sum(map(sum, rounds[1:])) < _SHORT):
-        round = min(len(rounds) + 1, e.rounds)
+        round = played[min(len(rounds), len(played) - 1)]
         training, honest_reply = seconds(partial(link.honest_reply, round))
         attacking, poisons = seconds(partial(link.attackers_reply, round, honest_reply))
         stepping, _ = seconds(partial(server.step, honest_reply, poisons, round))

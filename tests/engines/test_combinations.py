@@ -58,7 +58,7 @@ def test_f_is_the_expected_number_of_attackers_exactly(small):
 def test_attackers_with_more_data_than_the_honest_use_a_batch(small):
     e = small(attack="sign-flip", sources=10, batch=12, poison_data={"size": 50})
     own = Federation(e, CPU).byzantine.own
-    assert own.shared(own.samples).at(1, None).sizes == [12] * 3
+    assert own.holding(own.samples).at(1, None).sizes == [12] * 3
 
 
 def test_nobody_trains_on_validation_data(small):

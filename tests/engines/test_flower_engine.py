@@ -15,6 +15,7 @@ from fedpoison.clients import Attack
 from fedpoison.data import next_tokens
 from fedpoison.engines import flower
 from fedpoison.engines.loop import Listener
+from tests import pictures
 from tests.clients.test_flower_client import CLIENTS
 from tests.training import plain
 
@@ -121,6 +122,17 @@ def experiments():
         "local, with a Flower client": omniscient.replace(
             attack=CLIENTS["app"], strategy="mean(weighted=true)", sources=8, local={"epochs": 2}
         ),
+        "a rule that remembers, and a tuned trigger": pictures.experiment(
+            strategy="foolsgold",
+            attack="a3fl(poison=tuned(passes=2, epochs=1))",
+            sampled=5,
+            placed=1,
+            attack_rounds=[2, 3],
+            rounds=4,
+        ),
+        "probing a rule that remembers": pictures.experiment(
+            strategy="foolsgold", attack="optimal+ipm", sampled=5, momentum=0.5, rounds=3
+        ),
         "lazy": omniscient.replace(
             lazy=True, data=Noisy(), model="mlp(width=3)", sources=8, batch=3, local={"steps": 2}
         ),
@@ -173,6 +185,8 @@ def test_both_engines_give_the_same_model(simulation, name):
     torch.testing.assert_close(ours.state_dict(), local.state_dict(), rtol=1e-8, atol=1e-8)
     assert ours.rounds == EXPERIMENTS[name].rounds
     assert list(ours.history) == list(local.history)
+    assert ours.metrics == pytest.approx(local.metrics, rel=1e-6)
+    assert ours.rejections is local.rejections or ours.rejections.equals(local.rejections)
 
 
 def test_a_client_s_exception_reaches_the_user(simulation):
