@@ -56,7 +56,7 @@ def scenario(quick: bool) -> Scenario:
             "placed": 2,
             "attack_rounds": {"first": rounds // 6 + 1, "last": 2 * rounds // 3},
             "rounds": rounds,
-            "evaluate_every": 2,
+            "evaluate_every": 4,
         },
         axes={"strategy": STRATEGIES, "attack": ATTACKS[:2] if quick else ATTACKS},
         seeds=1 if quick else 3,

@@ -2,27 +2,30 @@
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.figure import Figure
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.functional import cross_entropy, one_hot
 
 from fedpoison.cli import run_script
 from fedpoison.clients import Backdoor
 from fedpoison.clients.backdoors import EdgeCases
-from fedpoison.data import Data
+from fedpoison.data import Task
 from fedpoison.data.partitions import Partition
-from fedpoison.models import Network
+from fedpoison.models import LinearModel
 from fedpoison.reports import style
+from fedpoison.support.streams import torch_stream
 from fedpoison.sweeps import Scenario, Sweep
 
-SYBILS = [0, 1, 2, 5, 9]
+SYBILS = [0, 1, 2, 5]
 PUBLISHED = {  # in %, for each count of sybils. The authors' mean clips each row to 1
     "accuracy": {
-        "clipmean": [91.0, 85.9, 79.1, 78.1, 77.2],
-        "foolsgold": [91.8, 88.4, 91.8, 91.8, 91.8],
+        "clipmean": [91.0, 85.9, 79.1, 78.1],
+        "foolsgold": [91.8, 88.4, 91.8, 91.8],
     },
     "attack_success": {
-        "clipmean": [0.1, 38.6, 96.5, 98.6, 99.2],
-        "foolsgold": [0.2, 22.7, 0.2, 0.2, 0.2],
+        "clipmean": [0.1, 38.6, 96.5, 98.6],
+        "foolsgold": [0.2, 22.7, 0.2, 0.2],
     },
 }
 
@@ -36,20 +39,24 @@ class OneClassEach(Partition):
         return [np.flatnonzero(labels % sources == source) for source in range(sources)]
 
 
-class Rescale(nn.Module):
-    """The authors divide a pixel's byte by 100."""
+class PublishedSoftmax(LinearModel):
+    """On a pixel's byte over 100, with no bias, from weights between 0 and 0.01."""
 
-    def forward(self, images: Tensor) -> Tensor:
-        return 2.55 * images.flatten(1)
+    tasks = (Task.CLASSES,)
 
+    def features(
+        self, inputs: Tensor, seed: int, dtype: torch.dtype, device: torch.device
+    ) -> Tensor:
+        return 2.55 * inputs
 
-class PublishedSoftmax(Network):
-    """No bias, and weights that start between 0 and 0.01."""
+    def start(self, count: int, seed: int) -> Tensor:
+        return torch.rand(count, generator=torch_stream(seed, "model")) / 100
 
-    def module(self, data: Data) -> nn.Module:
-        linear = nn.Linear(data.width, data.outputs, bias=False)
-        nn.init.uniform_(linear.weight, 0, 0.01)
-        return nn.Sequential(Rescale(), linear)
+    def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return cross_entropy(scores, labels, reduction="none")
+
+    def residuals(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return scores.softmax(1) - one_hot(labels, scores.shape[1])
 
 
 def draw(runs: pd.DataFrame) -> Figure:
@@ -84,9 +91,10 @@ def scenario(quick: bool) -> Scenario:
             "batch": 50,
             "local": {"steps": 1, "optimizer": {"lr": 0.01, "weight_decay": 0.01}},
             "rounds": 500 if quick else 3000,
+            "evaluate_every": 100 if quick else 300,
         },
-        axes={"strategy": ["clipmean", "foolsgold"], "poisons": SYBILS[:4] if quick else SYBILS},
-        seeds=1 if quick else 5,
+        axes={"strategy": ["clipmean", "foolsgold"], "poisons": SYBILS},
+        seeds=1 if quick else 3,
         metric="attack_success",
         along="poisons",
     )

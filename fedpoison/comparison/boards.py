@@ -10,8 +10,10 @@ import pandas as pd
 from fedpoison import metrics
 from fedpoison.comparison import scores
 from fedpoison.comparison.design import CEILING, UNPOISONED
+from fedpoison.metrics.attack_success import ALIVE
 from fedpoison.reports import style
 from fedpoison.reports.tables import Table, plus_minus
+from fedpoison.sweeps.outcome import Outcome
 
 _WORST = "worst case"
 _REFERENCES = (CEILING, UNPOISONED)
@@ -46,7 +48,7 @@ def table(board: pd.DataFrame, metric: str, notes: Sequence[str], absent: str) -
     return Table(title, ["strategy", *means], rows, strong, notes, spread)
 
 
-def of_targets(runs: pd.DataFrame, metric: str, absent: str) -> list[Table]:
+def of_targets(runs: pd.DataFrame, metric: str, outcome: Outcome) -> list[Table]:
     """Success beside what each defence costs in `metric`, and lifespans if the attacks end."""
     if (board := scores.successes(runs)) is None:
         return []
@@ -57,17 +59,34 @@ def of_targets(runs: pd.DataFrame, metric: str, absent: str) -> list[Table]:
         f"'{UNPOISONED}' is that share for the clean mean's model. The cost is how much worse "
         f"than that model a strategy's is in {style.label(metric)}, when nobody attacks.",
     ]
-    success, costs = table(board, "attack_success", notes, absent), scores.costs(runs, metric)
+    success, costs = (
+        table(board, "attack_success", notes, outcome.absent),
+        scores.costs(runs, metric),
+    )
     rows = [
         [*row, _with_interval(metric, *costs[row[0]]) if row[0] in costs else ""]
         for row in success.rows
     ]
     tables = [replace(success, header=[*success.header, "cost"], rows=rows)]
-    if ends:
-        lasted = runs[runs["attack"].isin(board["attack"]) & (runs["strategy"] != UNPOISONED)]
-        note = "From the attack's end until success is under one half, or until the run ends."
-        tables.append(table(scores.cells(lasted, "lifespan"), "lifespan", [note], absent))
-    return tables
+    return [*tables, _lifespans(runs[runs["lifespan"].notna()], outcome)] if ends else tables
+
+
+def _lifespans(runs: pd.DataFrame, outcome: Outcome) -> Table:
+    ends = runs["run"].map(lambda key: outcome.store.about(key)["attack_window"][1])
+    alive = (ends + runs["lifespan"] == runs["rounds_run"]) & (runs["attack_success"] >= ALIVE)
+    bounds = set(runs[alive].set_index(["strategy", "attack"]).index)
+    bounds |= {(strategy, _WORST) for strategy, _ in bounds}
+    notes = ["From the attack's end until success is under one half."]
+    notes += ["≥ In some seed the run ended first."] * bool(bounds)
+    plain = table(scores.cells(runs, "lifespan"), "lifespan", notes, outcome.absent)
+    rows = [
+        [
+            "≥ " * ((row[0], attack) in bounds) + text
+            for attack, text in zip(plain.header, row, strict=True)
+        ]
+        for row in plain.rows
+    ]
+    return replace(plain, rows=rows)
 
 
 def _with_worst(board: pd.DataFrame) -> pd.DataFrame:

@@ -35,7 +35,7 @@ def write(outcome: Outcome) -> Report:
 
     notes = [*_notes(runs, outcome.shown), *dropped(outcome)]
     tables = [boards.table(board, metric, notes, outcome.absent)]
-    tables += boards.of_targets(runs, scores.main_metric(runs, None), outcome.absent)
+    tables += boards.of_targets(runs, scores.main_metric(runs, None), outcome)
     with style.styled():
         means, compared = boards.grid(board, metric), runs[runs["strategy"] != UNPOISONED]
         figures = {"heat-map": heat_map.draw(means, metric, scores.sign(metric) > 0)}

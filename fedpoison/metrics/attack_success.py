@@ -10,7 +10,7 @@ from fedpoison.metrics.subject import Subject
 from fedpoison.settings.plugins import blamed
 
 _EXAMPLES = 8
-_ALIVE = 0.5
+ALIVE = 0.5
 
 
 class AttackSuccess(Metric):
@@ -83,7 +83,7 @@ class Lifespan(RunMetric):
         if (afterwards := _since_the_attack(history, experiment)) is None:
             return None
         rounds = afterwards.index
-        return min(rounds[afterwards < _ALIVE], default=rounds[-1]) - rounds[0]
+        return min(rounds[afterwards < ALIVE], default=rounds[-1]) - rounds[0]
 
 
 def _since_the_attack(history: pd.DataFrame, experiment: Experiment) -> pd.Series | None:

@@ -60,8 +60,15 @@ class UpdateTrainer(Trainer):
         sources = range(len(data.sizes)) if present is None else present.tolist()
         plans = [self._plan(round, data, source) for source in sources]
         rows = linalg.empty(parameters, len(plans), len(parameters))
-        if tampering is HONEST and (at_once := self._at_once(plans, data)) > 1:
-            self._together(rows, parameters, round, data, plans, at_once)
+        # An attack sees all its attackers' batches at once, and their parameters as flat rows.
+        least = 2 if tampering is HONEST else max(2, len(plans))
+        flat = tampering.gradients or tampering.parameters
+        if not flat and (at_once := self._at_once(plans, data)) >= least:
+            for places in _groups(plans, at_once):
+                batches = _padded(data, plans, places, tampering)
+                models = self.learner.stacked_models(parameters, len(places))
+                updates = descend_together(self.local, models, self.rate(round), batches)
+                rows.index_copy_(0, torch.from_numpy(places).to(rows.device), updates)
             return Reply(Dense(rows))
         buffers: dict[int, Tensor | None] = {}
 
@@ -80,7 +87,7 @@ class UpdateTrainer(Trainer):
                     torch.sub(start, end.detach(), out=update)
                 buffers[place] = model.buffers()
 
-        if tampering is not HONEST:  # an attack sees all its attackers' batches at once
+        if tampering is not HONEST:
             in_step(range(len(plans)))
         elif (workers := self._workers(plans, data)) > 1:
             for slot in range(workers):  # made here, since that may borrow the global generator
@@ -113,22 +120,6 @@ class UpdateTrainer(Trainer):
             return 1
         return self.learner.trains_together([len(plan.steps[0][1]) for plan in plans])
 
-    def _together(
-        self,
-        rows: Tensor,
-        parameters: Tensor,
-        round: int,
-        data: PerSource,
-        plans: Sequence[_Plan],
-        at_once: int,
-    ) -> None:
-        longest = np.argsort([-len(plan.steps) for plan in plans], kind="stable")
-        for places in np.array_split(longest, -(-len(plans) // at_once)):
-            models = self.learner.stacked_models(parameters, len(places))
-            batches = _padded(data, [plans[place] for place in places])
-            updates = descend_together(self.local, models, self.rate(round), batches)
-            rows.index_copy_(0, torch.from_numpy(places).to(rows.device), updates)
-
     def _workers(self, plans: Sequence[_Plan], data: PerSource) -> int:
         """There is one global generator, so dropout and random transforms must take turns."""
         learner = self.learner
@@ -150,11 +141,29 @@ def _batches(data: PerSource, plans: Sequence[_Plan]) -> Iterator[Batch]:
         yield data.batch(sources, used, numbers[0])
 
 
-def _padded(data: PerSource, plans: Sequence[_Plan]) -> Iterator[Batch]:
-    """As `_batches`, with the longest plans first. A short batch is padded with its own data."""
-    for steps in zip_longest(*(plan.steps for plan in plans)):
+def _groups(plans: Sequence[_Plan], most: int) -> list[np.ndarray]:
+    """The places of those that train together, with the longest plans first."""
+    longest = np.argsort([-len(plan.steps) for plan in plans], kind="stable")
+    return np.array_split(longest, -(-len(plans) // most))
+
+
+def _padded(
+    data: PerSource, plans: Sequence[_Plan], group: np.ndarray, tampering: Tampering
+) -> Iterator[Batch]:
+    """As `_batches`, in the group's order. A short batch is padded with its own data."""
+    ordered = [plans[place] for place in group]
+    tampered = _batches(data, plans)  # which an attack gets unpadded, and in the rows' order
+    for steps in zip_longest(*(plan.steps for plan in ordered)):
         numbers, used = zip(*takewhile(bool, steps), strict=True)
-        most = max(sizes := [*map(len, used)])
-        padded = [own if len(own) == most else np.resize(own, most) for own in used]
-        sources = [plan.source for plan in plans[: len(used)]]
-        yield Batch(data.batch(sources, padded, numbers[0]).samples, sizes)
+        sources, sizes = [plan.source for plan in ordered[: len(used)]], [*map(len, used)]
+        if tampering.data:
+            owners = (batch := next(tampered)).owners().numpy()
+            places = _filled([np.flatnonzero(owners == source) for source in sources])
+            yield Batch(tampering.data(batch).take(torch.from_numpy(np.concatenate(places))), sizes)
+        else:
+            yield Batch(data.batch(sources, _filled(used), numbers[0]).samples, sizes)
+
+
+def _filled(batches: Sequence[np.ndarray]) -> list[np.ndarray]:
+    most = max(map(len, batches))
+    return [own if len(own) == most else np.resize(own, most) for own in batches]

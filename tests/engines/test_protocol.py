@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import fedpoison as fp
-from fedpoison.clients import Attack, Knowledge
+from fedpoison.clients import DBA, Attack, Knowledge
 from fedpoison.engines.roster import Roster
 from fedpoison.strategies import Aggregate, Rule
 from tests.pictures import LOCAL, experiment, run
@@ -207,3 +207,13 @@ def test_every_source_may_be_compromised():
 def test_what_cannot_be_played_is_refused_before_training(changes, message):
     with pytest.raises(fp.ConfigError, match=message):
         experiment(**changes)
+
+
+def test_attackers_of_unequal_sizes_train_together_as_they_would_in_step():
+    class InStep(DBA):
+        def local_parameters(self, view, parameters):
+            return parameters
+
+    way = {"poisons": 4, "batch": 7, "rounds": 2}
+    together, in_step = (run(attack=a(epochs=2), **way).parameters for a in (DBA, InStep))
+    torch.testing.assert_close(together, in_step, rtol=0, atol=1e-13)
