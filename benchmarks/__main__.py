@@ -13,6 +13,7 @@ from benchmarks import (
     per_datum,
     rounds,
     scaling,
+    sharing,
     waits,
 )
 from benchmarks.timing import Line
@@ -35,6 +36,7 @@ OTHERS = [
     growth.growth,
     waits.waits,
     defences.defences,
+    sharing.sharing,
 ]
 HEADER = ["work", "floor", "", "fedpoison", "floors", "fastest peer", "", "ratio", "gap"]
 
