@@ -26,7 +26,8 @@ lint: .venv/.has-lint
 reproduce: .venv/.has-test
 	set -ef; for name in $(SCENARIOS); do \
 	  $(BIN)/fedpoison run $$name $$(test $$name != bucketing || echo '$(SOME_CELLS)'); \
-	  cp results/$$name/figure.png docs/figures/$$name.png; \
+	  cp results/$$name/$$(test $$name = backdoors && echo backdoor || echo figure).png \
+	    docs/figures/$$name.png; \
 	  cp results/$$name/table.md docs/figures/$$name.md; \
 	done
 	$(BIN)/fedpoison compare examples/leaderboard.toml

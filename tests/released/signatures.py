@@ -15,13 +15,17 @@ from pydantic import BaseModel
 from fedpoison.cli import app
 
 MODULES = (
-    "clients clients.flower cli convergence data deployment gradients models strategies "
-    "strategies.flower sweeps"
+    "clients clients.backdoors clients.flower cli convergence data deployment gradients models "
+    "strategies strategies.flower sweeps"
 )
 # What the docs and the docstrings tell users to write, to call or to read.
 MEMBERS = {
-    "Attack": "knows gradients data local_gradients check success_set replace",
-    "Context": "generator",
+    "Attack": "knows gradients data local_gradients local_parameters local_training check "
+    "success_set tuned_success_set replace",
+    "Context": "generator layers",
+    "Poison": "marked prepare check eligible planted tested",
+    "Sending": "gradients",
+    "Training": "local_gradients local_parameters",
     "Data": "task count shape width outputs classes load draw prepare",
     "Deployment": "server_app client_app",
     "Experiment": "replace",
@@ -36,7 +40,8 @@ MEMBERS = {
     "Samples": "inputs __len__",
     "Shakespeare": "speeches",
     "TolerantRule": "tolerated",
-    "View": "generator own honest honest_ids honest_at true_model rule ridge probe claim",
+    "View": "generator own honest honest_ids honest_at true_model rule ridge probe claim "
+    "attackers own_data loss data shapes server_rate scratch",
 }
 REQUIRED = "required"
 

@@ -78,6 +78,14 @@ def test_a_sweep_equals_the_local_one_though_a_node_is_killed(cluster, cli, file
     assert Path("far/results.csv").read_bytes() == Path("near/results.csv").read_bytes()
 
 
+def test_runs_share_their_first_rounds_on_a_cluster(cluster, cli, files):
+    late = ["--set", "attack_rounds=[6,7]", "--set", "attack=[ipm,alie]"]
+    assert "shared beginnings" in cli("run", "s.toml", *late, "--ray", cluster.address).output
+    cli("run", "s.toml", *late, "--device", "cpu", "--jobs", 1, "--out", "near")
+    assert Path("results/s/results.csv").read_bytes() == Path("near/results.csv").read_bytes()
+    assert not any(Path("results/s").glob("runs/*.checkpoint"))
+
+
 def test_what_the_cluster_lacks_is_named(cluster, cli, files):
     assert "0.5 GPUs" in cli("run", "s.toml", "--ray", cluster.address, "--gpus", 0.5).output
     assert "is for a Ray cluster" in cli("run", "s.toml", "--gpus", 0.5).output

@@ -1,0 +1,61 @@
+"""A comparison of attacks that have a target."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import fedpoison as fp
+from tests.pictures import experiment
+
+SETTINGS = experiment(attack_rounds={"first": 3, "last": 8}, rounds=10, evaluate_every=2)
+
+
+def seeds(metric, **changes):
+    runs = (SETTINGS.replace(seed=seed, **changes) for seed in range(2))
+    return np.array([fp.run(e, device="cpu").metrics[metric] for e in runs])
+
+
+@pytest.fixture(scope="module")
+def compared(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compared")
+    attacks = ["model-replacement", "ipm"]
+    board = fp.compare(
+        SETTINGS, ["mean", "krum"], attacks, seeds=2, jobs=1, out=folder, device="cpu"
+    )
+    return board.set_index(["strategy", "attack"]), folder
+
+
+def test_success_stands_beside_the_rate_without_an_attack(compared):
+    board, _ = compared
+    attack = "model-replacement"
+    success = seeds("attack_end_success", attack=attack)
+    cell = board.loc["mean", attack]
+    assert cell["success"] == pytest.approx(success.mean())
+    quiet = seeds("attack_success", attack=attack, poisons=0)
+    assert cell["success_unattacked"] == pytest.approx(quiet.mean())
+    assert quiet.mean() < 0.3 < 0.7 < success.mean()
+    assert np.isnan(board.loc[("mean", "ipm"), "success"])
+    assert {strategy for strategy, _ in board.index} == {"clean mean", "mean", "krum"}
+
+
+def test_the_second_board_has_each_defence_s_cost_and_the_third_its_lifespans(compared):
+    _, folder = compared
+    _, success, lifespans = (t for t in (folder / "table.md").read_text().split("\n\n") if "|" in t)
+    cost = stats.ttest_rel(seeds("accuracy"), seeds("accuracy", strategy="krum"))
+    low, high = cost.confidence_interval()
+    (krum,) = (line for line in success.splitlines() if line.startswith("| krum"))
+    assert krum.endswith(f"| {(low + high) / 2:.3f} ± {(high - low) / 2:.3f} |")
+    assert "ipm" not in success + lifespans
+    assert "| mean | ≥ 2.0 |" in lifespans
+
+
+def test_what_the_figures_need_is_stored(compared):
+    _, folder = compared
+    for name in ("backdoor", "rejections", "triggers"):
+        assert (folder / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+    stored = fp.load(folder)
+    (key, _) = stored.table.query("strategy == 'krum' and attack == 'model-replacement'")["run"]
+    ours = stored.result(key)
+    again = fp.run(SETTINGS.replace(strategy="krum", attack="model-replacement"), device="cpu")
+    assert ours.rejections.equals(again.rejections)
+    assert ours.triggered.inputs.equal(again.triggered.inputs)
