@@ -12,7 +12,14 @@ from fedpoison.sweeps import Sweep
 from fedpoison.sweeps.runner import run_cells
 from fedpoison.sweeps.store import Runtime, Store
 
-ATTACKS = ["backdoor", "dba", "neurotoxin", "model-replacement", "constrain-and-scale", "class-flip"]
+ATTACKS = [
+    "backdoor",
+    "dba",
+    "neurotoxin",
+    "model-replacement",
+    "constrain-and-scale",
+    "class-flip",
+]
 
 
 def sharing(device: torch.device) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.settings.keys import labels, show
-from fedpoison.strategies import PreRule, Rule
+from fedpoison.strategies import Rule
 from fedpoison.sweeps.sweep import Broken, Cell, Sweep
 
 CEILING, NO_ATTACK = "clean mean", "none"
@@ -119,5 +119,5 @@ def _has_radius(first: Experiment | ConfigError) -> bool:
 def _with_radius(rule: Rule, radius: float) -> Rule | None:
     if "radius" in type(rule).model_fields:
         return rule.replace(radius=radius)
-    inner = _with_radius(rule.then, radius) if isinstance(rule, PreRule) else None
-    return None if inner is None else rule.replace(then=inner)
+    inner = _with_radius(getattr(rule, rule.wraps), radius) if rule.wraps else None
+    return None if inner is None else rule.replace(**{rule.wraps: inner})

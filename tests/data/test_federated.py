@@ -10,7 +10,7 @@ from fedpoison.data.partitions import IID
 from fedpoison.data.partitions.dirichlet import Dirichlet
 from fedpoison.data.partitions.shards import Shards
 from fedpoison.engines.federation import Federation
-from fedpoison.strategies import Rule
+from tests.names import ATTACKS_ON_ANY_DATA, RULES
 
 LABELS = np.arange(100) % 4
 
@@ -87,10 +87,10 @@ def test_the_diagnostics_of_a_known_round(small):
 
 
 @pytest.mark.parametrize("sources", [None, 15])
-@pytest.mark.parametrize("strategy", sorted(Rule.built_in()))
+@pytest.mark.parametrize("strategy", RULES)
 @pytest.mark.filterwarnings("ignore:every poison held NaN")
 def test_every_rule_meets_every_attack(small, strategy, sources):
-    names = set(Attack.built_in()) - {"backdoor", "optimal", "stationary"}
+    names = ATTACKS_ON_ANY_DATA - {"stationary"}
     for attack in [*sorted(names), "optimal+alie"]:
         data = {"name": "linear", "size": 30, "dim": 4}
         result = fp.run(

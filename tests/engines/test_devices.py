@@ -7,14 +7,13 @@ import pytest
 import torch
 
 import fedpoison as fp
-from fedpoison.clients import Attack
 from fedpoison.data import Arrays
 from fedpoison.engines import graphs
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.local import LocalLink
 from fedpoison.engines.loop import Training
-from fedpoison.strategies import Rule
-from tests import remote
+from tests import pictures, remote
+from tests.names import ATTACKS_ON_ANY_DATA, RULES
 from tests.training import plain
 
 LOGISTIC = {"data": {"name": "logistic", "size": 120, "dim": 12}, "model": "logistic"}
@@ -36,9 +35,9 @@ ONE_READ = [
     {**SOURCES, "strategy": "bucketing+centered-clipping"},
     {**SOURCES, "strategy": "meamed", "model": {"name": "mlp", "width": 3}, "attack": "ipm"},
 ]
-ATTACKS = [*sorted(set(Attack.built_in()) - {"backdoor", "optimal", "stationary"}), "optimal+ipm"]
+ATTACKS = [*sorted(ATTACKS_ON_ANY_DATA - {"stationary"}), "optimal+ipm"]
 ANY = [
-    *({"strategy": name, **more} for name in sorted(Rule.built_in()) for more in ({}, SOURCES)),
+    *({"strategy": name, **more} for name in RULES for more in ({}, SOURCES)),
     *({"attack": name, "strategy": "clipmean", "batch": 30} for name in ATTACKS),
     *({"attack": "takeover", "level": "data", **more} for more in ({}, LOGISTIC)),
     {"level": "data", "poison_data": {"box": 0.5, "fixed": True}, "attack": "single-poison"},
@@ -72,6 +71,17 @@ ANY = [
         "attack": "ipm",
         "local": {"optimizer": {"momentum": 0.9}, "clip": 1},
     },
+    *(
+        {
+            "data": pictures.PICTURES,
+            "model": "mlp(width=3)",
+            "strategy": "foolsgold",
+            "attack": attack,
+            "attack_rounds": [2, 3],
+            **{"sources": 8, "sampled": 4, "compromised": True, "placed": 2, "local": {"steps": 1}},
+        }
+        for attack in ("a3fl(poison=tuned(passes=2, epochs=1), training=masked+pgd)", "dba")
+    ),
     {"attack": "non-finite", "optimizer": "adam", "strategy": "centered-clipping"},
 ]
 

@@ -7,13 +7,12 @@ from scipy import optimize
 from torch.nn import functional
 
 import fedpoison as fp
-from fedpoison.clients import Attack
 from fedpoison.data import BoundedBinary, BoundedReal
 from fedpoison.engines.federation import Federation
 from fedpoison.gradients import Outer
 from fedpoison.models.risk import Risk
-from fedpoison.strategies import Rule
 from fedpoison.training.constraints import L1Ball, L2Ball
+from tests.names import ATTACKS_ON_ANY_DATA, RULES
 
 CPU = torch.device("cpu")
 
@@ -184,8 +183,8 @@ def test_every_strategy_and_attack_runs(name):
     base = experiment(
         name, {"size": 60}, rounds=2, tolerance=0, poisons=2, attack="alie", constraint="l2"
     )
-    changes = [{"strategy": rule} for rule in Rule.built_in()]
-    changes += [{"attack": a} for a in Attack.built_in() if a not in ("optimal", "backdoor")]
+    changes = [{"strategy": rule} for rule in RULES]
+    changes += [{"attack": a} for a in sorted(ATTACKS_ON_ANY_DATA)]
     for change in changes:
         result = fp.run(base.replace(**change))
         assert (result.rounds, result.status != "diverged") == (2, True), change

@@ -267,7 +267,7 @@ def test_every_rule_gives_what_it_gives_on_the_rows_written_out(name, monkeypatc
     gradients, rows = prepared(name, count=30)
     poison = Repeated(-3 * rows.mean(0), 3)
     chains = [f"{pre}+{rule}" for pre in ("nnm", "arc", "bucketing") for rule in ("cwtm", "geomed")]
-    own = [rule for rule in Rule.built_in() if not rule.startswith("flower")]
+    own = [r for r in Rule.built_in() if not (r.startswith("flower") or Rule.resolve(r).needs)]
     for rule in (Rule.resolve(text).assuming(3) for text in (*own, *chains, "flower-krum")):
         found, expected = (
             rule.apply(Stacked([form, poison]), None, Context(server_gradient=rows[0])).vector

@@ -52,6 +52,8 @@ def plain(value):
             type(value).__name__,
             {k: plain(v) for k, v in value if k in value.model_fields_set},
         ]
+    if isinstance(value, tuple):
+        return [*map(plain, value)]
     return "a function" if inspect.isfunction(value) else json.loads(json.dumps(value))
 
 

@@ -17,9 +17,9 @@ from fedpoison.engines import local
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.loop import Listener
 from fedpoison.errors import ConfigError
-from fedpoison.strategies import Rule
 from fedpoison.strategies.flower.in_process import InProcessGrid, in_process
 from fedpoison.support import trees
+from tests.names import ATTACKS_ON_ANY_DATA, RULES
 from tests.training import plain
 
 CPU = torch.device("cpu")
@@ -87,14 +87,14 @@ def test_a_schedule_is_pytorch_s(small, ours, theirs, place):
 
 
 STEPS = {"sources": 15, "batch": 4, "rounds": 3, "tolerance": 0}
-ATTACKS = sorted(set(Attack.built_in()) - {"backdoor", "optimal"})
+ATTACKS = sorted(ATTACKS_ON_ANY_DATA)
 
 
 @pytest.mark.filterwarnings("ignore:every poison held NaN")
 @pytest.mark.parametrize(
     "changes",
     [
-        *({"strategy": rule, "attack": "sign-flip"} for rule in sorted(Rule.built_in())),
+        *({"strategy": rule, "attack": "sign-flip"} for rule in RULES),
         *({"strategy": "clipmean", "attack": attack} for attack in [*ATTACKS, "optimal+alie"]),
     ],
     ids=str,
