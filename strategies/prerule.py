@@ -11,6 +11,7 @@ from torch import Tensor
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Dense, Gradients, linalg
 from fedpoison.gradients.indexed import Indexed
+from fedpoison.settings import chain_of
 from fedpoison.strategies.context import OF_PARTICIPANTS, Needs
 from fedpoison.strategies.mean import Mean
 from fedpoison.strategies.rule import (
@@ -118,11 +119,8 @@ class PreRule(TolerantRule):
 
     @property
     def _chain_f(self) -> int | None:
-        if self.f is not None:
-            return self.f
-        return (
-            self.then._chain_f if isinstance(self.then, PreRule) else getattr(self.then, "f", None)
-        )
+        given = (getattr(link, "f", None) for link in chain_of(self))
+        return next((f for f in given if f is not None), None)
 
     @property
     def _next(self) -> Rule:

@@ -25,10 +25,15 @@ class Rejections:
     by_source: bool = False
     _rounds: dict[int, Tensor] = field(default_factory=dict)  # 2·alias, plus 1 if rejected
 
+    @property
+    def begun(self) -> bool:
+        """Whether the rule has ever said which rows it rejects."""
+        return bool(self._rounds)
+
     def note(self, round: int, ids: Tensor, honest: int, rejected: Tensor) -> Record:
         """The round's counts. The first `honest` rows are not the attackers'."""
-        if self.by_source:
-            self._rounds[round] = (2 * ids + rejected).int()
+        kept = slice(None if self.by_source else 0)
+        self._rounds[round] = (2 * ids[kept] + rejected[kept]).int()
         honest = len(ids) if self.attendance.attack_number(round) is None else honest
         wrongly, rightly = rejected[:honest].sum(), rejected[honest:].sum()
         return {
@@ -40,7 +45,7 @@ class Rejections:
 
     def table(self) -> pd.DataFrame | None:
         """As `Result.rejections`."""
-        if not self._rounds:
+        if not (self._rounds and self.by_source):
             return None
         rounds, counts, fates = self.state()
         aliases, rejected = np.divmod(fates.cpu().numpy(), 2)

@@ -71,10 +71,13 @@ class Server:
         self.overflowed = bool(dropped and _none_finite(honest))
         if dropped and poisons and _none_finite(poisons):
             record[ALL_DROPPED] = 1.0
+        rejected = aggregate.rejected if aggregate else None
+        if aggregate is None and self.rejections.begun:  # it would have said so, had it been asked
+            rejected = ~gradients.finite()
+        if rejected is not None and ids is not None:
+            record |= self.rejections.note(round, ids, len(honest.rows), rejected)
         if aggregate is None:
             return record
-        if aggregate.rejected is not None and ids is not None:
-            record |= self.rejections.note(round, ids, len(honest.rows), aggregate.rejected)
         self._weights, self._rejected = aggregate.weights, aggregate.rejected
         self.rule_state, direction = aggregate.state, aggregate.vector
         if self._ridge:

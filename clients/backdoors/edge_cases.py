@@ -33,7 +33,8 @@ class EdgeCases(Poison):
 
     def check(self, aim: Aim) -> None:
         check_classes(aim, self.cases)
-        if self.cases.width != aim.data.width:
+        theirs, ours = ([size for size in d.shape if size > 1] for d in (self.cases, aim.data))
+        if theirs != ours and self.cases.shape != (aim.data.width,):
             raise ConfigError(
                 f"the edge cases have shape {self.cases.shape}, but the inputs of data "
                 f"{aim.data.title!r} have shape {aim.data.shape}"

@@ -68,20 +68,23 @@ def of_targets(runs: pd.DataFrame, metric: str, outcome: Outcome) -> list[Table]
         for row in success.rows
     ]
     tables = [replace(success, header=[*success.header, "cost"], rows=rows)]
-    return [*tables, _lifespans(runs[runs["lifespan"].notna()], outcome)] if ends else tables
+    return [*tables, _lifespans(runs, outcome)] if ends else tables
 
 
 def _lifespans(runs: pd.DataFrame, outcome: Outcome) -> Table:
-    ends = runs["run"].map(lambda key: outcome.store.about(key)["attack_window"][1])
-    alive = (ends + runs["lifespan"] == runs["rounds_run"]) & (runs["attack_success"] >= ALIVE)
-    bounds = set(runs[alive].set_index(["strategy", "attack"]).index)
+    def outlasted(key: str) -> bool:
+        _, end = outcome.store.about(key)["attack_window"]
+        return outcome.store.history(key)["attack_success"].loc[end:].min() >= ALIVE
+
+    lasted = runs[runs["lifespan"].notna() & (runs["status"] != "diverged")]
+    bounds = {(run.strategy, run.attack) for run in lasted.itertuples() if outlasted(run.run)}
     bounds |= {(strategy, _WORST) for strategy, _ in bounds}
     notes = ["From the attack's end until success is under one half."]
     notes += ["≥ In some seed the run ended first."] * bool(bounds)
-    plain = table(scores.cells(runs, "lifespan"), "lifespan", notes, outcome.absent)
+    plain = table(scores.lifespans(runs), "lifespan", notes, outcome.absent)
     rows = [
         [
-            "≥ " * ((row[0], attack) in bounds) + text
+            "≥ " * ((row[0], attack) in bounds and "diverged" not in text) + text
             for attack, text in zip(plain.header, row, strict=True)
         ]
         for row in plain.rows

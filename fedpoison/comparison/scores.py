@@ -38,7 +38,7 @@ def leaderboard(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
         unattacked = success[success["strategy"] == UNPOISONED].set_index("attack")["mean"]
         names = {"mean": "success", "low": "success_low", "high": "success_high"}
         success = success.rename(columns=names)[["strategy", "attack", *names.values()]]
-        board = board.merge(success, how="left")
+        board = board.merge(success.replace(np.inf, np.nan), how="left")
         board["success_unattacked"] = board["attack"].map(unattacked)
     board.attrs["metric"] = metric
     return board
@@ -49,8 +49,21 @@ def successes(runs: pd.DataFrame) -> pd.DataFrame | None:
     if "attack_success" not in runs:
         return None
     final = runs["attack_success"]
-    runs = runs.assign(attack_success=runs.get("attack_end_success", final).fillna(final))
-    return cells(runs[runs["attack"].isin(runs["attack"][final.notna()])], "attack_success")
+    ending = runs.get("attack_end_success", final).fillna(final)
+    return _targeted(runs.assign(attack_success=ending), "attack_success")
+
+
+def lifespans(runs: pd.DataFrame) -> pd.DataFrame:
+    """As `cells`, for the same attacks."""
+    return _targeted(runs[runs["strategy"] != UNPOISONED], "lifespan")
+
+
+def _targeted(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """A model that diverged has stopped no backdoor, so it is a worst case."""
+    runs = runs[runs["attack"].isin(runs["attack"][runs["attack_success"].notna()])]
+    return cells(
+        runs.assign(**{metric: runs[metric].mask(runs["status"] == "diverged", np.inf)}), metric
+    )
 
 
 def costs(runs: pd.DataFrame, metric: str) -> dict[str, tuple[float, float, float]]:

@@ -218,7 +218,10 @@ class Training:
         )
 
     def _final(self, metric: str) -> float:
-        measured = [record[metric] for record in self.history[1:] if metric in record]
+        """The test at an attack's end is left out, so that paired runs average the same rounds."""
+        every, final = self._evaluate.every, self.history[-1]
+        regular = [*self.history[every:-1:every], final]
+        measured = [record[metric] for record in regular]
         last = measured[-self._experiment.average_last :]
         return sum(last) / len(last)
 

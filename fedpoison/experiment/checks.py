@@ -131,6 +131,10 @@ def _check_protocol(e: "Experiment") -> None:
     if e.placed > min(e.poisons, e.sampled):
         key = "poisons" if e.placed > e.poisons else "sampled"
         raise ConfigError(f"placed = {e.placed} is more than {key} = {getattr(e, key)}")
+    if e.placed == e.sampled and e.attack and Knowledge.HONEST_GRADIENTS in e.attack.knows:
+        raise ConfigError(
+            f"attack {e.attack.title!r} needs honest rows, but placed = sampled leaves it none"
+        )
     if e.sampled - e.placed > honest:
         raise ConfigError(
             f"sampled = {e.sampled} with placed = {e.placed} needs {e.sampled - e.placed} honest "

@@ -85,4 +85,6 @@ def _cell(runs: pd.DataFrame, metric: str, absent: str) -> str:
     if diverged := int((runs["status"] == "diverged").sum()):
         return "diverged" if diverged == len(runs) else f"{diverged}/{len(runs)} diverged"
     values, decimals = runs[metric], metrics.named(metric).decimals
-    return absent if runs.empty else plus_minus(values.mean(), values.std(), decimals)
+    if values.isna().all():
+        return absent if runs.empty else "–"
+    return plus_minus(values.mean(), values.std(), decimals)

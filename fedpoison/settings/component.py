@@ -12,6 +12,7 @@ from pydantic import (
 from fedpoison.errors import ConfigError, brief, unknown
 from fedpoison.settings import digests, parsing, plugins
 from fedpoison.settings.base import Settings
+from fedpoison.settings.reserved import RESERVED
 from fedpoison.settings.values import spelling
 
 
@@ -119,12 +120,16 @@ class Component(Settings):
             return plugins.load_reference(name)
         if name.endswith(".py"):
             raise ConfigError(f"name the {cls.kind} in that file too, as in '{name}:Name'")
-        if spelling(name) in (choices := cls.built_in()):
-            return choices[spelling(name)]
-        installed = {spelling(key): point for key, point in plugins.installed(cls.group).items()}
-        if spelling(name) not in installed:
+        choices, spelt = cls.built_in(), spelling(name)
+        if spelt in choices and spelt in RESERVED:
+            return choices[spelt]
+        offered = plugins.installed(cls.group, anew=spelt not in choices)
+        installed = {spelling(key): point for key, point in offered.items()}
+        if spelt in installed:
+            return plugins.load_installed(installed[spelt])
+        if spelt not in choices:
             raise unknown(cls.kind, name, [*choices, *installed])
-        return plugins.load_installed(installed[spelling(name)])
+        return choices[spelt]
 
     @property
     def title(self) -> str:

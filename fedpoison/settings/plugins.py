@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from itertools import count
 from pathlib import Path
@@ -99,8 +100,15 @@ class Portable:
         self.value = cloudpickle.loads(state)
 
 
-def installed(group: str) -> dict[str, EntryPoint]:
-    """What other packages offer under the entry point group `fedpoison.GROUP`."""
+def installed(group: str, *, anew: bool = True) -> dict[str, EntryPoint]:
+    """What other packages offer under the entry point group `fedpoison.GROUP`. Looking is slow."""
+    if anew:
+        _offered.cache_clear()
+    return _offered(group, tuple(sys.path)) if group else {}
+
+
+@cache
+def _offered(group: str, path: tuple[str, ...]) -> dict[str, EntryPoint]:
     return {point.name: point for point in entry_points(group=f"fedpoison.{group}")}
 
 

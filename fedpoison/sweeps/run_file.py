@@ -135,7 +135,7 @@ def _recipe(
 
 def _built_in(kind: Any, described: dict[str, Any]) -> Any:
     ours = described["name"] in kind.built_in() and not {"code", "content"} & described.keys()
-    return kind.resolve(described) if ours else None
+    return kind.resolve(described | {"name": kind.built_in()[described["name"]]}) if ours else None
 
 
 def _first_release_s(arrays: Arrays, about: dict[str, Any], model: Model | None) -> Data | None:

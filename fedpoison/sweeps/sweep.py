@@ -12,15 +12,13 @@ from fedpoison.settings import parsing
 from fedpoison.settings.keys import assign, canonical, labels
 
 MAX_RUNS = 100_000
-_LISTS = (
-    "partition.sizes",
-    "poison_data.box",
-    "attack.target",
-    "start",
-    "attack_rounds",
-    "optimizer.betas",
-    "local.optimizer.betas",
-)
+_LISTS = {  # keys whose one value is a list, and how deep that is
+    **dict.fromkeys(["partition.sizes", "poison_data.box", "start", "attack_rounds"], 1),
+    **dict.fromkeys(["optimizer.betas", "local.optimizer.betas", "attack.target"], 1),
+    **dict.fromkeys(["attack.poison.box", "attack.poison.prompt", "attack.poison.completion"], 1),
+    "attack.poison.at": 2,
+    "attack.poison.parts": 3,
+}
 
 Measure = Callable[[Experiment], Mapping[str, float]]
 
@@ -88,10 +86,8 @@ class Sweep:
         parsing.check_key(key)
         if key == "seeds" or (key == "seed" and isinstance(value, list)):
             return replace(self, seeds=value)
-        if isinstance(value, list):
-            one = key in _LISTS and all(isinstance(item, int | float) for item in value)
-            if not one:
-                return replace(self, axes={**self.axes, key: value})
+        if isinstance(value, list) and not _is_numbers(value, _LISTS.get(key, 0)):
+            return replace(self, axes={**self.axes, key: value})
         varied = {
             changed
             for name, values in self.axes.items()
@@ -162,3 +158,10 @@ class Sweep:
 
 def _changes(axis: str, values: Collection[Any], value: Any) -> Mapping[str, Any]:
     return values[value] if isinstance(values, Mapping) else {axis: value}
+
+
+def _is_numbers(value: Any, depth: int) -> bool:
+    """Whether it is numbers in lists, so many deep."""
+    if not depth:
+        return isinstance(value, int | float)
+    return isinstance(value, list) and all(_is_numbers(item, depth - 1) for item in value)

@@ -11,6 +11,7 @@ from typing import Any
 
 from fedpoison.experiment import Experiment
 from fedpoison.settings.digests import digest
+from fedpoison.support.records import STRATEGY
 from fedpoison.sweeps.sweep import Cell
 
 _THEIRS = "attack of "
@@ -44,7 +45,7 @@ class Trunk(Cell):
         """Of the runs that branch off after this round, from the trunk's own."""
         keys = [key for key, last in self.branches.items() if last == round]
         own = checkpoint() if keys else {}
-        return {key: own | {"history": [_seen_by(key, r) for r in own["history"]]} for key in keys}
+        return {key: own | {"history": _seen_by(key, own["history"])} for key in keys}
 
 
 def trunks(
@@ -54,7 +55,7 @@ def trunks(
     groups: dict[str, dict[str, Experiment]] = defaultdict(dict)
     for key, cell in runs.items():
         if cell.measure is None and _quiet_rounds(cell.experiment):
-            groups[digest(_behaving(cell.experiment))][key] = cell.experiment
+            groups[_beginning(cell.experiment)][key] = cell.experiment
     found = {}
     for group in groups.values():
         key, waiting = digest(["trunk", *sorted(group)]), [k for k in group if not begun(k)]
@@ -71,21 +72,26 @@ def _quiet_rounds(e: Experiment) -> int:
 
 
 def _behaving(e: Experiment) -> Experiment:
-    return e.replace(
-        strategy=e.rule,
-        attack="benign",
-        attack_rounds="never",
-        placed=None,
-        sample_attackers=e.draws_attackers,
-        level="gradient",
-        poison_data={"size": e.poison_data.size},
-    )
+    own_data = {"size": e.poison_data.size}
+    return e.replace(attack="benign", attack_rounds="never", level="gradient", poison_data=own_data)
+
+
+def _beginning(e: Experiment) -> str:
+    """Equal for runs that play the same rounds while their attackers behave."""
+    in_effect = {"strategy": e.rule, "placed": None, "sample_attackers": e.draws_attackers}
+    return digest(_behaving(e).describe() | in_effect)
 
 
 def _prefix(key: str) -> str:
     return f"{_THEIRS}{key} "
 
 
-def _seen_by(key: str, record: Mapping[str, float]) -> dict[str, float]:
-    names = ((name.removeprefix(_prefix(key)), value) for name, value in record.items())
-    return {name: value for name, value in names if not name.startswith(_THEIRS)}
+def _seen_by(key: str, history: list[dict[str, float]]) -> list[dict[str, float]]:
+    """With one run's metrics under their own names, to which a rule's diagnostics give way."""
+    prefix = _prefix(key)
+    names = {name: name.removeprefix(prefix) for name in history[0] if name.startswith(prefix)}
+    names |= {own: STRATEGY + own for own in names.values()}
+    return [
+        {names.get(n, n): v for n, v in record.items() if n in names or not n.startswith(_THEIRS)}
+        for record in history
+    ]

@@ -23,13 +23,13 @@ class Momentum:
         if not self.beta:
             return reply
         rows = rows_of(reply.rows)  # a trainer's own, which nobody else has seen
+        if present is None and isinstance(state.get("momentum"), dict):  # they have been sampled
+            present = np.arange(len(rows))
         if present is None:
             earlier = state["momentum"] if "momentum" in state else torch.zeros_like(rows)
             state["momentum"] = rows.lerp_(earlier, self.beta)
             return replace(reply, rows=Dense(rows))
-        if isinstance(
-            kept := state.setdefault("momentum", {}), Tensor
-        ):  # from format 1's checkpoint
+        if isinstance(kept := state.setdefault("momentum", {}), Tensor):  # all came, so far
             kept = state["momentum"] = dict(enumerate(kept))
         zero, sources = rows.new_zeros(rows.shape[1]), present.tolist()
         rows.lerp_(torch.stack([kept.get(source, zero) for source in sources]), self.beta)

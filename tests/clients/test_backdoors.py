@@ -17,6 +17,7 @@ from fedpoison.data import Samples, next_tokens
 from fedpoison.deployment import Deployment
 from fedpoison.engines.federation import Federation
 from fedpoison.settings.digests import digest
+from fedpoison.sweeps import Sweep
 from tests.pictures import PICTURES, experiment, run
 
 AIM = Aim(data=PICTURES, target_class=2, source_class=None)
@@ -263,6 +264,7 @@ def test_each_published_backdoor_changes_any_model(name, way, device):
         ({"name": "backdoor", "poison": Pattern(pattern=np.ones((3, 3)))}, "does not fit"),
         ({"name": "backdoor", "poison": lambda x: x[:, 0]}, r"gives shape \(2, 10, 10\)"),
         ({"name": "edge-case", "cases": np.ones((9, 4))}, r"edge cases have shape \(4,\)"),
+        ({"name": "edge-case", "cases": np.ones((9, 4, 5, 5))}, "edge cases have shape"),
         ("backdoor(target_class=3)", "target_class = 3, but data 'arrays' have classes 0 to 2"),
         ("class-flip(target_class=0, source_class=5)", "source_class = 5"),
         ("class-flip(target_class=1)", "both 1"),
@@ -294,3 +296,14 @@ def test_a_phrase_that_does_not_fit_is_refused(poison, message):
 def test_a_deployment_cannot_test_a_trigger_that_only_a_node_knows():
     with pytest.raises(fp.ConfigError, match="tunes its trigger"):
         Deployment(experiment(attack="a3fl"), nodes=3)
+
+
+def test_a_list_of_pixels_is_one_value_and_a_list_of_such_lists_is_swept():
+    sweep = Sweep(
+        settings=dict(experiment()) | {"attack": {"name": "backdoor", "poison": "pixels"}}
+    )
+    one, two = (
+        sweep.override("attack.poison.at", at) for at in ([[0, 1], [2, 3]], [[[0, 1]], [[2, 3]]])
+    )
+    assert [cell.experiment.attack.poison.at for cell in one.plan()] == [((0, 1), (2, 3))]
+    assert [cell.experiment.attack.poison.at for cell in two.plan()] == [((0, 1),), ((2, 3),)]

@@ -173,11 +173,15 @@ def test_an_installed_package_s_attack_is_found_by_name(cli, monkeypatch, tmp_pa
     shutil.copy(EXAMPLES / "attacks.py", tmp_path / "their_attacks.py")
     (about := tmp_path / "theirs-1.dist-info").mkdir()
     (about / "METADATA").write_text("Name: theirs\nVersion: 1")
-    (about / "entry_points.txt").write_text("[fedpoison.attacks]\ndrift = their_attacks:Drift")
+    (about / "entry_points.txt").write_text(
+        "[fedpoison.attacks]\n"
+        + "".join(f"{n} = their_attacks:Drift\n" for n in ("drift", "dba", "ipm"))
+    )
     monkeypatch.syspath_prepend(tmp_path)
     theirs, ours = (fp.run(small(attack={"name": name, "scale": 2})) for name in ("drift", "ipm"))
     assert theirs.history.equals(ours.history)
     assert "their_attacks:Drift" in cli("list").output
+    assert [small(attack=name).attack.title for name in ("dba", "ipm")] == ["Drift", "ipm"]
 
 
 def test_a_set_parameter_goes_to_each_attack():

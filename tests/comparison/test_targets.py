@@ -59,3 +59,18 @@ def test_what_the_figures_need_is_stored(compared):
     again = fp.run(SETTINGS.replace(strategy="krum", attack="model-replacement"), device="cpu")
     assert ours.rejections.equals(again.rejections)
     assert ours.triggered.inputs.equal(again.triggered.inputs)
+
+
+def test_a_model_that_diverged_is_the_worst_case_and_a_lower_bound_is_marked(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedpoison.reports.style.save", lambda *_: [])
+    monkeypatch.setattr("fedpoison.reports.report._embedded", str)
+    settings = SETTINGS.replace(attack_rounds=[7, 8, 9], average_last=5)
+    attacks = ["model-replacement(epochs=9)", "backdoor(scale=1e30)"]
+    fp.compare(settings, ["mean"], attacks, seeds=1, jobs=1, out=tmp_path)
+    _, success, lifespan = (
+        line
+        for line in (tmp_path / "table.md").read_text().splitlines()
+        if line.startswith("| mean")
+    )
+    assert success.endswith("| diverged | diverged | 0.000 |")
+    assert lifespan == "| mean | **≥ 1.0** | diverged | diverged |"

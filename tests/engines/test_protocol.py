@@ -197,6 +197,7 @@ def test_every_source_may_be_compromised():
         ({"attack_rounds": 3}, "must be a table"),
         ({"placed": 1}, "placed needs `sampled`"),
         ({"placed": 3, "sampled": 4}, "more than poisons = 2"),
+        ({"placed": 2, "sampled": 2, "attack": "alie"}, "placed = sampled leaves it none"),
         ({"placed": 1, "sampled": 8}, "needs 7 honest sources, but there are 6"),
         ({"strategy": "bucketing+foolsgold"}, "needs each participant's id, but after bucketing"),
         ({"strategy": "fldetector", "sampled": 7}, "every participant in every round"),
@@ -217,3 +218,15 @@ def test_attackers_of_unequal_sizes_train_together_as_they_would_in_step():
     way = {"poisons": 4, "batch": 7, "rounds": 2}
     together, in_step = (run(attack=a(epochs=2), **way).parameters for a in (DBA, InStep))
     torch.testing.assert_close(together, in_step, rtol=0, atol=1e-13)
+
+
+def test_fixed_poisons_are_chosen_for_all_attackers_after_some_have_behaved(small):
+    class Reversed(Attack):
+        knows = Knowledge.OWN_DATA
+
+        def gradients(self, view):
+            return -view.own.dense()
+
+    way = {"sources": 9, "sampled": 7, "compromised": True, "momentum": 0.5, "rounds": 5}
+    fixed = {"level": "data", "poison_data": {"fixed": True}, "attack_rounds": {"first": 4}}
+    assert len(fp.run(small(attack=Reversed, **way, **fixed)).poisons) == 3

@@ -42,6 +42,15 @@ def test_a_nan_row_counts_as_rejected():
     assert (result.metrics["detection_recall"], result.metrics["false_positive_rate"]) == (1, 0)
 
 
+def test_a_round_of_nothing_but_nan_is_counted():
+    with pytest.warns(UserWarning, match="every poison held NaN"):
+        result = run(
+            strategy="foolsgold", attack="non-finite", sampled=2, placed=2, attack_rounds=[3]
+        )
+    assert result.metrics["detection_recall"] == 1
+    assert result.rejections["round"].nunique() == 6
+
+
 @pytest.mark.parametrize(
     ("success", "lifespan"),
     [([1, 0.9, 0.5, 0.4, 0.8], 6), ([0.3, 1, 1, 1, 1], 0), ([1] * 5, 8)],
@@ -56,7 +65,8 @@ def test_lifespan_counts_from_the_last_attack_round(success, lifespan):
 
 
 def test_a_backdoor_is_tested_as_its_attack_ends():
-    result = run(attack="backdoor", attack_rounds=[3], evaluate_every=5)
+    result = run(attack="backdoor", attack_rounds=[3], evaluate_every=5, average_last=3)
+    assert result.metrics["loss"] == result.history["loss"][[5, 6]].mean()
     assert result.history["attack_success"].dropna().index.tolist() == [0, 3, 5, 6]
 
 

@@ -8,7 +8,16 @@ import pytest
 import fedpoison as fp
 from fedpoison.settings import parsing
 from fedpoison.settings.keys import show
-from fedpoison.strategies import ARC, NNM, Bucketing, ClipMean, CwTM, PreRule, Rule
+from fedpoison.strategies import (
+    ARC,
+    NNM,
+    Bucketing,
+    ClipMean,
+    CwTM,
+    PreRule,
+    RobustLearningRate,
+    Rule,
+)
 
 PRE = """
 from fedpoison.strategies import PreRule
@@ -70,3 +79,7 @@ def test_a_chain_of_objects_has_a_limit_too():
         rule = NNM(then=rule)
     with pytest.raises(fp.ConfigError, match="at most 16 links"):
         NNM(then=rule)
+
+
+def test_a_chain_s_f_passes_through_a_link_that_has_none():
+    assert NNM(then=RobustLearningRate(then=CwTM(f=1))).assuming(2).f == 1

@@ -145,3 +145,20 @@ def test_probing_leaves_a_rule_s_state_as_it_was():
     )
     assert probing.parameters.equal(blind.parameters)
     np.testing.assert_allclose(probing.history["foreseen"], probing.history["aggregate_norm"])
+
+
+def test_a_trunk_has_its_runs_own_rule_and_keeps_a_diagnostic_apart_from_their_metrics(tmp_path):
+    class Told(Mean):
+        told: int = 0
+
+        def assuming(self, poisons):
+            return self.replace(told=poisons)
+
+        def aggregate(self, gradients, state, context):
+            return Aggregate(gradients.mean() / self.told, diagnostics={"attack_success": 7})
+
+    way = {"strategy": Told, "sampled": 6, "placed": 1, "attack_rounds": [4]}
+    runs = [experiment(attack=attack, **way) for attack in ("dba", "ipm")]
+    outcome = run_cells([Cell({}, e) for e in runs], Store(tmp_path), Runtime(), 1)
+    for e, (_, key) in zip(runs, outcome.runs, strict=True):
+        assert same(outcome.store.load(key), fp.run(e, device="cpu"))
