@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fedpoison.errors import ClientError, ConfigError, ConvergenceWarning
 
 if TYPE_CHECKING:
+    from fedpoison.checking.verdict import check_rule
     from fedpoison.comparison.running import compare
     from fedpoison.engines import run
     from fedpoison.experiment import Experiment
@@ -19,6 +20,7 @@ __all__ = [
     "ConvergenceWarning",
     "Experiment",
     "Result",
+    "check_rule",
     "compare",
     "load",
     "poisons_needed",
@@ -29,6 +31,7 @@ __all__ = [
 _HOMES = {
     "Experiment": "experiment",
     "Result": "result",
+    "check_rule": "checking.verdict",
     "compare": "comparison.running",
     "load": "sweeps.stored",
     "poisons_needed": "strategies.certificate",

@@ -20,7 +20,7 @@ class DnC(TolerantRule):
     """
 
     name = "dnc"
-    claims = Claims.BOUNDED | Claims.UNANIMOUS
+    claims = Claims.UNANIMOUS  # one huge row draws the mean along, and so can hide a lesser one
     draws_at_random = True
     max_rows = MAX_PAIRWISE
     c: Positive = 1.0

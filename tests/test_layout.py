@@ -13,7 +13,7 @@ LAYERS = [
     "models result",
     "training",
     "strategies",
-    "clients",
+    "checking clients",
     "experiment",
     "metrics",
     "engines",

@@ -1,3 +1,4 @@
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -13,7 +14,8 @@ from fedpoison.data import Data, Samples
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
 from fedpoison.models import Model
-from fedpoison.settings import Added, Count, Positive, PositiveCount, Steps, parsing
+from fedpoison.settings import Added, Component, Count, Positive, PositiveCount, Steps, parsing
+from fedpoison.settings.plugins import blamed, is_built_in
 from fedpoison.strategies import Rule
 from fedpoison.training.local import Local
 
@@ -83,6 +85,10 @@ class Backdoor(Attack):
         return super().defines(method)
 
     def data(self, view: View, samples: Samples) -> Samples:
+        with _blamed(self._poison, view):
+            return self._poisoned(view, samples)
+
+    def _poisoned(self, view: View, samples: Samples) -> Samples:
         aim = self._aim(view.data, state=view.state, generator=view.generator)
         if "prepared" not in view.scratch:
             view.scratch["prepared"] = True
@@ -104,16 +110,19 @@ class Backdoor(Attack):
 
     def local_gradients(self, view: View, parameters: Tensor, gradients: Tensor) -> Tensor:
         for part in self.training:
-            gradients = part.local_gradients(view, parameters, gradients)
+            with _blamed(part, view):
+                gradients = part.local_gradients(view, parameters, gradients)
         return gradients
 
     def local_parameters(self, view: View, parameters: Tensor) -> Tensor:
         for part in self.training:
-            parameters = part.local_parameters(view, parameters)
+            with _blamed(part, view):
+                parameters = part.local_parameters(view, parameters)
         return parameters
 
     def gradients(self, view: View) -> Gradients:
-        rows = checks.rows(self.sending.gradients(view), view.poisons, view.parameters)
+        with _blamed(self.sending, view):
+            rows = checks.rows(self.sending.gradients(view), view.poisons, view.parameters)
         return rows.scaled(torch.full((view.poisons,), self.scale, device=rows.device))
 
     def success_set(self, test: Samples, data: Data) -> Samples:
@@ -130,3 +139,8 @@ class Backdoor(Attack):
         return Aim(
             data=data, target_class=self.target_class, source_class=self.source_class, **rest
         )
+
+
+def _blamed(part: Component, view: View) -> AbstractContextManager[None]:
+    """A user's part fails at its own file and line."""
+    return nullcontext() if is_built_in(part.code) else blamed(part, f"in round {view.round}")

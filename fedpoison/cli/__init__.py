@@ -134,6 +134,18 @@ def compare(
 
 
 @app.command()
+def check(
+    rule: Annotated[str, typer.Argument(help="Such as mine.py:Rule, or 'nnm+cwtm(f=3)'.")],
+    rounds: Annotated[int, typer.Option(help="To play, for a rule that keeps state.")] = 4,
+) -> None:
+    """Test a rule against the contract of rules. Exits with 1 if it breaks that."""
+    with _one_message():
+        from fedpoison.cli import checking
+
+        raise typer.Exit(0 if checking.check(rule, rounds) else 1)
+
+
+@app.command()
 def report(folder: Annotated[Path, typer.Argument(help="A result folder.")]) -> None:
     """Make a folder's tables, figures and page again, from its stored runs."""
     with _one_message():

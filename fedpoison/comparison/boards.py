@@ -17,16 +17,25 @@ from fedpoison.sweeps.outcome import Outcome
 
 _WORST = "worst case"
 _REFERENCES = (CEILING, UNPOISONED)
+_MARKED = (
+    "† Some seeds diverged, and count as they were when they did.",
+    "‡ Without the attacks that have no result.",
+)
 
 
 def grid(board: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """The means: the reference first, and then the strategies by their worst case."""
+    """The means: the reference first, and then the strategies by their worst case.
+
+    A cell in which every seed diverged is infinite, whatever was last measured in it.
+    """
     cells = _with_worst(board)
     worst = cells[cells["attack"] == _WORST]
     badness = dict(zip(worst["strategy"], scores.sign(metric) * worst["mean"], strict=True))
     rows = sorted(
         board["strategy"].unique(), key=lambda s: (s not in _REFERENCES, badness.get(s, np.inf))
     )
+    lost = (cells["diverged"] == cells["seeds"]) & (cells["seeds"] > 0)
+    cells = cells.assign(mean=cells["mean"].mask(lost.to_numpy(), np.inf))
     means = cells.pivot(index="strategy", columns="attack", values="mean")
     return means.reindex(index=rows, columns=[*board["attack"].unique(), _WORST])
 
@@ -38,7 +47,7 @@ def table(board: pd.DataFrame, metric: str, notes: Sequence[str], absent: str) -
     }
     partial = {(row, _WORST) for row in cells["strategy"][cells["seeds"] == 0]} & texts.keys()
     texts |= {place: texts[place] + "‡" for place in partial}
-    notes = [*notes, *["‡ Without the attacks that have no result."] * bool(partial)]
+    notes = [*notes, *(note for note in _MARKED if any(note[0] in t for t in texts.values()))]
     rows = [[row, *(texts.get((row, column), "") for column in means)] for row in means.index]
     badness = scores.sign(metric) * means
     badness.loc[badness.index.isin(_REFERENCES)] = np.nan

@@ -55,8 +55,6 @@ def _notes(runs: pd.DataFrame, shown: Mapping[str, Any]) -> Iterator[str]:
     seeds = runs["seed"].nunique()
     count = f"{seeds} paired seeds." if seeds > 1 else "One seed."
     yield f"{count} Each column's best is bold. A strategy has one f across its row."
-    if "accuracy" in runs and (runs["status"] == "diverged").any():
-        yield "† Some seeds diverged, and count as they were when they did."
     if shown["benign"]:
         yield (
             f"The honest alone are too few for {', '.join(shown['benign'])}, so under 'none' the "

@@ -201,6 +201,17 @@ def test_a_new_paper_is_one_new_part():
     assert (row == 1).all()
 
 
+def test_a_user_s_part_fails_at_its_own_line():
+    class Broken(Training):
+        def local_parameters(self, view, parameters):
+            raise ZeroDivisionError
+
+    with pytest.raises(
+        fp.ClientError, match=r"training 'Broken' failed in round 1 \(test_backdoors"
+    ):
+        run(attack=DBA(training=Broken))
+
+
 def test_edge_cases_are_learnt_and_tested_on_held_out_ones():
     cases = np.random.default_rng(1).random((50, 1, 10, 10)) * (np.arange(10) > 7)[:, None]
     attack = {"name": "edge-case", "cases": cases, "target_class": 1, "share": 0.5}

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import fedpoison as fp
+from fedpoison.comparison import boards, scores
 from tests.pictures import experiment
 
 SETTINGS = experiment(attack_rounds={"first": 3, "last": 8}, rounds=10, evaluate_every=2)
@@ -73,4 +74,9 @@ def test_a_model_that_diverged_is_the_worst_case_and_a_lower_bound_is_marked(tmp
         if line.startswith("| mean")
     )
     assert success.endswith("| diverged | diverged | 0.000 |")
+    assert "†" not in (tmp_path / "table.md").read_text()
+    board = scores.cells(fp.load(tmp_path).table, "accuracy")
+    assert (
+        boards.grid(board, "accuracy").loc["mean", attacks[1]] == np.inf
+    )  # as the heat map has it
     assert lifespan == "| mean | **≥ 1.0** | diverged | diverged |"

@@ -63,7 +63,7 @@ def experiments():
         "broken": base.replace(attack=Broken()),
         **{
             f"{rule}, {'sources' if sources else 'per datum'}": base.replace(
-                strategy=rule, sources=sources
+                strategy=rule, sources=sources, rounds=20 if rule == "geomed" else 6
             )
             for rule, sources in product(rules, [None, 11])
         },

@@ -62,7 +62,7 @@ def test_a_rule_tries_models_with_the_user_s_function():
     expected = np.ones(8)
     for rows in ROWS:
         expected = min(expected - rows, key=lambda model: model @ model)
-    model, _ = play(RobustStrategy("zeno(f=4, penalty=0)", evaluate=evaluate))
+    model, _ = play(RobustStrategy("zeno(f=4, penalty=1e-9)", evaluate=evaluate))
     np.testing.assert_allclose(model, expected, rtol=1e-12)
 
 
