@@ -27,7 +27,8 @@ def draw(values: pd.DataFrame, metric: str, higher_is_worse: bool) -> Figure:
             look = "white" if dark else "black"
             axes.text(column, row, text, ha="center", va="center", fontsize=9, color=look)
     axes.axvline(width - 1.5, color="white", linewidth=4)
-    axes.set_xticks(range(width), values.columns, rotation=35, ha="right", rotation_mode="anchor")
+    names = [style.wrapped(str(name), 30) for name in values.columns]
+    axes.set_xticks(range(width), names, rotation=35, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(height), values.index)
     axes.grid(False)
     axes.spines[:].set_visible(False)
