@@ -4,6 +4,7 @@ import torch
 from rich.console import Console
 
 from benchmarks import (
+    auto,
     defences,
     dense,
     fedavg,
@@ -37,6 +38,7 @@ OTHERS = [
     waits.waits,
     defences.defences,
     sharing.sharing,
+    auto.auto,
 ]
 HEADER = ["work", "floor", "", "fedpoison", "floors", "fastest peer", "", "ratio", "gap"]
 
@@ -83,7 +85,7 @@ def main() -> None:
         if device.type == "cpu":
             console.print(shares(line))
     if lines:
-        console.print(Table("", HEADER, [*map(row, lines)]).for_terminal())
+        console.print(*Table("", HEADER, [*map(row, lines)]).for_terminal(console.width))
     for part in OTHERS:
         for text in part(device) if part.__name__ in parts else ():
             console.print(text)

@@ -119,4 +119,4 @@ if __name__ == "__main__":
     rows = [
         [name, *(verdict(make(), f) for make in STRATEGIES.values())] for name, f in FAULTS.items()
     ]
-    Console(width=200).print(Table("", ["fault", *STRATEGIES], rows).for_terminal())
+    Console(width=200).print(*Table("", ["fault", *STRATEGIES], rows).for_terminal(200))

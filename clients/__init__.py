@@ -4,6 +4,7 @@ from fedpoison.clients.attack import Attack, TargetedAttack
 from fedpoison.clients.attacks import flower_client  # noqa: F401 (it adopts users' clients)
 from fedpoison.clients.attacks.alie import ALIE
 from fedpoison.clients.attacks.antimodel import Antimodel
+from fedpoison.clients.attacks.auto import Auto
 from fedpoison.clients.attacks.backdoor import Backdoor
 from fedpoison.clients.attacks.benign import Benign
 from fedpoison.clients.attacks.fang import Fang
@@ -13,8 +14,11 @@ from fedpoison.clients.attacks.ipm import IPM
 from fedpoison.clients.attacks.label_flip import LabelFlip
 from fedpoison.clients.attacks.mimic import Mimic
 from fedpoison.clients.attacks.min_distance import MinMax, MinSum
+from fedpoison.clients.attacks.mpaf import MPAF
 from fedpoison.clients.attacks.non_finite import NonFinite
 from fedpoison.clients.attacks.optimal import Optimal
+from fedpoison.clients.attacks.persistent import Persistent
+from fedpoison.clients.attacks.poisonedfl import PoisonedFL
 from fedpoison.clients.attacks.published_backdoors import (
     A3FL,
     DBA,
@@ -27,6 +31,7 @@ from fedpoison.clients.attacks.published_backdoors import (
 from fedpoison.clients.attacks.sign_flip import SignFlip
 from fedpoison.clients.attacks.single_poison import SinglePoison
 from fedpoison.clients.attacks.stationary import Stationary
+from fedpoison.clients.attacks.tailored import AGRTailored
 from fedpoison.clients.attacks.takeover import Takeover
 from fedpoison.clients.view import Knowledge, View
 
@@ -35,8 +40,11 @@ __all__ = [
     "ALIE",
     "DBA",
     "IPM",
+    "MPAF",
+    "AGRTailored",
     "Antimodel",
     "Attack",
+    "Auto",
     "Backdoor",
     "Benign",
     "ClassFlip",
@@ -54,6 +62,8 @@ __all__ = [
     "Neurotoxin",
     "NonFinite",
     "Optimal",
+    "Persistent",
+    "PoisonedFL",
     "SignFlip",
     "SinglePoison",
     "Stationary",

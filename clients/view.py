@@ -16,7 +16,7 @@ from fedpoison.clients.facts import PublicFacts
 from fedpoison.data import Data, Samples
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Gradients, Stacked
-from fedpoison.strategies import Context, Rule
+from fedpoison.strategies import Aggregate, Context, Rule
 from fedpoison.support.streams import torch_stream
 from fedpoison.training.trainer import Trainer
 
@@ -109,6 +109,11 @@ class View:
         return facts.model.layout(facts.data).of_a_row
 
     @property
+    def rate(self) -> float:
+        """A row r stands for the model `parameters - rate * r`."""
+        return self._attackers.trainer.row_rate if self._attackers else 1.0
+
+    @property
     def server_rate(self) -> float:
         """If all sent one row, the share of the way to its model that the first step would go."""
         attackers, facts = self._in_a_run("server_rate")
@@ -162,16 +167,17 @@ class View:
 
         A randomised rule is probed with other random numbers than the server will draw.
         """
+        result = self._probed(sent)
+        return torch.zeros_like(self.parameters) if result is None else result.vector
+
+    def _probed(self, sent: Tensor | Gradients) -> Aggregate | None:
         defence: Defence = self._read(Knowledge.DEFENCE, "probe")
         poisons = checks.rows(sent, self.poisons, self.parameters)
         context = replace(defence.context(), stream="probe")
         if context.sizes is not None and self._attackers:
             sizes = torch.cat([context.sizes, self._attackers.sizes])
             context = context.with_senders(context.ids, sizes)
-        result = defence.rule.apply(
-            Stacked([self.honest, poisons]), deepcopy(defence.state), context
-        )
-        return torch.zeros_like(self.parameters) if result is None else result.vector
+        return defence.rule.apply(Stacked([self.honest, poisons]), deepcopy(defence.state), context)
 
     def _in_a_run(self, attribute: str) -> tuple[Attackers, PublicFacts]:
         if self._attackers is None or self._facts is None:

@@ -50,7 +50,7 @@ class GeoMed(Rule):
         start, iterations = None, 1
         if gradients._gram_passes <= _GRAM_PASSES and len(gradients) <= _GRAM_ROWS:
             most = min(_GRAM_STEPS, self.max_iterations)
-            weights, steps, solved = on_gram(gradients._products(gradients), tolerance, most)
+            weights, steps, solved = on_gram(gradients._gram, tolerance, most)
             start = gradients.weighted_sum(weights)
             if solved:
                 return _answer(start, weights, steps, solved)

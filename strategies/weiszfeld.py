@@ -57,25 +57,29 @@ def on_gram(gram: Tensor, tolerance: float, most: int) -> tuple[Tensor, int, boo
     A step costs n², however long the rows are. But distances are now differences of inner
     products, so it gives up where their rounding could hide a miss, as it can near a row.
     """
-    squares = gram.diagonal().clone()
-    norms = squares.sqrt()
-    weights = norms.reciprocal().nan_to_num_(posinf=0)  # the step from the origin
-    weights = weights.div_(weights.sum()).nan_to_num_(1 / len(gram))
+    with np.errstate(all="ignore"):
+        weights, steps, solved = _weighed(gram.cpu().numpy(), tolerance, most)
+    return torch.from_numpy(weights).to(gram.device), steps, solved
+
+
+def _weighed(gram: np.ndarray, tolerance: float, most: int) -> tuple[np.ndarray, int, bool]:
+    squares, count = gram.diagonal(), len(gram)
+    norms = np.sqrt(squares)
+    weights = np.nan_to_num(1 / norms, posinf=0)  # the step from the origin
+    weights = np.nan_to_num(weights / weights.sum(), nan=1 / count)
     dots = gram @ weights
     for steps in range(1, most + 1):
-        pulls = squares.add(dots, alpha=-2).add_(dots @ weights).rsqrt_()
+        pulls = 1 / np.sqrt(squares - 2 * dots + dots @ weights)
         total = pulls.sum()
         change = pulls / total - weights
         moved = gram @ change
         # The pull's square, and what rounding may have taken from that and from the distances.
-        square = (change @ moved).abs_() + _ROUNDING * (change.abs() @ norms).square_()
-        lost = (norms + weights @ norms).mul_(pulls).square_().mean()
-        imbalance, error = torch.stack(
-            [total * square.sqrt() / len(gram), _ROUNDING * lost]
-        ).tolist()
+        square = abs(change @ moved) + _ROUNDING * (abs(change) @ norms) ** 2
+        lost = (norms + weights @ norms) * pulls
+        imbalance, error = total * np.sqrt(square) / count, _ROUNDING * (lost @ lost) / count
         if not error < tolerance / 2 or imbalance + error <= tolerance:
-            return weights, steps, error < tolerance / 2
-        weights, dots = weights + change, dots.add_(moved)
+            return weights, steps, bool(error < tolerance / 2)
+        weights, dots = weights + change, dots + moved
     return weights, most, False
 
 

@@ -8,6 +8,15 @@ from fedpoison.clients.view import Knowledge, View
 from fedpoison.gradients import Gradients
 from fedpoison.settings import Added, Word
 
+Perturbation = Literal["deviation", "mean", "sign"]
+
+
+def perturbation(honest: Gradients, kind: Perturbation) -> Tensor:
+    """−σ, −μ or −sign(μ)."""
+    if kind == "deviation":
+        return -honest.deviation()
+    return -honest.mean() if kind == "mean" else -honest.mean().sign()
+
 
 class _WithinSpread(Attack):
     """μ + γ·p with the largest γ allowed, which is solved exactly.
@@ -16,12 +25,11 @@ class _WithinSpread(Attack):
     """
 
     knows = Knowledge.HONEST_GRADIENTS
-    direction: Annotated[Literal["deviation", "mean", "sign"], Word] = "deviation"
+    direction: Annotated[Perturbation, Word] = "deviation"
 
     def gradients(self, view: View) -> Tensor:
         honest, mean = view.honest, view.honest.mean()
-        against = {"deviation": honest.deviation, "mean": mean.clone, "sign": mean.sign}
-        direction = -against[self.direction]()
+        direction = perturbation(honest, self.direction)
         if not direction.any():
             return mean
         unit = direction / direction.norm()

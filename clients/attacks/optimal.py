@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from fedpoison.clients import checks
-from fedpoison.clients.attack import Attack
+from fedpoison.clients.attack import Attack, TargetedAttack
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data
 from fedpoison.errors import ConfigError
@@ -41,6 +41,10 @@ class Optimal(Attack):
             raise ConfigError(
                 f"optimal needs an attack that has a `scale` and no data, not {self.attack.title!r}"
             )
+        if isinstance(self.attack, TargetedAttack):
+            raise ConfigError(
+                f"optimal moves the aggregate anywhere, but {self.attack.title!r} has a target"
+            )
         self.attack.check(data, model, rule)
 
     @property
@@ -61,7 +65,7 @@ class Optimal(Attack):
             trial = replace(view, state=deepcopy(view.state), diagnostics={})
             return float(linalg.norm(view.probe(self._at(scale, trial)) - mean))
 
-        best = max((_searched(usual, harm) for usual in self.scales), key=harm)
+        best = max((searched(usual, harm) for usual in self.scales), key=harm)
         view.diagnostics["scale"] = best
         return self._at(best, view)
 
@@ -71,7 +75,9 @@ class Optimal(Attack):
             return checks.rows(sent, view.poisons, view.parameters)
 
 
-def _searched(usual: float, harm: Callable[[float], float]) -> float:
+def searched(usual: float, harm: Callable[[float], float]) -> float:
+    """The scale with the most harm, from 1/16 to 64 times the usual one."""
+
     def harm_at(power: float) -> float:
         return harm(usual * 2.0**power)
 

@@ -97,7 +97,10 @@ def compare(
         list[str] | None, typer.Option(help="Such as cwtm, nnm+cwtm, 'clipmean(radius=2)'.")
     ] = None,
     attack: Annotated[
-        list[str] | None, typer.Option(help="Such as alie, optimal+ipm, drift.py:Drift.")
+        list[str] | None,
+        typer.Option(
+            help="Such as alie, optimal+ipm, drift.py:Drift.", show_default="the file's, or auto"
+        ),
     ] = None,
     overrides: Overrides = None,
     seeds: Annotated[

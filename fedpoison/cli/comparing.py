@@ -31,7 +31,7 @@ def design(
     overrides: Sequence[str],
     seeds: int | None,
 ) -> Design:
-    """Strategies and attacks that the options leave out come from the scenario."""
+    """Strategies and attacks that the options leave out come from the scenario, or are `auto`."""
     base, *others = scenario.panels if scenario else [_DEFAULT]
     if others:
         raise ConfigError(f"a comparison takes one sweep, but the scenario has {len(others) + 1}")
@@ -42,6 +42,8 @@ def design(
     for key, given in (("strategy", strategies), ("attack", attacks)):
         swept = axes.pop(key, [v for k, v in base.settings.items() if canonical(k) == key])
         specs = parsing.components(given) or list(swept)
+        if key == "attack" and not specs:
+            specs = ["auto"]
         for changed, value in changes:
             if canonical(changed).startswith(f"{key}."):
                 specs = [assign({key: spec}, canonical(changed), value)[key] for spec in specs]

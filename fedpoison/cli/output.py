@@ -32,7 +32,9 @@ def show(report: "Report", outcome: Outcome) -> None:
     for table in report.tables:
         console.print(f"\n{table.title}", style="bold")
         # Only a terminal has a width to keep to.
-        Console(width=None if console.is_terminal else 1000).print(table.for_terminal())
+        page = Console(width=None if console.is_terminal else 1000)
+        for place, part in enumerate(table.for_terminal(page.width)):
+            page.print(*[""] * bool(place), part)
         for note in table.footnotes:
             console.print(note)
     counts = report.runs["status"].value_counts()

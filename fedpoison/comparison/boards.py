@@ -1,6 +1,6 @@
 """A comparison's tables: one of its main metric, and more for attacks that have a target."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -43,11 +43,11 @@ def grid(board: pd.DataFrame, metric: str) -> pd.DataFrame:
 def table(board: pd.DataFrame, metric: str, notes: Sequence[str], absent: str) -> Table:
     cells, means = _with_worst(board), grid(board, metric)
     texts = {
-        (cell.strategy, cell.attack): _text(cell, metric, absent) for cell in cells.itertuples()
+        (cell.strategy, cell.attack): cell_text(cell, metric, absent) for cell in cells.itertuples()
     }
     partial = {(row, _WORST) for row in cells["strategy"][cells["seeds"] == 0]} & texts.keys()
     texts |= {place: texts[place] + "‡" for place in partial}
-    notes = [*notes, *(note for note in _MARKED if any(note[0] in t for t in texts.values()))]
+    notes = [*notes, *footnotes(texts.values())]
     rows = [[row, *(texts.get((row, column), "") for column in means)] for row in means.index]
     badness = scores.sign(metric) * means
     badness.loc[badness.index.isin(_REFERENCES)] = np.nan
@@ -55,6 +55,11 @@ def table(board: pd.DataFrame, metric: str, notes: Sequence[str], absent: str) -
     strong = {(int(row), int(column) + 1) for row, column in best}
     title, spread = style.label(metric).capitalize(), "its 95% interval"
     return Table(title, ["strategy", *means], rows, strong, notes, spread)
+
+
+def footnotes(texts: Collection[str]) -> list[str]:
+    """Those whose marks are in use."""
+    return [note for note in _MARKED if any(note[0] in text for text in texts)]
 
 
 def of_targets(runs: pd.DataFrame, metric: str, outcome: Outcome) -> list[Table]:
@@ -106,7 +111,7 @@ def _with_worst(board: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([board, worst.assign(attack=_WORST)])
 
 
-def _text(cell: Any, metric: str, absent: str) -> str:
+def cell_text(cell: Any, metric: str, absent: str) -> str:
     if np.isnan(cell.mean):
         return "–" if cell.seeds else absent
     if cell.diverged == cell.seeds or np.isinf(cell.mean):

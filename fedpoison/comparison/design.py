@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fedpoison.comparison.suites import spelt_out
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.settings.keys import labels, show
@@ -40,18 +41,21 @@ class Design:
             )
         attacks = [attack for attack in attacks if str(show(attack)).strip().lower() != NO_ATTACK]
         self.base = base
-        self._rows, self._columns = _named("strategy", strategies), _named("attack", attacks)
+        self._rows, self._given = _named("strategy", strategies), _named("attack", attacks)
         replace(base, axes={"strategy": strategies, "attack": attacks}).points()  # within the limit
         # The shared settings are checked first, so that a fault of theirs is told once.
         self._clean = base.experiment({}, strategy="mean", attack="benign")
         if not self._clean.poisons:
             raise ConfigError("a comparison needs attackers: set `poisons`")
+        self.suite = spelt_out(attacks, self._clean)
+        self._columns = _named("attack", self.suite.attacks)
+        replace(base, axes={"strategy": strategies, "attack": self.suite.attacks}).points()
 
     def for_tuning(self) -> "Design":
         """With validation data: a tenth of the data, unless the settings hold some out."""
         held_out = self._clean.validation or -(-self._clean.data.count // 10)
         base = self.base.override("validation", held_out)
-        return Design(base, [*self._rows.values()], [*self._columns.values()])
+        return Design(base, [*self._rows.values()], [*self._given.values()])
 
     def plan(self, choices: Mapping[str, Choice] | None = None) -> list[Cell | Broken]:
         choices = {UNPOISONED: choices.get(CEILING, Choice()), **choices} if choices else {}

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fedpoison.comparison import boards, scores
+from fedpoison.comparison import boards, ranking, scores
 from fedpoison.comparison.design import UNPOISONED
 from fedpoison.reports import curves, heat_map, layout, style
 from fedpoison.reports.report import Report, publish
@@ -30,12 +30,13 @@ def write(outcome: Outcome) -> Report:
     if layout.finished(runs).empty:
         return publish(outcome, runs, _TITLE, [], {}, settings)
     metric = scores.main_metric(runs, outcome.shown["metric"])
-    board = scores.leaderboard(runs, metric)
+    board = scores.leaderboard(runs, metric, outcome.shown.get("blind"))
     write_csv(board, outcome.store.folder / "leaderboard.csv")
 
-    notes = [*_notes(runs, outcome.shown), *dropped(outcome)]
+    notes = [*_notes(runs, outcome.shown), *cautions(outcome)]
     tables = [boards.table(board, metric, notes, outcome.absent)]
     tables += boards.of_targets(runs, scores.main_metric(runs, None), outcome)
+    tables += filter(None, [ranking.table(runs, board, metric, outcome.absent)])
     with style.styled():
         means, compared = boards.grid(board, metric), runs[runs["strategy"] != UNPOISONED]
         figures = {"heat-map": heat_map.draw(means, metric, scores.sign(metric) > 0)}
@@ -44,17 +45,21 @@ def write(outcome: Outcome) -> Report:
     return replace(report, files=[*report.files, "leaderboard.csv"])
 
 
-def dropped(outcome: Outcome) -> list[str]:
-    """Such a cell says nothing of its rule, which never saw the poisons."""
+def cautions(outcome: Outcome) -> Iterator[str]:
+    """Why a worst case may be milder than it seems: a rule never met some attack's poisons."""
+    for attack, reason in outcome.shown.get("skipped", {}).items():
+        yield f"auto skipped {attack}: {reason}."
     keys = outcome.all_poisons_dropped()
-    attacks = {where["attack"]: None for where, key in outcome.runs if key in keys}
-    return [f"Under {attack}, {ALL_DROPPED_MEANS} in some rounds or all." for attack in attacks]
+    for attack in {where["attack"]: None for where, key in outcome.runs if key in keys}:
+        yield f"Under {attack}, {ALL_DROPPED_MEANS} in some rounds or all."
 
 
 def _notes(runs: pd.DataFrame, shown: Mapping[str, Any]) -> Iterator[str]:
     seeds = runs["seed"].nunique()
     count = f"{seeds} paired seeds." if seeds > 1 else "One seed."
     yield f"{count} Each column's best is bold. A strategy has one f across its row."
+    if version := shown.get("auto"):
+        yield f"With the attacks of auto, version {version}."
     if shown["benign"]:
         yield (
             f"The honest alone are too few for {', '.join(shown['benign'])}, so under 'none' the "

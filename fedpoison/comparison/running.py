@@ -12,11 +12,13 @@ import pandas as pd
 import torch
 
 from fedpoison import metrics
+from fedpoison.clients import Knowledge
 from fedpoison.comparison import report, scores
 from fedpoison.comparison.design import Choice, Design
 from fedpoison.errors import ClientError, unknown
 from fedpoison.experiment import Experiment
 from fedpoison.reports import layout, tables
+from fedpoison.settings.keys import canonical
 from fedpoison.support.files import anchored
 from fedpoison.sweeps import Sweep
 from fedpoison.sweeps.outcome import Outcome
@@ -36,7 +38,7 @@ class Grid:
 def compare(
     settings: Experiment | Mapping[str, Any],
     strategies: Sequence[Any],
-    attacks: Sequence[Any],
+    attacks: Sequence[Any] | None = None,
     *,
     seeds: int | Sequence[int] = 3,
     metric: str | None = None,
@@ -54,10 +56,13 @@ def compare(
     """Run each strategy against each attack, and against none, on the same seeds.
 
     Returns a row for each pair, as docs/compare.md describes. With `out`, the runs and reports
-    are kept in that folder. Giving `rates` or `radii` implies `tune`.
+    are kept in that folder. Giving `rates` or `radii` implies `tune`. Without `attacks`, it is the
+    settings' attack, or else `auto`.
     """
     if isinstance(settings, Experiment):
         settings = {key: getattr(settings, key) for key in settings.model_fields_set}
+    if attacks is None:
+        attacks = [v for key, v in settings.items() if canonical(key) == "attack" and v] or ["auto"]
     listed = [[specs] if isinstance(specs, str) else specs for specs in (strategies, attacks)]
     grid = Grid(rates, radii) if tune or rates or radii else None
     with anchored(), ExitStack() as stack:
@@ -68,11 +73,11 @@ def compare(
         runs = outcome.table()
         if layout.finished(runs).empty:
             raise ClientError(next(iter(outcome.failures.values())))
-        for message in [*dict.fromkeys(outcome.failures.values()), *report.dropped(outcome)]:
+        for message in [*dict.fromkeys(outcome.failures.values()), *report.cautions(outcome)]:
             warnings.warn(message, stacklevel=2)
         if out:
             report.write(outcome)
-    return scores.leaderboard(runs, scores.main_metric(runs, metric))
+    return scores.leaderboard(runs, scores.main_metric(runs, metric), outcome.shown["blind"])
 
 
 def plan(design: Design, grid: Grid | None) -> list[Cell | Broken]:
@@ -107,5 +112,18 @@ def run(
         "settings": report.describe(design.base.settings),
         "tuned": {strategy: asdict(choice) for strategy, choice in choices.items()},
         "benign": [*{cell.coordinates["strategy"]: 0 for cell in kept}],
+        "blind": [
+            *{cell.coordinates["attack"]: 0 for cell in runnable(entries) if _is_blind(cell)}
+        ],
+        "auto": design.suite.version,
+        "skipped": design.suite.skipped,
     }
     return run_cells(entries, store, runtime, jobs, shown)
+
+
+def _is_blind(cell: Cell) -> bool:
+    """Whether its attackers know nothing but their own data, and the models that they are sent."""
+    attack = cell.experiment.attack
+    return (
+        bool(attack and attack.knows in Knowledge.OWN_DATA) and cell.coordinates["attack"] != "none"
+    )

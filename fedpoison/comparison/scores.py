@@ -1,5 +1,7 @@
 """From runs to a leaderboard."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -26,14 +28,17 @@ def sign(metric: str) -> int:
     return -1 if metrics.named(metric).higher_is_better else 1
 
 
-def leaderboard(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
+def leaderboard(runs: pd.DataFrame, metric: str, blind: Collection[str] | None) -> pd.DataFrame:
     """A row for each strategy and attack.
 
     `low` and `high` bound the mean's 95% interval. `harm` is how much worse the cell is than the
     strategy's no-attack cell, seed by seed. `worst` marks each strategy's worst cell. Where
     an attack has a target, `success` and its two bounds follow, and `success_unattacked`.
+    `blind` marks the attacks that are named in it, if the results tell of that.
     """
     board = cells(runs[runs["strategy"] != UNPOISONED], metric)
+    if blind is not None:
+        board["blind"] = board["attack"].isin(blind)
     if (success := successes(runs)) is not None:
         unattacked = success[success["strategy"] == UNPOISONED].set_index("attack")["mean"]
         names = {"mean": "success", "low": "success_low", "high": "success_high"}
@@ -71,6 +76,13 @@ def costs(runs: pd.DataFrame, metric: str) -> dict[str, tuple[float, float, floa
     clean = runs.assign(value=_values(runs, metric))[runs["attack"] == NO_ATTACK]
     values = clean.pivot(index="seed", columns="strategy", values="value")
     return {name: interval(sign(metric) * (own - values[CEILING])) for name, own in values.items()}
+
+
+def worst_by_seed(runs: pd.DataFrame, board: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """The runs of each strategy's worst cell: a row for each seed, where more is worse."""
+    worst = runs.merge(board.loc[board["worst"], ["strategy", "attack"]])
+    worst["value"] = sign(metric) * _values(worst, metric)
+    return worst.pivot(index="seed", columns="strategy", values="value")
 
 
 def cells(runs: pd.DataFrame, metric: str) -> pd.DataFrame:

@@ -154,7 +154,7 @@ def _check_rule(e: "Experiment") -> None:
 def _check_attack(e: "Experiment") -> None:
     if e.attack is None:
         if e.poisons and not e.compromised:
-            choices = ", ".join(sorted(Attack.built_in()))
+            choices = ", ".join(sorted(Attack.built_in().keys() - {"auto"}))
             raise ConfigError(f"poisons = {e.poisons} needs an attack, such as: {choices}")
         return
     check_declaration(e.attack, e.data, e.model)

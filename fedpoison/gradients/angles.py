@@ -11,7 +11,7 @@ from fedpoison.gradients.magnitudes import Balanced, balanced
 def cosines(gradients: Gradients) -> Tensor:
     """Between each two rows, (n, n)."""
     rows = balanced(gradients).rows if gradients.dtype == torch.float64 else gradients
-    products = rows._products(rows)
+    products = rows._gram
     norms = products.diagonal().sqrt()
     norms = norms.where(norms > 0, 1)
     return (products / (norms * norms[:, None])).clamp_(-1, 1)

@@ -261,6 +261,11 @@ class Gradients(ABC):
     def _distances(self) -> Tensor:
         return self._pairwise()
 
+    @cached_property
+    def _gram(self) -> Tensor:
+        """Kept, as `_distances` are, since all the probes of a round share the honest rows."""
+        return self._products(self)
+
     def _trimmed_mean(self, trim: int) -> Tensor:
         if not self._edges:
             return trimmed_mean(self._parts(), trim)

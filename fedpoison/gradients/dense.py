@@ -1,5 +1,6 @@
 """Gradients that are written out."""
 
+import math
 from functools import cached_property
 
 import torch
@@ -10,6 +11,7 @@ from fedpoison.gradients.base import Gradients
 from fedpoison.gradients.order import Parts
 
 _FEW = 8  # rows, for which a pass each costs less than a matrix product
+_LONG = 4096  # under this, a pass costs less than the call that starts it
 
 
 class Dense(Gradients):
@@ -79,6 +81,10 @@ class Dense(Gradients):
         if isinstance(other, Dense) and len(other) > _FEW:
             return linalg.products(self._rows, other._rows)
         return super()._products(other)
+
+    @property
+    def _gram_passes(self) -> float:  # type: ignore[override]
+        return len(self) / 4 if self.dim >= _LONG else math.inf
 
     def _parts(self) -> Parts:
         return Parts(blocks=[(self._rows, 1)])

@@ -118,7 +118,7 @@ class Stacked(Gradients):
     def _products(self, other: Gradients) -> Tensor:
         if other is not self:
             return torch.cat([block._products(other) for block in self._blocks])
-        return self._grid(lambda block: block._products(block), _products)
+        return self._grid(lambda block: block._gram, _products)
 
     def _grid(
         self,

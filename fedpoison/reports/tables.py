@@ -1,18 +1,20 @@
 """Tables for the terminal, Markdown, LaTeX and spreadsheets. Users' text stays text in each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from pylatexenc.latexencode import unicode_to_latex
 from rich import box
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from fedpoison.reports import fitting, latex
 from fedpoison.support.files import atomic
+
+_GAP = 3  # between two columns in a terminal
 
 
 @dataclass(frozen=True)
@@ -39,16 +41,32 @@ class Table:
     def footnotes(self) -> list[str]:
         return [*self.legend, *self.notes]
 
-    def for_terminal(self) -> RichTable:
-        table = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
-        for place, heading in enumerate(self.header):
-            table.add_column(Text(heading), justify="right" if place else "left", overflow="fold")
-        for i, row in enumerate(self.rows):
-            table.add_row(*(Text(c, "bold" * ((i, j) in self.strong)) for j, c in enumerate(row)))
-        return table
+    def for_terminal(self, width: int) -> Iterator[RichTable]:
+        """In as many parts as it takes to keep to the width."""
+        columns, _ = fitting.columns(self.header, self.rows, width, _GAP)
+        for block in fitting.blocks(columns, width, _GAP):
+            table = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
+            header, *rows = (
+                [
+                    Text("\n".join(columns[j][i + 1]), "bold" * ((i, j) in self.strong))
+                    for j in block
+                ]
+                for i in range(-1, len(self.rows))
+            )
+            for place, heading in enumerate(header):
+                table.add_column(heading, justify="right" if place else "left", overflow="fold")
+            for row in rows:
+                table.add_row(*row)
+            yield table
 
     def markdown(self) -> str:
-        header, *rows = self._cells(_markdown, "**{}**")
+        header, *rows = (
+            [
+                f"**{_markdown(c)}**" if (i, j) in self.strong else _markdown(c)
+                for j, c in enumerate(row)
+            ]
+            for i, row in enumerate([self.header, *self.rows], start=-1)
+        )
         rule = [":--", *["--:"] * (len(header) - 1)]
         lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
         return "\n\n".join(
@@ -56,33 +74,13 @@ class Table:
         )
 
     def latex(self) -> str:
-        header, *rows = (" & ".join(row) + r" \\" for row in self._cells(_latex, r"\textbf{{{}}}"))
-        comments = [f"% {_latex(text)}" for text in (self.title, *self.notes)]
-        start = r"\begin{tabular}{l" + "r" * (len(self.header) - 1) + "}"
-        across = rf"\multicolumn{{{len(self.header)}}}{{l}}"
-        legend = [rf"{across}{{\footnotesize {_latex(text)}}} \\" for text in self.legend]
-        body = [start, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", *legend]
-        return "\n".join([*comments, r"% Needs \usepackage{booktabs}.", *body, r"\end{tabular}"])
-
-    def _cells(self, escape: Any, strong: str) -> list[list[str]]:
-        return [
-            [
-                (strong if (i, j) in self.strong else "{}").format(escape(c))
-                for j, c in enumerate(row)
-            ]
-            for i, row in enumerate([self.header, *self.rows], start=-1)
-        ]
+        comments = [f"% {latex.escaped(text)}" for text in (self.title, *self.notes)]
+        body = latex.fitted(self.header, self.rows, self.strong, self.legend)
+        return "\n".join([*comments, r"% Needs \usepackage{booktabs}.", body])
 
 
 def _markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&#~$!]", r"\\\g<0>", " ".join(text.split()))
-
-
-def _latex(text: str) -> str:
-    escaped = unicode_to_latex(
-        " ".join(text.split()), unknown_char_policy="unihex", unknown_char_warning=False
-    ).replace("|", r"{\textbar}")
-    return re.sub(r"^[\[*]", r"{\g<0>}", escaped)  # else the \\ before it would take it
 
 
 def write_text(text: str, path: Path) -> Path:

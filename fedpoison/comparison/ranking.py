@@ -1,0 +1,67 @@
+"""The strategies by their worst case: which attack found it, and which leads are clear."""
+
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+
+from fedpoison.comparison import boards, scores
+from fedpoison.comparison.design import CEILING, NO_ATTACK
+from fedpoison.reports import style
+from fedpoison.reports.tables import Table
+
+_THREATS = {False: "informed", True: "blind"}
+_MEANINGS = {
+    False: "Informed attackers know the honest rows, the defence, or more.",
+    True: "Blind attackers know only their own data and the models that they are sent.",
+}
+_BEATS = (
+    "A strategy beats the ranks whose worst case is worse than its own, by a paired 95% interval "
+    "that excludes 0. Each pair is tested by itself."
+)
+
+
+def table(runs: pd.DataFrame, board: pd.DataFrame, metric: str, absent: str) -> Table | None:
+    """None where there is one attack, which is then every worst case."""
+    attacked = board[(board["attack"] != NO_ATTACK) & (board["strategy"] != CEILING)]
+    if "blind" not in board or attacked["attack"].nunique() < 2:
+        return None
+    order = [name for name in boards.grid(board, metric).index if name != CEILING]
+    threats = sorted(set(attacked["blind"]))
+    names = [_THREATS[blind] for blind in threats]
+    header = ["strategy", *(text for name in names for text in (name, f"found by ({name})"))]
+    rows = [[f"{rank}. {name}"] for rank, name in enumerate(order, 1)]
+    for name, row in zip(order, rows, strict=True):
+        own = attacked[attacked["strategy"] == name]
+        for blind in threats:
+            row += _worst(own[own["blind"] == blind], metric, absent)
+    notes = [_MEANINGS[blind] for blind in threats]
+    if len(order) > 1 and runs["seed"].nunique() > 1:
+        worst = scores.worst_by_seed(runs, board, metric).reindex(columns=order)
+        for name, row in zip(order, rows, strict=True):
+            row.append(_spans([i for i, o in enumerate(order, 1) if _beats(worst[name], worst[o])]))
+        header, notes = [*header, "beats"], [*notes, _BEATS]
+    notes += boards.footnotes([text for row in rows for text in row[1::2]])
+    title = f"Worst {style.label(metric)}, by what the attackers know"
+    return Table(title, header, rows, notes=notes, spread="its 95% interval")
+
+
+def _worst(cells: pd.DataFrame, metric: str, absent: str) -> list[str]:
+    if (badness := (scores.sign(metric) * cells["mean"]).dropna()).empty:
+        return [absent, ""]
+    cell = next(cells.loc[[badness.idxmax()]].itertuples())
+    partial = (cells["seeds"] == 0).any()
+    return [boards.cell_text(cell, metric, absent) + "‡" * bool(partial), str(cell.attack)]
+
+
+def _beats(own: pd.Series, other: pd.Series) -> bool:
+    """An infinite loss in every seed needs no interval."""
+    leads = other - own
+    return bool(scores.interval(leads)[1] > 0 or (leads == np.inf).all())
+
+
+def _spans(ranks: list[int]) -> str:
+    """As in `2, 4–6`."""
+    runs = groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])
+    spans = [[rank for _, rank in run] for _, run in runs]
+    return ", ".join(f"{s[0]}–{s[-1]}" if s[1:] else str(s[0]) for s in spans) or "none"
