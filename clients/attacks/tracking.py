@@ -1,6 +1,6 @@
 """Follow an attack's best scale from round to round, which takes few probes since it drifts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -22,7 +22,8 @@ class Found(NamedTuple):
 def tracked(gain: Callable[[float, int], float], forms: int, memory: dict[str, Any]) -> Found:
     """The scale and the form with the most `gain(scale, form)`, near those that `memory` holds.
 
-    Every 20th call surveys all forms over the whole range, since gains can have several peaks.
+    Gains can have several peaks, so every 20th call surveys all forms over the whole range, and
+    then every level near the best.
     """
     at = cache(lambda level, form: gain(_scale(level), form))
     calls = memory.get("calls", 0)
@@ -31,6 +32,9 @@ def tracked(gain: Callable[[float, int], float], forms: int, memory: dict[str, A
         for other in ((k, f) for f in range(forms) for k in _SURVEYED):
             if _exceeds(at(*other), at(level, form)):
                 level, form = other
+        for near in range(level - _PER_OCTAVE + 1, level + _PER_OCTAVE):
+            if near in _LEVELS and _exceeds(at(near, form), at(level, form)):
+                level = near
 
     def here(level: int) -> float:
         return at(level, form)
@@ -55,9 +59,9 @@ def _climbed(gain: Callable[[int], float], level: int, side: int) -> int:
 
 def _retreated(gain: Callable[[int], float], level: int, enough: float) -> int:
     """A rule that has begun to reject the rows gives a flat gain, which no climb would leave."""
-    tried: Sequence[int] = [level]
+    tried = [level]
     for stride in _STRIDES:
-        tried = [*tried, max(tried[-1] - stride, _LEVELS[0])]
+        tried.append(max(tried[-1] - stride, _LEVELS[0]))
         if gain(tried[-1]) >= enough or _exceeds(gain(tried[-2]), gain(tried[-1])):
             break
     return max(tried, key=gain)

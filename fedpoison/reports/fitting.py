@@ -6,7 +6,7 @@ from collections.abc import Sequence
 Column = list[list[str]]
 """The lines of its heading, and of each cell."""
 
-_LEAST_HEADING, _MOST_CELL = 13, 22
+_LEAST_HEADING, _MOST_CELL = 13, 32
 
 
 def columns(

@@ -150,6 +150,40 @@ def test_optimal_comes_near_a_fine_search(name, along, strategy):
     assert harm(sent(f"optimal+{name}", strategy=strategy)[0]) >= 0.85 * best
 
 
+@pytest.mark.parametrize(
+    ("direction", "against"), [("deviation", DEVIATION), ("mean", MEAN), ("sign", np.sign(MEAN))]
+)
+@pytest.mark.parametrize(("strategy", "count"), [("multi-krum", 20), ("krum", 1)])
+def test_the_tailored_attack_is_just_selected(strategy, count, direction, against):
+    def selected(row):
+        scores = definitions.krum_scores(np.vstack([HONEST, [row] * 5]), 5)
+        return (scores.argsort()[:count] >= 20).sum()
+
+    row = sent(f"agr-tailored(direction={direction})", strategy=strategy)[0]
+    np.testing.assert_allclose((MEAN - row) / against, abs((MEAN - row)[0] / against[0]))
+    assert selected(row) == min(count, 5) > selected(MEAN + 1.002 * (row - MEAN))
+
+
+def test_the_tailored_attack_takes_all_that_trimming_gives():
+    rows = np.vstack([HONEST, sent("agr-tailored")])
+    np.testing.assert_allclose(np.sort(rows, 0)[5:-5].mean(0), np.sort(HONEST, 0)[:15].mean(0))
+
+
+@pytest.mark.parametrize("strategy", ["cwtm", "geomed", "krum", "multi-krum", "nnm+cwtm", "mda"])
+def test_persistent_comes_near_a_fine_search_along_its_direction(strategy):
+    def gain(rows):
+        return (Rule.resolve(strategy).assuming(5)(np.vstack([HONEST, rows])) - MEAN) @ -DEVIATION
+
+    best = max(gain([MEAN - scale * DEVIATION] * 5) for scale in np.geomspace(1 / 8, 64, 100))
+    assert gain(sent("persistent(direction=deviation)", strategy=strategy)) >= 0.85 * best > 0
+
+
+def test_a_given_scale_is_in_honest_radii():
+    row = sent("persistent(direction=mean, scale=3)")[0]
+    radius = np.sqrt(HONEST.var(0).sum())
+    np.testing.assert_allclose(row, MEAN - 3 * radius * MEAN / np.linalg.norm(MEAN))
+
+
 def test_gaussian_rows_are_independent():
     rows = sent({"name": "gaussian", "scale": 3})
     assert rows.std() == pytest.approx(3, rel=0.2)

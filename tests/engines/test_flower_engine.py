@@ -106,6 +106,8 @@ def experiments():
             sources=8,
             rounds=2,
         ),
+        "persistent": omniscient.replace(attack="persistent", sources=9, sampled=6, rounds=3),
+        "poisonedfl": omniscient.replace(attack="poisonedfl", rounds=3),
         "mimic, sampled": omniscient.replace(attack="mimic", sources=9, sampled=6),
         "an attack with state": base.replace(attack=Wandering(), rounds=4),
         **{f"local: {name}": plain.experiment(recipe) for name, recipe in plain.RECIPES.items()},

@@ -1,4 +1,7 @@
-"""The defences against the numbers of their authors' code, and against what each declares."""
+"""The defences against the numbers of their authors' code, and in cases of their own.
+
+The contract that all rules share is tested by `check_rule`, in tests/checking.
+"""
 
 import json
 from dataclasses import replace
@@ -107,32 +110,19 @@ def test_fldetector_flags_whom_its_authors_flag_and_no_sooner():
 
 
 @every_rule
-def test_a_round_changes_nothing_and_repeats(name):
-    rule, state = resolved(name), None
-    for round, rows in enumerate(drawn(name), 1):
-        context = context_for(Dense(rows), round)
-        inputs = rows, state, context.parameters, context.ids
-        before = stored(inputs)
-        first, again = (rule.apply(Dense(rows), state, replace(context)) for _ in range(2))
-        assert stored(inputs) == before
-        assert stored((first.vector, first.state)) == stored((again.vector, again.state))
-        if first.weights is not None:
-            torch.testing.assert_close(first.weights @ rows, first.vector)
-            assert first.rejected is None or not first.weights[first.rejected].any()
-        if not rule.draws_at_random:
-            other = rule.apply(Dense(rows), state, replace(context, seed=1))
-            assert torch.equal(other.vector, first.vector)
-        state, kept = first.state, stored(first.state)
-        for tensor in (rows, context.parameters, first.vector):  # as a run may, afterwards
-            tensor.zero_()
-        assert stored(state) == kept
+def test_weights_give_the_vector_and_leave_out_the_rejected(name):
+    for rows, result in zip(drawn(name), play(name, drawn(name)), strict=True):
+        assert result.vector.shape == (12,)
+        if result.weights is not None:
+            torch.testing.assert_close(result.weights @ rows, result.vector)
+            assert result.rejected is None or not result.weights[result.rejected].any()
 
 
 @pytest.mark.parametrize("name", [*NAMES, "flame(noise=0)"])
-def test_the_order_does_not_matter(name):
+def test_ties_do_not_go_by_the_order(name):
     rng = np.random.default_rng(0)
     tied = [torch.tensor(rng.integers(-2, 3, (11, 6))).double() for _ in drawn(name)]
-    for rounds in (drawn(name), tied, [rows[[0, 1, 2, 3, 4, 5, 6, 7, 7, 7, 7]] for rows in tied]):
+    for rounds in (tied, [rows[[0, 1, 2, 3, 4, 5, 6, 7, 7, 7, 7]] for rows in tied]):
         order = torch.tensor(rng.permutation(11))
         moved = play(name, [rows[order] for rows in rounds], ids=order)
         for found, expected in zip(moved, play(name, rounds), strict=True):

@@ -4,7 +4,7 @@ import torch
 from scipy.optimize import minimize
 
 import fedpoison as fp
-from fedpoison.gradients import Dense
+from fedpoison.gradients import Dense, Repeated, Stacked, linalg
 from fedpoison.strategies import Context, GeoMed
 from tests.forms import FORMS, KINDS, cases
 
@@ -84,3 +84,22 @@ def test_it_says_when_it_did_not_converge():
         result = GeoMed(max_iterations=2).aggregate(rows, None, Context())
     assert not result.diagnostics["solver_converged"]
     assert GeoMed().aggregate(rows, None, Context()).diagnostics["solver_converged"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("shift", [0, 1, 1e4])
+def test_long_rows_are_solved_on_a_gram_matrix_that_probes_share(dtype, shift, monkeypatch):
+    """A far shift, or a poison at the centre, is more than the Gram matrix can resolve."""
+    rng, made, gram = np.random.default_rng(0), [], linalg.gram
+    monkeypatch.setattr(linalg, "gram", lambda rows: made.append(len(rows)) or gram(rows))
+    rows = torch.tensor(shift + rng.standard_normal((12, 4100)) * rng.random((12, 1))).to(dtype)
+    honest, tolerance = Dense(rows), 1e-6 if dtype == torch.float32 else 1e-10
+    for scale in (0, 0.1, 1, 1e6):
+        poison = Repeated(rows.mean(0) + scale, 4)
+        probed = GeoMed().aggregate(Stacked([honest, poison]), None, Context()).vector
+        everyone = torch.cat([rows, poison.dense()]).double().numpy()
+        assert imbalance(everyone, probed.numpy(), 1e-9) < 2 * tolerance
+    assert made == [12]
+    assert torch.equal(
+        probed, GeoMed().aggregate(Stacked([Dense(rows), poison]), None, Context()).vector
+    )

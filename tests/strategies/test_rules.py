@@ -1,4 +1,4 @@
-"""Each rule against its plain float64 definition, and the contract that all rules share."""
+"""Each rule against its plain float64 definition, and in cases that go past `check_rule`'s."""
 
 import numpy as np
 import pytest
@@ -91,27 +91,18 @@ def test_f_falls_only_as_far_as_the_precondition_needs():
 
 
 @pytest.mark.parametrize("rule", DETERMINISTIC, ids=lambda rule: rule.title)
-def test_order_does_not_matter_and_the_input_is_unchanged(rule):
+def test_ties_do_not_go_by_the_order(rule):
     rng = np.random.default_rng(0)
     rows = rng.integers(-3, 4, (300, 6)).astype(float)
     rows.flags.writeable = False
     for some in (rows, rows[:7], rows[7:20, :2], rows[20:31], np.vstack([rows[:8], [rows[9]] * 3])):
         for _ in range(5):
             np.testing.assert_allclose(rule(rng.permutation(some)), rule(some), atol=1e-8)
-    tensor = torch.tensor(rows)
-    assert torch.equal(rule(tensor), rule(tensor))
-    np.testing.assert_array_equal(tensor, rows)
-
-
-@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.title)
-def test_identical_rows_give_that_row(rule):
-    np.testing.assert_allclose(rule(np.tile([0.1, -0.2, 0], (8, 1))), [0.1, -0.2, 0], rtol=1e-15)
 
 
 @pytest.mark.parametrize("name", TOLERANT)
-def test_with_f_0_or_too_few_finite_rows_there_is_still_an_answer(name):
+def test_with_too_few_finite_rows_there_is_still_an_answer(name):
     rows = np.random.default_rng(0).standard_normal((23, 3))
-    assert np.isfinite(Rule.resolve(name).assuming(0)(rows)).all()
     rows[4:] = np.nan
     assert np.isfinite(Rule.resolve(name).assuming(5)(rows)).all()
 
