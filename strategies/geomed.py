@@ -58,7 +58,8 @@ class GeoMed(Rule):
         point, (improved, imbalance, weights) = _first_step(gradients, start, tolerance)
         accelerate = Acceleration()
         while True:
-            solved = imbalance <= tolerance or _unresolvable(improved - point, point)
+            if not (solved := imbalance <= tolerance) and _unresolvable(improved - point, point):
+                point, solved = improved, True  # which may be a row, exactly
             if solved or iterations == self.max_iterations:
                 break
             point = accelerate(point, improved, imbalance)

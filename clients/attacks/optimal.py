@@ -7,7 +7,8 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from fedpoison.clients import checks
-from fedpoison.clients.attack import Attack, TargetedAttack
+from fedpoison.clients.attack import Attack
+from fedpoison.clients.attacks.mpaf import MPAF
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data
 from fedpoison.errors import ConfigError
@@ -41,7 +42,7 @@ class Optimal(Attack):
             raise ConfigError(
                 f"optimal needs an attack that has a `scale` and no data, not {self.attack.title!r}"
             )
-        if isinstance(self.attack, TargetedAttack):
+        if isinstance(self.attack, MPAF):
             raise ConfigError(
                 f"optimal moves the aggregate anywhere, but {self.attack.title!r} has a target"
             )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fedpoison.cli import output
 from fedpoison.comparison import report, running
 from fedpoison.comparison.design import Design
+from fedpoison.comparison.suites import named_or_auto
 from fedpoison.errors import ConfigError
 from fedpoison.settings import parsing
 from fedpoison.settings.keys import assign, canonical
@@ -41,9 +42,7 @@ def design(
     axes, listed = dict(base.axes), []
     for key, given in (("strategy", strategies), ("attack", attacks)):
         swept = axes.pop(key, [v for k, v in base.settings.items() if canonical(k) == key])
-        specs = parsing.components(given) or list(swept)
-        if key == "attack" and not specs:
-            specs = ["auto"]
+        specs = parsing.components(given) or (named_or_auto if key == "attack" else list)([*swept])
         for changed, value in changes:
             if canonical(changed).startswith(f"{key}."):
                 specs = [assign({key: spec}, canonical(changed), value)[key] for spec in specs]

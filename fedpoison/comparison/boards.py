@@ -26,18 +26,24 @@ _MARKED = (
 def grid(board: pd.DataFrame, metric: str) -> pd.DataFrame:
     """The means: the reference first, and then the strategies by their worst case.
 
-    A cell in which every seed diverged is infinite, whatever was last measured in it.
+    A cell in which every seed diverged is infinitely bad, whatever was last measured in it. A
+    strategy that lacks a result comes after those that have them all.
     """
-    cells = _with_worst(board)
-    worst = cells[cells["attack"] == _WORST]
-    badness = dict(zip(worst["strategy"], scores.sign(metric) * worst["mean"], strict=True))
+    cells = _with_worst(board).reset_index(drop=True)
+    cells["badness"], partial = scores.badness(cells, metric), incomplete(board)
+    worst = cells[cells["attack"] == _WORST].set_index("strategy")["badness"]
     rows = sorted(
-        board["strategy"].unique(), key=lambda s: (s not in _REFERENCES, badness.get(s, np.inf))
+        board["strategy"].unique(),
+        key=lambda name: (name not in _REFERENCES, name in partial, worst.get(name, np.inf)),
     )
-    lost = (cells["diverged"] == cells["seeds"]) & (cells["seeds"] > 0)
-    cells = cells.assign(mean=cells["mean"].mask(lost.to_numpy(), np.inf))
-    means = cells.pivot(index="strategy", columns="attack", values="mean")
+    means = scores.sign(metric) * cells.pivot(index="strategy", columns="attack", values="badness")
     return means.reindex(index=rows, columns=[*board["attack"].unique(), _WORST])
+
+
+def incomplete(board: pd.DataFrame) -> set[str]:
+    """The strategies that lack a result which another has, so that their worst case is unknown."""
+    lacking = (board["seeds"] == 0) & (board.groupby("attack")["seeds"].transform("max") > 0)
+    return set(board["strategy"][lacking])
 
 
 def table(board: pd.DataFrame, metric: str, notes: Sequence[str], absent: str) -> Table:
@@ -51,6 +57,7 @@ def table(board: pd.DataFrame, metric: str, notes: Sequence[str], absent: str) -
     rows = [[row, *(texts.get((row, column), "") for column in means)] for row in means.index]
     badness = scores.sign(metric) * means
     badness.loc[badness.index.isin(_REFERENCES)] = np.nan
+    badness.loc[badness.index.isin(incomplete(board)), _WORST] = np.nan
     best = np.argwhere(((badness == badness.min()) & np.isfinite(badness)).to_numpy())
     strong = {(int(row), int(column) + 1) for row, column in best}
     title, spread = style.label(metric).capitalize(), "its 95% interval"

@@ -22,9 +22,10 @@ _BEATS = (
 
 
 def table(runs: pd.DataFrame, board: pd.DataFrame, metric: str, absent: str) -> Table | None:
-    """None where there is one attack, which is then every worst case."""
+    """None unless two attacks or more are after the main metric, as a backdoor is not."""
     attacked = board[(board["attack"] != NO_ATTACK) & (board["strategy"] != CEILING)]
-    if "blind" not in board or attacked["attack"].nunique() < 2:
+    untargeted = attacked[attacked["success_unattacked"].isna()] if "success" in board else attacked
+    if "blind" not in board or untargeted["attack"].nunique() < 2:
         return None
     order = [name for name in boards.grid(board, metric).index if name != CEILING]
     threats = sorted(set(attacked["blind"]))
@@ -37,7 +38,9 @@ def table(runs: pd.DataFrame, board: pd.DataFrame, metric: str, absent: str) -> 
             row += _worst(own[own["blind"] == blind], metric, absent)
     notes = [_MEANINGS[blind] for blind in threats]
     if len(order) > 1 and runs["seed"].nunique() > 1:
-        worst = scores.worst_by_seed(runs, board, metric).reindex(columns=order)
+        worst = scores.worst_by_seed(runs, board, metric)
+        worst = worst.drop(columns=[*boards.incomplete(board)], errors="ignore")
+        worst = worst.reindex(columns=order)
         for name, row in zip(order, rows, strict=True):
             row.append(_spans([i for i, o in enumerate(order, 1) if _beats(worst[name], worst[o])]))
         header, notes = [*header, "beats"], [*notes, _BEATS]
@@ -47,8 +50,8 @@ def table(runs: pd.DataFrame, board: pd.DataFrame, metric: str, absent: str) -> 
 
 
 def _worst(cells: pd.DataFrame, metric: str, absent: str) -> list[str]:
-    if (badness := (scores.sign(metric) * cells["mean"]).dropna()).empty:
-        return [absent, ""]
+    if (badness := scores.badness(cells, metric).dropna()).empty:
+        return ["–" if cells["seeds"].any() else absent, ""]
     cell = next(cells.loc[[badness.idxmax()]].itertuples())
     partial = (cells["seeds"] == 0).any()
     return [boards.cell_text(cell, metric, absent) + "‡" * bool(partial), str(cell.attack)]

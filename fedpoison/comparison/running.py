@@ -15,6 +15,7 @@ from fedpoison import metrics
 from fedpoison.clients import Knowledge
 from fedpoison.comparison import report, scores
 from fedpoison.comparison.design import Choice, Design
+from fedpoison.comparison.suites import named_or_auto
 from fedpoison.errors import ClientError, unknown
 from fedpoison.experiment import Experiment
 from fedpoison.reports import layout, tables
@@ -62,7 +63,7 @@ def compare(
     if isinstance(settings, Experiment):
         settings = {key: getattr(settings, key) for key in settings.model_fields_set}
     if attacks is None:
-        attacks = [v for key, v in settings.items() if canonical(key) == "attack" and v] or ["auto"]
+        attacks = named_or_auto([v for key, v in settings.items() if canonical(key) == "attack"])
     listed = [[specs] if isinstance(specs, str) else specs for specs in (strategies, attacks)]
     grid = Grid(rates, radii) if tune or rates or radii else None
     with anchored(), ExitStack() as stack:
@@ -123,7 +124,7 @@ def run(
 
 def _is_blind(cell: Cell) -> bool:
     """Whether its attackers know nothing but their own data, and the models that they are sent."""
-    attack = cell.experiment.attack
-    return (
-        bool(attack and attack.knows in Knowledge.OWN_DATA) and cell.coordinates["attack"] != "none"
-    )
+    attack, target = cell.experiment.attack, cell.experiment.target
+    if attack is None or cell.coordinates["attack"] == "none":
+        return False
+    return attack.knows in Knowledge.OWN_DATA and target not in ("true", "opposite")

@@ -80,8 +80,10 @@ def costs(runs: pd.DataFrame, metric: str) -> dict[str, tuple[float, float, floa
 
 def worst_by_seed(runs: pd.DataFrame, board: pd.DataFrame, metric: str) -> pd.DataFrame:
     """The runs of each strategy's worst cell: a row for each seed, where more is worse."""
-    worst = runs.merge(board.loc[board["worst"], ["strategy", "attack"]])
-    worst["value"] = sign(metric) * _values(worst, metric)
+    marked = board.assign(lost=np.isposinf(badness(board, metric)))[board["worst"]]
+    worst = runs.merge(marked[["strategy", "attack", "lost"]])
+    lost = worst["lost"] & (worst["status"] == "diverged")
+    worst["value"] = (sign(metric) * _values(worst, metric)).mask(lost, np.inf)
     return worst.pivot(index="seed", columns="strategy", values="value")
 
 
@@ -102,9 +104,15 @@ def cells(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
         }
         for (strategy, attack), cell in runs.groupby(["strategy", "attack"], sort=False)
     )
-    badness = (sign(metric) * board["mean"]).dropna()
-    board["worst"] = board.index.isin(badness.groupby(board["strategy"]).idxmax())
+    judged = badness(board, metric).dropna()
+    board["worst"] = board.index.isin(judged.groupby(board["strategy"]).idxmax())
     return board
+
+
+def badness(board: pd.DataFrame, metric: str) -> pd.Series:
+    """Each cell's mean, so that more is worse. One in which every seed diverged is the worst."""
+    lost = (board["diverged"] == board["seeds"]) & board["mean"].notna()
+    return (sign(metric) * board["mean"]).mask(lost, np.inf)
 
 
 def interval(values: pd.Series) -> tuple[float, float, float]:
@@ -123,9 +131,9 @@ def choose(trials: pd.DataFrame, metric: str | None) -> dict[str, Choice]:
         return {}
     main = main_metric(trials, metric)
     judge = f"validation_{main}" if f"validation_{main}" in trials else "validation_loss"
-    badness = sign(judge) * _values(trials, judge)
+    judged = sign(judge) * _values(trials, judge)
     points = [trials["strategy"], trials["rate"], trials["radius"].astype(float).fillna(0)]
-    best = badness.groupby(points, sort=False).max().groupby("strategy", sort=False).idxmin()
+    best = judged.groupby(points, sort=False).max().groupby("strategy", sort=False).idxmin()
     return {strategy: Choice(float(rate), float(radius) or None) for strategy, rate, radius in best}
 
 

@@ -1,12 +1,13 @@
 """`auto`, spelt out as the attacks that can be made on a comparison's task."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from fedpoison.clients import Attack, Auto
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
+from fedpoison.settings import plugins, spelling
 from fedpoison.settings.keys import show
 
 
@@ -41,7 +42,26 @@ def spelt_out(specs: Sequence[Any], task: Experiment) -> SpeltOut:
     return result
 
 
+def named_or_auto(specs: Sequence[Any]) -> list[Any]:
+    """From the attacks in a task's settings. Parameters that come without a name are auto's."""
+    named = [spec for spec in specs if _folded(spec) != "none"] or [{}]
+    return [
+        {"name": "auto", **spec} if isinstance(spec, Mapping) and not _has_name(spec) else spec
+        for spec in named
+    ]
+
+
+def _has_name(table: Mapping[str, Any]) -> bool:
+    return "name" in map(spelling, table)
+
+
 def _folded(spec: Any) -> str:
-    if isinstance(spec, str) and ".py:" in spec:  # a user's own class may be called Auto
-        return spec
-    return "".join(str(show(spec)).lower().split())
+    """Empty for a user's own class, which may share its name with ours."""
+    source = spec.get("name") if isinstance(spec, Mapping) else spec
+    if isinstance(source, str):
+        own = ".py:" in source
+    else:
+        own = source is not None and not plugins.is_built_in(
+            source if isinstance(source, type) else type(source)
+        )
+    return "" if own else "".join(str(show(spec)).lower().split())

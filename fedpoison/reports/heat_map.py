@@ -17,7 +17,7 @@ def draw(values: pd.DataFrame, metric: str, higher_is_worse: bool) -> Figure:
     axes, finite = figure.add_subplot(), numbers[np.isfinite(numbers)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
     scale = (LogNorm if low > 0 and high > 10 * low else Normalize)(low, high)
-    shades = np.ma.masked_invalid(numbers.clip(max=high))
+    shades = np.ma.masked_invalid(numbers.clip(low, high))
     image = axes.imshow(shades, "Oranges" if higher_is_worse else "Oranges_r", scale, aspect="auto")
     decimals = metrics.named(metric).decimals
     for (row, column), number in np.ndenumerate(numbers):

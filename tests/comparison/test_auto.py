@@ -11,8 +11,11 @@ from rich.console import Console
 from scipy import stats
 
 import fedpoison as fp
-from fedpoison.clients import Auto
+from fedpoison.clients import Auto, SignFlip
+from fedpoison.comparison import boards, ranking, scores
+from fedpoison.reports import heat_map
 from fedpoison.reports.tables import Table
+from fedpoison.strategies import Aggregate, Rule
 
 SETTINGS = {
     "data": {"name": "linear", "size": 200, "dim": 8, "noise": 0.5},
@@ -109,6 +112,60 @@ def test_a_member_that_cannot_apply_is_skipped_by_name_with_the_reason(tmp_path)
 def test_bad_uses_name_their_cause(call, message):
     with pytest.raises(fp.ConfigError, match=message):
         call()
+
+
+@pytest.mark.parametrize("setting", ["attack=none", "attack.version=1"])
+def test_settings_that_name_no_attack_mean_auto(cli, setting):
+    outcome = cli(
+        "compare", "--strategy", "cwtm", "--set", setting, "--set", "rounds=1", "--dry-run"
+    )
+    assert "24 runs to do" in outcome.output
+
+
+def test_a_user_s_class_does_not_displace_a_member_and_a_true_target_is_not_blind():
+    class PoisonedFL(SignFlip):
+        pass
+
+    listed = [PoisonedFL, "auto", "mpaf(target=opposite)", "mpaf"]
+    board = fp.compare(SETTINGS | {"rounds": 1}, "cwtm", listed, seeds=1, jobs=1)
+    assert attacks(board) == ["PoisonedFL", *VERSION_1, *listed[2:]]
+    assert attacks(board[board["blind"]]) == [*VERSION_1[4:], "mpaf"]
+
+
+def test_a_rule_that_fails_under_attack_is_last_and_beats_nobody(tmp_path):
+    class Fragile(Rule):
+        def aggregate(self, gradients, state, context):
+            assert gradients.norms().max() < 100 * gradients.norms().median()
+            return Aggregate(gradients.mean())
+
+    with pytest.warns(UserWarning, match="AssertionError"):
+        fp.compare(SETTINGS, [Fragile, "cwtm"], VERSION_1[:2], out=tmp_path, jobs=1)
+    table = (tmp_path / "table.md").read_text()
+    assert "| 2. Fragile | failed |  | none |" in table
+    assert re.search(r"\| cwtm .*\*\* \|\n\| Fragile .*‡ \|", table)
+
+
+def test_a_diverged_cell_is_the_worst_whatever_its_last_accuracy():
+    runs = pd.DataFrame(
+        {"strategy": rule, "attack": attack, "seed": seed, "status": status, "accuracy": accuracy}
+        for seed in range(2)
+        for rule, attack, status, accuracy in [
+            ("mean", "a", "diverged", 0.6),
+            ("mean", "b", "unconverged", 0.5),
+            ("cwtm", "a", "unconverged", 0.4),
+            ("cwtm", "b", "unconverged", 0.7),
+        ]
+    )
+    board = scores.leaderboard(runs, "accuracy", [])
+    table = boards.table(board, "accuracy", [], "missing")
+    assert table.rows == [
+        ["cwtm", "0.400", "0.700", "0.400"],
+        ["mean", "diverged", "0.500", "diverged"],
+    ]
+    assert table.strong == {(0, 1), (0, 2), (0, 3)}
+    assert [row[-1] for row in ranking.table(runs, board, "accuracy", "").rows] == ["2", "none"]
+    shades = heat_map.draw(boards.grid(board, "accuracy"), "accuracy", False).axes[0].images[0]
+    assert shades.get_array()[1, 0] == 0.4
 
 
 WIDE = Table(

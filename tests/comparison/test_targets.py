@@ -77,6 +77,6 @@ def test_a_model_that_diverged_is_the_worst_case_and_a_lower_bound_is_marked(tmp
     assert "†" not in (tmp_path / "table.md").read_text()
     board = scores.cells(fp.load(tmp_path).table, "accuracy")
     assert (
-        boards.grid(board, "accuracy").loc["mean", attacks[1]] == np.inf
+        boards.grid(board, "accuracy").loc["mean", attacks[1]] == -np.inf
     )  # as the heat map has it
     assert lifespan == "| mean | **≥ 1.0** | diverged | diverged |"

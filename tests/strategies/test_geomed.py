@@ -103,3 +103,9 @@ def test_long_rows_are_solved_on_a_gram_matrix_that_probes_share(dtype, shift, m
     assert torch.equal(
         probed, GeoMed().aggregate(Stacked([Dense(rows), poison]), None, Context()).vector
     )
+
+
+@pytest.mark.parametrize("others", [0, 3])
+def test_a_long_row_that_is_the_median_is_hit_exactly(others):
+    rows = np.random.default_rng(0).standard_normal((4, 4100))
+    np.testing.assert_array_equal(GeoMed()(rows[[0] * 5 + [1, 2, 3][:others]]), rows[0])
