@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fedpoison.errors import ClientError, ConfigError, ConvergenceWarning
 
 if TYPE_CHECKING:
+    from fedpoison.audit.any_model import certify
     from fedpoison.checking.verdict import check_rule
     from fedpoison.comparison.running import compare
     from fedpoison.engines import run
@@ -20,6 +21,7 @@ __all__ = [
     "ConvergenceWarning",
     "Experiment",
     "Result",
+    "certify",
     "check_rule",
     "compare",
     "load",
@@ -31,6 +33,7 @@ __all__ = [
 _HOMES = {
     "Experiment": "experiment",
     "Result": "result",
+    "certify": "audit.any_model",
     "check_rule": "checking.verdict",
     "compare": "comparison.running",
     "load": "sweeps.stored",

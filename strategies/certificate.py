@@ -1,6 +1,7 @@
 """How many poisons can hold a model still (Hoang, 2024, Lemmas 2 and 3)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,56 +13,49 @@ from fedpoison.gradients import Gradients
 from fedpoison.gradients.convert import as_gradients
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.strategies.clipmean import ClipMean
+from fedpoison.strategies.cwmed import CwMed
+from fedpoison.strategies.cwtm import CwTM
 from fedpoison.strategies.geomed import GeoMed
 from fedpoison.strategies.mean import Mean
+from fedpoison.strategies.order_certificate import against_median, against_trimming
 from fedpoison.strategies.rule import Rule
 
 
-class Pull:
-    """The honest rows' sum, in units of the most that one row can pull under the rule."""
-
-    def __init__(self, rule: Any) -> None:
-        self.rule = Rule.resolve(rule)
-        if not isinstance(self.rule, GeoMed | ClipMean):
-            aside = " One poison always beats the mean." if isinstance(self.rule, Mean) else ""
-            raise ConfigError(
-                f"strategy {self.rule.label()!r} has no certificate: geomed and clipmean do.{aside}"
-            )
-        self.total: Tensor | None = None
-        self.at_rest = 0  # GeoMed's zero rows, each of which may pull either way
-
-    def add(self, gradients: Gradients) -> None:
-        if self.total is not None and gradients.dim != len(self.total):
-            raise ConfigError(f"chunks differ in width: {len(self.total)} and {gradients.dim}")
-        finite = gradients.finite()
-        if not finite.all():
-            gradients = gradients.select(finite.nonzero()[:, 0])
-        if isinstance(self.rule, ClipMean):
-            total = honest_sum(gradients, self.rule) / self.rule.radius
-        else:
-            rows, _, norms = balanced(gradients)
-            total, at_rest = unit_sum(rows, norms)
-            self.at_rest += at_rest
-        self.total = total if self.total is None else self.total + total
-
-    @property
-    def poisons_needed(self) -> float:
-        if self.total is None:
-            raise ConfigError("there are no honest gradients")
-        return max(0.0, float(self.total.norm()) - self.at_rest)
+def certifiable(rule: Any) -> Rule:
+    """The rule, if its threshold is known."""
+    resolved = Rule.resolve(rule)
+    if not isinstance(resolved, GeoMed | ClipMean | CwMed | CwTM):
+        aside = " One poison always beats the mean." if isinstance(resolved, Mean) else ""
+        raise ConfigError(
+            f"strategy {resolved.label()!r} has no certificate: geomed, clipmean, cwmed and cwtm "
+            f"do.{aside}"
+        )
+    return resolved
 
 
 def poisons_needed(honest: Any, rule: Rule | str) -> float:
     """P*: poisons can make the aggregate zero if and only if there are at least this many.
 
     `honest` holds the honest gradients at the model in question: an (n, d) tensor or array, or an
-    iterable of such chunks. For GeoMed, P* = ‖Σ g/‖g‖‖, less one for each zero row. For ClipMean,
-    P* = ‖Σ clip(g)‖/radius. Rows with NaN or infinity are left out, as the rules leave them out.
+    iterable of such chunks, which CwTM reads several times. docs/takeover.md has each rule's P*.
+    Rows with NaN or infinity are left out, as the rules leave them out.
     """
-    pull = Pull(rule)
-    for chunk in _chunks(honest):
-        pull.add(as_gradients(chunk))
-    return pull.poisons_needed
+    rule, chunks = certifiable(rule), partial(_finite_chunks, honest)
+    if isinstance(rule, CwMed):
+        return against_median(chunks)
+    if isinstance(rule, CwTM):
+        if isinstance(honest, Iterator):
+            raise ConfigError("cwtm reads the chunks several times: give a list, not an iterator")
+        return against_trimming(chunks, rule.f)
+    total, at_rest = torch.zeros(()), 0  # GeoMed's zero rows may each pull either way
+    for gradients in chunks():
+        if isinstance(rule, ClipMean):
+            pull, resting = honest_sum(gradients, rule) / rule.radius, 0
+        else:
+            rows, _, norms = balanced(gradients)
+            pull, resting = unit_sum(rows, norms)
+        total, at_rest = pull + total.to(pull), at_rest + resting
+    return max(0.0, float(total.norm()) - at_rest)
 
 
 def honest_sum(gradients: Gradients, rule: Rule) -> Tensor:
@@ -76,6 +70,21 @@ def unit_sum(gradients: Gradients, distances: Tensor) -> tuple[Tensor, int]:
     """Σ row/distance, and the number of rows left out because their distance is 0."""
     at_rest = distances == 0
     return gradients.weighted_sum(torch.where(at_rest, 0, 1 / distances)), int(at_rest.sum())
+
+
+def _finite_chunks(honest: Any) -> Iterator[Gradients]:
+    width, count = None, 0
+    for gradients in map(as_gradients, _chunks(honest)):
+        if width not in (None, gradients.dim):
+            raise ConfigError(f"chunks differ in width: {width} and {gradients.dim}")
+        width, finite = gradients.dim, gradients.finite()
+        if finite.any():
+            count += 1
+            yield gradients if finite.all() else gradients.select(finite.nonzero()[:, 0])
+    if not count:
+        raise ConfigError(
+            "there are no honest gradients" + " without NaN or infinity" * bool(width)
+        )
 
 
 def _chunks(honest: Any) -> Iterable[Any]:

@@ -13,14 +13,14 @@ from fedpoison.audit.table import Table
 from fedpoison.cli.output import console, show
 from fedpoison.reports import layout, sweep, tables
 from fedpoison.strategies import Rule
-from fedpoison.strategies.certificate import Pull
+from fedpoison.strategies.certificate import certifiable
 from fedpoison.support.files import as_typed
 from fedpoison.sweeps.runner import run_cells
 from fedpoison.sweeps.store import Runtime, Store
 
 
 def resolve_rule(strategy: str, radius: float | None) -> Rule:
-    return Pull({"name": strategy} | ({} if radius is None else {"radius": radius})).rule
+    return certifiable({"name": strategy} | ({} if radius is None else {"radius": radius}))
 
 
 def hold(table: Table, rule: Rule, target: str, store: Store) -> str:

@@ -91,12 +91,12 @@ class Objective:
         if found not in (data.outputs, data.classes) and not spare:
             raise ValueError(f"it gives {found} scores for an input, not {data.outputs}")
 
-    def check_loss(self, outputs: Any, count: int) -> None:
+    def check_loss(self, outputs: Any, count: int, like: Tensor | None = None) -> None:
+        """Labels are made up, on the device and in the dtype of `like`."""
         assert self.loss is not None
         shape = (count, *self.label_shape)
-        own = self.loss(
-            outputs, torch.zeros(shape, dtype=torch.long if self.integer_labels else None)
-        )
+        labels = torch.zeros(shape) if like is None else like.new_zeros(shape)
+        own = self.loss(outputs, labels.long() if self.integer_labels else labels)
         if not isinstance(own, Tensor) or own.shape not in (shape, (count,), (count, 1)):
             found = f"shape {tuple(own.shape)}" if isinstance(own, Tensor) else type(own).__name__
             found = "one number" if found in ("shape ()", "shape (1,)", "float") else found

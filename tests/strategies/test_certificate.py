@@ -8,7 +8,7 @@ import fedpoison as fp
 from fedpoison import thresholds
 from fedpoison.audit.certificate import logistic_bound
 from fedpoison.engines.federation import Federation
-from fedpoison.strategies import ClipMean, GeoMed
+from fedpoison.strategies import ClipMean, GeoMed, order_certificate
 
 HOLD = {"name": "stationary", "target": "opposite"}
 
@@ -28,6 +28,40 @@ def test_it_equals_its_definition_whole_or_in_chunks():
     for rule, needed in expected.items():
         for given in (rows, rows.tolist(), np.split(rows, 5), iter(torch.tensor(rows).split(7))):
             assert fp.poisons_needed(given, rule) == pytest.approx(needed, rel=1e-13)
+
+
+def can_cancel(values, poisons, trim):
+    """The trimmed mean is continuous in the poisons, so only its two extremes matter."""
+    count = len(values) + poisons
+    if 2 * (trim := trim(count, poisons)) >= count:
+        return False
+    low, high = (np.sort([*values, *[far] * poisons])[trim : count - trim] for far in (-1e9, 1e9))
+    return low.sum() <= 0 <= high.sum()
+
+
+@pytest.mark.parametrize(
+    ("rule", "trim"),
+    [
+        ("cwmed", lambda n, _: (n - 1) // 2),
+        ("cwtm", lambda _, poisons: poisons),
+        ("cwtm(f=0)", lambda *_: 0),
+        ("cwtm(f=3)", lambda *_: 3),
+    ],
+)
+def test_a_coordinate_wise_threshold_is_the_least_count_that_a_search_finds(
+    rule, trim, monkeypatch
+):
+    monkeypatch.setattr(order_certificate, "_HELD", 20)  # so that it takes several passes
+    rng, found = np.random.default_rng(0), set()
+    for trial in range(300):
+        shape = rng.integers(7, 13), rng.integers(1, 6) if trial % 2 else 1
+        rows = (rng.normal(0, 1.5) + rng.normal(0, 2, shape)).round(trial % 3 * 6)
+        possible = [all(can_cancel(own, p, trim) for own in rows.T) for p in range(shape[0] + 2)]
+        needed = fp.poisons_needed(np.array_split(rows, 3), rule)
+        assert needed == (possible.index(True) if any(possible) else math.inf), rows
+        found.add(needed)
+    assert 0 in found
+    assert (math.inf in found) == (rule == "cwtm")
 
 
 def test_each_zero_gradient_saves_one_poison_against_geomed():
@@ -99,7 +133,10 @@ def test_sixty_poisoners_take_over_and_twenty_do_not(changes):
 @pytest.mark.parametrize(
     ("honest", "rule", "message"),
     [
-        (np.ones((3, 2)), "cwmed", "'cwmed' has no certificate"),
+        (np.ones((3, 2)), "krum", "'krum' has no certificate"),
+        (iter([np.ones((3, 2))]), "cwtm", "several times"),
+        (np.ones((4, 2)), "cwtm(f=2)", "2f < n"),
+        (np.full((4, 2), np.nan), "cwmed", "without NaN"),
         (np.ones((3, 2)), "mean", "One poison always beats"),
         ([np.ones((3, 2)), np.ones((3, 4))], "geomed", "differ in width"),
         (iter([]), "geomed", "no honest gradients"),
