@@ -73,7 +73,8 @@ class _HonestRows:
         self._forward = Forward(module, inputs.shape[1:], objective, overwrites=True)
         if not self._forward.trained:
             raise ConfigError("the model has no parameter with requires_grad")
-        self._dtype, self._classes = torch.float64, None
+        self._dtype = torch.float64
+        self._classes: int | None = None
         trial = torch.arange(4) % len(labels)
         self._try(inputs[trial])
         self._gradients = ModuleGradients(

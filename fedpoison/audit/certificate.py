@@ -10,22 +10,23 @@ import torch
 from torch import Tensor
 
 from fedpoison.audit.table import Table
-from fedpoison.data.reading import read_vector, same_name
+from fedpoison.data.reading import read_vector
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.gradients import Gradients, Outer
 from fedpoison.models import LogisticRegression
 from fedpoison.models.inversion import LOGISTIC_FLOOR
 from fedpoison.settings import spelling
-from fedpoison.strategies import ClipMean, Rule
+from fedpoison.settings.values import same_name
+from fedpoison.strategies import ClipMean, GeoMed, Rule
 from fedpoison.strategies.certificate import honest_sum, poisons_needed
 
 
 @dataclass(frozen=True)
 class Certificate:
-    """Poisons that send any gradient, and poisons that must be data."""
+    """Poisons that send any gradient, and poisons that must be data. Either may be infinite."""
 
-    gradients: int
-    data: int
+    gradients: float
+    data: float
     data_is_exact: bool
 
 
@@ -41,7 +42,7 @@ def read_target(target: str, table: Table, fitted: np.ndarray) -> np.ndarray:
     if len(values) != len(fitted):
         raise ConfigError(
             f"{path.name} has {len(values)} values, but the model has {len(fitted)}: "
-            f"{'the intercept, then ' * table.intercept}one for each column beside the label"
+            f"{'the intercept, then ' * table.intercept}one for each column, as in fit.csv"
         )
     if not np.isfinite(values).all():
         raise ConfigError(f"{path.name}: value {np.isfinite(values).argmin() + 1} is not finite")
@@ -61,11 +62,15 @@ def _places(given: pd.Index, names: list[str], path: Path) -> np.ndarray:
 
 def certify(table: Table, target: np.ndarray, rule: Rule) -> Certificate:
     features, labels, point = map(torch.from_numpy, (table.features, table.labels, target))
-    honest = Outer(table.model.residuals(features @ point[:, None], labels), features)
+    scores = features @ point.view(table.outputs, -1).T
+    honest = Outer(table.model.residuals(scores, labels), features)
     needed = _whole(poisons_needed(honest, rule))
-    if isinstance(table.model, LogisticRegression) and isinstance(rule, ClipMean) and point.any():
-        return Certificate(needed, max(needed, _whole(logistic_bound(honest, point, rule))), False)
-    return Certificate(needed, needed, True)
+    # GeoMed's poisons are zeros, and these models' data can have any gradient.
+    logistic = isinstance(table.model, LogisticRegression)
+    if isinstance(rule, GeoMed) or (table.model.invertible and not (logistic and point.any())):
+        return Certificate(needed, needed, True)
+    bound = logistic_bound(honest, point, rule) if logistic and isinstance(rule, ClipMean) else 0
+    return Certificate(needed, max(needed, _whole(bound)), False)
 
 
 def logistic_bound(honest: Gradients, target: Tensor, rule: Rule) -> float:
@@ -73,5 +78,5 @@ def logistic_bound(honest: Gradients, target: Tensor, rule: Rule) -> float:
     return float(target.double() @ honest_sum(honest, rule)) / -LOGISTIC_FLOOR
 
 
-def _whole(needed: float) -> int:
-    return math.ceil(needed - 1e-9)
+def _whole(needed: float) -> float:
+    return needed if math.isinf(needed) else math.ceil(needed - 1e-9)

@@ -1,6 +1,7 @@
 """Which model size does best on held-out rows, under poison."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,29 +14,38 @@ from fedpoison.strategies import Rule
 from fedpoison.support.streams import numpy_stream
 from fedpoison.sweeps.sweep import Cell
 
-MAX_ROWS = 20_000
 _SIZES = 8
 
 
-def training_rows(table: Table) -> int:
-    return min(len(table.labels), MAX_ROWS) * 3 // 4
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    """How much is searched. Each split draws its own `rows` of a table that has more."""
+
+    splits: int
+    rounds: int
+    rows: int
 
 
-def cells(table: Table, rule: Rule, poisons: int, splits: int, rounds: int) -> Iterator[Cell]:
-    """The poisons are data, chosen each round to lead training to the opposite of the clean fit."""
-    sizes = np.unique(np.geomspace(1 + table.intercept, len(table.names), _SIZES).round())
-    for seed in range(splits):
-        data = _split(table, seed)
+def training_rows(table: Table, most: int) -> int:
+    return min(len(table.labels), most) * 3 // 4
+
+
+def cells(table: Table, rule: Rule, poisons: int, effort: Effort) -> Iterator[Cell]:
+    """The poisons are chosen each round to lead training to the opposite of the clean fit."""
+    sizes = np.unique(np.geomspace(1 + table.intercept, table.features.shape[1], _SIZES).round())
+    for seed in range(effort.splits):
+        data = _split(table, seed, effort.rows)
         for dim in map(int, sizes):
             features = data.inputs[:, :dim]
+            fitted = fit(table.model, features, data.labels, data.outputs)
             settings: dict[str, Any] = {
                 "data": data,
                 "model": table.model.replace(dim=dim),
                 "strategy": rule,
-                "attack": {"name": "takeover", "target": -fit(table.model, features, data.labels)},
-                "level": "data",
+                "attack": {"name": "takeover", "target": -fitted},
+                "level": "data" if table.model.invertible else "gradient",
                 "optimizer": {"name": "sgd", "lr": stable_rate(table.model, features)},
-                "rounds": rounds,
+                "rounds": effort.rounds,
                 "dtype": "float64",
                 "seed": seed,
             }
@@ -44,13 +54,17 @@ def cells(table: Table, rule: Rule, poisons: int, splits: int, rounds: int) -> I
                 yield Cell(coordinates, Experiment(**settings, poisons=count))
 
 
-def _split(table: Table, seed: int) -> Arrays:
+def _split(table: Table, seed: int, most: int) -> Arrays:
     """A quarter is held out. Columns go by their correlation with the label on the rest."""
-    rows = numpy_stream(seed, "audit").permutation(len(table.labels))[:MAX_ROWS]
-    train, test = np.split(rows, [training_rows(table)])
+    rows = numpy_stream(seed, "audit").permutation(len(table.labels))[:most]
+    if table.outputs > 1 and table.labels[rows].max() < table.outputs - 1:
+        rows[-1] = table.labels.argmax()  # the last class decides the model's size
+    train, test = np.split(rows, [training_rows(table, most)])
     features, labels = table.features[train], table.labels[train]
     spread = features.std(0)
-    strength = np.abs((labels - labels.mean()) @ features) / np.where(spread > 0, spread, np.inf)
+    wanted = labels[:, None] if table.outputs == 1 else labels[:, None] == np.arange(table.outputs)
+    covariances = np.linalg.norm((wanted - wanted.mean(0)).T @ features, axis=0)
+    strength = covariances / np.where(spread > 0, spread, np.inf)
     strength[: table.intercept] = np.inf
     order = np.argsort(-strength, kind="stable")
     return Arrays(

@@ -159,12 +159,13 @@ def report(folder: Annotated[Path, typer.Argument(help="A result folder.")]) -> 
 
 @app.command()
 def audit(
-    file: Annotated[Path, typer.Argument(help="A CSV, Parquet or NPZ table.")],
+    file: Annotated[Path, typer.Argument(help="A table: CSV, Excel, Parquet and others.")],
     label: Annotated[str, typer.Option(metavar="COLUMN", help="What the model predicts.")],
     model: Annotated[
-        str | None, typer.Option(help="linear or logistic.", show_default="logistic for 2 classes")
+        str | None,
+        typer.Option(help="linear, logistic or softmax.", show_default="as the label is"),
     ] = None,
-    strategy: Annotated[str, typer.Option(help="geomed or clipmean.")] = "geomed",
+    strategy: Annotated[str, typer.Option(help="geomed, clipmean, cwmed or cwtm.")] = "geomed",
     radius: Annotated[float | None, typer.Option(help="clipmean's.", show_default="1")] = None,
     target: Annotated[
         str, typer.Option(help="untrained, opposite, or a file of parameters.")
@@ -172,28 +173,42 @@ def audit(
     rate: Annotated[
         float, typer.Option(min=0, max=1, help="Poisons for each honest row, in the search.")
     ] = 0.05,
-    drop: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave it out.")] = None,
+    drop: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Leave these out.")] = None,
+    categories: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="These numbers are only codes.")
+    ] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="A,B", help="All the names, if there is no header.")
+    ] = None,
+    missing: Annotated[
+        str, typer.Option(help="fill the gaps, drop their rows, or refuse them.")
+    ] = "fill",
     raw: Annotated[bool, typer.Option("--raw", help="No standardising, no intercept.")] = False,
     splits: Annotated[
         int, typer.Option(min=0, max=1000, help="Held-out splits. 0 skips the search.")
     ] = 3,
     rounds: Annotated[int, typer.Option(min=1, help="Of each run in the search.")] = 200,
+    rows: Annotated[int, typer.Option(min=10, help="The most that the search uses.")] = 3000,
     out: Out = None,
     jobs: Jobs = None,
 ) -> None:
     """Count the poisons that can hold a table's model at a target, and find its best dimension."""
     with _one_message():
-        from fedpoison.audit import table
+        from fedpoison.audit import dimensions, table
         from fedpoison.cli import auditing
         from fedpoison.sweeps.folder import check_spared
         from fedpoison.sweeps.store import Store
 
         rule = auditing.resolve_rule(strategy, radius)
-        loaded = table.load(file, label, model, drop or [], raw)
+        names = [name.strip() for name in columns.split(",")] if columns else []
+        loaded = table.load(
+            file, label, model, drop or [], raw, names, categories=categories or [], missing=missing
+        )
         store = Store(out or Path("results", f"audit-{file.stem}"))
         check_spared(file, store.folder)
         found = auditing.hold(loaded, rule, target, store)
-        if splits and not auditing.search(loaded, rule, rate, splits, rounds, store, jobs, found):
+        effort = dimensions.Effort(splits=splits, rounds=rounds, rows=rows)
+        if splits and not auditing.search(loaded, rule, rate, effort, store, jobs, found):
             raise typer.Exit(1)
 
 

@@ -25,14 +25,19 @@ def resolve_rule(strategy: str, radius: float | None) -> Rule:
 
 def hold(table: Table, rule: Rule, target: str, store: Store) -> str:
     """Returns the certificate in a sentence, for the report."""
-    fitted = fit(table.model, table.features, table.labels)
+    fitted = fit(table.model, table.features, table.labels, table.outputs)
     certificate = certify(table, read_target(target, table, fitted), rule)
     store.create()
-    rows, dim = table.features.shape
-    console.print(f"{rows:,} rows, and a {table.model.title} model of {dim:,} parameters.")
+    (rows, width), dim = table.features.shape, len(fitted)
+    console.print(
+        f"{rows:,} rows encode to {width:,} columns, for a {table.model.title} model of {dim:,} "
+        "parameters."
+    )
     console.print(*table.notes, sep="\n")
     console.print(f"\nPoisons that can hold the model at {target!r}, against {rule.title}:")
     console.print(_explain(certificate, rows))
+    finding = _finding(certificate, target, rule, rows)
+    console.print(f"\n{finding}\n", style="bold")
 
     about = {"rows": rows, "parameters": dim, "strategy": rule.title, "target": target}
     files = {
@@ -42,22 +47,28 @@ def hold(table: Table, rule: Rule, target: str, store: Store) -> str:
     given = Path(target).expanduser().resolve()  # an edited fit.csv is the user's now
     written = [tables.write_csv(t, path) for path, t in files.items() if path.resolve() != given]
     console.print("Wrote", *map(as_typed, written), end="\n\n")
+    return finding
+
+
+def _finding(certificate: Certificate, target: str, rule: Rule, rows: int) -> str:
+    held = f"hold the full model at {target!r} against {rule.title} and all {rows:,} rows"
+    if math.isinf(certificate.data):
+        return f"No number of poisoned data can {held}."
     least = "" if certificate.data_is_exact else "at least "
-    return (
-        f"To hold the full model at {target!r} against all {rows:,} rows takes "
-        f"{least}{certificate.data:,} poisoned data."
-    )
+    return f"To {held} takes {least}{certificate.data:,} poisoned data."
 
 
 def _explain(certificate: Certificate, rows: int) -> str:
-    def count(poisons: int) -> str:
+    def count(poisons: float) -> str:
         return f"{poisons:,} ({poisons / rows:.1%} of the honest rows)"
 
+    if math.isinf(certificate.gradients):
+        return "  no number: some coordinate has the same sign in every honest gradient"
     data = f"exactly {count(certificate.data)}"
     if not certificate.data_is_exact:
         data = (
-            f"at least {count(certificate.data)}. This is only a lower bound, since a logistic "
-            "datum cannot have every gradient"
+            f"at least {count(certificate.data)}. This is only a lower bound, since a datum of "
+            "this model cannot have every gradient"
         )
     return (
         f"  as gradients: exactly {count(certificate.gradients)}\n"
@@ -71,21 +82,23 @@ def search(
     table: Table,
     rule: Rule,
     rate: float,
-    splits: int,
-    rounds: int,
+    effort: dimensions.Effort,
     store: Store,
     jobs: int | None,
     certificate: str,
 ) -> bool:
     """Whether every run gave a result."""
-    rows = dimensions.training_rows(table)
+    rows = dimensions.training_rows(table, effort.rows)
     poisons = math.ceil(rate * rows - 1e-9)
-    title = f"P poisoned data among {rows:,} training rows, against {rule.title}"
-    cells = list(dimensions.cells(table, rule, poisons, splits, rounds))
+    kind = "data" if table.model.invertible else "gradients"
+    title = f"P poisoned {kind} among {rows:,} training rows, against {rule.title}"
+    cells = list(dimensions.cells(table, rule, poisons, effort))
     shown = {"kind": "sweep", "title": title, "charts": {"": {"along": "model.dim"}}}
     outcome = run_cells(cells, store, Runtime(), jobs, {**shown, "notes": [certificate]})
     report = sweep.write(outcome)
     console.print(f"{title}. Columns are taken by their correlation with the label.")
+    if effort.rows < len(table.labels):
+        console.print(f"Each split draws {effort.rows:,} of the rows. --rows takes more.")
     console.print("Whatever --target is, these poisons lead to the opposite of each clean fit.")
     show(report, outcome)
     if not outcome.failures:

@@ -10,7 +10,7 @@ from rich.table import Table
 from fedpoison import scenarios
 from fedpoison.clients import Attack
 from fedpoison.clients.backdoors import Poison, Sending, Training
-from fedpoison.data import Data
+from fedpoison.data import Arrays, Data
 from fedpoison.data.partitions import Partition
 from fedpoison.models import Model
 from fedpoison.settings import Component, keys, plugins
@@ -58,7 +58,7 @@ def _headline(thing: object) -> str:
 
 
 def _parameters(component: type[Component]) -> str:
-    fields = component.model_fields.items()
+    fields = () if issubclass(component, Arrays) else component.model_fields.items()
     shown = [
         key if f.default in (None, ()) or f.is_required() else f"{key}={_shown(f.default)}"
         for key, f in fields

@@ -7,6 +7,7 @@ from fedpoison.data.bounded import BoundedBinary, BoundedReal
 from fedpoison.data.gaussian import LinearData, LogisticData
 from fedpoison.data.images import CIFAR10, MNIST, FashionMNIST
 from fedpoison.data.shakespeare import Shakespeare
+from fedpoison.data.table import Table
 from fedpoison.data.text import next_tokens
 from fedpoison.settings import import_all
 
@@ -24,6 +25,7 @@ __all__ = [
     "LogisticData",
     "Samples",
     "Shakespeare",
+    "Table",
     "Task",
     "next_tokens",
 ]

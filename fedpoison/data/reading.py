@@ -1,45 +1,67 @@
 """Users' tables and vectors, as spreadsheets and libraries save them."""
 
 import csv
+import io
+import lzma
+import tarfile
 import zipfile
-from collections import Counter
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.io.common import extension_to_compression, get_handle
 
+from fedpoison.data.delimited import parsed
 from fedpoison.errors import ConfigError, unknown
+from fedpoison.settings.values import same_name
 
 MAX_BYTES = 2_000_000_000
-_HEAD_ROWS = 200  # the header, below any title, is among these
 _ENCODING = "utf-8-sig"
-_FRACTION = r"[-+]?\d*[{}]\d+(?:[eE][-+]?\d+)?"
-_THOUSANDS = r"[-+]?[1-9]\d{{0,2}}[{}]\d{{3}}"
+_READERS: dict[str, Callable[[io.BytesIO], pd.DataFrame]] = {
+    ".parquet": pd.read_parquet,
+    ".feather": pd.read_feather,
+    ".dta": pd.read_stata,
+    ".json": pd.read_json,
+    ".jsonl": partial(pd.read_json, lines=True),
+}
+_DAMAGED = (csv.Error, zipfile.BadZipFile, lzma.LZMAError, zlib.error, tarfile.TarError)
 
 
-def same_name(name: object) -> str:
-    return " ".join(str(name).split()).casefold()
+def read_table(path: Path, label: str, columns: Sequence[str] = ()) -> pd.DataFrame:
+    """The cells as they were saved, without empty rows. The index numbers rows as the file does.
 
-
-def read_table(path: Path, label: str) -> pd.DataFrame:
-    """The cells as they were saved, without empty rows. The index numbers rows as the file does."""
-    suffix = path.suffix.lower()
-    with _explained(path):
-        if suffix in (".parquet", ".npz"):
-            table = pd.read_parquet(path) if suffix == ".parquet" else _read_npz(path)
+    `columns` are the names, for a text file without a header.
+    """
+    suffixes = [s for s in map(str.lower, path.suffixes) if s not in extension_to_compression]
+    suffix = "".join(suffixes[-1:])
+    if suffix in (".pkl", ".pickle"):
+        raise ConfigError(f"{path.name} is a pickle, which could run code: save it as Parquet")
+    with _explained(path, workbooks=(".xlsx",)):
+        with get_handle(path, "rb", compression="infer", is_text=False) as opened:
+            content = opened.handle.read(MAX_BYTES + 1)
+        _within_limit(path, len(content))
+        if suffix == ".npz" or suffix in _READERS:
+            if columns:
+                raise ConfigError(f"{path.name} names its own columns: leave out `columns`")
+            table = (
+                _read_npz(content, path)
+                if suffix == ".npz"
+                else _READERS[suffix](io.BytesIO(content))
+            )
             table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
         else:
-            table = _read_text(path, label)
+            text = _read_excel(content, path) if suffix == ".xlsx" else content
+            table = parsed(text, path.name, label, columns)
     names = [" ".join(str(name).split()) for name in table.columns]
     if same_name(label) not in map(same_name, names):
-        raise unknown(f"column in {path.name}:", label, filter(None, names))
-    repeated = [name for name, n in Counter(map(same_name, names)).items() if name and n > 1]
-    if repeated:
-        raise ConfigError(f"{path.name} has more than one column named {repeated[0]!r}")
-    return _without_unnamed(table.set_axis(names, axis=1).dropna(how="all"), path)
+        hint = "" if columns else " If it has no header, give the names as `columns`."
+        raise ConfigError(f"{unknown(f'column in {path.name}:', label, filter(None, names))}{hint}")
+    table = _without_unnamed(table.set_axis(names, axis=1).dropna(how="all"), path)
+    return _with_distinct_names(table, label, path)
 
 
 def read_vector(path: Path) -> pd.Series:
@@ -73,14 +95,16 @@ def read_vector(path: Path) -> pd.Series:
 
 def _number(cell: object, separator: str) -> float:
     try:
-        return float(str(cell).replace(",", "." if separator in ";\t" else ","))
+        return float(
+            str(cell).replace("\u2212", "-").replace(",", "." if separator in ";\t" else ",")
+        )
     except ValueError:
         return np.nan
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+def _explained(path: Path, workbooks: Sequence[str] = ()) -> Iterator[None]:
+    if path.suffix.lower() in {".xlsx", ".xls", ".ods", ".numbers"} - {*workbooks}:
         raise ConfigError(f"{path.name} is a workbook: save its sheet as CSV UTF-8")
     try:
         _within_limit(path, path.stat().st_size)
@@ -89,7 +113,7 @@ def _explained(path: Path) -> Iterator[None]:
         raise
     except UnicodeError:
         raise ConfigError(f"{path.name} is not UTF-8 text: save it as CSV UTF-8") from None
-    except (OSError, ValueError, EOFError, csv.Error, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, EOFError, ImportError, *_DAMAGED) as error:
         cause = getattr(error, "strerror", None) or str(error).strip()
         raise ConfigError(f"cannot read {path}: {cause}") from None
 
@@ -97,15 +121,14 @@ def _explained(path: Path) -> Iterator[None]:
 def _within_limit(path: Path, size: int) -> None:
     if size > MAX_BYTES:
         raise ConfigError(
-            f"{path.name} holds {size / 1e9:.1f} GB: the limit is {MAX_BYTES / 1e9:g}"
+            f"{path.name} holds {size / 1e9:.1f} GB or more: the limit is {MAX_BYTES / 1e9:g}"
         )
 
 
-def _read_npz(path: Path) -> pd.DataFrame:
+def _read_npz(content: bytes, path: Path) -> pd.DataFrame:
     """A 1-D array is a column, and a 2-D array x gives the columns x1, x2, …"""
-    with zipfile.ZipFile(path) as archive:
-        _within_limit(path, sum(member.file_size for member in archive.infolist()))
-    with np.load(path, allow_pickle=False) as file:
+    _check_archive(content, path)
+    with np.load(io.BytesIO(content), allow_pickle=False) as file:
         arrays = dict(file)
     shapes = {name: array.shape for name, array in arrays.items()}
     if (
@@ -119,64 +142,33 @@ def _read_npz(path: Path) -> pd.DataFrame:
     return pd.concat(blocks, axis=1)
 
 
-def _read_text(path: Path, label: str) -> pd.DataFrame:
-    with path.open(encoding=_ENCODING, newline="") as file:
-        head = list(islice(file, _HEAD_ROWS))
-    separator, rows = _split(head)
-    fullness = [(same_name(label) in map(same_name, row), sum(map(bool, row))) for row in rows]
-    header = fullness.index(max(fullness, key=lambda f: (f[0] and f[1] > 1, f[1])))
-    below = [cell for row in rows[header + 1 :] for cell in row]
-    decimal = _decimal_mark(below, separator, path)
-    table = pd.read_csv(
-        path,
-        sep=separator,
-        decimal=decimal,
-        header=None,
-        names=range(max(map(len, rows[header:]))),
-        skiprows=header + 1,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        encoding=_ENCODING,
-        low_memory=False,
-    )
-    if decimal == ",":
-        table = table.apply(_without_thousands)
-    names = rows[header] + [""] * (table.shape[1] - len(rows[header]))
-    return table.set_axis(names, axis=1).set_axis(table.index + header + 2)
+def _read_excel(content: bytes, path: Path) -> bytes:
+    """The first sheet as text, so that titles and empty rows are dealt with in one place."""
+    _check_archive(content, path)
+    sheet = pd.read_excel(io.BytesIO(content), header=None, dtype=object, na_filter=False)
+    return sheet.to_csv(header=False, index=False).encode()
 
 
-def _split(lines: list[str]) -> tuple[str, list[list[str]]]:
-    """By the first separator that divides most lines. Commas come last, as they may be decimal."""
-    for separator in ";\t|,":
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        rows = [[cell.strip() for cell in row] for row in reader]
-        if 2 * sum(len(row) > 1 for row in rows) > sum(map(any, rows)):
-            return separator, rows
-    raise ValueError("it has no columns that commas, semicolons or tabs separate")
+def _check_archive(content: bytes, path: Path) -> None:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        _within_limit(path, sum(member.file_size for member in archive.infolist()))
 
 
-def _decimal_mark(cells: list[str], separator: str, path: Path) -> str:
-    """A mark that might be for thousands throughout is taken only beside its usual separator."""
-    text = pd.Series(cells, dtype=str)
-    mark = "," if text.str.fullmatch(_FRACTION.format(",")).any() else "."
-    marked = text[text.str.fullmatch(_FRACTION.format(mark))]
-    usual = "," if separator == ";" else "."
-    if mark != usual and len(marked) and marked.str.fullmatch(_THOUSANDS.format(mark)).all():
-        raise ConfigError(
-            f"{path.name}: does {marked.iloc[0]!r} have decimals or thousands? Save numbers "
-            "without thousands separators, with decimal points and commas between them"
-        )
-    return mark
-
-
-def _without_thousands(column: pd.Series) -> pd.Series:
-    """Beside decimal commas, 1.065 is a thousand and sixty-five."""
-    if pd.api.types.is_numeric_dtype(column):
-        return column
-    text = column.dropna().astype(str).str.strip()
-    if not text.str.fullmatch(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?").all():
-        return column
-    return text.str.replace(".", "").str.replace(",", ".").astype(float).reindex(column.index)
+def _with_distinct_names(table: pd.DataFrame, label: str, path: Path) -> pd.DataFrame:
+    """An exact copy of a column goes. Another of the same name is numbered, as in `age (2)`."""
+    earlier: dict[str, list[int]] = {}
+    names = {}
+    for place, name in enumerate(table.columns):
+        twins = earlier.setdefault(same_name(name), [])
+        if any(table.iloc[:, place].equals(table.iloc[:, twin]) for twin in twins):
+            continue
+        if twins and same_name(name) == same_name(label):
+            raise ConfigError(f"{path.name} has more than one column named {name!r}, the label")
+        twins.append(place)
+        names[place] = f"{name} ({len(twins)})" if twins[1:] else name
+    if len({*map(same_name, names.values())}) < len(names):
+        raise ConfigError(f"{path.name} repeats names that it also numbers: rename its columns")
+    return table.iloc[:, [*names]].set_axis([*names.values()], axis=1)
 
 
 def _without_unnamed(table: pd.DataFrame, path: Path) -> pd.DataFrame:

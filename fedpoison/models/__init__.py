@@ -7,6 +7,7 @@ from fedpoison.models.networks import CNN, MLP, CharLSTM, ResNet18
 from fedpoison.models.nonconvex import GLM, ReLU, RobustRegression
 from fedpoison.models.random_features import RandomFeatures
 from fedpoison.models.regression import LinearRegression, LogisticRegression
+from fedpoison.models.softmax import SoftmaxRegression
 
 __all__ = [
     "CNN",
@@ -22,4 +23,5 @@ __all__ = [
     "ReLU",
     "ResNet18",
     "RobustRegression",
+    "SoftmaxRegression",
 ]

@@ -1,6 +1,7 @@
 """The kinds of value that a setting may hold."""
 
 import re
+import unicodedata
 from typing import Annotated, Any
 
 from pydantic import (
@@ -68,3 +69,8 @@ class Added:
 
     At its default, such a key is left out of a run's description, so stored runs keep their keys.
     """
+
+
+def same_name(name: object) -> str:
+    """Equal for names in a table that differ only in case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
-from fedpoison.settings import match_keys, parsing, plugins
+from fedpoison.settings import match_keys, parsing, plugins, spelling
 from fedpoison.settings.keys import canonical
 from fedpoison.sweeps.sweep import Broken, Cell, Sweep
 
@@ -70,13 +70,14 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 
 def _relative_to(folder: Path, value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
-        return {key: _relative_to(folder, item, key) for key, item in value.items()}
+        table = any(canonical(k) == "name" and spelling(v) == "table" for k, v in value.items())
+        return {k: _relative_to(folder, v, f"data.{k}" if table else k) for k, v in value.items()}
     if isinstance(value, list):
         return [_relative_to(folder, item, key) for item in value]
     holds_model = canonical(key).rpartition(".")[2] in ("target", "start")
     if not isinstance(value, str):
         return value
-    if holds_model and "." in value:
+    if (holds_model and "." in value) or canonical(key) == "data.path":
         return str(folder / Path(value).expanduser())
     if ".py:" not in value:
         return value

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.linear_model import LogisticRegression
 
 from fedpoison.audit import table
@@ -166,18 +166,18 @@ def spoilt(cell):
         (CLEAN, ["--label", "outcom"], "Did you mean 'Outcome'"),
         (spoilt("high"), [], "column 'blood sugar', row 6 holds 'high'"),
         (spoilt("inf"), [], "column 'blood sugar', row 6 holds 'inf'"),
-        (spoilt(""), [], "column 'blood sugar' has no value in row 6"),
-        (CLEAN.replace("age", "Blood Sugar"), [], "more than one column named"),
+        (spoilt(""), ["--missing", "refuse"], "column 'blood sugar' has no value in row 6"),
+        (CLEAN.replace("age", "outcome"), [], "more than one column named"),
         (CLEAN.encode("utf-16"), [], "not UTF-8"),
         ("Outcome;pay\n" + "1;1.065\n0;735\n" * 9, [], "'1.065' have decimals or thousands"),
         ("Outcome\tpay\n" + "1\t1,065\n0\t735\n" * 9, [], "'1,065' have decimals or thousands"),
         (CLEAN + ",".join(map(str, FRAME.sum().round(2))), [], "row 42 holds the totals"),
-        ("a,Outcome\n" + "1,yes\n2,no\n" * 9 + "3,yse", [], "'yse', first in row 20"),
+        ("a,Outcome\n" + "1,yes\n2,no\n" * 9 + "3,yse", ["--model", "logistic"], "needs two"),
         ("", [], "no columns"),
         (CLEAN[:60], [], "at least 10 rows"),
         (CLEAN, ["--target", "short.csv"], "has 2 values, but the model has 3: the intercept"),
-        (CLEAN, ["--strategy", "cwtm"], "'cwtm' has no certificate"),
-        (CLEAN, ["--model", "logistic"], "needs two classes"),
+        (CLEAN, ["--strategy", "krum"], "'krum' has no certificate"),
+        (CLEAN, ["--model", "logistic"], "40 classes for 40 rows"),
         (CLEAN, ["--drop", "agee"], "Did you mean 'age'"),
     ],
     ids=lambda value: str(value)[-20:],
@@ -188,3 +188,23 @@ def test_bad_input_is_named(audit, text, options, message):
     assert outcome.exit_code == 2
     assert message in outcome.output
     assert not Path("out").exists()
+
+
+def test_many_classes_get_a_softmax_model(cli):
+    wine = load_wine(as_frame=True)
+    wine.frame.assign(target=wine.target_names[wine.target]).to_csv("wine.csv", index=False)
+    options = ["--splits", 1, "--rounds", 2, "--rows", 40, "--jobs", 1, "--out", "out"]
+    outcome = cli("audit", "wine.csv", "--label", "target", *options)
+    assert outcome.exit_code == 0
+    for part in ("14 columns, for a softmax model of 42", "gradients among 30", "draws 40"):
+        assert part in outcome.output
+    x = np.column_stack([np.ones(178), (wine.data - wine.data.mean()) / wine.data.std(ddof=0)])
+    peer = LogisticRegression(fit_intercept=False, tol=1e-10, max_iter=1000).fit(x, wine.target)
+    np.testing.assert_allclose(read_vector(Path("out/fit.csv")), peer.coef_.ravel(), atol=1e-4)
+    rows = ((1 / 3 - np.eye(3)[wine.target])[:, :, None] * x[:, None]).reshape(178, -1)
+    needed = np.linalg.norm((rows / np.linalg.norm(rows, axis=1)[:, None]).sum(0))
+    assert f"takes {math.ceil(needed)} poisoned data" in outcome.output
+
+
+def test_it_says_when_no_number_of_poisons_will_do(audit):
+    assert "No number of poisoned data" in audit(CLEAN, "--raw", "--strategy", "cwtm").output

@@ -1,0 +1,113 @@
+"""A table in text: its separator, its header, and its way of writing numbers."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+
+import pandas as pd
+
+from fedpoison.errors import ConfigError
+from fedpoison.settings.values import same_name
+
+MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"]
+_HEAD_ROWS = 200  # the header, below any title, is among these
+_ENCODING = "utf-8-sig"
+_FRACTION = r"[-+]?\d*[{}]\d+(?:[eE][-+]?\d+)?"
+_THOUSANDS = r"[-+]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})"
+_OTHER_MARK = {",": ".", ".": ","}
+_SPACES = " \u00a0\u202f'\u2019"  # which only ever mark thousands
+
+
+def parsed(content: bytes, name: str, label: str, columns: Sequence[str]) -> pd.DataFrame:
+    """The index numbers the rows as the file does. `columns` stand in for a header."""
+    head = [*islice(io.TextIOWrapper(io.BytesIO(content), _ENCODING, newline=""), _HEAD_ROWS)]
+    separator, rows = _split(head)
+    first, names = _named(rows, name, columns) if columns else _header(rows, label)
+    cells = _plain(pd.Series([cell for row in rows[first:] for cell in row], dtype=str))
+    decimal = _decimal_mark(cells, separator, name)
+    table = pd.read_csv(
+        io.BytesIO(content),
+        sep=r"\s+" if separator == " " else separator,
+        decimal=decimal or ".",
+        header=None,
+        names=range(max(map(len, [names, *rows[first:]]))),
+        skiprows=first,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        keep_default_na=False,
+        na_values=MISSING,
+        encoding=_ENCODING,
+        low_memory=False,
+    )
+    table = table.apply(_as_numbers, decimal=decimal)
+    names = names + [""] * (table.shape[1] - len(names))
+    return table.set_axis(names, axis=1).set_axis(table.index + first + 1)
+
+
+def _split(lines: list[str]) -> tuple[str, list[list[str]]]:
+    """By the first separator that divides most lines. Commas come late, as they may be decimal."""
+    for separator in ";\t|, ":
+        own = [line.strip() for line in lines] if separator == " " else lines
+        reader = csv.reader(own, delimiter=separator, skipinitialspace=True)
+        rows = [[cell.strip() for cell in row] for row in reader]
+        if 2 * sum(len(row) > 1 for row in rows) > sum(map(any, rows)):
+            return separator, rows
+    raise ValueError("it has no columns that commas, semicolons, tabs or spaces separate")
+
+
+def _header(rows: list[list[str]], label: str) -> tuple[int, list[str]]:
+    """The place of the first row of data, and the names above it."""
+    fullness = [(same_name(label) in map(same_name, row), sum(map(bool, row))) for row in rows]
+    place = fullness.index(max(fullness, key=lambda f: (f[0] and f[1] > 1, f[1])))
+    return place + 1, rows[place]
+
+
+def _named(rows: list[list[str]], name: str, columns: Sequence[str]) -> tuple[int, list[str]]:
+    """Data begin at the first row that is mostly filled, unless that holds these very names."""
+    filled = [max((i for i, cell in enumerate(row, 1) if cell), default=0) for row in rows]
+    ((usual, _),) = Counter(filter(None, filled)).most_common(1) or [(0, 0)]
+    if not usual <= len(columns) <= max(filled):
+        raise ConfigError(f"{name} has {usual} columns, but {len(columns)} names are given")
+    first = next(i for i, row in enumerate(rows) if 2 * sum(map(bool, row)) > usual)
+    is_header = all(map(lambda a, b: same_name(a) == same_name(b), rows[first], columns))
+    return first + is_header, [*columns]
+
+
+def _plain(text: pd.Series) -> pd.Series:
+    return text.str.strip().str.replace("\u2212", "-")
+
+
+def _decimal_mark(cells: pd.Series, separator: str, name: str) -> str | None:
+    """None if no cell tells. One that may be for thousands needs its usual separator."""
+    doubtful = {}
+    for mark, other in _OTHER_MARK.items():
+        fractions = cells[cells.str.fullmatch(_FRACTION.format(mark))]
+        doubtful[mark] = fractions[fractions.str.fullmatch(_THOUSANDS.format(mark))]
+        grouped = (
+            rf"{_THOUSANDS.format(other + _SPACES)}+[{mark}]\d+|{_THOUSANDS.format(other)}{{2,}}"
+        )
+        if len(doubtful[mark]) < len(fractions) or cells.str.fullmatch(grouped).any():
+            return mark
+    usual = "," if separator == ";" else "."
+    if len(unusual := doubtful[_OTHER_MARK[usual]]):
+        raise ConfigError(
+            f"{name}: does {unusual.iloc[0]!r} have decimals or thousands? Save numbers "
+            "without thousands separators, with decimal points and commas between them"
+        )
+    return usual if len(doubtful[usual]) else None
+
+
+def _as_numbers(column: pd.Series, decimal: str | None) -> pd.Series:
+    """A column that pandas left as text for its thousands, minus signs or padding."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    text = _plain(column.dropna().astype(str))
+    text = text[~text.isin(MISSING)]
+    marks, mark = _SPACES + _OTHER_MARK.get(decimal or "", ""), decimal or "."
+    number = rf"(?:[-+]?\d*|{_THOUSANDS.format(marks)}+)(?:[{mark}]\d+)?(?:[eE][-+]?\d+)?"
+    if not (text.str.fullmatch(number) & text.str.match(r"[-+]?[.,]?\d")).all():
+        return column.where(column.index.isin(text.index))
+    digits = text.str.replace(f"[{marks}]", "", regex=True).str.replace(",", ".")
+    return digits.astype(float).reindex(column.index)
