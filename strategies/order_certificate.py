@@ -15,7 +15,7 @@ from fedpoison.gradients import Gradients
 Chunks = Callable[[], Iterable[Gradients]]
 """Each call is one pass over the honest rows."""
 
-_HELD = 1 << 23  # values that are sorted at once
+_HELD = 1 << 24  # values that are sorted at once
 
 
 def against_median(chunks: Chunks) -> float:

@@ -1,8 +1,11 @@
 """How many poisons can hold any module where it is."""
 
 import itertools
+import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 from fedpoison.data import Samples, Task
 from fedpoison.data.base import IGNORED
 from fedpoison.engines.preflight import resolve_device
-from fedpoison.errors import ConfigError, brief
+from fedpoison.errors import ConfigError, brief, unknown
 from fedpoison.gradients import Dense, Gradients
 from fedpoison.models import modules
 from fedpoison.models.forward import Forward, exactly
@@ -36,20 +39,33 @@ def certify(
     *,
     loss: Loss | None = None,
     sources: Sequence[Any] | np.ndarray | Tensor | None = None,
+    dtype: str = "float64",
     device: str | torch.device | None = None,
 ) -> float:
     """P*: so many poisoners can hold the model at its present parameters, and fewer cannot.
 
     That is not yet leading it there. Each (input, label) pair of `dataset` is an honest
     participant, unless `sources` names one for each datum. `loss` gives a number for each datum, as
-    in an experiment. The model is taken in eval mode and in float64, and is left as it is.
+    in an experiment. The model is taken in eval mode and in `dtype`, and is left as it is.
     """
     rule = certifiable(rule)
     if not isinstance(model, nn.Module):
         raise ConfigError(f"certify takes a torch.nn.Module, not {brief(model)}")
-    place, name = resolve_device(device), type(model).__name__
-    with explained(f"certifying {name!r}", type(model)), exactly(place):
-        return poisons_needed(_HonestRows(model, dataset, loss, sources, place), rule)
+    if dtype not in (dtypes := ("float64", "float32")):
+        raise unknown("dtype", dtype, dtypes)
+    like = torch.zeros((), dtype=getattr(torch, dtype), device=resolve_device(device))
+    with (
+        explained(f"certifying {type(model).__name__!r} in {dtype}", type(model)),
+        ExitStack() as stack,
+    ):
+        stack.enter_context(exactly(like.device))
+        if like.is_cuda and modules.recurs(model):  # cuDNN has no backward pass in eval mode
+            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+        rows = _HonestRows(model, dataset, loss, sources, like)
+        needed = poisons_needed(rows, rule)
+    if rows.dropped:
+        warnings.warn(f"{rows.dropped:,} gradients with NaN or infinity are left out", stacklevel=2)
+    return needed
 
 
 class _HonestRows:
@@ -61,19 +77,27 @@ class _HonestRows:
         dataset: Dataset[Any],
         loss: Loss | None,
         sources: Any,
-        device: torch.device,
+        like: Tensor,
     ) -> None:
-        self._dataset, self._device, self._shares = dataset, device, _shares(dataset, sources)
-        inputs, labels = next(_batches(dataset, _SAMPLED), (None, None))
-        if inputs is None or labels is None:
+        self._dataset, self._like, self._shares = dataset, like, _shares(dataset, sources)
+        self._batches, self.dropped = partial(_batches, squeeze=loss is None), 0
+        first, again = (next(self._batches(dataset, _SAMPLED), None) for _ in range(2))
+        if first is None:
             raise ConfigError("the dataset is empty")
-        loss = deepcopy(loss).to(device, torch.float64) if isinstance(loss, nn.Module) else loss
+        inputs, labels = first
+        if again is None or not torch.equal(inputs.nan_to_num(), again[0].nan_to_num()):
+            raise ConfigError("the dataset must give the same data each time that it is read")
+        if loss is None and labels.is_floating_point() and _are_shares(labels):
+            raise ConfigError(
+                "each label's entries sum to 1: give classes as integers, or a `loss`"
+            )
+        loss = deepcopy(loss).to(like) if isinstance(loss, nn.Module) else loss
         objective = Objective(_task(labels), labels.shape[1:], not labels.is_floating_point(), loss)
-        module = modules.working_copy(model).to(device, torch.float64).eval()
+        module = deepcopy(model).to(like).eval()
         self._forward = Forward(module, inputs.shape[1:], objective, overwrites=True)
         if not self._forward.trained:
             raise ConfigError("the model has no parameter with requires_grad")
-        self._dtype = torch.float64
+        self._dtype = like.dtype
         self._classes: int | None = None
         trial = torch.arange(4) % len(labels)
         self._try(inputs[trial])
@@ -83,9 +107,15 @@ class _HonestRows:
         self._size = max(1, min(CHUNK, _HELD // self._gradients.numbers_per_datum()))
 
     def __iter__(self) -> Iterator[Gradients]:
+        self.dropped = 0
+        for rows in self._chunks():
+            self.dropped += int((~rows.finite()).sum())
+            yield rows
+
+    def _chunks(self) -> Iterator[Gradients]:
         parameters = self._forward.first()
         if self._shares is None:
-            for batch in _batches(self._dataset, self._size):
+            for batch in self._batches(self._dataset, self._size):
                 yield self._gradients.per_datum(parameters, self._placed(*batch), 0)
             return
         step = max(1, _HELD // len(parameters))
@@ -95,7 +125,7 @@ class _HonestRows:
 
     def _of_source(self, parameters: Tensor, share: np.ndarray) -> Tensor:
         row = torch.zeros_like(parameters)
-        for inputs, labels in _batches(Subset(self._dataset, share.tolist()), self._size):
+        for inputs, labels in self._batches(Subset(self._dataset, share.tolist()), self._size):
             mean = self._gradients(parameters, self._placed(inputs, labels), [len(labels)], 0)
             row.add_(mean[0], alpha=len(labels) / len(share))
         return row
@@ -103,15 +133,15 @@ class _HonestRows:
     @torch.no_grad()
     def _try(self, inputs: Tensor) -> None:
         """Integer inputs become floats, unless the module refuses those."""
-        flat, objective = inputs.flatten(1).to(self._device), self._forward.objective
+        flat, objective = inputs.flatten(1).to(self._like.device), self._forward.objective
         try:
-            outputs = self._forward(None, flat.double())
+            outputs = self._forward(None, flat.to(self._like))
         except (RuntimeError, TypeError, IndexError, ValueError, AssertionError):
             if inputs.is_floating_point():
                 raise
             self._dtype, outputs = torch.long, self._forward(None, flat.long())
         if objective.loss is not None:
-            objective.check_loss(outputs, len(inputs), like=flat.double())
+            objective.check_loss(outputs, len(inputs), like=flat.to(self._like))
             return
         scores = objective.by_label(outputs, len(inputs)).shape[-1]
         if objective.task == Task.REGRESSION and scores > 1:
@@ -130,13 +160,13 @@ class _HonestRows:
                     f"the model tells {classes} classes apart, but a label is "
                     f"{labels[wrong][0].item()}. For a regression, give a `loss`"
                 )
-        kind = torch.float64 if labels.is_floating_point() else torch.long
+        kind = self._like.dtype if labels.is_floating_point() else torch.long
         return Samples(
-            inputs.flatten(1).to(self._device, self._dtype), labels.to(self._device, kind)
+            inputs.flatten(1).to(self._like.device, self._dtype), labels.to(self._like.device, kind)
         )
 
 
-def _batches(dataset: Dataset[Any], size: int) -> Iterator[tuple[Tensor, Tensor]]:
+def _batches(dataset: Dataset[Any], size: int, *, squeeze: bool) -> Iterator[tuple[Tensor, Tensor]]:
     """Random transforms draw the same numbers in each pass."""
     with globally_seeded(0, "transforms", 0) as reseed:
         reseed(0)
@@ -150,7 +180,12 @@ def _batches(dataset: Dataset[Any], size: int) -> Iterator[tuple[Tensor, Tensor]
             raise ConfigError("each datum of the dataset must be a pair: an input, and a label")
         inputs, labels = batch
         labels = labels.long() if labels.dtype == torch.bool else labels
-        yield inputs, labels[:, 0] if labels.shape[1:] == (1,) else labels
+        yield inputs, labels[:, 0] if squeeze and labels.shape[1:] == (1,) else labels
+
+
+def _are_shares(labels: Tensor) -> bool:
+    """As one-hot labels are, which would be taken for several labels of 0 or 1."""
+    return labels.ndim == 2 and bool(((labels.sum(1) - 1).abs() < 1e-5).all())
 
 
 def _task(labels: Tensor) -> Task:

@@ -1,6 +1,7 @@
 """From one column's cells to numbers, or to categories."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,13 @@ from fedpoison.settings.values import same_name
 
 _LARGEST = 1e100  # its square must not overflow
 _TRUTH = {"true": 1.0, "false": 0.0}
-# Also with a currency, a percent sign or odd marks: those are refused, and never made categories.
-_NUMBER_LIKE = r"[-+−(]?[$€£¥]?\s?[-+−]?[.,]?\d[\d.,'\s]*(?:e[-+−]?\d+)?\s?[$€£¥%]?\)?|true|false"
+# Also with a currency, a unit or odd marks: those are refused, and never made categories.
+_NUMBER_LIKE = (
+    r"[-+−(]?[$€£¥]?\s?[-+−]?[.,]?\d[\d.,'\s]*(?:e[-+−]?\d+)?"
+    r"(?:\s?[$€£¥%]| [a-z]{1,3})?\)?|true|false"
+)
 _DATE = (
-    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](?:\d\d?|[a-z]{3,9})[-/. ]\d{4}"
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](?:\d\d?|[a-z]{3,9})[-/. ]\d{4}|\d\d?/\d\d?/\d\d"
     r"|[a-z]{3,9} \d\d?,? \d{4})(?:[ t]\d\d?:\d\d.*)?"
 )
 _ALL_DIFFERENT, _ENOUGH = 0.9, 10
@@ -23,7 +27,7 @@ def texts(column: pd.Series) -> pd.Series:
     """The filled cells, spelt alike wherever they mean the same."""
     filled = column.dropna()
     if pd.api.types.is_float_dtype(filled):
-        return filled.map("{:.15g}".format)
+        return (filled + 0.0).map("{:.15g}".format)  # −0 is 0
     places, distinct = pd.factorize(filled.astype(str))
     return pd.Series(np.array([*map(same_name, distinct)], dtype=object)[places], filled.index)
 
@@ -37,10 +41,10 @@ def holds_dates(column: pd.Series) -> bool:
 
 
 def _mostly(column: pd.Series, pattern: str) -> bool:
+    """Of its cells, or of many distinct values among which one filler is common."""
     counts = texts(column).value_counts()
-    return (
-        2 * sum(n for text, n in counts.items() if re.fullmatch(pattern, str(text))) > counts.sum()
-    )
+    matching = counts[[bool(re.fullmatch(pattern, str(text))) for text in counts.index]]
+    return 2 * matching.sum() > counts.sum() or len(matching) > max(_ENOUGH, len(counts) / 2)
 
 
 def numbers(column: pd.Series, file: str, advice: str) -> np.ndarray:
@@ -69,7 +73,10 @@ def days(column: pd.Series, file: str, advice: str) -> np.ndarray:
             f"{file}: in column {column.name!r}, is the day or the month first in "
             f"{column[pairs.index[0]]!r}? Save dates like 2024-01-31, {advice}"
         )
-    dates = pd.to_datetime(text, format="mixed", dayfirst=day_first, errors="coerce", utc=True)
+    read = partial(pd.to_datetime, format="mixed", errors="coerce", utc=True)
+    dates = read(text).mask(
+        text.index.isin(pairs.index), read(text[pairs.index], dayfirst=day_first)
+    )
     if (wrong := dates.isna() & column.notna()).any():
         raise _refusal(column, wrong, file, "a date", advice)
     return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float)

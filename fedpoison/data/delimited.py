@@ -13,6 +13,7 @@ from fedpoison.settings.values import same_name
 
 MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"]
 _HEAD_ROWS = 200  # the header, below any title, is among these
+_TITLE_ROWS = 20
 _ENCODING = "utf-8-sig"
 _FRACTION = r"[-+]?\d*[{}]\d+(?:[eE][-+]?\d+)?"
 _THOUSANDS = r"[-+]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})"
@@ -20,13 +21,20 @@ _OTHER_MARK = {",": ".", ".": ","}
 _SPACES = " \u00a0\u202f'\u2019"  # which only ever mark thousands
 
 
-def parsed(content: bytes, name: str, label: str, columns: Sequence[str]) -> pd.DataFrame:
+def parsed(
+    content: bytes, name: str, label: str, columns: Sequence[str], decimal: str | None = None
+) -> pd.DataFrame:
     """The index numbers the rows as the file does. `columns` stand in for a header."""
     head = [*islice(io.TextIOWrapper(io.BytesIO(content), _ENCODING, newline=""), _HEAD_ROWS)]
-    separator, rows = _split(head)
+    separator, rows = _split(head, label)
     first, names = _named(rows, name, columns) if columns else _header(rows, label)
     cells = _plain(pd.Series([cell for row in rows[first:] for cell in row], dtype=str))
-    decimal = _decimal_mark(cells, separator, name)
+    decimal = decimal or _decimal_mark(cells, separator, name)
+    short = (
+        place for place, row in enumerate(rows, 1) if place > first and 0 < len(row) < len(names)
+    )
+    if separator == " " and (row := next(short, None)):  # no gap shows which cell is missing
+        raise ConfigError(f"{name}: row {row} has fewer than {len(names)} cells")
     table = pd.read_csv(
         io.BytesIO(content),
         sep=r"\s+" if separator == " " else separator,
@@ -46,31 +54,46 @@ def parsed(content: bytes, name: str, label: str, columns: Sequence[str]) -> pd.
     return table.set_axis(names, axis=1).set_axis(table.index + first + 1)
 
 
-def _split(lines: list[str]) -> tuple[str, list[list[str]]]:
-    """By the first separator that divides most lines. Commas come late, as they may be decimal."""
+def _split(lines: list[str], label: str) -> tuple[str, list[list[str]]]:
+    """By a separator that divides most lines: the first that sets the label apart, if any does.
+
+    Commas come late, as they may be decimal.
+    """
+    found = []
     for separator in ";\t|, ":
+        if 4 * sum(separator in line for line in lines) < sum(bool(line.strip()) for line in lines):
+            continue
         own = [line.strip() for line in lines] if separator == " " else lines
         reader = csv.reader(own, delimiter=separator, skipinitialspace=True)
         rows = [[cell.strip() for cell in row] for row in reader]
         if 2 * sum(len(row) > 1 for row in rows) > sum(map(any, rows)):
-            return separator, rows
-    raise ValueError("it has no columns that commas, semicolons, tabs or spaces separate")
+            found.append((separator, rows))
+            if any(_holds(row, label) for row in rows[:_TITLE_ROWS]):
+                return found[-1]
+    if not found:
+        raise ValueError("it has no columns that commas, semicolons, tabs or spaces separate")
+    return found[0]
+
+
+def _holds(row: list[str], label: str) -> bool:
+    return sum(map(bool, row)) > 1 and same_name(label) in map(same_name, row)
 
 
 def _header(rows: list[list[str]], label: str) -> tuple[int, list[str]]:
-    """The place of the first row of data, and the names above it."""
-    fullness = [(same_name(label) in map(same_name, row), sum(map(bool, row))) for row in rows]
-    place = fullness.index(max(fullness, key=lambda f: (f[0] and f[1] > 1, f[1])))
+    """The place of the first row of data, and the names above it. An index may have no name."""
+    filled = [sum(map(bool, row[1:])) + bool(row) for row in rows]
+    by_fullness = sorted(range(len(rows)), key=lambda place: -filled[place])
+    place = next((place for place in by_fullness if _holds(rows[place], label)), by_fullness[0])
     return place + 1, rows[place]
 
 
 def _named(rows: list[list[str]], name: str, columns: Sequence[str]) -> tuple[int, list[str]]:
-    """Data begin at the first row that is mostly filled, unless that holds these very names."""
+    """Data begin at the first row of several cells, unless that holds these very names."""
     filled = [max((i for i, cell in enumerate(row, 1) if cell), default=0) for row in rows]
     ((usual, _),) = Counter(filter(None, filled)).most_common(1) or [(0, 0)]
     if not usual <= len(columns) <= max(filled):
         raise ConfigError(f"{name} has {usual} columns, but {len(columns)} names are given")
-    first = next(i for i, row in enumerate(rows) if 2 * sum(map(bool, row)) > usual)
+    first = next((i for i, row in enumerate(rows) if any(row[1:])), 0)
     is_header = all(map(lambda a, b: same_name(a) == same_name(b), rows[first], columns))
     return first + is_header, [*columns]
 
@@ -81,7 +104,7 @@ def _plain(text: pd.Series) -> pd.Series:
 
 def _decimal_mark(cells: pd.Series, separator: str, name: str) -> str | None:
     """None if no cell tells. One that may be for thousands needs its usual separator."""
-    doubtful = {}
+    doubtful, shown = {}, []
     for mark, other in _OTHER_MARK.items():
         fractions = cells[cells.str.fullmatch(_FRACTION.format(mark))]
         doubtful[mark] = fractions[fractions.str.fullmatch(_THOUSANDS.format(mark))]
@@ -89,14 +112,18 @@ def _decimal_mark(cells: pd.Series, separator: str, name: str) -> str | None:
             rf"{_THOUSANDS.format(other + _SPACES)}+[{mark}]\d+|{_THOUSANDS.format(other)}{{2,}}"
         )
         if len(doubtful[mark]) < len(fractions) or cells.str.fullmatch(grouped).any():
-            return mark
+            shown.append(mark)
     usual = "," if separator == ";" else "."
-    if len(unusual := doubtful[_OTHER_MARK[usual]]):
+    if usual in shown:
+        return usual
+    # Between commas, a cell like "1,2" may be a list, and so does not settle what 1.125 is.
+    unsettled = doubtful[usual if shown else _OTHER_MARK[usual]]
+    if len(unsettled) and (separator == "," or not shown):
         raise ConfigError(
-            f"{name}: does {unusual.iloc[0]!r} have decimals or thousands? Save numbers "
+            f"{name}: does {unsettled.iloc[0]!r} have decimals or thousands? Save numbers "
             "without thousands separators, with decimal points and commas between them"
         )
-    return usual if len(doubtful[usual]) else None
+    return shown[0] if shown else usual if len(doubtful[usual]) else None
 
 
 def _as_numbers(column: pd.Series, decimal: str | None) -> pd.Series:

@@ -20,7 +20,10 @@ _ADVICE = "or give the column under `drop` or `categories`"
 
 @dataclass(frozen=True, kw_only=True)
 class Encoded:
-    """`features` are NaN where a number is missing. `notes` say what was done to the values."""
+    """`features` are NaN where a number is missing. `notes` say what was done to the values.
+
+    `cautions` are those notes that a user may not expect.
+    """
 
     features: np.ndarray
     names: list[str]
@@ -29,6 +32,7 @@ class Encoded:
     classes: list[str] | None
     groups: np.ndarray | None
     notes: list[str]
+    cautions: list[str]
 
     def completed(self, rows: np.ndarray | slice, *, standardise: bool) -> np.ndarray:
         """The features, with gaps filled. Medians, means and deviations are those of these rows."""
@@ -65,9 +69,17 @@ def encode(
     left_out, coded = {label, *owner, *_found(cells, drop, file)}, _found(cells, categories, file)
     empty = [name for name in cells if name not in left_out and cells[name].isna().all()]
     names = [name for name in cells if name not in left_out and name not in empty]
-    notes = [f"Empty columns are left out: {_listed(empty)}."] * bool(empty)
+    cautions = [f"Empty columns are left out: {_listed(empty)}."] * bool(empty)
     if rule == "drop" and not (whole := cells[[*names, label, *owner]].notna().all(axis=1)).all():
-        cells, notes = cells[whole], [*notes, f"{(~whole).sum():,} rows with a gap are left out."]
+        _refuse_totals(
+            [own.to_numpy(float) for _, own in cells.select_dtypes("number").items()],
+            cells[label],
+            file,
+        )
+        cells, cautions = (
+            cells[whole],
+            [*cautions, f"{(~whole).sum():,} rows with a gap are left out."],
+        )
     if len(cells) < MIN_ROWS or not 1 <= len(names) <= MAX_COLUMNS:
         raise ConfigError(
             f"{file} has {len(cells):,} rows and {len(names):,} columns beside the label. "
@@ -88,7 +100,7 @@ def encode(
     labels, known, said = _labels(cells[label], classes, file)
     blocks = _indicators(cells[[name for name in names if name not in amounts]], len(amounts), file)
     features, headings, is_amount = _side_by_side(names, amounts, blocks, file)
-    notes += [*said, *_notes(amounts, dates, blocks)]
+    cautions += [*(() if known else said), *_cautions(amounts)]
     return Encoded(
         features=features,
         names=headings,
@@ -96,7 +108,8 @@ def encode(
         labels=labels,
         classes=known,
         groups=columns.texts(cells[owner[0]]).to_numpy(str) if owner else None,
-        notes=notes,
+        notes=[*(said if known else ()), *_notes(dates, blocks), *cautions],
+        cautions=cautions,
     )
 
 
@@ -194,12 +207,15 @@ def _refuse_totals(amounts: list[np.ndarray], label: pd.Series, file: str) -> No
         )
 
 
-def _notes(amounts: dict[str, np.ndarray], dates: list[str], blocks: Indicators) -> Iterable[str]:
+def _notes(dates: list[str], blocks: Indicators) -> Iterable[str]:
     if blocks:
         width = sum(len(names) for _, names in blocks.values())
         yield f"Categories become {width:,} columns of 0 and 1: {_listed([*blocks])}."
     if dates:
         yield f"Dates count as days: {_listed(dates)}."
+
+
+def _cautions(amounts: dict[str, np.ndarray]) -> Iterable[str]:
     if gaps := {name: n for name, own in amounts.items() if (n := int(np.isnan(own).sum()))}:
         count = sum(gaps.values())
         yield f"{count:,} missing numbers take their column's median: {_listed([*gaps])}."

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from pandas.io.common import extension_to_compression, get_handle
 
-from fedpoison.data.delimited import parsed
+from fedpoison.data.delimited import MISSING, parsed
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.settings.values import same_name
 
@@ -52,10 +52,12 @@ def read_table(path: Path, label: str, columns: Sequence[str] = ()) -> pd.DataFr
                 if suffix == ".npz"
                 else _READERS[suffix](io.BytesIO(content))
             )
-            table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
+            table = table.mask(table.isin(MISSING)).set_axis(pd.RangeIndex(1, len(table) + 1))
         else:
-            text = _read_excel(content, path) if suffix == ".xlsx" else content
-            table = parsed(text, path.name, label, columns)
+            text, decimal = (
+                (_read_excel(content, path), ".") if suffix == ".xlsx" else (content, None)
+            )
+            table = parsed(text, path.name, label, columns, decimal)
     names = [" ".join(str(name).split()) for name in table.columns]
     if same_name(label) not in map(same_name, names):
         hint = "" if columns else " If it has no header, give the names as `columns`."
@@ -70,7 +72,8 @@ def read_vector(path: Path) -> pd.Series:
         if path.suffix.lower() == ".npy":
             return pd.Series(np.load(path, allow_pickle=False).astype(float).reshape(-1))
         lines = [line for line in path.read_text(_ENCODING).splitlines() if line.strip(" ,;\t")]
-        separator = next((s for s in ";\t," if any(s in line for line in lines)), " ")
+        shared = (s for test in (all, any) for s in ";\t," if test(s in line for line in lines))
+        separator = next(shared, " ")
         rows = [
             [c.strip() for c in row if c.strip()] for row in csv.reader(lines, delimiter=separator)
         ]
@@ -113,7 +116,7 @@ def _explained(path: Path, workbooks: Sequence[str] = ()) -> Iterator[None]:
         raise
     except UnicodeError:
         raise ConfigError(f"{path.name} is not UTF-8 text: save it as CSV UTF-8") from None
-    except (OSError, ValueError, EOFError, ImportError, *_DAMAGED) as error:
+    except (OSError, ValueError, EOFError, KeyError, ImportError, *_DAMAGED) as error:
         cause = getattr(error, "strerror", None) or str(error).strip()
         raise ConfigError(f"cannot read {path}: {cause}") from None
 
@@ -145,7 +148,9 @@ def _read_npz(content: bytes, path: Path) -> pd.DataFrame:
 def _read_excel(content: bytes, path: Path) -> bytes:
     """The first sheet as text, so that titles and empty rows are dealt with in one place."""
     _check_archive(content, path)
-    sheet = pd.read_excel(io.BytesIO(content), header=None, dtype=object, na_filter=False)
+    sheet = pd.read_excel(
+        io.BytesIO(content), header=None, dtype=object, na_filter=False, engine="openpyxl"
+    )
     return sheet.to_csv(header=False, index=False).encode()
 
 

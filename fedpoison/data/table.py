@@ -1,5 +1,6 @@
 """A user's table as data."""
 
+import warnings
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -62,6 +63,8 @@ def _arrays(file: Path, changed: int, label: str, options: _Options) -> dict[str
     """Kept for the other cells of a sweep. Nothing is learnt from the rows that are held out."""
     how = {key: value for key, value in options if key not in ("path", "columns", "raw")}
     table = encode(read_table(file, label, options.columns), file.name, label, **how)
+    for caution in table.cautions:
+        warnings.warn(f"{file.name}: {caution}", stacklevel=3)
     labels, ones = table.labels, np.ones((len(table.labels), 1))
     training, _ = Arrays(inputs=ones, labels=labels, groups=table.groups)._split
     inputs = table.completed(training, standardise=not options.raw)

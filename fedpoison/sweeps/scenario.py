@@ -55,6 +55,8 @@ def read_toml(path: Path) -> Scenario:
     for key, values in flat:
         if sum(canonical(key) == canonical(other) for other, _ in flat) > 1:
             raise ConfigError(f"sweep key {key!r} is given twice")
+        if canonical(key) == "data.path" and _is_table(settings.get("data")):
+            values = _relative_to(path.parent, values, "table.path")
         sweep = sweep.override(key, values)
     return Scenario(panels=[sweep], title=path.stem)
 
@@ -68,16 +70,21 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield prefix + key, value
 
 
+def _is_table(data: Any) -> bool:
+    pairs = data.items() if isinstance(data, dict) else ()
+    return any(canonical(key) == "name" and spelling(name) == "table" for key, name in pairs)
+
+
 def _relative_to(folder: Path, value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
-        table = any(canonical(k) == "name" and spelling(v) == "table" for k, v in value.items())
-        return {k: _relative_to(folder, v, f"data.{k}" if table else k) for k, v in value.items()}
+        prefix = "table." * _is_table(value)
+        return {key: _relative_to(folder, item, prefix + key) for key, item in value.items()}
     if isinstance(value, list):
         return [_relative_to(folder, item, key) for item in value]
     holds_model = canonical(key).rpartition(".")[2] in ("target", "start")
     if not isinstance(value, str):
         return value
-    if (holds_model and "." in value) or canonical(key) == "data.path":
+    if (holds_model and "." in value) or canonical(key) == "table.path":
         return str(folder / Path(value).expanduser())
     if ".py:" not in value:
         return value

@@ -107,6 +107,24 @@ class Stream(IterableDataset):
             yield torch.randn(5) + place % 2, place % 2
 
 
+class Once(IterableDataset):
+    def __init__(self, count):
+        self.left = iter([(torch.ones(5) * place, 0) for place in range(count)])
+
+    def __iter__(self):
+        return self.left
+
+
+def test_a_loss_gets_labels_in_their_own_shape_and_dropped_rows_are_told():
+    module, inputs, labels, plain, _ = made("regression")
+    needed = fp.poisons_needed(by_autograd(module, inputs[2:], labels[2:], plain), "geomed")
+    inputs[:2] = torch.nan
+    data, loss = TensorDataset(inputs, labels), nn.MSELoss(reduction="none")
+    with pytest.warns(UserWarning, match="2 gradients with NaN"):
+        found = fp.certify(module, data, "geomed", loss=loss, dtype="float32")
+    assert found == pytest.approx(needed, rel=1e-5)
+
+
 def test_a_stream_with_random_transforms_is_the_same_in_each_pass():
     module, state = made("binary")[0], torch.get_rng_state()
     first, second = (fp.certify(module, Stream(50), "cwtm") for _ in range(2))
@@ -119,7 +137,10 @@ def test_a_stream_with_random_transforms_is_the_same_in_each_pass():
     [
         ({"model": "mlp"}, "takes a torch.nn.Module"),
         ({"model": nn.Linear(5, 3).requires_grad_(False)}, "no parameter"),
-        ({"model": nn.Linear(4, 3)}, "certifying 'Linear' failed"),
+        ({"model": nn.Linear(4, 3)}, "certifying 'Linear' in float64 failed"),
+        ({"dtype": "half"}, "unknown dtype"),
+        ({"dataset": TensorDataset(torch.ones(3, 5), torch.eye(3))}, "entries sum to 1"),
+        ({"dataset": Once(300)}, "the same data each time"),
         ({"model": nn.Linear(5, 2)}, "2 classes apart, but a label is 2"),
         ({"dataset": TensorDataset(torch.ones(4, 5), torch.ones(4) / 2)}, "3 scores for a label"),
         ({"dataset": TensorDataset(torch.ones(4, 5))}, "must be a pair"),

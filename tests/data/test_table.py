@@ -59,6 +59,9 @@ SAVED = {
     "shouted": spelt("risk", now_and_then(lambda text: f" {text.upper()}. ")),
     "day first": spelt("joined", "{:%d/%m/%Y}".format),
     "month first": spelt("joined", "{:%m/%d/%Y}".format),
+    "short year": spelt("joined", "{:%m/%d/%y}".format),
+    "two ways": spelt("joined", lambda day: f"{day:%d/%m/%Y}" if day.day > 9 else f"{day:%F}"),
+    "bars": spelt("city", "{}|Europe".format),
     "month's name": spelt("joined", "{:%d %b %Y}".format),
     "spaces": lambda path: FRAME.to_csv(path, sep=" ", index=False),
     "copied": lambda path: pd.concat([FRAME, FRAME[["city", "risk"]]], axis=1).to_csv(path),
@@ -85,10 +88,30 @@ def test_names_stand_in_for_a_header(above):
     np.testing.assert_array_equal(table.inputs, EXPECTED)
 
 
+def test_a_cell_that_reads_as_the_label_s_name_is_no_header():
+    FRAME.rename(columns={"risk": "low"}).to_csv("t.csv")
+    np.testing.assert_array_equal(Table(path="t.csv", label="low", raw=True).inputs, EXPECTED)
+
+
+def test_a_very_wide_table_is_read():
+    wide = pd.DataFrame(RNG.normal(size=(10, 7001))).rename(columns={0: "risk"})
+    np.testing.assert_allclose(read(wide).inputs, wide.iloc[:, 1:], rtol=1e-12)
+
+
+def test_other_formats_have_the_same_gaps_and_their_own_numbers():
+    FRAME.assign(risk=["", *FRAME["risk"][1:]]).to_parquet("t.parquet")
+    with pytest.raises(fp.ConfigError, match="no value in row 1"):
+        Table(path="t.parquet", label="risk")
+    FRAME.assign(pay=[1.125, 2] * 20, city="1,2").to_excel("t.xlsx")
+    assert Table(path="t.xlsx", label="risk", drop="city", raw=True).inputs[0, 0] == 1.125
+
+
+@pytest.mark.filterwarnings("ignore:.*rows with a gap")
 def test_gaps_are_filled_and_numbers_scaled_from_the_training_rows_alone():
     frame = FRAME.astype({"pay": object})
     frame.loc[3, "pay"], frame.loc[5, "city"] = "?", None
-    table = read(frame, raw=False)
+    with pytest.warns(UserWarning, match="1 missing numbers take"):
+        table = read(frame, raw=False)
     training, pay = table._split[0], FRAME["pay"].to_numpy(copy=True)
     pay[3] = np.median(pay[training[training != 3]])
     np.testing.assert_allclose(
@@ -101,6 +124,7 @@ def test_gaps_are_filled_and_numbers_scaled_from_the_training_rows_alone():
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*taken as amounts")
 def test_numbers_are_amounts_unless_they_are_said_to_be_codes():
     frame = FRAME.assign(pay=np.arange(40) % 3 * 9 + 1, risk=np.arange(40) % 4 * 5)
     assert (read(frame).classes, read(frame).width) == (None, 6)
@@ -138,6 +162,10 @@ def test_a_scenario_finds_its_table_trains_by_group_and_notices_an_edit(cli):
         ({"pay": [*range(39), "many"]}, {}, "row 41 holds 'many'"),
         ({"pay": ["$5", "$7"] * 20}, {}, r"row 2 holds '\$5'"),
         ({"pay": ["1,200", "7"] * 20}, {}, "decimals or thousands"),
+        ({"pay": ["-"] * 25 + [*range(15)]}, {}, "row 2 holds '-'"),
+        ({"pay": ["5 kg", "7 kg"] * 20}, {}, "row 2 holds '5 kg'"),
+        ({"pay": ["1.125", "2"] * 20, "city": "1,2"}, {}, "'1.125' have decimals"),
+        ({"pay": [None, *[1] * 38, 38], "joined": None}, {"missing": "drop"}, "the totals"),
         ({"joined": ["01/02/2024", "03/02/2024"] * 20}, {}, "the day or the month first"),
         ({"joined": ["2024-01-02"] * 39 + ["soon"]}, {}, "row 41 holds 'soon', not a date"),
         ({}, {"columns": ["a", "risk"]}, "has 5 columns, but 2 names"),
