@@ -30,9 +30,12 @@ reproduce: .venv/.has-test
 	    docs/figures/$$name.png; \
 	  cp results/$$name/table.md docs/figures/$$name.md; \
 	done
-	$(BIN)/fedpoison compare examples/leaderboard.toml
-	cp results/leaderboard/heat-map.png docs/figures/leaderboard.png
-	cp results/leaderboard/table.md docs/figures/leaderboard.md
+	$(BIN)/fedpoison compare examples/leaderboard.toml --tune
+	$(BIN)/fedpoison compare examples/leaderboard-fedavg.toml
+	set -e; for name in leaderboard leaderboard-fedavg; do \
+	  cp results/$$name/heat-map.png docs/figures/$$name.png; \
+	  cp results/$$name/table.md docs/figures/$$name.md; \
+	done
 
 benchmark: .venv/.has-benchmark
 	$(BIN)/python -m benchmarks
