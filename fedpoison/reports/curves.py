@@ -85,8 +85,9 @@ def _named(axes: Axes) -> list[Line2D]:
 def _by_round(panel: Panel, history: History) -> Panel:
     metric = panel.metric
     curves = {key: history(key).get(metric, pd.Series([np.nan])) for key in panel.runs["run"]}
-    # A run that has converged keeps its last value.
-    rows = pd.concat(curves, axis=1).sort_index().dropna(how="all").ffill().rename_axis("round")
+    rows = pd.concat(curves, axis=1).sort_index().dropna(how="all").rename_axis("round")
+    # A run that ends early is tested when no other is. One that has converged keeps its last value.
+    rows = rows.interpolate("index", limit_area="inside").ffill()
     rows = rows.melt(var_name="run", value_name=metric, ignore_index=False).reset_index()
     runs = panel.runs.drop(columns=metric, errors="ignore").drop_duplicates(
         ["run", panel.line or "run"]

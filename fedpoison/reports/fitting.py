@@ -31,12 +31,12 @@ def blocks(columns: Sequence[Column], width: int, gap: int) -> list[list[int]]:
 
 
 def _wrapped(column: Sequence[str]) -> Column:
-    body = [_lines(text, _MOST_CELL) for text in column[1:]]
+    body = [broken(text, _MOST_CELL) for text in column[1:]]
     width = max([_LEAST_HEADING, *(len(line) for cell in body for line in cell)])
-    return [_lines(column[0], width), *body]
+    return [broken(column[0], width), *body]
 
 
-def _lines(text: str, width: int) -> list[str]:
+def broken(text: str, width: int) -> list[str]:
     """Broken at spaces, and where a name's parameters or its next link begin."""
     lines = [""]
     for piece in re.split(r"(?<=[ +=])|(?=\()", text):

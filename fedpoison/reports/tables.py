@@ -21,7 +21,7 @@ _GAP = 3  # between two columns in a terminal
 class Table:
     """Each row starts with its name. `strong` holds (row, column) places.
 
-    `spread` says what follows a ±. Unlike the notes, it is printed in LaTeX too.
+    `spread` says what follows a ±. LaTeX prints that, and the notes that have a mark.
     """
 
     title: str
@@ -74,8 +74,9 @@ class Table:
         )
 
     def latex(self) -> str:
-        comments = [f"% {latex.escaped(text)}" for text in (self.title, *self.notes)]
-        body = latex.fitted(self.header, self.rows, self.strong, self.legend)
+        marked = [note for note in self.notes if note.startswith(("†", "‡"))]
+        comments = [f"% {latex.escaped(t)}" for t in (self.title, *self.notes) if t not in marked]
+        body = latex.fitted(self.header, self.rows, self.strong, [*self.legend, *marked])
         return "\n".join([*comments, r"% Needs \usepackage{booktabs}.", body])
 
 

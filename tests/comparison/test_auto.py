@@ -13,7 +13,7 @@ from scipy import stats
 import fedpoison as fp
 from fedpoison.clients import Auto, SignFlip
 from fedpoison.comparison import boards, ranking, scores
-from fedpoison.reports import heat_map
+from fedpoison.reports import curves, heat_map, layout
 from fedpoison.reports.tables import Table
 from fedpoison.strategies import Aggregate, Rule
 
@@ -201,3 +201,19 @@ def test_a_wide_table_keeps_its_numbers_whole_in_a_terminal(width):
     with console.capture() as printed:
         console.print(*WIDE.for_terminal(width))
     assert all(cell in printed.get() for row in WIDE.rows for cell in row[1:])
+
+
+def test_latex_prints_the_note_of_a_mark():
+    table = Table("", ["a", "b"], [["x", "1†"]], notes=["† Some diverged.", "Other."])
+    printed = [line for line in table.latex().splitlines() if not line.startswith("%")]
+    assert [word in "".join(printed) for word in ("Some diverged", "Other")] == [True, False]
+
+
+def test_a_run_that_ends_between_tests_puts_no_step_in_another_s_curve():
+    histories = {"a": {0: 0.0, 40: 0.8}, "b": {0: 0.0, 30: 0.1}}
+    runs = pd.DataFrame(
+        {"run": ["a", "b"], "status": ["unconverged", "diverged"], "rounds_run": [40, 30]}
+    )
+    panel = layout.Panel("", runs.assign(strategy=runs["run"]), None, "strategy", "accuracy")
+    drawn = curves._by_round(panel, lambda key: pd.DataFrame({"accuracy": histories[key]})).runs
+    assert drawn[drawn["run"] == "a"]["accuracy"].tolist() == pytest.approx([0, 0.6, 0.8])
