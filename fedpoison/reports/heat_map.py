@@ -27,7 +27,7 @@ def draw(values: pd.DataFrame, metric: str, higher_is_worse: bool) -> Figure:
             look = "white" if dark else "black"
             axes.text(column, row, text, ha="center", va="center", fontsize=9, color=look)
     axes.axvline(width - 1.5, color="white", linewidth=4)
-    names = ["\n".join(fitting.broken(str(name), 20)) for name in values.columns]
+    names = ["\n".join(fitting.broken(str(name), 32)) for name in values.columns]
     axes.set_xticks(range(width), names, rotation=35, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(height), values.index)
     axes.grid(False)
