@@ -94,6 +94,8 @@ def test_the_examples_run(cli):
             "data=logistic",
             "--set",
             "rounds=1",
+            "--attack",
+            "ipm",
             "--dry-run",
         ).exit_code
         == 0

@@ -109,9 +109,8 @@ def agree(experiment, device):
     expected = play(experiment, torch.device("cpu"))
     precision = 1e-4 if experiment.dtype == "float32" else 1e-7
     torch.testing.assert_close(parameters, expected[1], rtol=precision, atol=precision)
-    ours, theirs = (
-        h.drop(columns="solver_iterations", errors="ignore") for h in (history, expected[0])
-    )
+    by_rounding = ["solver_iterations", "scale"]  # scales that are all clipped tie
+    ours, theirs = (h.drop(columns=by_rounding, errors="ignore") for h in (history, expected[0]))
     pd.testing.assert_frame_equal(ours, theirs, rtol=precision, atol=precision)
     return counts
 

@@ -25,7 +25,7 @@ def work(seed):
     data = {"name": "linear", "size": 200, "dim": 50}
     run = fp.run(fp.Experiment(data=data, model="linear", strategy="clipmean", rounds=3))
     rules = [rule(rows) for rule in (CwTM(f=2), GeoMed(), Krum(f=2))]
-    found = [run.parameters, *rules, rows.exp() @ rows.T]
+    found = [run.parameters, *rules, rows.double().exp() @ rows.double().T]
     return torch.cat([part.flatten()[:50] for part in found]).tolist()
 
 class Loaded(torch.utils.data.Dataset):

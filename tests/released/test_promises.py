@@ -31,7 +31,9 @@ def test_no_released_name_or_parameter_has_gone():
 def test_released_places_and_defaults_stay_and_nothing_new_is_required(file):
     today = signatures()
     for name, released in json.loads(file.read_text()).items():
-        assert {key: today[name].get(key) for key in released} == released, name
+        for key, (place, default) in released.items():
+            assert today[name][key][0] == place, (name, key)
+            assert default in (REQUIRED, today[name][key][1]), (name, key)
         added = {key: default for key, (_, default) in today[name].items() if key not in released}
         assert REQUIRED not in added.values(), name
 

@@ -54,7 +54,8 @@ def test_rule_equals_its_definition(name, form, dtype, precision, device):
             result, expected = rules[name](gradients), terms(name, rows, f)
             assert (result.dtype, result.device.type) == (dtype, device)
             error = np.abs(result.cpu().numpy() - expected.mean(0))
-            assert (error <= precision * np.abs(expected).mean(0) + 1e-44).all(), (kind, gradients)
+            floor = 1e-16 if "network" in form else 1e-44  # tokens' terms may cancel in an entry
+            assert (error <= precision * np.abs(expected).mean(0) + floor).all(), (kind, gradients)
 
 
 def test_one_huge_row_does_not_swallow_the_others():
