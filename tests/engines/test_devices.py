@@ -35,10 +35,11 @@ ONE_READ = [
     {**SOURCES, "strategy": "bucketing+centered-clipping"},
     {**SOURCES, "strategy": "meamed", "model": {"name": "mlp", "width": 3}, "attack": "ipm"},
 ]
-ATTACKS = [*sorted(ATTACKS_ON_ANY_DATA - {"stationary"}), "optimal+ipm"]
+ATTACKS = sorted(ATTACKS_ON_ANY_DATA - {"stationary"})
 ANY = [
     *({"strategy": name, **more} for name in RULES for more in ({}, SOURCES)),
     *({"attack": name, "strategy": "clipmean", "batch": 30} for name in ATTACKS),
+    {"attack": "optimal+ipm", "batch": 30},  # scales that are all clipped would tie by rounding
     *({"attack": "takeover", "level": "data", **more} for more in ({}, LOGISTIC)),
     {"level": "data", "poison_data": {"box": 0.5, "fixed": True}, "attack": "single-poison"},
     *(
@@ -109,8 +110,9 @@ def agree(experiment, device):
     expected = play(experiment, torch.device("cpu"))
     precision = 1e-4 if experiment.dtype == "float32" else 1e-7
     torch.testing.assert_close(parameters, expected[1], rtol=precision, atol=precision)
-    by_rounding = ["solver_iterations", "scale"]  # scales that are all clipped tie
-    ours, theirs = (h.drop(columns=by_rounding, errors="ignore") for h in (history, expected[0]))
+    ours, theirs = (
+        h.drop(columns="solver_iterations", errors="ignore") for h in (history, expected[0])
+    )
     pd.testing.assert_frame_equal(ours, theirs, rtol=precision, atol=precision)
     return counts
 
