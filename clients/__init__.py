@@ -7,6 +7,7 @@ from fedpoison.clients.attacks.antimodel import Antimodel
 from fedpoison.clients.attacks.auto import Auto
 from fedpoison.clients.attacks.backdoor import Backdoor
 from fedpoison.clients.attacks.benign import Benign
+from fedpoison.clients.attacks.cancelling import GradientCancelling
 from fedpoison.clients.attacks.fang import Fang
 from fedpoison.clients.attacks.gaussian import Gaussian
 from fedpoison.clients.attacks.gradient_ascent import GradientAscent
@@ -33,6 +34,7 @@ from fedpoison.clients.attacks.single_poison import SinglePoison
 from fedpoison.clients.attacks.stationary import Stationary
 from fedpoison.clients.attacks.tailored import AGRTailored
 from fedpoison.clients.attacks.takeover import Takeover
+from fedpoison.clients.inversions import Inversion, Wanted
 from fedpoison.clients.view import Knowledge, View
 
 __all__ = [
@@ -53,6 +55,8 @@ __all__ = [
     "Fang",
     "Gaussian",
     "GradientAscent",
+    "GradientCancelling",
+    "Inversion",
     "Knowledge",
     "LabelFlip",
     "Mimic",
@@ -70,4 +74,5 @@ __all__ = [
     "Takeover",
     "TargetedAttack",
     "View",
+    "Wanted",
 ]

@@ -1,12 +1,13 @@
 """Checks of what an attack returns."""
 
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison.data import Samples
+from fedpoison.data import Data, Samples
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Dense, Gradients, Repeated
 
@@ -30,3 +31,14 @@ def samples(made: Any, given: Samples) -> Samples:
     if found != wanted:
         raise ClientError(f"`data` returned inputs and labels of shapes {found}, not {wanted}")
     return Samples(made.inputs, made.labels.to(given.labels.dtype))
+
+
+def inverted(made: Any, counts: Set[int], data: Data) -> None:
+    if not isinstance(made, Samples):
+        raise ClientError(f"`invert` returned {type(made).__name__}, not Samples(inputs, labels)")
+    found = tuple(made.inputs.shape), tuple(made.labels.shape)
+    if found not in [((count, data.width), (count, *data.label_shape)) for count in counts]:
+        raise ClientError(
+            f"`invert` returned inputs and labels of shapes {found}, not "
+            f"{' or '.join(map(str, sorted(counts)))} data with {data.width} features each"
+        )

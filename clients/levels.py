@@ -2,21 +2,25 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from fedpoison.clients import checks
 from fedpoison.clients.attack import Attack
+from fedpoison.clients.inversions import Wanted
 from fedpoison.clients.poison_data import PoisonData
+from fedpoison.clients.pulls import Balance, balance_in, solved_for
 from fedpoison.clients.turn import Turn
-from fedpoison.data import Samples
-from fedpoison.data.bounds import Bounds
+from fedpoison.clients.view import Knowledge
+from fedpoison.data import Data, Samples
 from fedpoison.data.local_data import PerDatum, PerSource
 from fedpoison.errors import ConfigError
-from fedpoison.gradients import Repeated
+from fedpoison.gradients import Gradients, Repeated
 from fedpoison.models import Model
-from fedpoison.models.base import Learner
 from fedpoison.settings import Component
+from fedpoison.strategies import Mean
 from fedpoison.support.records import ATTACK, Record, numbers
 from fedpoison.training.reply import Reply
 
@@ -29,7 +33,9 @@ class Level(Component):
     kind = "level"
 
     @abstractmethod
-    def check(self, attack: Attack, model: Model, poison_data: PoisonData, one_step: bool) -> None:
+    def check(
+        self, attack: Attack, data: Data, model: Model, poison_data: PoisonData, one_step: bool
+    ) -> None:
         """`one_step` says whether a row is a single gradient."""
 
     @abstractmethod
@@ -41,7 +47,11 @@ class GradientLevel(Level):
 
     name = "gradient"
 
-    def check(self, attack: Attack, model: Model, poison_data: PoisonData, one_step: bool) -> None:
+    def check(
+        self, attack: Attack, data: Data, model: Model, poison_data: PoisonData, one_step: bool
+    ) -> None:
+        if poison_data.inversion:
+            raise ConfigError("poison_data.inversion needs level = 'data'")
         if poison_data.bounds_or_fixes and not attack.uses_data:
             raise ConfigError(
                 f"attack {attack.title!r} sends gradients, so poison_data needs level = 'data'"
@@ -56,78 +66,113 @@ class DataLevel(Level):
 
     name = "data"
 
-    def check(self, attack: Attack, model: Model, poison_data: PoisonData, one_step: bool) -> None:
-        turns = f"level = 'data' turns the gradients of attack {attack.title!r} into data"
-        if not (attack.data_only or model.invertible):
+    def check(
+        self, attack: Attack, data: Data, model: Model, poison_data: PoisonData, one_step: bool
+    ) -> None:
+        if attack.data_only:
+            if poison_data.inversion:
+                raise ConfigError(
+                    f"attack {attack.title!r} makes its own data: leave out poison_data.inversion"
+                )
+            return
+        poison_data.inversion_for(data, model).check(data, model)
+        if not one_step:
             raise ConfigError(
-                f"{turns}, but model {model.title!r} has no gradient inversion: linear and "
-                "logistic do"
-            )
-        if not (attack.data_only or one_step):
-            raise ConfigError(
-                f"{turns}, which give them in one step only: it needs local_steps = 1, and no "
-                "`local`"
+                f"level = 'data' turns the gradients of attack {attack.title!r} into data, which "
+                "give them in one step only: it needs local_steps = 1, and no `local`"
             )
 
     def send(self, turn: Turn) -> Reply:
         if turn.attack.data_only:
             return turn.attacked()
         own, fixed = turn.own, turn.own.poison_data.fixed
-        diagnostics = {} if fixed and "data" in turn.state else _choose_data(turn)
+        chosen = not (fixed and "data" in turn.state)
+        wanted, diagnostics = _choose_data(turn) if chosen else (None, {})
         samples = Samples(*turn.state["data"])
-        if fixed and turn.present is not None and len(samples) > 1:
-            samples = samples.take(torch.from_numpy(turn.present))
-        # However many copies of its datum a source holds, their mean gradient is that of one.
-        samples = own.trainer.learner.encode(samples)
-        data = PerSource(samples, [1] * len(samples)) if own.are_sources else PerDatum(samples)
-        rows = own.trainer.train(turn.parameters, turn.round, data).rows
-        if len(rows) < len(turn.attackers):
-            rows = Repeated(rows.dense()[0], len(turn.attackers))
+        rows = _rows_of(samples, len(own.sizes if fixed else turn.attackers), turn)
+        if wanted is not None:
+            found = _rows_of(samples, len(wanted.rows), turn, wanted.parameters) if fixed else rows
+            diagnostics = {**diagnostics, **numbers(_unmatched(found, wanted), ATTACK)}
+        if fixed and turn.present is not None:
+            rows = rows.select(torch.from_numpy(turn.present))
         memory = turn.state.setdefault("inverted", {})
         return own.momentum.smoothed(
             Reply(rows, diagnostics, turn.true_sizes), memory, turn.present
         )
 
     @staticmethod
-    def as_held(kept: Samples, attack: Attack, poisons: int, poison_data: PoisonData) -> Samples:
-        """Inverted data are kept once, however many attackers hold how many copies."""
-        if attack.data_only:
-            return kept
+    def as_held(kept: Samples, poisons: int, poison_data: PoisonData) -> Samples:
+        """A closed form's data are kept once, however many attackers hold how many copies."""
         copies = (poisons if len(kept) == 1 else 1) * (poison_data.size or 1)
         return kept.take(torch.arange(len(kept)).repeat_interleave(copies))
 
 
-def _choose_data(turn: Turn) -> Record:
-    """Puts them in the state, and returns the diagnostics."""
+def _choose_data(turn: Turn) -> tuple[Wanted, Record]:
+    """Puts them in the state. Returns what they are for, and the attack's diagnostics."""
     own, facts = turn.own, turn.facts
     if own.poison_data.fixed:
         turn = replace(turn, present=None)
         if facts.target is not None:  # a fixed set must do its work where training is meant to end
             seen = replace(turn.seen, honest=turn.oracle.honest_at(facts.target), everyone=True)
             turn = replace(turn, parameters=facts.target, seen=seen)
-    wanted = turn.attacked()
-    rows = wanted.rows.row(0)[None] if isinstance(wanted.rows, Repeated) else wanted.rows.dense()
-    learner, width = own.trainer.learner, facts.data.width
-    found, report = realise(rows, turn.parameters, facts.model, learner, width, own.poison_data)
-    turn.state["data"] = (found.inputs, found.labels)
-    return {**wanted.diagnostics, **numbers(report, ATTACK)}
+    reply, count = turn.attacked(), len(turn.attackers)
+
+    def start() -> Samples:
+        last = turn.state.get("data")
+        if last and len(last[1]) == count * own.step_size:
+            return Samples(*last).copy()
+        return own.first_batches(turn.attackers, turn.round)
+
+    wanted = Wanted(
+        rows=reply.rows,
+        parameters=turn.parameters,
+        bounds=own.poison_data,
+        each=own.step_size,
+        data=facts.data,
+        model=facts.model,
+        _learner=own.trainer.learner,
+        _start=start,
+        _balance=partial(_balance, turn, reply.rows),
+    )
+    found = own.poison_data.inversion_for(facts.data, facts.model).invert(wanted)
+    checks.inverted(found, {1, count, count * wanted.each}, facts.data)
+    turn.state["data"] = (own.poison_data.project(found.inputs), found.labels)
+    return wanted, reply.diagnostics
 
 
-def realise(
-    wanted: Tensor, parameters: Tensor, model: Model, learner: Learner, width: int, bounds: Bounds
-) -> tuple[Samples, dict[str, Tensor]]:
-    """A datum for each wanted gradient, and how far their gradients are from those."""
-    wanted, parameters = wanted.double(), parameters.double()
-    found = model.invert(parameters, wanted, bounds)
-    inputs = torch.nn.functional.pad(found.inputs, (0, width - found.inputs.shape[1]))
-    samples = Samples(bounds.project(inputs), found.labels)
+def _balance(turn: Turn, rows: Gradients) -> Balance:
+    """What data must do together to have the effect of these rows."""
+    probes = Knowledge.DEFENCE | Knowledge.HONEST_GRADIENTS in turn.attack.knows
+    view = turn.view()
+    if not probes or turn.seen.everyone or isinstance(solved_for(view.rule), Mean):
+        return Balance(needed=rows.mean())
+    return balance_in(view, view.honest, len(view.honest) / view.poisons, view.probe(rows))
 
-    got = learner.gradients(parameters.to(learner.dtype), learner.encode(samples)).dense()
-    gaps, sizes = (got - wanted).norm(dim=1), wanted.norm(dim=1)
+
+def _rows_of(samples: Samples, count: int, turn: Turn, at: Tensor | None = None) -> Gradients:
+    """Of so many attackers. However many copies of a datum one holds, its row is that of one."""
+    own, holders = turn.own, min(count, len(samples))
+    encoded, sizes = own.trainer.learner.encode(samples), [len(samples) // holders] * holders
+    data = PerSource(encoded, sizes) if own.are_sources else PerDatum(encoded)
+    rows = own.trainer.train(turn.parameters if at is None else at, turn.round, data).rows
+    return Repeated(rows.dense()[0], count) if holders < count else rows
+
+
+def _unmatched(got: Gradients, wanted: Wanted) -> dict[str, Tensor]:
+    """How far the data's gradients are from the wanted ones."""
+    rows = wanted.distinct().double()
+    if len(rows) == 1:
+        gaps = (
+            (got.row(0) - rows).norm(dim=1) if isinstance(got, Repeated) else got.distances(rows[0])
+        )
+    else:
+        gaps = (got.dense() - rows).norm(dim=1)
+    sizes, mean = rows.norm(dim=1), rows.mean(0)
     # A residual is a difference of scores, so its rounding does not shrink with the gradient.
-    noise = 8 * torch.finfo(learner.dtype).eps * (sizes + parameters.norm())
+    noise = 8 * torch.finfo(got.dtype).eps * (sizes + wanted.parameters.double().norm())
     missed = ~(gaps <= _ROUNDING * sizes + noise)
-    return samples, {
+    return {
         "unrealised": missed.double().mean(),
         "inversion_error": (gaps / sizes.where(sizes > 0, 1)).max(),
+        "mean_inversion_error": (got.mean() - mean).norm() / mean.norm().where(mean.any(), 1),
     }

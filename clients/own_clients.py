@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from fedpoison.training.trainer import Tampering, Trainer
 @dataclass(kw_only=True, eq=False)
 class OwnClients:
     sizes: Sequence[int]  # how many data each uses
+    step_size: int  # the fewest that one of them uses in a step
     are_sources: bool  # else each is one datum
     draw: Callable[[], Samples]  # their data, which most attacks never need
     holding: Callable[[Samples], LocalData]  # deals so many data out among them
@@ -38,6 +40,12 @@ class OwnClients:
 
     def true_sizes(self, present: np.ndarray | None) -> Tensor:
         return self._sizes if present is None else self._sizes[torch.from_numpy(present)]
+
+    def first_batches(self, attackers: Sequence[int], round: int) -> Samples:
+        """A step's worth of honest data for each of these in turn."""
+        starts = torch.tensor([0, *accumulate(self.sizes)])[[*attackers]]
+        places = starts[:, None] + torch.arange(self.step_size)
+        return self.samples.take(places.flatten()).read(round)
 
     def behave(
         self, state: dict[str, Any], parameters: Tensor, round: int, present: np.ndarray | None

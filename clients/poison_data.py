@@ -1,17 +1,31 @@
 """The attackers' data: how many, within which bounds, and how often they are chosen."""
 
+from typing import Annotated, Any
+
+from pydantic import field_validator
+
+from fedpoison.clients.inversions import ClosedForm, Inversion, Matching
+from fedpoison.data import Data
 from fedpoison.data.bounds import Bounds
-from fedpoison.settings import PositiveCount
+from fedpoison.models import Model
+from fedpoison.settings import Added, PositiveCount
 
 
 class PoisonData(Bounds):
     """`fixed` poisons are chosen once, and others again in each round.
 
-    `size` is the number of data that each poisoned source holds.
+    `size` is the number of data that each poisoned source holds. `inversion` turns gradients into
+    data: by default the model's closed form where it has one, and else `matching`.
     """
 
     fixed: bool = False
     size: PositiveCount | None = None
+    inversion: Annotated[Inversion | None, Added] = None
+
+    @field_validator("inversion", mode="before")
+    @classmethod
+    def _resolve_inversion(cls, spec: Any) -> Inversion | None:
+        return None if spec is None else Inversion.resolve(spec)
 
     @classmethod
     def label(cls) -> str:
@@ -20,3 +34,6 @@ class PoisonData(Bounds):
     @property
     def bounds_or_fixes(self) -> bool:
         return bool(self.box or self.ball or self.fixed)
+
+    def inversion_for(self, data: Data, model: Model) -> Inversion:
+        return self.inversion or (ClosedForm() if model.closed_form(data) else Matching())

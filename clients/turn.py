@@ -1,7 +1,7 @@
 """The attackers' turn in a round, and the part of it that their attack is shown."""
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,8 @@ class Turn:
                 trainer=self.own.trainer,
                 sizes=self.true_sizes,
                 data=self._own_data,
+                bounds=self.own.poison_data,
+                held=self.own.sizes if self.own.are_sources else None,
             ),
             _facts=facts,
         )
@@ -91,7 +93,7 @@ class Turn:
             case Knowledge.HONEST_GRADIENTS:
                 return self.seen.honest
             case Knowledge.HONEST_DATA:
-                return partial(oracle.honest_at, round=self.round)
+                return oracle
             case Knowledge.TRUE_MODEL:
                 return oracle.true_model
         state, context = self.seen.rule_state, cache(self._context)

@@ -14,6 +14,7 @@ from torch import Tensor
 from fedpoison.clients import checks
 from fedpoison.clients.facts import PublicFacts
 from fedpoison.data import Data, Samples
+from fedpoison.data.bounds import Bounds
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Gradients, Stacked
 from fedpoison.strategies import Aggregate, Context, Rule
@@ -49,6 +50,8 @@ class Attackers:
     trainer: Trainer
     sizes: Tensor
     data: Callable[[int, torch.Generator], Samples]
+    bounds: Bounds
+    held: Sequence[int] | None  # how many data each has, if they are sources
     buffers: Tensor | None = None
 
 
@@ -137,7 +140,12 @@ class View:
 
     def honest_at(self, parameters: Tensor) -> Gradients:
         """What each honest participant would send at any model, from all of its data."""
-        return self._read(Knowledge.HONEST_DATA, "honest_at")(parameters.to(self.parameters))
+        return self._read(Knowledge.HONEST_DATA, "honest_at").honest_at(
+            parameters.to(self.parameters), self.round
+        )
+
+    def _clean_run(self, rule: Rule, *, same_start: bool) -> Tensor:
+        return self._read(Knowledge.HONEST_DATA, "honest data").clean_run(rule, same_start)
 
     @property
     def true_model(self) -> Tensor:

@@ -6,15 +6,18 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor, nn
 
 from fedpoison.data import Samples
+from fedpoison.data.pictures import are_images, pictures
 from fedpoison.errors import ConfigError
 from fedpoison.models.recipe import Recipe
 from fedpoison.support.files import atomic
 
 Status = Literal["converged", "unconverged", "diverged", "measured"]
-POISON_FILES = (".csv", ".parquet", ".npz")
+POISON_FILES = (".csv", ".parquet", ".npz", ".png")
+_PICTURED = 400
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -64,13 +67,18 @@ class Result:
         return self._recipe
 
     def export_poisons(self, path: str | Path) -> Path:
-        """As columns x1, x2, … and y of a .csv or .parquet file, or arrays x and y of an .npz."""
+        """As columns x1, x2, … and y of a .csv or .parquet file, or arrays x and y of an .npz.
+
+        A .png shows the first 400, if they are images.
+        """
         path = Path(path)
         suffix = path.suffix.lower()
         if self.poisons is None:
             raise ConfigError("this run has no poisoned data: it needs poisons and level = 'data'")
         if suffix not in POISON_FILES:
-            raise ConfigError(f"poisons go to a .csv, .parquet or .npz file, not {path.name}")
+            raise ConfigError(f"poisons go to a .csv, .parquet, .npz or .png file, not {path.name}")
+        if suffix == ".png":
+            return _draw(self.poisons.part(0, _PICTURED), self._made().data.value.shape, path)
         x, y = self.poisons.inputs.double().numpy(), self.poisons.labels.numpy()
         table = pd.DataFrame(x, columns=[f"x{j + 1}" for j in range(x.shape[1])]).assign(y=y)
         with atomic(path) as file:
@@ -79,3 +87,14 @@ class Result:
             else:
                 (table.to_csv if suffix == ".csv" else table.to_parquet)(file, index=False)
         return path
+
+
+def _draw(poisons: Samples, shape: tuple[int, ...], path: Path) -> Path:
+    from torchvision.utils import save_image  # slow to import
+
+    if not are_images(shape):
+        raise ConfigError(f"inputs of shape {shape} are no images: export the poisons as a table")
+    with atomic(path) as file:
+        images = torch.from_numpy(pictures(poisons, shape)).movedim(3, 1)
+        save_image(images, file, "png", nrow=min(20, len(images)))
+    return path

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from fedpoison.clients.attack import TargetedAttack
+from fedpoison.clients.attack import Attack, TargetedAttack
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data, Samples
 from fedpoison.errors import ConfigError
@@ -68,7 +68,7 @@ def holding_still(view: View, rule: Rule) -> Tensor:
     return ((view.participants + view.poisons) * wanted - total) / view.poisons
 
 
-def require_equal_weights(attack: TargetedAttack, rule: Rule) -> None:
+def require_equal_weights(attack: Attack, rule: Rule) -> None:
     if isinstance(rule, Mean) and rule.weighted:
         raise ConfigError(
             f"attack {attack.title!r} solves for rows of equal weight: use the plain mean"

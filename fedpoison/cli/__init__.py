@@ -58,7 +58,8 @@ def run(
     ray: Ray = None,
     gpus: Gpus = 0,
     export_poisons: Annotated[
-        str | None, typer.Option(metavar="FORMAT", help="Save poisoned data: csv, parquet or npz.")
+        str | None,
+        typer.Option(metavar="FORMAT", help="Save poisoned data: csv, parquet, npz or png."),
     ] = None,
 ) -> None:
     """Run a scenario, and write its table and figure. Finished runs are not done again."""

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from fedpoison import scenarios
-from fedpoison.clients import Attack
+from fedpoison.clients import Attack, Inversion
 from fedpoison.clients.backdoors import Poison, Sending, Training
 from fedpoison.data import Arrays, Data
 from fedpoison.data.partitions import Partition
@@ -25,6 +25,7 @@ _KINDS: dict[str, type[Component]] = {
     "A backdoor's poisons": Poison,
     "A backdoor's trainings": Training,
     "A backdoor's ways of sending": Sending,
+    "Inversions": Inversion,
     "Models": Model,
     "Data": Data,
     "Partitions": Partition,

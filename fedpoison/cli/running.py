@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fedpoison import scenarios
 from fedpoison.cli.output import console, show
+from fedpoison.data.pictures import are_images
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.result import POISON_FILES
 from fedpoison.settings import parsing, plugins, spelling
@@ -80,8 +81,10 @@ def check_export(scenario: Scenario, kind: str) -> None:
     if f".{spelling(kind)}" not in POISON_FILES:
         raise unknown("format", kind, [suffix[1:] for suffix in POISON_FILES])
     experiments = [cell.experiment for cell in runnable(scenario.plan())]
-    if not any(e.level == "data" and e.poisons for e in experiments):
+    if not any(e.keeps_poisons for e in experiments):
         raise ConfigError("--export-poisons needs runs with poisons and level = 'data'")
+    if spelling(kind) == "png" and not all(are_images(e.data.shape) for e in experiments):
+        raise ConfigError("--export-poisons png needs data that are images")
 
 
 def export_poisons(outcome: Outcome, kind: str) -> None:

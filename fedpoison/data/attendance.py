@@ -85,6 +85,12 @@ class Attendance:
         honest, _ = self.sources(round)
         return self.participants if honest is None else len(honest)
 
+    def honest_to_attacker(self, round: int) -> float:
+        """How many honest rows there are for each attacker's, in rounds like this on average."""
+        if self.draws_attackers and not self.placed:
+            return (self.participants + self._outsiders - self.poisons) / self.poisons
+        return self.honest_count(round) / len(self.attackers_in(round))
+
     def attackers_in(self, round: int) -> np.ndarray:
         """Those that take part, by their numbers as participants."""
         _, present = self.sources(round)

@@ -15,7 +15,7 @@ from fedpoison.engines.roster import Roster
 from fedpoison.experiment import Experiment
 from fedpoison.gradients import Gradients
 from fedpoison.metrics import Evaluation, Subject
-from fedpoison.models.parameters import Start, parameters_at
+from fedpoison.models.parameters import Parameters, parameters_at
 from fedpoison.strategies.rejections import Rejections
 from fedpoison.strategies.server import Server
 from fedpoison.training.momentum import Momentum
@@ -47,7 +47,7 @@ class Federation:
         target = None if experiment.target is None else self.parameters_at(experiment.target)
         return Subject(experiment, self.learner, self.roster, target)
 
-    def parameters_at(self, given: Start) -> Tensor:
+    def parameters_at(self, given: Parameters) -> Tensor:
         return parameters_at(given, self.experiment.data, self.learner)
 
     def honest_at(self, parameters: Tensor) -> Gradients:
@@ -84,14 +84,15 @@ class Federation:
     def byzantine(self) -> ByzantineClient:
         e, roster = self.experiment, self.roster
         own = OwnClients(
-            sizes=roster.attackers_sizes(),
+            sizes=(sizes := roster.attackers_sizes()),
+            step_size=min([*sizes, e.batch or e.honest_data + sum(sizes)]),
             are_sources=e.sources is not None,
             draw=roster.attackers_data,
             holding=roster.held_by_attackers,
-            poison_data=e.poison_data,
+            poison_data=e.poison_data.replace(fixed=True) if e.crafts else e.poison_data,
             trainer=self._trainer,
             momentum=Momentum(e.momentum),
-            keeps_data=e.level == "data",
+            keeps_data=e.keeps_poisons,
         )
         facts = PublicFacts(
             seed=e.seed,

@@ -188,9 +188,10 @@ class Training:
     def result(self, status: Status) -> Result:
         e = self._experiment
         poisons = None
-        if e.attack and e.level == "data" and (kept := self._link.attackers_state("data")):
-            samples = Samples(*(part.cpu() for part in kept))
-            poisons = DataLevel.as_held(samples, e.attack, e.poisons, e.poison_data)
+        if e.attack and e.keeps_poisons and (kept := self._link.attackers_state("data")):
+            poisons = Samples(*(part.cpu() for part in kept))
+            if e.has_closed_form and not e.attack.data_only:
+                poisons = DataLevel.as_held(poisons, e.poisons, e.poison_data)
         history = pd.DataFrame(self.history, dtype=float).rename_axis("round")
         final = {name: self._final(name) for name in self.history[0]}
         return Result(

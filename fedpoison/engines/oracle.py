@@ -13,7 +13,9 @@ from fedpoison.engines.roster import Roster
 from fedpoison.experiment import Experiment
 from fedpoison.gradients import Gradients
 from fedpoison.models.parameters import parameters_at, with_true_model
-from fedpoison.strategies import Context, Needs
+from fedpoison.strategies import Context, Needs, Rule
+from fedpoison.strategies.server import Server
+from fedpoison.support.streams import numpy_stream
 from fedpoison.training.trainer import Trainer
 from fedpoison.training.updates import UpdateTrainer
 
@@ -37,6 +39,36 @@ class Oracle:
         round = round if self._experiment.local else 1
         honest = self._roster.attendance.honest
         return self._trainer.train(parameters, round, self._all_data, honest).rows
+
+    def clean_run(self, rule: Rule, same_start: bool) -> Tensor:
+        """The model that the honest alone would train, under a rule that needs only their rows.
+
+        An untrained start is another seed's, unless it is to be the same.
+        """
+        e, learner, attendance = self._experiment, self._trainer.learner, self._roster.attendance
+        start = parameters_at(e.start, e.data, learner)
+        if e.start == "untrained" and not same_start:
+            seed = int(numpy_stream(e.seed, "attackers' start").integers(2**31))
+            other = e.model.build(e.data, seed, learner.dtype, learner.device, e.model_options)
+            start = other.initial_parameters()
+        server = Server(
+            rule,
+            e.optimizer,
+            start,
+            rounds=e.rounds,
+            ridge=self.ridge,
+            constraint=e.constraint,
+            context=lambda parameters, round: Context(),
+            diagnose=False,
+        )
+        data = self._roster.honest(self._roster.cohort(0, 1), learner)
+        for round in range(1, e.rounds + 1):
+            reply = self._trainer.train(
+                server.parameters, round, data, attendance.sources(round)[0]
+            )
+            if (norm := server.step(reply, None, round).get("aggregate_norm")) is not None:
+                server.norms.append(float(norm))
+        return server.parameters
 
     def honest_sizes(self, round: int | None) -> Tensor:
         """The counts of data behind a round's honest rows, or with None behind all."""

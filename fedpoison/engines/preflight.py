@@ -49,6 +49,8 @@ def memory_needed(experiment: Experiment, engine: str = "local") -> int:
     data, model = experiment.data, experiment.model
     dim = model.parameter_count(data)
     per_datum_rows = 0 if experiment.sources else experiment.honest_rows
+    if per_datum_rows and _sees_all(experiment):
+        per_datum_rows = experiment.honest_data
     numbers = model.stored_numbers(data, experiment.torch_dtype, per_datum_rows)
     numbers += (_VECTORS + _source_rows(experiment)) * dim
     seen = min(experiment.participants, experiment.rows * experiment.rounds)
@@ -79,12 +81,19 @@ def _writes_rows_out(e: Experiment) -> bool:
     return foreign or any(link._writes_rows_out for link in chain_of(e.strategy))
 
 
+def _sees_all(e: Experiment) -> bool:
+    """Whether the attackers are shown every honest participant's row at once."""
+    if not (e.attack and e.poisons):
+        return False
+    at_the_target = e.poison_data.fixed and e.target is not None
+    return Knowledge.HONEST_DATA in e.attack.knows or at_the_target
+
+
 def _source_rows(e: Experiment) -> int:
     """A round holds three rows for each source in it, and momentum one for each that has been."""
     if not e.sources:
         return 0
-    sees_all = e.attack and (Knowledge.HONEST_DATA in e.attack.knows or e.poison_data.fixed)
-    present = e.sources if sees_all and e.poisons else e.honest_rows
+    present = e.sources if _sees_all(e) else e.honest_rows
     return 3 * present + (min(e.sources, e.sampled * e.rounds) if e.momentum and e.sampled else 0)
 
 

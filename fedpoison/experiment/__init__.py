@@ -14,7 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from fedpoison.clients import Attack, Benign, TargetedAttack
+from fedpoison.clients import Attack, Benign, GradientCancelling, TargetedAttack
+from fedpoison.clients.inversions import ClosedForm
 from fedpoison.clients.poison_data import PoisonData
 from fedpoison.data import Data
 from fedpoison.data.attack_rounds import AttackRounds
@@ -26,7 +27,7 @@ from fedpoison.experiment import checks
 from fedpoison.models import Model
 from fedpoison.models.base import Buffers, Options
 from fedpoison.models.objective import Loss
-from fedpoison.models.parameters import Parameters, Start
+from fedpoison.models.parameters import Parameters
 from fedpoison.models.weights import Weights
 from fedpoison.settings import (
     Added,
@@ -88,7 +89,7 @@ class Experiment(Settings):
     optimizer: Optimizer = Field(default={}, validate_default=True)
     ridge: Amount = 0.0
     constraint: Constraint | None = None
-    start: Start = "untrained"
+    start: Parameters = "untrained"
     rounds: Steps = 500
     tolerance: NonNegative = 1e-5
     stop_norm: Amount = 0.0
@@ -203,6 +204,21 @@ class Experiment(Settings):
         return bool(self.poisons and (behave or (self.attack and self.attack.uses_data)))
 
     @property
+    def crafts(self) -> bool:
+        """Whether the attack optimises one fixed set of data."""
+        return isinstance(self.attack, GradientCancelling)
+
+    @property
+    def has_closed_form(self) -> bool:
+        """Whether gradients that are turned into data are so by a formula."""
+        return type(self.poison_data.inversion_for(self.data, self.model)) is ClosedForm
+
+    @property
+    def keeps_poisons(self) -> bool:
+        """Whether its result holds the attackers' data."""
+        return bool(self.attack and self.poisons) and (self.level == "data" or self.crafts)
+
+    @property
     def target(self) -> Parameters | None:
         targeted = isinstance(self.attack, TargetedAttack)
         return self.attack.aim(self.data, self.model) if targeted else None  # type: ignore[union-attr]
@@ -254,7 +270,9 @@ class Experiment(Settings):
             return False
         if self.attack and self.poisons:
             batched = self.attack.uses_data and 0 < (self.batch or 0) < self.data_per_attacker
-            if batched or not is_same_each_round(self.attack):
+            settled = self.attack.data_only or self.has_closed_form or self.poison_data.fixed
+            searches = self.level == "data" and not settled
+            if batched or searches or not is_same_each_round(self.attack):
                 return False
         augmented = isinstance(self.data, Lazy)
         return self.tests_convergence and is_same_each_round(self.strategy) and not augmented

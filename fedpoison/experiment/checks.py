@@ -163,7 +163,12 @@ def _check_attack(e: "Experiment") -> None:
     if e.target is not None:
         check_parameters(e.target, "target", e.data, e.model)
     one_step = e.local_steps == 1 and e.local is None
-    Level.resolve(e.level).check(e.attack, e.model, e.poison_data, one_step)
+    if e.crafts and not one_step:
+        raise ConfigError(
+            f"attack {e.attack.title!r} cancels one gradient: it needs local_steps = 1, and no "
+            "`local`"
+        )
+    Level.resolve(e.level).check(e.attack, e.data, e.model, e.poison_data, one_step)
 
 
 def _check_attack_s_training(e: "Experiment", attack: Attack) -> None:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ from fedpoison.models.weights import Weights
 from fedpoison.settings import Component
 
 Buffers = Literal["sent", "frozen", "calibrated"]
+Inverse = Callable[[Tensor, Tensor, Bounds], Samples]
+Outers = list[tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,6 +153,16 @@ class Learner(ABC):
     def module(self, parameters: Tensor, buffers: Mapping[str, Tensor] | None) -> nn.Module:
         """In eval mode, with what `tested_buffers` gave, if that is known."""
 
+    def steady_outputs(self, parameters: Tensor, inputs: Tensor) -> Any:
+        """What `losses` takes: as in training, but with no dropout. Autograd can follow this."""
+        return self.scores(parameters, inputs)
+
+    def outers(
+        self, parameters: Tensor, inputs: Tensor, loss: Callable[[Tensor], Tensor]
+    ) -> Outers | None:
+        """Each datum's gradient of a summed loss, as factors that autograd can follow, if any."""
+        return None
+
     def trains_together(self, batches: Sequence[int]) -> int:
         """How many sources, with first batches of these sizes, do best as `stacked_models`."""
         return 1
@@ -201,6 +213,10 @@ class Model(Component):
         """Whether its inputs are token ids, which must not become floats."""
         return False
 
+    def differentiates_inputs(self, data: Data) -> bool:
+        """Whether its scores have a derivative in its inputs, by which poisons can be optimised."""
+        return True
+
     def least_batch(self, data: Data, options: Options) -> int:
         return 1
 
@@ -217,6 +233,10 @@ class Model(Component):
     @property
     def invertible(self) -> bool:
         return type(self).invert is not Model.invert
+
+    def closed_form(self, data: Data) -> Inverse | None:
+        """`invert`, if it has that. One that depends on the data's shape is given here instead."""
+        return self.invert if self.invertible else None
 
     @abstractmethod
     def parameter_count(self, data: Data) -> int: ...

@@ -59,7 +59,10 @@ def passages(
     weights: Mapping[str, Tensor],
     inputs: Tensor,
     loss: Callable[[Tensor], Tensor],
+    *,
+    traced: bool = False,
 ) -> list[Passage]:
+    """If `traced`, autograd can follow them back to the inputs."""
     passed, values = [], inputs
     for name, layer in module.named_children():
         if not isinstance(layer, _WEIGHTED):
@@ -72,8 +75,10 @@ def passages(
             values = layer._conv_forward(given, weight.to(memory_format=torch.channels_last), bias)
         else:
             values = nn.functional.linear(given, weight, bias)
-        passed.append((name, layer, given.detach(), values.requires_grad_()))
-    slopes = torch.autograd.grad(loss(values), [output for *_, output in passed])
+        passed.append((name, layer, given if traced else given.detach(), values.requires_grad_()))
+    slopes = torch.autograd.grad(
+        loss(values), [output for *_, output in passed], create_graph=traced
+    )
     return [Passage(*own[:3], slope) for own, slope in zip(passed, slopes, strict=True)]
 
 

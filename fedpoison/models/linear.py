@@ -1,7 +1,7 @@
 """Models that are linear in fixed features, so that a gradient is `residual ⊗ features`."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -18,6 +18,7 @@ from fedpoison.models.base import (
     LocalModel,
     Model,
     Options,
+    Outers,
     StackedModels,
     room_for,
 )
@@ -141,6 +142,12 @@ class LinearLearner(Learner):
 
     def local_model(self, parameters: Tensor, slot: int) -> LocalModel:
         return _LocalLinear(self, parameters.view(self._outputs, -1).clone())
+
+    def outers(
+        self, parameters: Tensor, inputs: Tensor, loss: Callable[[Tensor], Tensor]
+    ) -> Outers:
+        scores = self.scores(parameters, inputs).requires_grad_()
+        return [(torch.autograd.grad(loss(scores), scores, create_graph=True)[0], inputs)]
 
     def trains_together(self, batches: Sequence[int]) -> int:
         return room_for(self.dim + max(batches) * self.dim // self._outputs, batches, self.device)

@@ -1,9 +1,10 @@
 """Any torch.nn.Module as a `Learner`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +13,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedpoison.data import Data, Samples
 from fedpoison.gradients import Gradients
-from fedpoison.models import modules
-from fedpoison.models.base import Learner, LocalModel, Options, StackedModels, room_for
+from fedpoison.models import layerwise, modules
+from fedpoison.models.base import Learner, LocalModel, Options, Outers, StackedModels, room_for
 from fedpoison.models.forward import Forward, exactly
 from fedpoison.models.local_module import LocalModule
 from fedpoison.models.module_gradients import CHUNK, ModuleGradients
@@ -106,6 +107,29 @@ class ModuleLearner(Learner):
             self._local[slot] = LocalModule(forward, self._sent, chunk)
         self._local[slot].reset(parameters, self._global_buffers())
         return self._local[slot]
+
+    def steady_outputs(self, parameters: Tensor, inputs: Tensor) -> Any:
+        return self._steady(self._steady.named(parameters), inputs)
+
+    def outers(
+        self, parameters: Tensor, inputs: Tensor, loss: Callable[[Tensor], Tensor]
+    ) -> Outers | None:
+        if not is_perceptron(forward := self._steady):
+            return None
+        weights, shaped = forward.named(parameters), inputs.unflatten(1, forward.shape)
+        outers, ones = [], inputs.new_ones(len(inputs), 1)
+        for p in layerwise.passages(forward.module, weights, shaped, loss, traced=True):
+            if p.given.ndim > 2:  # a sum of outer products
+                return None
+            outers += [(p.slope, p.given), *[(p.slope, ones)] * (f"{p.name}.bias" in weights)]
+        return outers
+
+    @cached_property
+    def _steady(self) -> Forward:
+        """BatchNorm that keeps no statistics takes the batch's even in eval mode."""
+        forward = self._for_training(tracks=False)
+        forward.module.eval()
+        return forward
 
     def trains_together(self, batches: Sequence[int]) -> int:
         batch = max(batches)

@@ -64,6 +64,14 @@ class Network(Model):
     def takes_integers(self, data: Data) -> bool:
         return self._outline(data).takes_integers
 
+    def differentiates_inputs(self, data: Data) -> bool:
+        if (found := self._outline(data)).differentiates_inputs is None:
+            with explained(f"model {self.title!r}", self.code), seeded(0, "trial"):
+                found.differentiates_inputs = not found.takes_integers and (
+                    outline.differentiates_inputs(self.module(data), data)
+                )
+        return found.differentiates_inputs
+
     def has_batch_norm(self, data: Data) -> bool:
         """Whether a test needs statistics of the data."""
         return self._outline(data).has_batch_norm

@@ -24,6 +24,9 @@ class _BuiltIn(Network):
         outputs = torch.zeros(outline.TRIED, *data.label_shape, data.outputs)
         return outline.declared(module, outputs, integers=self._reads_tokens, needs_two=False)
 
+    def differentiates_inputs(self, data: Data) -> bool:
+        return not self._reads_tokens
+
     def _image(self, data: Data, least: int) -> tuple[int, ...]:
         if len(data.shape) != 3 or min(data.shape[1:]) < least:
             raise ConfigError(

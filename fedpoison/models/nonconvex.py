@@ -1,12 +1,15 @@
 """The three models of Foster, Sekhari and Sridharan (2018). Each gradient is G′(wᵀx)·x."""
 
+import math
 from typing import Annotated, Literal
 
 import torch
 from torch import Tensor
 
-from fedpoison.data import Task
+from fedpoison.data import Samples, Task
+from fedpoison.data.bounds import Bounds
 from fedpoison.data.links import LINKS, LinkName
+from fedpoison.models import inversion
 from fedpoison.models.linear import LinearModel
 from fedpoison.settings import Positive, Word
 from fedpoison.support.streams import numpy_stream
@@ -31,6 +34,9 @@ class GLM(LinearModel):
 
     def ideal_scores(self, means: Tensor) -> Tensor:
         return LINKS[self.link].score(means)
+
+    def invert(self, parameters: Tensor, gradients: Tensor, bounds: Bounds) -> Samples:
+        return inversion.binary(parameters, gradients, bounds, self.residuals)
 
 
 class RobustRegression(LinearModel):
@@ -61,6 +67,14 @@ class RobustRegression(LinearModel):
     def ideal_scores(self, means: Tensor) -> Tensor:
         return means
 
+    def invert(self, parameters: Tensor, gradients: Tensor, bounds: Bounds) -> Samples:
+        def residual(misses: Tensor) -> Tensor:
+            return self.residuals(misses[:, None], torch.zeros_like(misses))[:, 0]
+
+        c = self.threshold or _THRESHOLDS[self.loss]
+        steepest = c if self.loss == "huber" else c / math.sqrt(5)
+        return inversion.robust(parameters, gradients, bounds, residual, steepest)
+
 
 class ReLU(LinearModel):
     """One ReLU: max(0, −y·wᵀx), with labels 0 and 1 read as −1 and 1.
@@ -82,3 +96,6 @@ class ReLU(LinearModel):
     def start(self, count: int, seed: int) -> Tensor:
         direction = torch.from_numpy(numpy_stream(seed, "model").standard_normal(count))
         return direction / direction.norm()
+
+    def invert(self, parameters: Tensor, gradients: Tensor, bounds: Bounds) -> Samples:
+        return inversion.relu(parameters, gradients, bounds, self.residuals)

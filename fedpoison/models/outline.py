@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils._pytree import tree_leaves
 
 from fedpoison.data import Data
 from fedpoison.models import modules
@@ -25,6 +26,7 @@ class Outline:
     takes_integers: bool
     needs_two: bool  # whether training fails on a batch of one
     overwrites: bool = False  # whether it changes its inputs in place
+    differentiates_inputs: bool | None = None  # once it has been tried
     factors: int | None = None  # numbers in a datum's gradient, once they have been counted
 
 
@@ -72,3 +74,14 @@ def _needs_two(module: nn.Module, one: Tensor) -> bool:
         for hook in hooks:
             hook.remove()
     return 1 in sizes
+
+
+@torch.enable_grad()
+def differentiates_inputs(module: nn.Module, data: Data) -> bool:
+    """Whether any output has a derivative in the inputs, which it would lose by `x.long()`."""
+    inputs = torch.zeros(TRIED, *data.shape, requires_grad=True)
+    try:
+        outputs = logits(module.float().cpu().eval().requires_grad_(False)(inputs.clone()))
+    except RuntimeError:  # as from `x.numpy()`
+        return False
+    return any(torch.is_tensor(leaf) and leaf.requires_grad for leaf in tree_leaves(outputs))

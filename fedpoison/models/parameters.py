@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import BeforeValidator, PlainValidator, ValidationInfo
+from pydantic import PlainValidator, ValidationInfo
 from torch import Tensor
 
 from fedpoison.data import Data
@@ -40,25 +40,22 @@ def _read(given: Any, info: ValidationInfo) -> Any:
     return tuple(numbers.tolist())
 
 
-Parameters = Annotated[str | tuple[float, ...], BeforeValidator(_read)]
-
-
-def _read_start(given: Any, info: ValidationInfo) -> Any:
+def _read_any(given: Any, info: ValidationInfo) -> Any:
     suffix = Path(given).suffix.lower() if isinstance(given, str | Path) else ""
     if suffix == ".safetensors":
         return Weights.read(located(given))
     if suffix in (".pt", ".pth", ".ckpt", ".bin", ".pkl"):
         raise ConfigError(
-            f"start does not unpickle {Path(given).name}: pass its state dict, or save that with "
-            "safetensors.torch.save_file"
+            f"{info.field_name} does not unpickle {Path(given).name}: pass its state dict, or save "
+            "that with safetensors.torch.save_file"
         )
     given = given.state_dict() if hasattr(given, "state_dict") else given
     if isinstance(given, Mapping):
-        return Weights(given)
+        return Weights(given, str(info.field_name))
     return given if isinstance(given, Weights) else _read(given, info)
 
 
-Start = Annotated[str | tuple[float, ...] | Weights, PlainValidator(_read_start)]
+Parameters = Annotated[str | tuple[float, ...] | Weights, PlainValidator(_read_any)]
 
 
 def with_true_model(data: Data, model: Model) -> Synthetic | None:
@@ -66,9 +63,10 @@ def with_true_model(data: Data, model: Model) -> Synthetic | None:
     return data if isinstance(data, Synthetic) and isinstance(model, LinearModel) else None
 
 
-def check_parameters(given: Start, role: str, data: Data, model: Model) -> None:
+def check_parameters(given: Parameters, role: str, data: Data, model: Model) -> None:
     if isinstance(given, Weights):
-        given.check(*(layout := model.layout(data)))
+        layout = model.layout(data)
+        given.check(layout.shapes, layout.trained, role)
         for name in given.tensors.keys() & layout.trained.keys():
             if not given.tensors[name].isfinite().all():
                 raise ConfigError(f"{role}'s {name!r} holds NaN or infinity")
@@ -80,7 +78,7 @@ def check_parameters(given: Start, role: str, data: Data, model: Model) -> None:
         )
 
 
-def parameters_at(given: Start, data: Data, learner: Learner) -> Tensor:
+def parameters_at(given: Parameters, data: Data, learner: Learner) -> Tensor:
     if isinstance(given, Weights):
         return learner.flat(given.tensors).to(learner.device, learner.dtype, copy=True)
     if given == "untrained":

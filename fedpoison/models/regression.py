@@ -53,4 +53,4 @@ class LogisticRegression(LinearModel):
         return means.logit()
 
     def invert(self, parameters: Tensor, gradients: Tensor, bounds: Bounds) -> Samples:
-        return inversion.logistic(parameters, gradients, bounds)
+        return inversion.logistic(parameters, gradients, bounds, self.residuals)

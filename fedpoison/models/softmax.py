@@ -1,8 +1,12 @@
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fedpoison.data import Task
+from fedpoison.data import Data, Task
+from fedpoison.models import inversion
+from fedpoison.models.base import Inverse
 from fedpoison.models.linear import LinearModel
 
 
@@ -17,3 +21,8 @@ class SoftmaxRegression(LinearModel):
 
     def residuals(self, scores: Tensor, labels: Tensor) -> Tensor:
         return scores.softmax(1) - torch.zeros_like(scores).scatter_(1, labels[:, None], 1)
+
+    def closed_form(self, data: Data) -> Inverse | None:
+        if self.invertible or type(self).features is not LinearModel.features:
+            return super().closed_form(data)
+        return partial(inversion.softmax, classes=data.outputs)

@@ -1,4 +1,4 @@
-"""A model's named tensors, as a start for training."""
+"""A model's named tensors, as a start for training or an attack's target."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -17,12 +17,12 @@ from fedpoison.settings.digests import Described, digest
 class Weights(Described):
     """A copy of a state dict, known by its hash."""
 
-    def __init__(self, tensors: Mapping[str, Any]) -> None:
+    def __init__(self, tensors: Mapping[str, Any], role: str = "start") -> None:
         self.tensors: dict[str, Tensor] = {}
         for name, given in tensors.items():
             if not isinstance(given, Tensor | np.ndarray):
                 raise ConfigError(
-                    f"start must be a state dict of tensors, but {brief(name)} is a "
+                    f"{role} must be a state dict of tensors, but {brief(name)} is a "
                     f"{type(given).__name__}. If the model lies under one key, pass that part"
                 )
             tensor = torch.as_tensor(given).detach().cpu()

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from fedpoison.reports import layout, style
+from fedpoison.reports import layout, pictures, style
 from fedpoison.settings.keys import show
 from fedpoison.sweeps.outcome import Outcome
 
@@ -87,21 +86,6 @@ def _triggers(attacks: dict[str, Lines], outcome: Outcome) -> Figure | None:
             key=lambda k: ("attack_window" in abouts[k], bool(abouts[k]["experiment"]["poisons"])),
         )
         samples, shape = outcome.store.triggered(key), abouts[key].get("data", {}).get("shape", ())
-        if samples and len(shape) > 1 and list(shape[:-2]) in ([], [1], [3]):
-            images = samples.inputs.double().numpy().reshape(len(samples), -1, *shape[-2:])
-            name = attack or str(show(abouts[key]["experiment"]["attack"]["name"]))
-            rows[name] = images.transpose(0, 2, 3, 1), samples.labels.tolist()
-    if not rows:
-        return None
-    most = max(len(images) for images, _ in rows.values())
-    figure = Figure(figsize=(max(5, 1.05 * most), 0.4 + 1.45 * len(rows)), layout="constrained")
-    figure.suptitle("Poisoned test inputs, with the label that the attackers want")
-    bands = figure.subfigures(len(rows), squeeze=False)[:, 0]
-    for band, (name, (images, labels)) in zip(bands, rows.items(), strict=True):
-        band.suptitle(name, fontsize=10)
-        scaled = (images - images.min()) / (np.ptp(images) or 1)
-        for place, (image, label) in enumerate(zip(scaled, labels, strict=True), 1):
-            axes = band.add_subplot(1, most, place)
-            axes.imshow(image, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
-            axes.set(xticks=[], yticks=[], xlabel=style.number(label))
-    return figure
+        if samples:
+            rows[attack or str(show(abouts[key]["experiment"]["attack"]["name"]))] = samples, shape
+    return pictures.bands("Poisoned test inputs, with the label that the attackers want", rows)

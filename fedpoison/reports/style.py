@@ -32,6 +32,7 @@ _LABELS = {
     "honest_distance": "distance from the honest mean",
     "attacker_weight": "attackers' share of the weight",
     "poisons": "poisoners P",
+    "poisoners_per_honest": "poisoners needed for each honest, P*/H",
     "poisons_needed": "poisoners needed",
 }
 

@@ -81,6 +81,10 @@ def rejections_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame | None:
     return pd.DataFrame({n.removeprefix(_REJECTIONS): arrays[n] for n in names}) if names else None
 
 
+def poisons_of(arrays: Arrays, about: dict[str, Any]) -> Samples | None:
+    return _samples(arrays, "poison")
+
+
 def triggered_of(arrays: Arrays, about: dict[str, Any]) -> Samples | None:
     return _samples(arrays, "triggered")
 
@@ -98,7 +102,7 @@ def result_of(arrays: Arrays, about: dict[str, Any], start: Callable[[str], Weig
         untrained=dict(about["untrained"]),
         parameters=torch.from_numpy(arrays["parameters"]),
         history=history_of(arrays, about),
-        poisons=_samples(arrays, "poison"),
+        poisons=poisons_of(arrays, about),
         rejections=rejections_of(arrays, about),
         triggered=triggered_of(arrays, about),
         sources=sources_of(arrays, about),

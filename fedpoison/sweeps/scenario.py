@@ -81,7 +81,7 @@ def _relative_to(folder: Path, value: Any, key: str = "") -> Any:
         return {key: _relative_to(folder, item, prefix + key) for key, item in value.items()}
     if isinstance(value, list):
         return [_relative_to(folder, item, key) for item in value]
-    holds_model = canonical(key).rpartition(".")[2] in ("target", "start")
+    holds_model = canonical(key).rpartition(".")[2] in ("target", "start", "near")
     if not isinstance(value, str):
         return value
     if (holds_model and "." in value) or canonical(key) == "table.path":

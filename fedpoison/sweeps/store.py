@@ -176,6 +176,9 @@ class Store:
     def rejections(self, key: str) -> pd.DataFrame | None:
         return self._read(key, run_file.rejections_of)
 
+    def poisons(self, key: str) -> Samples | None:
+        return self._read(key, run_file.poisons_of)
+
     def triggered(self, key: str) -> Samples | None:
         return self._read(key, run_file.triggered_of)
 

@@ -14,7 +14,9 @@ from fedpoison.settings.keys import assign, canonical, labels
 MAX_RUNS = 100_000
 _LISTS = {  # keys whose one value is a list, and how deep that is
     **dict.fromkeys(["partition.sizes", "poison_data.box", "start", "attack_rounds"], 1),
-    **dict.fromkeys(["optimizer.betas", "local.optimizer.betas", "attack.target"], 1),
+    **dict.fromkeys(
+        ["optimizer.betas", "local.optimizer.betas", "attack.target", "attack.near"], 1
+    ),
     **dict.fromkeys(["attack.poison.box", "attack.poison.prompt", "attack.poison.completion"], 1),
     "attack.poison.at": 2,
     "attack.poison.parts": 3,

@@ -159,7 +159,6 @@ def test_a_poisoned_source_gains_nothing_from_holding_more(small):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model": "mlp", "attack": "gradient-ascent", "level": "data"}, "no gradient inversion"),
         ({"poison_data": {"ball": 1}}, "needs level = 'data'"),
         ({"poison_data": {"ball": 1, "box": 1}}, "not both"),
         ({"attack": {"name": "takeover", "target": [1, 2]}}, "has 2 values, but the model has 12"),

@@ -205,7 +205,6 @@ def test_every_strategy_and_attack_runs(name):
         ({"ridge": "1/n"}, "'ridge': give a number from 0, or one like"),
         ({"ridge": "-1/sqrt(n)"}, "'ridge': give a number"),
         ({"stop_norm": 0.1, "batch": 10}, "stop_norm needs all the data"),
-        ({"attack": "alie", "poisons": 1, "level": "data"}, "has no gradient inversion"),
     ],
 )
 def test_bad_settings_are_named(settings, message):
