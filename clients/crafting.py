@@ -39,13 +39,14 @@ def check_craftable(data: Data, model: Model, what: str) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Crafting:
-    """Adam, at a rate that starts at `lr` times the data's deviation and falls to zero.
+    """Adam, at a rate that starts at `lr` times the `honest` data's deviation and falls to zero.
 
     Each attacker's row comes from so many consecutive data as `sizes` says, or else from one.
     """
 
     learner: Learner
     data: Data
+    honest: Samples
     parameters: Tensor
     bounds: Bounds
     sizes: Sequence[int] | None
@@ -94,10 +95,10 @@ class Crafting:
         """The best data that it has seen, and their gap."""
         inputs = self.bounds.project(start.inputs.to(self.parameters)).clone().requires_grad_()
         labels = self.learner.placed(start.labels).clone()
-        groups: list[dict[str, Any]] = [{"params": [inputs], "lr": self.lr * _spread(inputs)}]
+        groups = [self._group(inputs, self.honest.inputs)]
         undecided, leanings = 0, None
         if self.data.classes is None and not self.data.integer_labels:
-            groups.append({"params": [labels.requires_grad_()], "lr": self.lr * _spread(labels)})
+            groups.append(self._group(labels.requires_grad_(), self.honest.labels))
         elif not self.data.label_shape and (self.data.classes or 0) <= _MOST_CLASSES:
             leanings = one_hot(labels.long(), self.data.classes or -1).to(inputs).requires_grad_()
             groups.append({"params": [leanings], "lr": _LABEL_RATE})
@@ -120,6 +121,10 @@ class Crafting:
                 rate.step()
                 inputs.data = self.bounds.project(inputs.data)
         return best, least
+
+    def _group(self, moved: Tensor, honest: Tensor) -> dict[str, Any]:
+        deviation = honest.double().std(correction=0).item()
+        return {"params": [moved], "lr": self.lr * (deviation or 1)}
 
     def _passes(
         self, inputs: Tensor, labels: Tensor, *, written: bool
@@ -155,7 +160,3 @@ class Crafting:
         classes = torch.arange(labels.shape[1], dtype=kind, device=labels.device)
         each = [self.learner.losses(outputs, own.expand(len(labels))) for own in classes]
         return (torch.stack(each, dim=1) * labels.softmax(1)).sum(1)
-
-
-def _spread(values: Tensor) -> float:
-    return values.detach().std(correction=0).item() or 1.0

@@ -31,13 +31,14 @@ class Wanted:
     each: int
     data: Data
     model: Model
+    last: Samples | None  # what the inversion gave in the round before
     _learner: Learner
-    _start: Callable[[], Samples]
+    _honest: Callable[[], Samples]
     _balance: Callable[[], Balance]
 
-    def start(self) -> Samples:
-        """`each` data for each attacker in turn: those of the last round, or else honest ones."""
-        return self._start()
+    def honest(self) -> Samples:
+        """`each` unpoisoned data for each attacker in turn."""
+        return self._honest()
 
     def distinct(self) -> Tensor:
         """The rows as a tensor, which has only one if all attackers are to send the same."""
@@ -97,12 +98,14 @@ class Matching(Inversion):
         check_craftable(data, model, "level = 'data'")
 
     def invert(self, wanted: Wanted) -> Samples:
-        start, count = wanted.start(), len(wanted.rows)
+        honest, count = wanted.honest(), len(wanted.rows)
+        start = wanted.last if wanted.last and len(wanted.last) == len(honest) else honest
         rows = None if self.together else wanted.distinct()
         sought = count if rows is None else len(rows)
         crafting = Crafting(
             learner=wanted._learner,
             data=wanted.data,
+            honest=honest,
             parameters=wanted.parameters,
             bounds=wanted.bounds,
             sizes=None if wanted.each == 1 else [wanted.each] * sought,

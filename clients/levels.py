@@ -117,12 +117,6 @@ def _choose_data(turn: Turn) -> tuple[Wanted, Record]:
             turn = replace(turn, parameters=facts.target, seen=seen)
     reply, count = turn.attacked(), len(turn.attackers)
 
-    def start() -> Samples:
-        last = turn.state.get("data")
-        if last and len(last[1]) == count * own.step_size:
-            return Samples(*last).copy()
-        return own.first_batches(turn.attackers, turn.round)
-
     wanted = Wanted(
         rows=reply.rows,
         parameters=turn.parameters,
@@ -130,8 +124,9 @@ def _choose_data(turn: Turn) -> tuple[Wanted, Record]:
         each=own.step_size,
         data=facts.data,
         model=facts.model,
+        last=Samples(*turn.state["data"]) if "data" in turn.state else None,
         _learner=own.trainer.learner,
-        _start=start,
+        _honest=partial(own.first_batches, turn.attackers, turn.round),
         _balance=partial(_balance, turn, reply.rows),
     )
     found = own.poison_data.inversion_for(facts.data, facts.model).invert(wanted)

@@ -51,6 +51,7 @@ class GradientCancelling(Attack):
         crafting = Crafting(
             learner=learner,
             data=facts.data,
+            honest=samples,
             parameters=target,
             bounds=attackers.bounds,
             sizes=attackers.held,
