@@ -23,13 +23,14 @@ lint: .venv/.has-lint
 	$(BIN)/mypy
 
 # Finished runs are kept in results/, so this goes on from where it stopped.
-reproduce: .venv/.has-test
+reproduce: .venv/.has-test .venv/.has-lora
 	set -ef; for name in $(SCENARIOS); do \
 	  $(BIN)/fedpoison run $$name $$(test $$name != bucketing || echo '$(SOME_CELLS)'); \
 	  cp results/$$name/$$(test $$name = backdoors && echo backdoor || echo figure).png \
 	    docs/figures/$$name.png; \
 	  cp results/$$name/table.md docs/figures/$$name.md; \
 	done
+	cp results/fixed-poisons/poisons.png docs/figures/poisons.png
 	$(BIN)/fedpoison compare examples/leaderboard.toml --tune
 	$(BIN)/fedpoison compare examples/leaderboard-fedavg.toml
 	set -e; for name in leaderboard leaderboard-fedavg; do \

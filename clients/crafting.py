@@ -21,7 +21,7 @@ from fedpoison.models.traced import Traced, traced, twice_differentiable
 
 _UNDECIDED = 0.5  # the share of the steps in which a datum may lie between classes
 _MOST_CLASSES = 100  # with more, class labels stay as they were
-_LABEL_RATE = 0.3
+_LABEL_RATE, _HARDEST = 0.3, 100
 _ENTRIES, _DATA = 1 << 24, 1024  # the most in one pass: of rows that are written out, and of data
 
 Gap = Callable[[Tensor, Tensor], float]
@@ -111,9 +111,10 @@ class Crafting:
                 adam.zero_grad()
                 if leanings is not None and step == undecided:
                     labels = leanings.argmax(1).to(labels)
-                is_soft = leanings is not None and 0 < step <= undecided - 1
-                found = gap(inputs, leanings if leanings is not None and is_soft else labels)
-                if found < least and not is_soft:
+                if leanings is not None and 0 < step < undecided:
+                    # A mixture hardens by degrees, so that the inputs can keep up.
+                    found = gap(inputs, leanings * _HARDEST ** (step / undecided))
+                elif (found := gap(inputs, labels)) < least:
                     best, least = Samples(inputs.detach().clone(), labels.detach().clone()), found
                 if not 0 < found < math.inf:
                     break

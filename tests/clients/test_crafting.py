@@ -1,8 +1,11 @@
 """Poisoned data for any model: closed forms, matching, and gradient cancelling."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
+from matplotlib.image import imread
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
@@ -316,3 +319,25 @@ TOKENS = Arrays(inputs=np.arange(40).reshape(10, 4) % 5, labels=np.arange(40).re
 def test_a_bad_setting_is_named(changes, message):
     with pytest.raises(fp.ConfigError, match=message):
         experiment(**changes)
+
+
+def test_poisons_are_saved_and_shown_as_pictures(cli):
+    run = experiment(data=blobs(shape=(1, 4, 5)), **CRAFTED[0])
+    result = fp.run(run)
+    sheet = imread(result.export_poisons("poisons.png"))
+    first = result.poisons.inputs[0].view(4, 5)
+    scaled = (first - first.min()) / (first.max() - first.min())
+    np.testing.assert_allclose(sheet[2:6, 2:7, 0], scaled, atol=1 / 255)
+    with pytest.raises(fp.ConfigError, match="are no images"):
+        fp.run(experiment(**CRAFTED[0])).export_poisons("flat.png")
+
+    Path("study.py").write_text(
+        "from fedpoison.sweeps import Scenario, Sweep\n"
+        "from tests.clients.test_crafting import CRAFTED, blobs\n"
+        "def scenario(quick):\n"
+        "    given = {'data': blobs(shape=(4, 5)), 'model': 'mlp', 'poisons': 2, 'rounds': 2}\n"
+        "    return Scenario(panels=[Sweep(settings=given | CRAFTED[0])])\n"
+    )
+    assert cli("run", "study.py", "--out", "out", "--export-poisons", "png").exit_code == 0
+    assert Path("out/poisons.png").exists()
+    assert len([*Path("out/poisons").glob("*.png")]) == 1

@@ -91,7 +91,7 @@ def test_the_diagnostics_of_a_known_round(small):
 @pytest.mark.filterwarnings("ignore:every poison held NaN")
 def test_every_rule_meets_every_attack(small, strategy, sources):
     names = ATTACKS_ON_ANY_DATA - {"stationary"}
-    for attack in [*sorted(names), "optimal+alie"]:
+    for attack in [*sorted(names), "optimal+alie", "gradient-cancelling(steps=1)"]:
         data = {"name": "linear", "size": 30, "dim": 4}
         result = fp.run(
             small(data=data, strategy=strategy, attack=attack, sources=sources, rounds=1)

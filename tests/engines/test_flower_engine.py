@@ -72,6 +72,10 @@ def experiments():
         "sources with batches": omniscient.replace(sources=9, batch=4),
         "fewer sources than nodes": base.replace(sources=2, poisons=0, rounds=3),
         "data level": omniscient.replace(level="data", poison_data={"ball": 1}),
+        "matching": omniscient.replace(
+            level="data", poison_data={"inversion": "matching(steps=3)"}, sources=9, rounds=2
+        ),
+        "cancelling": omniscient.replace(attack="gradient-cancelling(steps=3)", rounds=2),
         "probing a rule with state": omniscient.replace(
             strategy="nnm+centered-clipping", attack="optimal+alie", sources=9, momentum=0.5
         ),

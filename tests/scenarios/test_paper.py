@@ -1,14 +1,17 @@
 """The scenarios, and samples of the paper's results that are quick enough for a test."""
 
+import math
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import fedpoison as fp
-from fedpoison import scenarios
+from fedpoison import scenarios, thresholds
+from fedpoison.gradients import Dense
 
 
 def cells(name, **where):
@@ -68,3 +71,30 @@ def test_the_quickstart_script_draws_a_u(tmp_path):
     errors = table.pivot(index="model.dim", columns="poisons", values="error")
     assert errors[0].is_monotonic_decreasing
     assert errors[20].min() < errors[20].iloc[0] < errors[20].iloc[-1]
+
+
+def test_isotropic_gradients_have_their_own_dimension_as_the_effective_one():
+    rows = torch.randn(1500, 25, generator=torch.Generator().manual_seed(0)).double()
+    found = thresholds.against_dimension(Dense(rows * torch.arange(1, 1501)[:, None]))
+    assert found["1/√(effective dimension)"] == pytest.approx(1 / 5, rel=0.02)
+    units = rows / rows.norm(dim=1, keepdim=True)
+    assert found["poisoners_per_honest"] == pytest.approx(float(units.mean(0).norm()))
+    flat = thresholds.against_dimension(Dense(torch.nn.functional.pad(rows[:, :4], (0, 21))))
+    assert flat["1/√(effective dimension)"] == pytest.approx(1 / 2, rel=0.02)
+
+
+def test_a_chosen_label_is_worth_its_closed_form():
+    (experiment,) = cells("label-worth", seed=0, **{"data.dim": 8})
+    mean_cosine = math.gamma(4) / math.gamma(4.5) / math.sqrt(math.pi)  # of |x₁|/‖x‖ at D = 8
+    found = scenarios.load("label-worth").worth(experiment)["labels for one datum"]
+    assert found == pytest.approx(1 / mean_cosine, rel=0.03)
+
+
+def test_the_search_finds_a_known_hessian_s_largest_norm():
+    def quartic(w):  # its Hessian is diag(12·w₁², −1, −1), at most 48 in a ball of 2
+        return w[0] ** 4 - w[1:].square().sum() / 2
+
+    start = torch.tensor([0.5, 0.3, -0.4])
+    assert scenarios.load("hessian-complexity").largest(quartic, start, 2) == pytest.approx(
+        48, 0.01
+    )

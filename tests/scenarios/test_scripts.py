@@ -11,10 +11,13 @@ ON_FASHION = {  # what else makes each small, or fits it to these images
     "foolsgold": ["data=fashion-mnist", "attack.poison=edge-cases(cases=fashion-mnist)"],
     "rlr": ["data.size=2000"],
     **{name: ["data=fashion-mnist"] for name in ("bucketing", "figure3", "network-width")},
+    "fixed-poisons": ["strategy=[mean]"],
+    "network-takeover": ["poisons=[20]"],
+    "network-threshold": [],
 }
 
 
-@pytest.mark.parametrize("name", scenarios.built_in())
+@pytest.mark.parametrize("name", sorted({*scenarios.built_in()} - {"pretrained-threshold"}))
 def test_a_script_plans_its_full_size_and_draws_its_quick_one(name, cli):
     if (
         name in ON_FASHION
@@ -33,3 +36,21 @@ def test_a_script_plans_its_full_size_and_draws_its_quick_one(name, cli):
         .read_bytes()
         .startswith(b"\x89PNG")
     )
+
+
+def test_the_pretrained_models_thresholds_are_drawn(cli, monkeypatch):
+    pytest.importorskip("peft", reason="needs the extra 'lora'")
+    from huggingface_hub import constants, try_to_load_from_cache
+
+    script = scenarios.load("pretrained-threshold")
+    cached = (try_to_load_from_cache(n, "model.safetensors") for n in (script.RESNET, script.GPT))
+    if not (all(isinstance(c, str) for c in cached) and (data_root() / "FashionMNIST").exists()):
+        pytest.skip("the two models or Fashion-MNIST have not been downloaded")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    speech = " ".join(f"The king has {count} horses." for count in range(30))
+    monkeypatch.setattr(script.Shakespeare, "speeches", lambda self: {"York": speech})
+    result = cli("run", "pretrained-threshold", "--quick", "--jobs", 1, "--out", ".")
+    assert result.exit_code == 0, result.output
+    table = pd.read_csv("results.csv")
+    assert table["1/√D"].tolist() == pytest.approx(table["parameters D"] ** -0.5)
+    assert table["poisoners_per_honest"].between(0, 1).all()
