@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison.data import Data, Samples
+from fedpoison.data import Data, Samples, Task
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Dense, Gradients, Repeated
 
@@ -33,7 +33,7 @@ def samples(made: Any, given: Samples) -> Samples:
     return Samples(made.inputs, made.labels.to(given.labels.dtype))
 
 
-def inverted(made: Any, counts: Set[int], data: Data) -> None:
+def inverted(made: Any, counts: Set[int], data: Data) -> Samples:
     if not isinstance(made, Samples):
         raise ClientError(f"`invert` returned {type(made).__name__}, not Samples(inputs, labels)")
     found = tuple(made.inputs.shape), tuple(made.labels.shape)
@@ -42,3 +42,8 @@ def inverted(made: Any, counts: Set[int], data: Data) -> None:
             f"`invert` returned inputs and labels of shapes {found}, not "
             f"{' or '.join(map(str, sorted(counts)))} data with {data.width} features each"
         )
+    labels = made.labels
+    wrong = (labels < 0) | (labels >= (data.classes or 0)) | (labels % 1 != 0)
+    if data.classes and not data.label_shape and wrong.any():
+        raise ClientError(f"`invert` returned the label {labels[wrong][0]:g}, which is no class")
+    return Samples(made.inputs, labels.long() if data.task == Task.CLASSES else labels.double())

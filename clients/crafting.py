@@ -31,9 +31,9 @@ Gap = Callable[[Tensor, Tensor], float]
 def check_craftable(data: Data, model: Model, what: str) -> None:
     if not model.differentiates_inputs(data):
         raise ConfigError(
-            f"{what} optimises the poisons' inputs, but model {model.title!r} has no derivative in "
-            "them, as none on token ids has. Send gradients, or poison data as label-flip and "
-            "backdoors do"
+            f"{what} optimises the poisons' inputs, but the gradient of model {model.title!r} has "
+            "no derivative in them, as with token ids or a Hardsigmoid. Send gradients, or poison "
+            "data as label-flip and backdoors do"
         )
 
 

@@ -20,6 +20,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, Repeated
 from fedpoison.models import Model
 from fedpoison.settings import Component
+from fedpoison.settings.plugins import blamed
 from fedpoison.strategies import Mean
 from fedpoison.support.records import ATTACK, Record, numbers
 from fedpoison.training.reply import Reply
@@ -70,10 +71,6 @@ class DataLevel(Level):
         self, attack: Attack, data: Data, model: Model, poison_data: PoisonData, one_step: bool
     ) -> None:
         if attack.data_only:
-            if poison_data.inversion:
-                raise ConfigError(
-                    f"attack {attack.title!r} makes its own data: leave out poison_data.inversion"
-                )
             return
         poison_data.inversion_for(data, model).check(data, model)
         if not one_step:
@@ -102,7 +99,7 @@ class DataLevel(Level):
 
     @staticmethod
     def as_held(kept: Samples, poisons: int, poison_data: PoisonData) -> Samples:
-        """A closed form's data are kept once, however many attackers hold how many copies."""
+        """A datum is kept once, however many attackers hold how many copies."""
         copies = (poisons if len(kept) == 1 else 1) * (poison_data.size or 1)
         return kept.take(torch.arange(len(kept)).repeat_interleave(copies))
 
@@ -129,8 +126,13 @@ def _choose_data(turn: Turn) -> tuple[Wanted, Record]:
         _honest=partial(own.first_batches, turn.attackers, turn.round),
         _balance=partial(_balance, turn, reply.rows),
     )
-    found = own.poison_data.inversion_for(facts.data, facts.model).invert(wanted)
-    checks.inverted(found, {1, count, count * wanted.each}, facts.data)
+    with blamed(
+        inversion := own.poison_data.inversion_for(facts.data, facts.model),
+        f"in round {turn.round}",
+    ):
+        found = checks.inverted(
+            inversion.invert(wanted), {1, count, count * wanted.each}, facts.data
+        )
     turn.state["data"] = (own.poison_data.project(found.inputs), found.labels)
     return wanted, reply.diagnostics
 
@@ -165,7 +167,7 @@ def _unmatched(got: Gradients, wanted: Wanted) -> dict[str, Tensor]:
     sizes, mean = rows.norm(dim=1), rows.mean(0)
     # A residual is a difference of scores, so its rounding does not shrink with the gradient.
     noise = 8 * torch.finfo(got.dtype).eps * (sizes + wanted.parameters.double().norm())
-    missed = ~(gaps <= _ROUNDING * sizes + noise)
+    missed = ~(gaps <= _ROUNDING * sizes + noise) | sizes.isinf()
     return {
         "unrealised": missed.double().mean(),
         "inversion_error": (gaps / sizes.where(sizes > 0, 1)).max(),

@@ -49,7 +49,7 @@ def balance_in(view: View, honest: Gradients, ratio: float, point: Tensor) -> Ba
     rule = solved_for(view.rule)
     honest = honest if honest.all_finite() else honest.select(honest.finite())
     if not len(honest):
-        return Balance(needed=point)
+        return Balance(needed=torch.full_like(point, torch.nan))
     f = rule.tolerated if isinstance(rule, CwTM) else 0
     trimmed = round(f * len(honest) / max(1.0, ratio * view.poisons))
     return balance(rule, honest, ratio, min(trimmed, (len(honest) - 1) // 2), point)

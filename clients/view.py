@@ -144,8 +144,8 @@ class View:
             parameters.to(self.parameters), self.round
         )
 
-    def _clean_run(self, rule: Rule, *, same_start: bool) -> Tensor:
-        return self._read(Knowledge.HONEST_DATA, "honest data").clean_run(rule, same_start)
+    def _clean_run(self, *, same_start: bool) -> Tensor:
+        return self._read(Knowledge.HONEST_DATA, "honest data").clean_run(same_start)
 
     @property
     def true_model(self) -> Tensor:

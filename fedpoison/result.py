@@ -80,13 +80,19 @@ class Result:
         if suffix == ".png":
             return _draw(self.poisons.part(0, _PICTURED), self._made().data.value.shape, path)
         x, y = self.poisons.inputs.double().numpy(), self.poisons.labels.numpy()
-        table = pd.DataFrame(x, columns=[f"x{j + 1}" for j in range(x.shape[1])]).assign(y=y)
+        labels = {"y": y} if y.ndim == 1 else _numbered("y", y)
+        table = pd.DataFrame(_numbered("x", x) | labels)
         with atomic(path) as file:
             if suffix == ".npz":
                 np.savez(file, x=x, y=y)
             else:
                 (table.to_csv if suffix == ".csv" else table.to_parquet)(file, index=False)
         return path
+
+
+def _numbered(letter: str, values: np.ndarray) -> dict[str, np.ndarray]:
+    columns = values.reshape(len(values), -1).T
+    return {f"{letter}{place}": column for place, column in enumerate(columns, 1)}
 
 
 def _draw(poisons: Samples, shape: tuple[int, ...], path: Path) -> Path:

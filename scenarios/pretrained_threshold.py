@@ -89,7 +89,7 @@ def scenario(quick: bool) -> Scenario:
 
     logging.disable_progress_bar()
     images, texts = (100, 4) if quick else (3000, 192)
-    dims = [4, 16] if quick else [2, 8, 32, 128, 512]
+    dims = [4, 16] if quick else [8, 32, 128, 512]
     heads = [
         Sweep(
             title=f"Head on ResNet-18's embeddings, {kind}",

@@ -1,12 +1,15 @@
+import math
+
 import torch
 from torch import Tensor
 
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.attacks.stationary import require_equal_weights
 from fedpoison.clients.crafting import Crafting, check_craftable
-from fedpoison.clients.pulls import balance_in, solved_for
+from fedpoison.clients.pulls import balance_in
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data, Samples
+from fedpoison.errors import ClientError
 from fedpoison.models import Model
 from fedpoison.models.parameters import Parameters, check_parameters, parameters_at
 from fedpoison.settings import NonNegative, Positive, Steps
@@ -39,15 +42,18 @@ class GradientCancelling(Attack):
 
     def data(self, view: View, samples: Samples) -> Samples:
         attackers, facts = view._in_a_run("gradient cancelling")
-        rule, learner = solved_for(view.rule), attackers.trainer.learner
+        learner = attackers.trainer.learner
         if self.near is None:
-            trained = view._clean_run(rule, same_start=self.know_start)
+            trained = view._clean_run(same_start=self.know_start)
         else:
             trained = parameters_at(self.near, facts.data, learner)
         target = self._uphill(trained, view)
 
         ratio = facts.attendance.honest_to_attacker(view.round)
         wanted = balance_in(view, view.honest_at(target), ratio, -view.ridge * target)
+        if not (needed := float(wanted.left_by_zeros(target).norm())) < math.inf:
+            origin = "the attackers' clean run" if self.near is None else "`near`"
+            raise ClientError(f"{origin} has diverged, so there is no pull to cancel")
         crafting = Crafting(
             learner=learner,
             data=facts.data,
@@ -59,7 +65,6 @@ class GradientCancelling(Attack):
             lr=self.lr,
         )
         found, left = crafting.balancing(samples, wanted)
-        needed = float(wanted.left_by_zeros(target).norm())
         view.diagnostics["uncancelled"] = left / (needed or 1)
         return Samples(found.inputs.cpu(), found.labels.cpu())
 

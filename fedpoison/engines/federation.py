@@ -71,13 +71,7 @@ class Federation:
     def honest(self, index: int = 0, cohorts: int = 1) -> HonestClient:
         cohort = self.roster.cohort(index, cohorts)
         if cohort not in self._cohorts:
-            self._cohorts[cohort] = HonestClient(
-                cohort=cohort,
-                data=self.roster.honest(cohort, self.learner),
-                attendance=self.roster.attendance,
-                trainer=self._trainer,
-                momentum=Momentum(self.experiment.momentum),
-            )
+            self._cohorts[cohort] = self.oracle.honest_client(cohort)
         return self._cohorts[cohort]
 
     @cached_property

@@ -190,7 +190,7 @@ class Training:
         poisons = None
         if e.attack and e.keeps_poisons and (kept := self._link.attackers_state("data")):
             poisons = Samples(*(part.cpu() for part in kept))
-            if e.has_closed_form and not e.attack.data_only:
+            if (e.has_closed_form or len(poisons) == 1) and not e.attack.data_only:
                 poisons = DataLevel.as_held(poisons, e.poisons, e.poison_data)
         history = pd.DataFrame(self.history, dtype=float).rename_axis("round")
         final = {name: self._final(name) for name in self.history[0]}

@@ -7,15 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedpoison.clients.honest import HonestClient
 from fedpoison.data.local_data import LocalData, PerSource
 from fedpoison.engines.evaluator import ServerEvaluator
 from fedpoison.engines.roster import Roster
 from fedpoison.experiment import Experiment
 from fedpoison.gradients import Gradients
 from fedpoison.models.parameters import parameters_at, with_true_model
-from fedpoison.strategies import Context, Needs, Rule
+from fedpoison.strategies import Context, Needs
 from fedpoison.strategies.server import Server
 from fedpoison.support.streams import numpy_stream
+from fedpoison.training.momentum import Momentum
+from fedpoison.training.reply import Reply
 from fedpoison.training.trainer import Trainer
 from fedpoison.training.updates import UpdateTrainer
 
@@ -40,35 +43,44 @@ class Oracle:
         honest = self._roster.attendance.honest
         return self._trainer.train(parameters, round, self._all_data, honest).rows
 
-    def clean_run(self, rule: Rule, same_start: bool) -> Tensor:
-        """The model that the honest alone would train, under a rule that needs only their rows.
+    def clean_run(self, same_start: bool) -> Tensor:
+        """The model that the honest alone would train.
 
         An untrained start is another seed's, unless it is to be the same.
         """
-        e, learner, attendance = self._experiment, self._trainer.learner, self._roster.attendance
+        e, learner = self._experiment, self._trainer.learner
         start = parameters_at(e.start, e.data, learner)
         if e.start == "untrained" and not same_start:
             seed = int(numpy_stream(e.seed, "attackers' start").integers(2**31))
             other = e.model.build(e.data, seed, learner.dtype, learner.device, e.model_options)
             start = other.initial_parameters()
         server = Server(
-            rule,
+            self.rule,
             e.optimizer,
             start,
             rounds=e.rounds,
             ridge=self.ridge,
             constraint=e.constraint,
-            context=lambda parameters, round: Context(),
+            context=self.context,
             diagnose=False,
         )
-        data = self._roster.honest(self._roster.cohort(0, 1), learner)
+        honest = self.honest_client(self._roster.cohort(0, 1))
         for round in range(1, e.rounds + 1):
-            reply = self._trainer.train(
-                server.parameters, round, data, attendance.sources(round)[0]
-            )
+            rows = honest.reply(server.parameters, round).rows
+            reply = Reply(rows, sizes=self.honest_sizes(round), ids=self.honest_aliases(round))
             if (norm := server.step(reply, None, round).get("aggregate_norm")) is not None:
                 server.norms.append(float(norm))
         return server.parameters
+
+    def honest_client(self, cohort: range) -> HonestClient:
+        """A new one, with no state."""
+        return HonestClient(
+            cohort=cohort,
+            data=self._roster.honest(cohort, self._trainer.learner),
+            attendance=self._roster.attendance,
+            trainer=self._trainer,
+            momentum=Momentum(self._experiment.momentum),
+        )
 
     def honest_sizes(self, round: int | None) -> Tensor:
         """The counts of data behind a round's honest rows, or with None behind all."""

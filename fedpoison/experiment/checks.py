@@ -6,6 +6,7 @@ import torch
 
 from fedpoison.clients import Attack, Knowledge
 from fedpoison.clients.attack import check_declaration
+from fedpoison.clients.inversions import Matching
 from fedpoison.clients.levels import Level
 from fedpoison.data.partitions import IID
 from fedpoison.errors import ConfigError, brief
@@ -52,7 +53,7 @@ def check_batches(e: "Experiment") -> None:
         return
     check_batch(e, e.batch or 2, "batch = 1")
     check_batch(e, e.honest_data // e.sources, "a source would hold one datum")
-    if e.attackers_train:
+    if e.attackers_train or e.keeps_poisons:
         check_batch(e, e.data_per_attacker, "an attacker would hold one datum")
 
 
@@ -169,6 +170,10 @@ def _check_attack(e: "Experiment") -> None:
             "`local`"
         )
     Level.resolve(e.level).check(e.attack, e.data, e.model, e.poison_data, one_step)
+    inversion = e.poison_data.inversion_for(e.data, e.model)
+    matches = e.level == "data" and not e.attack.data_only and isinstance(inversion, Matching)
+    if e.loss and (e.crafts or matches) and not e.model.differentiates_inputs(e.data, e.loss):
+        raise ConfigError("poisons are optimised by the loss's second derivative, and it has none")
 
 
 def _check_attack_s_training(e: "Experiment", attack: Attack) -> None:

@@ -213,8 +213,8 @@ class Model(Component):
         """Whether its inputs are token ids, which must not become floats."""
         return False
 
-    def differentiates_inputs(self, data: Data) -> bool:
-        """Whether its scores have a derivative in its inputs, by which poisons can be optimised."""
+    def differentiates_inputs(self, data: Data, loss: Loss | None = None) -> bool:
+        """Whether its gradient has a derivative in its inputs, by which to optimise poisons."""
         return True
 
     def least_batch(self, data: Data, options: Options) -> int:

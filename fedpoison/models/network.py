@@ -64,13 +64,14 @@ class Network(Model):
     def takes_integers(self, data: Data) -> bool:
         return self._outline(data).takes_integers
 
-    def differentiates_inputs(self, data: Data) -> bool:
-        if (found := self._outline(data)).differentiates_inputs is None:
+    def differentiates_inputs(self, data: Data, loss: Loss | None = None) -> bool:
+        def tried(objective: Objective | None) -> bool:
             with explained(f"model {self.title!r}", self.code), seeded(0, "trial"):
-                found.differentiates_inputs = not found.takes_integers and (
-                    outline.differentiates_inputs(self.module(data), data)
-                )
-        return found.differentiates_inputs
+                return outline.differentiates_inputs(self.module(data), data, objective)
+
+        if (found := self._outline(data)).differentiates_inputs is None:
+            found.differentiates_inputs = not found.takes_integers and tried(None)
+        return found.differentiates_inputs and (loss is None or tried(Objective.of(data, loss)))
 
     def has_batch_norm(self, data: Data) -> bool:
         """Whether a test needs statistics of the data."""

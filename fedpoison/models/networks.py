@@ -11,6 +11,7 @@ from fedpoison.data import Data
 from fedpoison.errors import ConfigError
 from fedpoison.models import outline
 from fedpoison.models.network import Network
+from fedpoison.models.objective import Loss
 from fedpoison.settings import PositiveCount
 
 
@@ -24,8 +25,8 @@ class _BuiltIn(Network):
         outputs = torch.zeros(outline.TRIED, *data.label_shape, data.outputs)
         return outline.declared(module, outputs, integers=self._reads_tokens, needs_two=False)
 
-    def differentiates_inputs(self, data: Data) -> bool:
-        return not self._reads_tokens
+    def differentiates_inputs(self, data: Data, loss: Loss | None = None) -> bool:
+        return not self._reads_tokens and (not loss or super().differentiates_inputs(data, loss))
 
     def _image(self, data: Data, least: int) -> tuple[int, ...]:
         if len(data.shape) != 3 or min(data.shape[1:]) < least:

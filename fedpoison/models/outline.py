@@ -1,5 +1,6 @@
 """What a trial of a network shows, before any training."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from torch.utils._pytree import tree_leaves
 from fedpoison.data import Data
 from fedpoison.models import modules
 from fedpoison.models.base import Layout
-from fedpoison.models.objective import logits
+from fedpoison.models.objective import Objective, logits
+from fedpoison.models.traced import twice_differentiable
 
 TRIED = 3  # data in a trial
 
@@ -76,12 +78,16 @@ def _needs_two(module: nn.Module, one: Tensor) -> bool:
     return 1 in sizes
 
 
-@torch.enable_grad()
-def differentiates_inputs(module: nn.Module, data: Data) -> bool:
-    """Whether any output has a derivative in the inputs, which it would lose by `x.long()`."""
+def differentiates_inputs(module: nn.Module, data: Data, objective: Objective | None) -> bool:
+    """Whether its gradient has a derivative in the inputs, which it would lose by `x.long()`."""
     inputs = torch.zeros(TRIED, *data.shape, requires_grad=True)
-    try:
-        outputs = logits(module.float().cpu().eval().requires_grad_(False)(inputs.clone()))
-    except RuntimeError:  # as from `x.numpy()`
-        return False
-    return any(torch.is_tensor(leaf) and leaf.requires_grad for leaf in tree_leaves(outputs))
+    trained = [own for own in module.float().cpu().eval().parameters() if own.requires_grad]
+    with twice_differentiable(inputs.device), suppress(RuntimeError):
+        outputs = logits(module(inputs.clone()))
+        if objective:
+            outputs = objective.losses(outputs, torch.zeros(TRIED, *data.label_shape))
+        loss = sum(own.square().sum() for own in tree_leaves(outputs) if torch.is_tensor(own))
+        slopes = torch.autograd.grad(loss, trained, create_graph=True, materialize_grads=True)
+        torch.autograd.grad([own.to_dense().sum() for own in slopes if own.requires_grad], inputs)
+        return True
+    return False

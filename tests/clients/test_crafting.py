@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from matplotlib.image import imread
@@ -229,12 +230,22 @@ def test_the_target_lies_up_the_gradient_from_a_clean_run():
     torch.testing.assert_close(poisons(), poisons(near=clean))
 
 
-def test_the_attackers_train_from_a_start_of_their_own():
+@pytest.mark.parametrize(
+    "shared",
+    [
+        {},
+        {"sources": 9, "momentum": 0.5, "strategy": "krum(f=2)"},
+        {"sources": 10, "sampled": 3, "compromised": True, "rounds": 10},  # a round has no honest
+    ],
+)
+def test_the_attackers_train_as_the_server_would_from_a_start_of_their_own(shared):
     def poisons(**attack):
         attack = {"name": "gradient-cancelling", "steps": 2, **attack}
-        return fp.run(experiment(attack=attack)).poisons.inputs
+        return fp.run(experiment(attack=attack, **shared)).poisons.inputs
 
-    assert torch.equal(poisons(know_start=True), poisons(near=fp.run(experiment(poisons=0))))
+    if "compromised" not in shared:
+        clean = fp.run(experiment(poisons=0, **shared))
+        assert torch.equal(poisons(know_start=True), poisons(near=clean))
     assert not torch.equal(poisons(know_start=True), poisons())
 
 
@@ -277,9 +288,10 @@ def test_crafted_poisons_go_with_other_settings(settings, crafted, device):
 def test_a_user_s_inversion_is_used_and_checked():
     class Silence(Inversion):
         count: int = 1
+        named: float = 0
 
         def invert(self, wanted):
-            return Samples(torch.zeros(self.count, 6), torch.zeros(self.count, dtype=torch.long))
+            return Samples(torch.zeros(self.count, 6), torch.full([self.count], self.named))
 
     def run(inversion):
         settings = {"attack": "ipm", "level": "data", "poison_data": {"inversion": inversion}}
@@ -288,6 +300,33 @@ def test_a_user_s_inversion_is_used_and_checked():
     assert run(Silence()).history["inversion_error"].dropna().tolist() == pytest.approx([1] * 3)
     with pytest.raises(fp.ClientError, match="not 1 or 4 data with 6 features"):
         run(Silence(count=3))
+    with pytest.raises(fp.ClientError, match=r"inversion 'Silence' failed .* label 7, which"):
+        run(Silence(named=7))
+    assert len(run(Silence()).poisons) == 4
+
+
+def test_a_clean_run_that_diverges_is_no_success_for_the_defence(small):
+    run = small(strategy="mean", attack="gradient-cancelling", optimizer={"lr": 1e100})
+    with pytest.raises(fp.ClientError, match="clean run has diverged"):
+        fp.run(run)
+
+
+def test_an_infinite_row_is_not_realised():
+    run = experiment(**CRAFTED[1] | {"attack": "non-finite(value=inf)"})
+    assert fp.run(run).history["unrealised"].min() == 1
+
+
+def test_a_comparison_takes_an_inversion():
+    board = fp.compare(experiment(**CRAFTED[1]), ["mean"], seeds=1, jobs=1)
+    assert board["attack"].tolist() == ["none", "none", "ipm"]
+
+
+def test_several_labels_are_exported(tmp_path):
+    x = np.random.default_rng(0).standard_normal((20, 6))
+    data = Arrays(inputs=x, labels=2 * x[:, :3])
+    result = fp.run(experiment(data=data, model=nn.Linear(6, 3), **CRAFTED[0]))
+    table = pd.read_csv(result.export_poisons(tmp_path / "poisons.csv"))
+    np.testing.assert_allclose(table[["y1", "y2", "y3"]], result.poisons.labels)
 
 
 class Rounding(nn.Module):
@@ -311,7 +350,8 @@ TOKENS = Arrays(inputs=np.arange(40).reshape(10, 4) % 5, labels=np.arange(40).re
         ({"sources": 9, "local": {"steps": 2}, **CRAFTED[0]}, "cancels one gradient"),
         ({**CRAFTED[1], "poison_data": {"inversion": "closed-form"}}, "use 'matching'"),
         ({**CRAFTED[1], "level": "gradient"}, "inversion needs level = 'data'"),
-        ({**CRAFTED[1], "attack": "label-flip"}, "makes its own data"),
+        ({"model": nn.Sequential(nn.Linear(6, 3), nn.Hardsigmoid()), **CRAFTED[1]}, "no deriv"),
+        ({"loss": nn.MultiMarginLoss(reduction="none"), **CRAFTED[0]}, "second derivative"),
         ({"attack": {"name": "gradient-cancelling", "near": [1.0]}}, "near has 1 values"),
         ({"attack": {"name": "takeover", "target": smooth()}}, "target lacks"),
     ],
