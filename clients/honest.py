@@ -10,6 +10,7 @@ from fedpoison.data.local_data import LocalData
 from fedpoison.gradients import Dense
 from fedpoison.training.momentum import Momentum
 from fedpoison.training.reply import Reply
+from fedpoison.training.send import Sender
 from fedpoison.training.trainer import Trainer
 
 
@@ -20,6 +21,7 @@ class HonestClient:
     attendance: Attendance
     trainer: Trainer
     momentum: Momentum
+    sender: Sender
     state: dict[str, Any] = field(default_factory=dict)
 
     def reply(self, parameters: Tensor, round: int) -> Reply:
@@ -27,4 +29,6 @@ class HonestClient:
         if present is not None and not len(present):
             return Reply(Dense(parameters.new_empty(0, len(parameters))))
         trained = self.trainer.train(parameters, round, self.data, present)
-        return self.momentum.smoothed(trained, self.state, present)
+        smoothed = self.momentum.smoothed(trained, self.state, present)
+        sources = self.cohort if present is None else (present + self.cohort.start).tolist()
+        return self.sender.sent(smoothed, self.state, sources, round)

@@ -18,6 +18,7 @@ from fedpoison.data import Samples
 from fedpoison.data.local_data import LocalData
 from fedpoison.training.momentum import Momentum
 from fedpoison.training.reply import Reply
+from fedpoison.training.send import Sender
 from fedpoison.training.trainer import Tampering, Trainer
 
 
@@ -31,6 +32,8 @@ class OwnClients:
     poison_data: PoisonData
     trainer: Trainer
     momentum: Momentum
+    sender: Sender  # for the rounds in which they behave
+    numbers: np.ndarray  # theirs as participants
     keeps_data: bool  # for the result
     _held: LocalData | None = None
 
@@ -53,7 +56,9 @@ class OwnClients:
         """What honest participants with their data would send."""
         trained = self.trainer.train(parameters, round, self._clean, present)
         smoothed = self.momentum.smoothed(trained, state, present)
-        return replace(smoothed, sizes=self.true_sizes(present))
+        sources = self.numbers if present is None else self.numbers[present]
+        sent = self.sender.sent(smoothed, state, sources.tolist(), round)
+        return replace(sent, sizes=self.true_sizes(present))
 
     def train(
         self,

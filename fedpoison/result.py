@@ -28,7 +28,9 @@ class Result:
     `sources` has a row for each source: its `size`, its count of each class, and the trained
     model's `accuracy` for it. If the rule rejects rows, `rejections` has a row for each `round`
     and `source` in it: whether it is an `attacker`, was `attacking`, and was `rejected`.
-    `triggered` holds the first few data that `attack_success` was last measured on.
+    `triggered` holds the first few data that `attack_success` was last measured on. With
+    `trace=True`, `trace` has the rows of `rejections`, each with the `norm` of what was sent, its
+    `cosine` with the honest mean, and its `weight` in the aggregate.
     """
 
     status: Status
@@ -40,6 +42,7 @@ class Result:
     sources: pd.DataFrame | None = field(default=None, repr=False)
     rejections: pd.DataFrame | None = field(default=None, repr=False)
     triggered: Samples | None = field(default=None, repr=False)
+    trace: pd.DataFrame | None = field(default=None, repr=False)
     _recipe: Recipe | None = field(default=None, repr=False)
 
     @property

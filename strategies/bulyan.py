@@ -7,7 +7,7 @@ from torch import Tensor
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.magnitudes import separations
 from fedpoison.strategies.krum import sorted_scores
-from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule
+from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, around_median
 from fedpoison.strategies.selection import by_content
 
 
@@ -31,7 +31,7 @@ class Bulyan(TolerantRule):
             order = by_content(gradients)  # the late picks always tie
             picked[order[_passed_over(separations(gradients)[order][:, order], f)]] = False
         chosen = gradients.select(picked.nonzero()[:, 0])
-        return Aggregate(chosen.mean_around_median(len(gradients) - 4 * f), rejected=~picked)
+        return around_median(chosen, len(gradients) - 4 * f)._among(picked)
 
 
 def _passed_over(distances: Tensor, f: int) -> Tensor:

@@ -1,7 +1,7 @@
 from typing import Any
 
 from fedpoison.gradients import Gradients
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule
+from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule, trimmed
 
 
 class CwMed(Rule):
@@ -15,4 +15,4 @@ class CwMed(Rule):
     same_each_round = True
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        return Aggregate(gradients.median())
+        return trimmed(gradients, (len(gradients) - 1) // 2)

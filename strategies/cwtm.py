@@ -1,7 +1,7 @@
 from typing import Any
 
 from fedpoison.gradients import Gradients
-from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule
+from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, trimmed
 
 
 class CwTM(TolerantRule):
@@ -15,4 +15,4 @@ class CwTM(TolerantRule):
     same_each_round = True
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        return Aggregate(gradients.trimmed_mean(self.tolerated))
+        return trimmed(gradients, self.tolerated)

@@ -74,13 +74,7 @@ class FLDetector(Wrapper):
         if not rule.accepts(len(some)):
             none = torch.zeros_like(kept, dtype=torch.float64)
             return Aggregate(none.new_zeros(rows.dim), state, weights=none, rejected=none == 0)
-        result = checked(rule.aggregate(some, state, context.selecting(kept)), some)
-        weights, rejected = result.weights, ~kept
-        if weights is not None:
-            weights = weights.new_zeros(len(kept)).masked_scatter(kept, weights)
-        if result.rejected is not None:
-            rejected = rejected.masked_scatter(kept, result.rejected)
-        return replace(result, weights=weights, rejected=rejected)
+        return checked(rule.aggregate(some, state, context.selecting(kept)), some)._among(kept)
 
     def _remembered(self, participants: int, dim: int) -> int:
         return (2 * participants + 4 * (self.window + 1)) * dim  # the second part is in float64

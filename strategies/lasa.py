@@ -39,13 +39,14 @@ class LASA(Rule):
         }
         if self.sparsity and (matrices := [layers[k] for k in layers if len(shapes[k]) > 1]):
             self._sparsify(matrices)
-        means, used = [], torch.zeros_like(clipping, dtype=torch.bool)
+        means, shares = [], torch.zeros_like(clipping)
         for layer in map(Dense, layers.values()):
             kept = self._typical(layer, clipping)
             kept |= ~kept.any()
             means.append(layer.weighted_sum(clipping * shares_among(kept)))
-            used |= kept
-        return Aggregate(linalg.saturated(torch.cat(means)), rejected=~used)
+            shares += shares_among(kept) * (layer.dim / gradients.dim)
+        vector = linalg.saturated(torch.cat(means))
+        return Aggregate(vector, rejected=shares == 0, _shares=lambda: shares)
 
     def _sparsify(self, matrices: list[Tensor]) -> None:
         """In place. As in the authors' code, whatever equals the last weight to keep goes too."""

@@ -1,7 +1,7 @@
 from typing import Any
 
 from fedpoison.gradients import Gradients
-from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule
+from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, around_median
 
 
 class MeaMed(TolerantRule):
@@ -15,4 +15,4 @@ class MeaMed(TolerantRule):
     same_each_round = True
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        return Aggregate(gradients.mean_around_median(len(gradients) - self.tolerated))
+        return around_median(gradients, len(gradients) - self.tolerated)

@@ -1,6 +1,7 @@
 """Rules that prepare the rows for another rule."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 
@@ -58,7 +59,11 @@ class PreRule(TolerantRule):
                 "this checked before training"
             ) from None
         result = checked(following.aggregate(prepared, state, context), prepared)
-        result = replace(result, rejected=_rejected(result.rejected, gradients, prepared, mixing))
+        result = replace(
+            result,
+            rejected=_rejected(result.rejected, gradients, prepared, mixing),
+            _shares=_shares(result._shares, gradients, prepared, mixing),
+        )
         if mixing is None or result.weights is None:
             return replace(result, weights=None)
         diagonal = mixing.ndim == 1
@@ -136,6 +141,19 @@ def _rejected(
         return places.new_zeros(len(given)).index_add_(0, places, kept) == 0
     if later is not None and mixing is not None and mixing.ndim == 2:
         return (~later).double() @ mixing.abs() == 0
+    return later if len(prepared) == len(given) else None
+
+
+def _shares(
+    later: Callable[[], Tensor] | None, given: Gradients, prepared: Gradients, mixing: Tensor | None
+) -> Callable[[], Tensor] | None:
+    """A prepared row's share of the kept values goes to the rows that it was made of."""
+    if later is None:
+        return None
+    if mixing is not None and mixing.ndim == 2:
+        return lambda: later() @ torch.nn.functional.normalize(mixing.abs().double(), p=1)
+    if (places := prepared._places) is not None:
+        return lambda: torch.zeros_like(given.equal_weights()).index_add_(0, places, later())
     return later if len(prepared) == len(given) else None
 
 

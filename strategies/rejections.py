@@ -49,17 +49,7 @@ class Rejections:
             return None
         rounds, counts, fates = self.state()
         aliases, rejected = np.divmod(fates.cpu().numpy(), 2)
-        sources = self.attendance.aliases.argsort()[aliases]
-        attacks = [self.attendance.attack_number(round) is not None for round in rounds]
-        attacker = np.isin(sources, self.attendance.attackers)
-        columns = {
-            "round": np.repeat(rounds, counts).astype(np.int32),
-            "source": sources.astype(np.int32),
-            "attacker": attacker,
-            "attacking": attacker & np.repeat(attacks, counts),
-            "rejected": rejected.astype(bool),
-        }
-        return pd.DataFrame(columns).sort_values(["round", "source"], ignore_index=True)
+        return roll(self.attendance, rounds, counts, aliases, {"rejected": rejected.astype(bool)})
 
     def state(self) -> tuple[list[int], list[int], Tensor]:
         each = list(self._rounds.values())
@@ -68,3 +58,23 @@ class Rejections:
     def restore(self, state: Any) -> None:
         rounds, counts, fates = state
         self._rounds = dict(zip(rounds, fates.split(counts) if counts else (), strict=True))
+
+
+def roll(
+    attendance: Attendance,
+    rounds: list[int],
+    counts: list[int],
+    aliases: np.ndarray,
+    columns: dict[str, np.ndarray],
+) -> pd.DataFrame:
+    """Who sent each of so many rows in each round, beside what else is known of them."""
+    sources = attendance.aliases.argsort()[aliases]
+    attacks = np.array([attendance.attack_number(round) is not None for round in rounds], bool)
+    attacker = np.isin(sources, attendance.attackers)
+    who = {
+        "round": np.repeat(rounds, counts).astype(np.int32),
+        "source": sources.astype(np.int32),
+        "attacker": attacker,
+        "attacking": attacker & np.repeat(attacks, counts),
+    }
+    return pd.DataFrame(who | columns).sort_values(["round", "source"], ignore_index=True)

@@ -1,9 +1,11 @@
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
 from fedpoison.settings import Count
+from fedpoison.strategies import mean
 from fedpoison.strategies.rule import Aggregate, Claims, Context, checked
 from fedpoison.strategies.wrapper import Wrapper
 
@@ -37,4 +39,6 @@ class RobustLearningRate(Wrapper):
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         result = checked(self.then.aggregate(gradients, state, context), gradients)
         agreed = gradients.sign_sum().abs() >= self.threshold
-        return replace(result, vector=result.vector.where(agreed, -result.vector), weights=None)
+        vector, weights = result.vector.where(agreed, -result.vector), result.weights
+        shares = result._shares if weights is None else partial(mean.shares, weights.abs())
+        return replace(result, vector=vector, weights=None, _shares=shares)

@@ -1,9 +1,10 @@
 """The interface of an aggregation rule."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
+from functools import partial
 from typing import Any, ClassVar, Self, overload
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from fedpoison.errors import ConfigError
-from fedpoison.gradients import Gradients, linalg
+from fedpoison.gradients import Gradients, kept, linalg
 from fedpoison.gradients.convert import as_gradients
 from fedpoison.settings import Component, Count
 from fedpoison.strategies.context import Context as Context
@@ -33,6 +34,27 @@ class Aggregate:
     diagnostics: Mapping[str, float | Tensor] = field(default_factory=dict)
     weights: Tensor | None = None
     rejected: Tensor | None = None
+    # Of a coordinate-wise rule: each row's share of the values that it kept, which is slow to find.
+    _shares: Callable[[], Tensor] | None = field(default=None, repr=False, compare=False)
+
+    def _weights_or_shares(self, count: int) -> Tensor | None:
+        """None too if a user's rule has passed on the answer for other rows than its `count`."""
+        found = self._shares() if self.weights is None and self._shares else self.weights
+        return found if found is not None and len(found) == count else None
+
+    def _among(self, used: Tensor) -> "Aggregate":
+        """From the answer for the rows under a mask, that for all. The others are rejected."""
+
+        def spread(values: Tensor) -> Tensor:
+            return values.new_zeros(len(used)).masked_scatter(used, values)
+
+        shares, rejected = self._shares, self.rejected
+        return replace(
+            self,
+            weights=None if self.weights is None else spread(self.weights),
+            rejected=~used if rejected is None else (~used).masked_scatter(used, rejected),
+            _shares=shares and (lambda: spread(shares())),
+        )
 
 
 class Claims(Flag):
@@ -92,12 +114,8 @@ class Rule(Component):
         result = self._applied(usable, state, context.selecting(finite), dropped)
         if result is None:
             return None
-        weights, rejected = result.weights, result.rejected
-        if weights is not None:
-            weights = weights.new_zeros(len(finite)).masked_scatter(finite, weights)
-        if rejected is not None:
-            rejected = (~finite).masked_scatter(finite, rejected)
-        return replace(result, weights=weights, rejected=rejected)
+        whole = result._among(finite)
+        return replace(whole, rejected=None) if result.rejected is None else whole
 
     def _applied(
         self, gradients: Gradients, state: Any, context: Context, dropped: int
@@ -112,7 +130,8 @@ class Rule(Component):
         if "dropped" in result.diagnostics:  # the rule's own keeps its place under its owner's name
             diagnostics |= {"dropped": dropped, f"{STRATEGY}dropped": diagnostics["dropped"]}
         vector = result.vector.to(dtype=gradients.dtype)
-        return Aggregate(vector, result.state, diagnostics, result.weights, result.rejected)
+        weights, rejected = result.weights, result.rejected
+        return Aggregate(vector, result.state, diagnostics, weights, rejected, result._shares)
 
     def accepts(self, n: int) -> bool:
         try:
@@ -161,6 +180,16 @@ def _check_shape(given: Any, what: str, length: int) -> None:
 
 def weighted(gradients: Gradients, weights: Tensor) -> Aggregate:
     return Aggregate(linalg.saturated(gradients.weighted_sum(weights)), weights=weights)
+
+
+def trimmed(gradients: Gradients, trim: int) -> Aggregate:
+    shares = partial(kept.after_trimming, gradients, trim)
+    return Aggregate(gradients.trimmed_mean(trim), _shares=shares)
+
+
+def around_median(gradients: Gradients, keep: int) -> Aggregate:
+    shares = partial(kept.around_median, gradients, keep)
+    return Aggregate(gradients.mean_around_median(keep), _shares=shares)
 
 
 def filtered(gradients: Gradients, weights: Tensor) -> Aggregate:

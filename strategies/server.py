@@ -11,6 +11,7 @@ from fedpoison.settings.plugins import blamed
 from fedpoison.strategies.buffers import aggregated
 from fedpoison.strategies.rejections import Rejections
 from fedpoison.strategies.rule import Aggregate, Context, Rule
+from fedpoison.strategies.trace import Trace
 from fedpoison.support.records import ALL_DROPPED, STRATEGY, Record, numbers
 from fedpoison.training.constraints import Constraint
 from fedpoison.training.optimizer import Optimizer
@@ -38,6 +39,8 @@ class Server:
         context: Callable[[Tensor, int], Context],
         diagnose: bool,
         rejections: Rejections | None = None,
+        trace: Trace | None = None,
+        shares_every: int | None = None,
     ) -> None:
         self.parameters, self._constraint = parameters, constraint
         self.buffers = buffers  # changed in place, since the model holds them too
@@ -47,7 +50,8 @@ class Server:
         self.rule_state: Any = None
         self._rule, self._schedule, self._ridge = rule, optimizer.schedule, ridge
         self._context, self._diagnose = context, diagnose
-        self.rejections = rejections or Rejections()
+        self.rejections, self.trace = rejections or Rejections(), trace
+        self._shares_every = shares_every  # rounds, for a coordinate-wise rule's diagnostics
         self._rate = self._first_rate = optimizer.lr
         self._rounds = rounds
         self._optimizer = None if optimizer.is_plain else optimizer.build([parameters])
@@ -76,6 +80,13 @@ class Server:
             rejected = ~gradients.finite()
         if rejected is not None and ids is not None:
             record |= self.rejections.note(round, ids, len(honest.rows), rejected)
+        weights = aggregate.weights if aggregate else None
+        due = bool(self._shares_every and round % self._shares_every == 0)
+        if self.trace or due:
+            found = aggregate._weights_or_shares(len(gradients)) if aggregate else None
+            weights = found if due else weights
+            if self.trace and ids is not None:
+                self.trace.note(round, ids, gradients, len(honest.rows), found)
         if aggregate is None:
             return record
         self._weights, self._rejected = aggregate.weights, aggregate.rejected
@@ -97,7 +108,11 @@ class Server:
             self.buffers.copy_(merged)
         self._project()
         record = {"aggregate_norm": norm, "lr": self._rate, **record}
-        return {**record, **_diagnostics(aggregate, honest.rows)} if self._diagnose else record
+        return (
+            {**record, **_diagnostics(aggregate, weights, honest.rows)}
+            if self._diagnose
+            else record
+        )
 
     @property
     def abstained(self) -> bool:
@@ -156,10 +171,10 @@ def _none_finite(reply: Reply) -> bool:
     return len(reply.rows) > 0 and not reply.rows.finite().any()
 
 
-def _diagnostics(aggregate: Aggregate, honest: Gradients) -> Record:
+def _diagnostics(aggregate: Aggregate, weights: Tensor | None, honest: Gradients) -> Record:
     record = {}
     if len(honest):
         record["honest_distance"] = linalg.distance(aggregate.vector, honest._mean)
-    if (weights := aggregate.weights) is not None:
+    if weights is not None:
         record["attacker_weight"] = weights[len(honest) :].sum() / weights.sum()
     return record

@@ -40,6 +40,15 @@ DryRun = Annotated[
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use this Ray cluster.")]
 Gpus = Annotated[float, typer.Option(min=0, max=1, help="A run's share of a GPU on the cluster.")]
 Threads = Annotated[int, typer.Option(min=1, help="CPU threads for each run.")]
+TensorBoard = Annotated[
+    bool, typer.Option("--tensorboard", help="Write live curves to the folder's tensorboard/.")
+]
+Plotted = Annotated[str | None, typer.Option(help="What the figure shows.")]
+Along = Annotated[
+    str | None, typer.Option(metavar="KEY", help="Its x axis: a swept key, or round.")
+]
+Lines = Annotated[str | None, typer.Option(metavar="KEY", help="A line for each of its values.")]
+Panels = Annotated[str | None, typer.Option(metavar="KEY", help="A panel for each of its values.")]
 
 
 @app.command()
@@ -61,6 +70,11 @@ def run(
         str | None,
         typer.Option(metavar="FORMAT", help="Save poisoned data: csv, parquet, npz or png."),
     ] = None,
+    metric: Plotted = None,
+    along: Along = None,
+    lines: Lines = None,
+    panels: Panels = None,
+    tensorboard: TensorBoard = False,
 ) -> None:
     """Run a scenario, and write its table and figure. Finished runs are not done again."""
     with _one_message():
@@ -68,8 +82,9 @@ def run(
         from fedpoison.sweeps.store import Runtime, Store
 
         loaded, name = running.load(scenario, quick=quick)
+        loaded = loaded.plotted(running.plot(metric, along, lines, panels))
         store = Store(out or Path("results", name + "-quick" * quick))
-        runtime = Runtime.of(engine, device, threads, ray, gpus)
+        runtime = Runtime.of(engine, device, threads, ray, gpus, tensorboard)
         if loaded.is_comparison and not export_poisons:
             from fedpoison.cli import comparing
 
@@ -79,7 +94,8 @@ def run(
         if export_poisons:
             running.check_export(loaded, export_poisons)
         if dry_run:
-            raise typer.Exit(0 if output.dry_run(loaded.plan(), store, runtime, jobs) else 2)
+            loaded.check_plot(plan := loaded.plan())
+            raise typer.Exit(0 if output.dry_run(plan, store, runtime, jobs) else 2)
         outcome = running.run(loaded, name, overrides or [], store, runtime, jobs)
         if export_poisons:
             running.export_poisons(outcome, export_poisons)
@@ -121,6 +137,7 @@ def compare(
     threads: Threads = 1,
     ray: Ray = None,
     gpus: Gpus = 0,
+    tensorboard: TensorBoard = False,
 ) -> None:
     """Run each strategy against each attack. Repeat those options, or use commas."""
     with _one_message():
@@ -132,7 +149,7 @@ def compare(
         design = comparing.design(loaded, strategy or [], attack or [], overrides or [], seeds)
         grid = Grid(rate or (), radius or ()) if tune or rate or radius else None
         store = Store(out or Path("results", Path(file).stem if file else "compare"))
-        runtime = Runtime.of(engine, device, threads, ray, gpus)
+        runtime = Runtime.of(engine, device, threads, ray, gpus, tensorboard)
         status = comparing.run(design, store, runtime, jobs, dry=dry_run, grid=grid, metric=metric)
         raise typer.Exit(status)
 
@@ -150,12 +167,18 @@ def check(
 
 
 @app.command()
-def report(folder: Annotated[Path, typer.Argument(help="A result folder.")]) -> None:
+def report(
+    folder: Annotated[Path, typer.Argument(help="A result folder.")],
+    metric: Plotted = None,
+    along: Along = None,
+    lines: Lines = None,
+    panels: Panels = None,
+) -> None:
     """Make a folder's tables, figures and page again, from its stored runs."""
     with _one_message():
         from fedpoison.cli import running
 
-        running.report(folder)
+        running.report(folder, running.plot(metric, along, lines, panels))
 
 
 @app.command()

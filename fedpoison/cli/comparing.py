@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fedpoison.cli import output
 from fedpoison.comparison import report, running
-from fedpoison.comparison.design import Design
+from fedpoison.comparison.design import Comparison
 from fedpoison.comparison.suites import named_or_auto
 from fedpoison.errors import ConfigError
 from fedpoison.settings import parsing
@@ -31,27 +31,28 @@ def design(
     attacks: Sequence[str],
     overrides: Sequence[str],
     seeds: int | None,
-) -> Design:
+) -> Comparison:
     """Strategies and attacks that the options leave out come from the scenario, or are `auto`."""
     base, *others = scenario.panels if scenario else [_DEFAULT]
     if others:
         raise ConfigError(f"a comparison takes one sweep, but the scenario has {len(others) + 1}")
-    changes = [*map(parsing.override, overrides)]
+    changes, alone = [*map(parsing.override, overrides)], Scenario(panels=[base])
     for key, value in changes:
-        base = base.override(key, value)
+        alone = alone.override(key, value)
+    (base,) = alone.panels
     axes, listed = dict(base.axes), []
     for key, given in (("strategy", strategies), ("attack", attacks)):
         swept = axes.pop(key, [v for k, v in base.settings.items() if canonical(k) == key])
         specs = parsing.components(given) or (named_or_auto if key == "attack" else list)([*swept])
         for changed, value in changes:
-            if canonical(changed).startswith(f"{key}."):
+            if canonical(changed).startswith(f"{key}.") and canonical(changed) not in axes:
                 specs = [assign({key: spec}, canonical(changed), value)[key] for spec in specs]
         listed.append(specs)
-    return Design(replace(base, axes=axes, seeds=seeds or base.seeds), *listed)
+    return Comparison(replace(base, axes=axes, seeds=seeds or base.seeds), *listed)
 
 
 def run(
-    design: Design,
+    design: Comparison,
     store: Store,
     runtime: Runtime,
     jobs: int | None,
@@ -62,7 +63,7 @@ def run(
 ) -> int:
     """The command's exit status."""
     if dry:
-        return 0 if output.dry_run(running.plan(design, grid), store, runtime, jobs) else 2
+        return 0 if output.dry_run(running.plan(design, grid, metric), store, runtime, jobs) else 2
     outcome = running.run(design, grid, metric, store, runtime, jobs)
     output.show(report.write(outcome), outcome)
     return int(bool(outcome.failures))

@@ -15,6 +15,7 @@ from fedpoison.data.partitions import Partition
 from fedpoison.models import Model
 from fedpoison.settings import Component, keys, plugins
 from fedpoison.strategies import Rule
+from fedpoison.training import Send
 from fedpoison.training.constraints import Constraint
 from fedpoison.training.optimizer import OPTIMIZERS
 from fedpoison.training.schedules import Schedule
@@ -26,6 +27,7 @@ _KINDS: dict[str, type[Component]] = {
     "A backdoor's trainings": Training,
     "A backdoor's ways of sending": Sending,
     "Inversions": Inversion,
+    "Steps of `send`": Send,
     "Models": Model,
     "Data": Data,
     "Partitions": Partition,

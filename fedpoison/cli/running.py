@@ -12,6 +12,7 @@ from fedpoison.settings import parsing, plugins, spelling
 from fedpoison.support.files import as_typed
 from fedpoison.sweeps import Scenario
 from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.plot import Plot
 from fedpoison.sweeps.runner import run_cells
 from fedpoison.sweeps.scenario import read_toml
 from fedpoison.sweeps.store import Runtime, Store
@@ -58,20 +59,26 @@ def run(
 
     shown = {**sweep.describe(scenario), "drawn_by": name if scenario.draw else None}
     shown["changed"] = list(overrides)
-    outcome = run_cells(scenario.plan(), store, runtime, jobs, shown)
+    scenario.check_plot(plan := scenario.plan())
+    outcome = run_cells(plan, store, runtime, jobs, shown)
     show(sweep.write(outcome, scenario.draw), outcome)
     return outcome
 
 
-def report(folder: Path) -> None:
+def plot(metric: str | None, along: str | None, lines: str | None, panels: str | None) -> Plot:
+    return Plot(metric=metric, along=along, lines=lines, panels=panels or ())
+
+
+def report(folder: Path, plot: Plot) -> None:
     """No user's code is run, so only a built-in script gets to draw its own figure."""
     from fedpoison.comparison import report as comparison
     from fedpoison.reports import sweep
 
     outcome = Outcome.read(folder)
     if outcome.shown["kind"] == "comparison":
-        show(comparison.write(outcome), outcome)
+        show(comparison.write(comparison.replotted(outcome, plot)), outcome)
         return
+    outcome = sweep.replotted(outcome, plot)
     name = outcome.shown.get("drawn_by")
     draw = scenarios.load(name).scenario(True).draw if name in scenarios.built_in() else None
     show(sweep.write(outcome, draw), outcome)

@@ -8,7 +8,7 @@ from typing import Any
 from fedpoison.comparison.suites import spelt_out
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
-from fedpoison.settings.keys import labels, show
+from fedpoison.settings.keys import assign, labels, show
 from fedpoison.strategies import Rule
 from fedpoison.sweeps.sweep import Broken, Cell, Sweep
 
@@ -31,14 +31,17 @@ class Choice:
 
 
 class Design:
-    """A row for each strategy and a column for each attack, over the settings of `base`."""
+    """A row for each strategy and a column for each attack, over a `base` with no axes."""
 
-    def __init__(self, base: Sweep, strategies: Sequence[Any], attacks: Sequence[Any]) -> None:
-        if base.axes:
-            raise ConfigError(
-                f"a comparison sweeps strategies and attacks, not {', '.join(base.axes)}. "
-                "List each variant instead, as in --attack 'ipm(scale=1),ipm(scale=4)'"
-            )
+    def __init__(
+        self,
+        base: Sweep,
+        strategies: Sequence[Any],
+        attacks: Sequence[Any],
+        point: Mapping[str, Any],
+    ) -> None:
+        """A `point` of further axes may set a parameter of every strategy, or of every attack."""
+        self._point = {k: v for k, v in point.items() if k.startswith(("strategy.", "attack."))}
         attacks = [attack for attack in attacks if str(show(attack)).strip().lower() != NO_ATTACK]
         self.base = base
         self._rows, self._given = _named("strategy", strategies), _named("attack", attacks)
@@ -55,7 +58,7 @@ class Design:
         """With validation data: a tenth of the data, unless the settings hold some out."""
         held_out = self._clean.validation or -(-self._clean.data.count // 10)
         base = self.base.override("validation", held_out)
-        return Design(base, [*self._rows.values()], [*self._given.values()])
+        return Design(base, [*self._rows.values()], [*self._given.values()], self._point)
 
     def plan(self, choices: Mapping[str, Choice] | None = None) -> list[Cell | Broken]:
         choices = {UNPOISONED: choices.get(CEILING, Choice()), **choices} if choices else {}
@@ -83,7 +86,10 @@ class Design:
         yield {"strategy": CEILING, "attack": NO_ATTACK}, ceiling
         for column, attack in self._columns.items():
             with suppress(ConfigError):  # the attack's own cells tell of it
-                tested = ceiling.replace(attack=attack, attack_rounds="never")
+                own = {"attack": attack}
+                for key, value in self._point.items():
+                    own = assign(own, key, value)
+                tested = ceiling.replace(attack=own["attack"], attack_rounds="never")
                 if tested.attack and tested.attack.has_success:
                     yield {"strategy": UNPOISONED, "attack": column}, tested
         for row, strategy in self._rows.items():
@@ -91,10 +97,26 @@ class Design:
                 where = {"strategy": row, "attack": column}
                 try:
                     changes = {"strategy": strategy, "attack": attack, "diagnostics": diagnose}
+                    for key, value in self._point.items():
+                        if column != NO_ATTACK or key.startswith("strategy."):
+                            changes[key] = value
                     first = self.base.experiment({}, **changes)
                     yield where, _unattacked(first) if column == NO_ATTACK else first
                 except ConfigError as error:
                     yield where, error
+
+
+class Comparison:
+    """A `Design` for each point of the further axes of `base`."""
+
+    def __init__(self, base: Sweep, strategies: Sequence[Any], attacks: Sequence[Any]) -> None:
+        self.base, points = base, base.points()
+        self.plot = base.plot.among(["strategy", "attack", *base.axes])
+        replace(base, axes={**base.axes, "strategy": strategies, "attack": attacks or [0]}).points()
+        self.designs = [
+            (where, Design(base.fixed(point), strategies, attacks, base.changes(point)))
+            for where, point in zip(base.coordinates(), points, strict=True)
+        ]
 
 
 def _named(kind: str, specs: Sequence[Any]) -> dict[str, Any]:

@@ -8,16 +8,20 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from fedpoison import metrics
 from fedpoison.comparison import boards, ranking, scores
-from fedpoison.comparison.design import UNPOISONED
+from fedpoison.comparison.design import CEILING, UNPOISONED
+from fedpoison.errors import ConfigError
 from fedpoison.reports import curves, heat_map, layout, style
 from fedpoison.reports.report import Report, publish
-from fedpoison.reports.tables import write_csv
+from fedpoison.reports.tables import Table, write_csv
 from fedpoison.settings.keys import canonical, show
 from fedpoison.support.records import ALL_DROPPED_MEANS
 from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.plot import Plot
 
 _TITLE = "Strategies against attacks"
+_MAX_DRAWN = 6  # points of further axes that get figures of their own
 
 
 def describe(settings: Mapping[str, Any]) -> dict[str, str]:
@@ -25,24 +29,93 @@ def describe(settings: Mapping[str, Any]) -> dict[str, str]:
     return {key: str(show(v)) for key, v in settings.items() if canonical(key) not in varied}
 
 
+def replotted(outcome: Outcome, plot: Plot) -> Outcome:
+    """To be ranked and drawn with other choices."""
+    shown, chart = outcome.shown, plot.among(outcome.swept).over(outcome.shown.get("plot", {}))
+    return replace(
+        outcome, shown={**shown, "metric": plot.metric or shown["metric"], "plot": chart}
+    )
+
+
+def parts(outcome: Outcome) -> Iterator[tuple[dict[str, Any], Outcome]]:
+    """Each point of the further axes, with its runs as a comparison of their own."""
+    for part in outcome.shown.get("parts", [{"where": {}}]):
+        runs = [
+            ({k: v for k, v in where.items() if k not in part["where"]}, key)
+            for where, key in outcome.runs
+            if part["where"].items() <= where.items()
+        ]
+        yield part["where"], replace(outcome, runs=runs, shown=outcome.shown | part)
+
+
+def leaderboard(outcome: Outcome) -> pd.DataFrame:
+    """Of all the parts that have a result, with a column for each further axis."""
+    metric, found = _metric(outcome, outcome.table()), []
+    with metrics.higher_is_better(outcome.shown.get("rising", ())):
+        for where, part in parts(outcome):
+            if metric in (runs := part.table()):
+                board = scores.leaderboard(runs, metric, part.shown.get("blind"))
+                found.append(pd.concat([pd.DataFrame(where, board.index), board], axis=1))
+    whole = pd.concat(found, ignore_index=True)
+    whole.attrs["metric"] = metric
+    return whole
+
+
 def write(outcome: Outcome) -> Report:
     runs, settings = outcome.table(), outcome.shown["settings"]
     if layout.finished(runs).empty:
         return publish(outcome, runs, _TITLE, [], {}, settings)
-    metric = scores.main_metric(runs, outcome.shown["metric"])
-    board = scores.leaderboard(runs, metric, outcome.shown.get("blind"))
-    write_csv(board, outcome.store.folder / "leaderboard.csv")
+    metric, tables, figures = _metric(outcome, runs), [], {}
+    write_csv(board := leaderboard(outcome), outcome.store.folder / "leaderboard.csv")
+    with style.styled(), metrics.higher_is_better(outcome.shown.get("rising", ())):
+        if "parts" in outcome.shown:
+            figures["figure"] = _along_axes(runs, board, metric, outcome)
+        for place, (where, part) in enumerate(parts(outcome), 1):
+            if metric in (own := part.table()):
+                name, suffix = layout.cell(where), f"-{place}" * bool(where)
+                shown, drawn = _board(own, metric, part, name, drawn=place <= _MAX_DRAWN)
+                tables += [
+                    replace(t, title=": ".join(filter(None, [name, t.title]))) for t in shown
+                ]
+                figures |= {kind + suffix: figure for kind, figure in drawn.items()}
+        report = publish(outcome, runs, _TITLE, tables, figures, settings)
+    return replace(report, files=[*report.files, "leaderboard.csv"])
 
+
+def _metric(outcome: Outcome, runs: pd.DataFrame) -> str:
+    asked = outcome.shown["metric"]
+    if asked and asked not in runs and (lacking := outcome.lacking(asked, runs)):
+        raise ConfigError(lacking)
+    return scores.main_metric(runs, asked)
+
+
+def _board(
+    runs: pd.DataFrame, metric: str, outcome: Outcome, name: str, *, drawn: bool
+) -> tuple[list[Table], dict[str, Figure]]:
+    board = scores.leaderboard(runs, metric, outcome.shown.get("blind"))
     notes = [*_notes(runs, outcome.shown), *cautions(outcome)]
     tables = [boards.table(board, metric, notes, outcome.absent)]
     tables += boards.of_targets(runs, scores.main_metric(runs, None), outcome)
     tables += filter(None, [ranking.table(runs, board, metric, outcome.absent)])
-    with style.styled():
-        means, compared = boards.grid(board, metric), runs[runs["strategy"] != UNPOISONED]
-        figures = {"heat-map": heat_map.draw(means, metric, scores.sign(metric) > 0)}
-        figures |= _curves(layout.finished(compared), metric, outcome)
-        report = publish(outcome, runs, _TITLE, tables, figures, settings)
-    return replace(report, files=[*report.files, "leaderboard.csv"])
+    if not drawn:
+        return tables, {}
+    means, compared = boards.grid(board, metric), runs[runs["strategy"] != UNPOISONED]
+    figures = {"heat-map": heat_map.draw(means, metric, scores.sign(metric) > 0, name)}
+    return tables, figures | _curves(layout.finished(compared), metric, outcome, name)
+
+
+def _along_axes(runs: pd.DataFrame, board: pd.DataFrame, metric: str, outcome: Outcome) -> Figure:
+    """Each strategy's worst case, unless the plot gives the attacks a role."""
+    chart, keys = {**outcome.shown["plot"], "metric": metric}, outcome.swept
+    roles = [chart.get("along"), chart.get("lines"), *chart.get("panels", ())]
+    if "attack" in roles:
+        runs, title = runs[~runs["strategy"].isin([UNPOISONED, CEILING])], ""
+    else:
+        keys, title = [key for key in keys if key != "attack"], "Against the worst attack"
+        runs = runs.merge(board[board["worst"]][outcome.swept].astype(runs[outcome.swept].dtypes))
+    if "strategy" not in roles and not chart.get("lines"):
+        chart["lines"] = "strategy"
+    return curves.draw(layout.lay_out(runs, keys, {"": chart}), title, outcome.store.history)
 
 
 def cautions(outcome: Outcome) -> Iterator[str]:
@@ -72,7 +145,7 @@ def _notes(runs: pd.DataFrame, shown: Mapping[str, Any]) -> Iterator[str]:
         yield f"Tuned for the worst case on validation data. {'; '.join(chosen)}."
 
 
-def _curves(runs: pd.DataFrame, metric: str, outcome: Outcome) -> dict[str, Figure]:
+def _curves(runs: pd.DataFrame, metric: str, outcome: Outcome, title: str) -> dict[str, Figure]:
     @cache
     def history(key: str) -> pd.DataFrame:
         """A diagnostic swings from round to round, so it is drawn as a moving average."""
@@ -92,5 +165,8 @@ def _curves(runs: pd.DataFrame, metric: str, outcome: Outcome) -> dict[str, Figu
             for attack, cell in shown.groupby("attack", sort=False)
         ]
         if panels:
-            figures[name] = curves.draw(panels, "", history, list(runs["strategy"].unique()))
+            rules = runs["strategy"][runs["attack"] != "none"].unique()
+            absent = ", ".join(sorted({*rules} - {*shown["strategy"]}))
+            heading = "\n".join(filter(None, [title, absent and f"Not recorded for {absent}"]))
+            figures[name] = curves.draw(panels, heading, history, list(runs["strategy"].unique()))
     return figures

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,9 +14,9 @@ import torch
 from fedpoison import metrics
 from fedpoison.clients import Knowledge
 from fedpoison.comparison import report, scores
-from fedpoison.comparison.design import Choice, Design
+from fedpoison.comparison.design import Choice, Comparison, Design
 from fedpoison.comparison.suites import named_or_auto
-from fedpoison.errors import ClientError, unknown
+from fedpoison.errors import ClientError, ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.reports import layout, tables
 from fedpoison.settings.keys import canonical
@@ -53,12 +53,15 @@ def compare(
     threads: int = 1,
     ray: str | None = None,
     gpus: float = 0.0,
+    axes: Mapping[str, Sequence[Any]] | None = None,
+    tensorboard: bool = False,
 ) -> pd.DataFrame:
     """Run each strategy against each attack, and against none, on the same seeds.
 
     Returns a row for each pair, as docs/compare.md describes. With `out`, the runs and reports
     are kept in that folder. Giving `rates` or `radii` implies `tune`. Without `attacks`, it is the
-    settings' attack, or else `auto`.
+    settings' attack, or else `auto`. `axes` gives values for further dotted keys, and each of their
+    combinations has its own rows.
     """
     if isinstance(settings, Experiment):
         settings = {key: getattr(settings, key) for key in settings.model_fields_set}
@@ -67,59 +70,100 @@ def compare(
     listed = [[specs] if isinstance(specs, str) else specs for specs in (strategies, attacks)]
     grid = Grid(rates, radii) if tune or rates or radii else None
     with anchored(), ExitStack() as stack:
-        design = Design(Sweep(settings=settings, seeds=seeds), *listed)
+        if tensorboard and not out:
+            raise ConfigError("tensorboard writes to the result folder: give `out`")
+        further = {canonical(key): values for key, values in (axes or {}).items()}
+        if further.keys() & {"strategy", "attack"}:
+            raise ConfigError("give the strategies and the attacks as such, and not as `axes`")
+        design = Comparison(Sweep(settings=settings, axes=further, seeds=seeds), *listed)
         store = Store(Path(out or stack.enter_context(TemporaryDirectory())))
-        runtime = Runtime.of(engine, device, threads, ray, gpus)
+        runtime = Runtime.of(engine, device, threads, ray, gpus, tensorboard)
         outcome = run(design, grid, metric, store, runtime, jobs)
         runs = outcome.table()
         if layout.finished(runs).empty:
             raise ClientError(next(iter(outcome.failures.values())))
-        for message in [*dict.fromkeys(outcome.failures.values()), *report.cautions(outcome)]:
+        cautions = [text for _, part in report.parts(outcome) for text in report.cautions(part)]
+        for message in dict.fromkeys([*outcome.failures.values(), *cautions]):
             warnings.warn(message, stacklevel=2)
         if out:
             report.write(outcome)
-    return scores.leaderboard(runs, scores.main_metric(runs, metric), outcome.shown["blind"])
+        return report.leaderboard(outcome)
 
 
-def plan(design: Design, grid: Grid | None) -> list[Cell | Broken]:
+def plan(comparison: Comparison, grid: Grid | None, metric: str | None) -> list[Cell | Broken]:
     """As many runs as `run` will do, of the same sizes."""
-    if grid is None:
-        return design.plan()
-    return [*design.for_tuning().trials(grid.rates, grid.radii), *design.for_tuning().plan()]
+    entries: list[Cell | Broken] = []
+    for _, design in comparison.designs:
+        if grid is not None:
+            design = design.for_tuning()
+            entries += design.trials(grid.rates, grid.radii)
+        entries += design.plan()
+    _check_metric(metric or comparison.plot.metric, entries)
+    return entries
 
 
 def run(
-    design: Design,
+    comparison: Comparison,
     grid: Grid | None,
     metric: str | None,
     store: Store,
     runtime: Runtime,
     jobs: int | None,
 ) -> Outcome:
-    if metric not in (None, *(names := [known.name for known in metrics.known()])):
-        raise unknown("metric", metric, names)
-    choices: dict[str, Choice] = {}
-    if grid is not None:
-        design = design.for_tuning()
-        trials = run_cells(design.trials(grid.rates, grid.radii), store, runtime, jobs).table()
-        tables.write_csv(trials, store.folder / "tuning.csv")
-        choices = scores.choose(trials, metric)
-    entries = design.plan(choices)
-    unattacked = [cell for cell in runnable(entries) if cell.coordinates["attack"] == "none"]
-    kept = [cell for cell in unattacked if cell.experiment.poisons and cell.experiment.attack]
+    metric = metric or comparison.plot.metric
+    designs = [(where, own.for_tuning() if grid else own) for where, own in comparison.designs]
+    planned = [design.plan() for _, design in designs]
+    rising = _check_metric(metric, [entry for own in planned for entry in own])
+    entries, parts, tried = [], [], []
+    for (where, design), own in zip(designs, planned, strict=True):
+        choices: dict[str, Choice] = {}
+        if grid is not None:
+            trials = _at(where, design.trials(grid.rates, grid.radii))
+            tried.append(run_cells(trials, store, runtime, jobs).table())
+            tables.write_csv(pd.concat(tried), store.folder / "tuning.csv")
+            with metrics.higher_is_better(rising):
+                own = design.plan(choices := scores.choose(tried[-1], metric))
+        entries += _at(where, own)
+        parts.append({"where": where, **_facts(design, runnable(own), choices)})
     shown = {
         "kind": "comparison",
         "metric": metric,
-        "settings": report.describe(design.base.settings),
+        "settings": report.describe(comparison.base.settings),
+        "rising": rising,
+        "plot": comparison.plot.given,
+        **({"parts": parts} if comparison.base.axes else parts[0]),
+    }
+    return run_cells(entries, store, runtime, jobs, shown)
+
+
+def _check_metric(metric: str | None, entries: Sequence[Cell | Broken]) -> list[str]:
+    """Gives the user's own metrics of which more is better."""
+    experiments = [cell.experiment for cell in runnable(entries)]
+    own = {name: f for e in experiments for name, f in (e.metrics or {}).items() if f}
+    if metric is not None:
+        metrics.check_metric(metric, experiments)
+        if metric in own and not hasattr(own[metric], "higher_is_better"):
+            raise ConfigError(
+                f"to rank by {metric!r}, give it the attribute higher_is_better, True or False"
+            )
+    return [name for name, f in own.items() if getattr(f, "higher_is_better", False)]
+
+
+def _at(where: Mapping[str, Any], entries: Sequence[Cell | Broken]) -> list[Cell | Broken]:
+    return [replace(entry, coordinates={**where, **entry.coordinates}) for entry in entries]
+
+
+def _facts(design: Design, cells: Sequence[Cell], choices: Mapping[str, Choice]) -> dict[str, Any]:
+    """What a report must know of one board, besides its runs."""
+    unattacked = [cell for cell in cells if cell.coordinates["attack"] == "none"]
+    kept = [cell for cell in unattacked if cell.experiment.poisons and cell.experiment.attack]
+    return {
         "tuned": {strategy: asdict(choice) for strategy, choice in choices.items()},
         "benign": [*{cell.coordinates["strategy"]: 0 for cell in kept}],
-        "blind": [
-            *{cell.coordinates["attack"]: 0 for cell in runnable(entries) if _is_blind(cell)}
-        ],
+        "blind": [*{cell.coordinates["attack"]: 0 for cell in cells if _is_blind(cell)}],
         "auto": design.suite.version,
         "skipped": design.suite.skipped,
     }
-    return run_cells(entries, store, runtime, jobs, shown)
 
 
 def _is_blind(cell: Cell) -> bool:

@@ -28,6 +28,7 @@ class Attendance:
     attack_rounds: Sequence[int] = ()
     placed: int | None = None
     pool: Batches | None = None
+    availability: float = 1.0  # the chance that an honest source answers
 
     @cached_property
     def attackers(self) -> np.ndarray:
@@ -55,6 +56,25 @@ class Attendance:
 
     def sources(self, round: int) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The honest sources and the attackers that take part. None means all."""
+        honest, attackers = self._asked(round)
+        if self.availability < 1:
+            asked = np.arange(self.participants) if honest is None else honest
+            honest = asked[_whims(self.seed, round, self.participants)[asked] < self.availability]
+        return honest, attackers
+
+    @property
+    def varies(self) -> bool:
+        """Whether the honest sources differ from round to round."""
+        return self.sampled is not None or self.availability < 1
+
+    def honest_rounds(self, rounds: int) -> np.ndarray:
+        """For each source, in how many of the first rounds it answers as an honest one."""
+        counts = np.zeros(self.participants, np.int64)
+        for round in range(1, 1 + (rounds if self.varies else 1)):
+            counts[self.honest_ids(round)] += 1 if self.varies else rounds
+        return counts
+
+    def _asked(self, round: int) -> tuple[np.ndarray | None, np.ndarray | None]:
         if self.sampled is None:
             return self.honest, None
         if self.placed and (number := self.attack_number(round)) is not None:
@@ -88,8 +108,11 @@ class Attendance:
     def honest_to_attacker(self, round: int) -> float:
         """How many honest rows there are for each attacker's, in rounds like this on average."""
         if self.draws_attackers and not self.placed:
-            return (self.participants + self._outsiders - self.poisons) / self.poisons
-        return self.honest_count(round) / len(self.attackers_in(round))
+            honest = self.participants + self._outsiders - self.poisons
+            return self.availability * honest / self.poisons
+        asked = self._asked(round)[0]
+        honest = self.pool.size if self.pool else self.participants if asked is None else len(asked)
+        return self.availability * honest / len(self.attackers_in(round))
 
     def attackers_in(self, round: int) -> np.ndarray:
         """Those that take part, by their numbers as participants."""
@@ -112,6 +135,11 @@ def _lots(seed: int, round: int, participants: int, outsiders: int) -> np.ndarra
         return lots
     theirs = numpy_stream(seed, "attackers' sampling", round).random(outsiders)
     return np.concatenate([lots, theirs])
+
+
+@lru_cache(maxsize=4)
+def _whims(seed: int, round: int, participants: int) -> np.ndarray:
+    return numpy_stream(seed, "availability", round).random(participants)
 
 
 @lru_cache(maxsize=4)

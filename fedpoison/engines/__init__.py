@@ -3,15 +3,18 @@
 import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from pathlib import Path
 
 import torch
 
 from fedpoison.engines.loop import Listener, Watcher
 from fedpoison.engines.preflight import check_memory, require_ray, resolve_device
-from fedpoison.errors import unknown
+from fedpoison.engines.tensorboard import require_tensorboard
+from fedpoison.errors import ConfigError, unknown
 from fedpoison.experiment import Experiment
 from fedpoison.result import Result
 from fedpoison.settings import spelling
+from fedpoison.support.files import located
 from fedpoison.support.records import ALL_DROPPED, ALL_DROPPED_MEANS
 
 __all__ = ["run"]
@@ -34,20 +37,30 @@ def run(
     engine: str = "local",
     device: str | torch.device | None = None,
     on_round: Watcher | None = None,
+    tensorboard: str | Path | None = None,
 ) -> Result:
     """Train one model. The device is CUDA where there is one, unless another is named.
 
     `on_round(round, record)` is called after each round with that row of the history, as a dict.
-    If it returns True, training stops there.
+    If it returns True, training stops there. Live curves go to the folder `tensorboard`.
     """
     run_all, place = resolve_engine(engine), resolve_device(device)
     check_memory(experiment, place, spelling(engine))
+    if tensorboard is not None:
+        require_tensorboard()
+        if not isinstance(tensorboard, str | Path):
+            raise ConfigError(f"tensorboard is a folder for the run's curves, not {tensorboard!r}")
+    folder = None if tensorboard is None else located(tensorboard)
     experiment.data.prepare()
     results: list[Result] = []
     run_all(
         [experiment],
         place,
-        Listener(on_result=lambda _, result: results.append(result), watch=on_round),
+        Listener(
+            on_result=lambda _, result: results.append(result),
+            watch=on_round,
+            curves_at=lambda _: folder,
+        ),
     )
     if ALL_DROPPED in (history := results[0].history):
         rounds = f"in {history[ALL_DROPPED].count():,} of {results[0].rounds:,} rounds"

@@ -18,9 +18,13 @@ from fedpoison.metrics import Evaluation, Subject
 from fedpoison.models.parameters import Parameters, parameters_at
 from fedpoison.strategies.rejections import Rejections
 from fedpoison.strategies.server import Server
+from fedpoison.strategies.trace import Trace
 from fedpoison.training.momentum import Momentum
+from fedpoison.training.send import Sender
 from fedpoison.training.trainer import GradientTrainer, Trainer
 from fedpoison.training.updates import UpdateTrainer
+
+_SHARES_TAKEN = 20  # times in a run, since they cost far more than a round does
 
 
 class Federation:
@@ -66,6 +70,8 @@ class Federation:
             context=self.oracle.context,
             diagnose=e.diagnosed,
             rejections=Rejections(self.roster.attendance, by_source=e.sources is not None),
+            trace=Trace(self.roster.attendance) if e.trace else None,
+            shares_every=max(1, e.rounds // _SHARES_TAKEN) if e.diagnostics else None,
         )
 
     def honest(self, index: int = 0, cohorts: int = 1) -> HonestClient:
@@ -86,6 +92,8 @@ class Federation:
             poison_data=e.poison_data.replace(fixed=True) if e.crafts else e.poison_data,
             trainer=self._trainer,
             momentum=Momentum(e.momentum),
+            sender=Sender(e.send, e.seed),
+            numbers=roster.attendance.attackers,
             keeps_data=e.keeps_poisons,
         )
         facts = PublicFacts(

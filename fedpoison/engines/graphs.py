@@ -45,7 +45,9 @@ def is_steady(e: Experiment) -> bool:
     return (
         e.full_batch
         and not (e.momentum or e.poison_data.size or e.local or isinstance(e.data, Lazy))
-        and not (e.compromised or e.attack_rounds)
+        and not (
+            e.compromised or e.attack_rounds or e.send or e.trace or e.metrics or e.diagnostics
+        )
         and e.level == "gradient"
         and isinstance(e.model, LinearModel)
         and is_built_in(type(e.model))

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +18,7 @@ from fedpoison.data import Arrays, Samples
 from fedpoison.engines.devices import DeviceRounds, Step
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.graphs import read
+from fedpoison.engines.tensorboard import Curves
 from fedpoison.errors import ClientError, cause_of
 from fedpoison.experiment import Experiment
 from fedpoison.gradients.linalg import peak
@@ -82,6 +85,7 @@ class Listener:
     watch: Watcher | None = None
     resume: Callable[[int], Any] = lambda run: None
     also_measures: Callable[[int], Mapping[str, Experiment]] = lambda run: {}
+    curves_at: Callable[[int], Path | None] = lambda run: None  # a folder, for TensorBoard
 
 
 def train_all(
@@ -110,8 +114,14 @@ def _train(federation: Federation, run: int, listener: Listener, connect: Connec
     training = Training(federation, server, connect(federation, server, run))
     if (checkpoint := listener.resume(run)) is not None:
         training.restore(checkpoint)
-    while (status := training.play(listener.watch)) is None:
-        listener.on_round(run, len(training.history) - 1, training.checkpoint)
+    folder, status = listener.curves_at(run), None
+    with closing(Curves(folder)) if folder else nullcontext() as curves:
+        while status is None:
+            status = training.play(listener.watch)
+            if curves:
+                curves.catch_up(training.history)
+            if status is None:
+                listener.on_round(run, len(training.history) - 1, training.checkpoint)
     return training.result(status)
 
 
@@ -176,12 +186,15 @@ class Training:
             "server": server,
             "clients": clients,
             "rejections": rejections,
+            "trace": self._server.trace and self._server.trace.state(),
         }
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         self.history[1:] = checkpoint["history"][1:]
         if "rejections" in checkpoint:  # format 1's have none
             self._server.rejections.restore(checkpoint["rejections"])
+        if self._server.trace:
+            self._server.trace.restore(checkpoint["trace"])
         self._server.restore(checkpoint["server"])
         self._link.restore(checkpoint["clients"])
 
@@ -204,6 +217,7 @@ class Training:
             sources=self._evaluate.by_source(),
             rejections=self._server.rejections.table(),
             triggered=self._evaluate.triggered(),
+            trace=self._server.trace.table() if self._server.trace else None,
             _recipe=self._recipe(),
         )
 

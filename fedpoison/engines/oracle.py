@@ -19,6 +19,7 @@ from fedpoison.strategies.server import Server
 from fedpoison.support.streams import numpy_stream
 from fedpoison.training.momentum import Momentum
 from fedpoison.training.reply import Reply
+from fedpoison.training.send import Sender
 from fedpoison.training.trainer import Trainer
 from fedpoison.training.updates import UpdateTrainer
 
@@ -35,7 +36,7 @@ class Oracle:
         self.true_model = parameters_at("true", e.data, trainer.learner) if known else None
 
     def honest_at(self, parameters: Tensor, round: int = 1) -> Gradients:
-        """What each honest participant would send from all of its data, without momentum.
+        """What each honest participant would send from all of its data, without momentum or `send`.
 
         An update depends on its batches and its rate, so under `local` they are this round's.
         """
@@ -80,6 +81,7 @@ class Oracle:
             attendance=self._roster.attendance,
             trainer=self._trainer,
             momentum=Momentum(self._experiment.momentum),
+            sender=Sender(self._experiment.send, self._experiment.seed),
         )
 
     def honest_sizes(self, round: int | None) -> Tensor:
@@ -93,7 +95,7 @@ class Oracle:
     def honest_aliases(self, round: int | None) -> Tensor:
         """What a rule knows the senders of those rows as."""
         attendance = self._roster.attendance
-        drawn = round and (attendance.pool or attendance.sampled)
+        drawn = round and (attendance.pool or attendance.varies)
         present = attendance.honest_ids(round) if round and drawn else attendance.honest
         return self._everyone_s if present is None else self._aliases[torch.from_numpy(present)]
 

@@ -15,6 +15,7 @@ from fedpoison.settings.component import chain_of, has_users_code
 _VECTORS = 16  # the optimizer's state, and a rule's float64 working vectors
 _BYTES_PER_ROW = 64  # norms, distances and weights in float64, and a kernel's buffer
 _BYTES_PER_ROUND = 500
+_BYTES_PER_RECORD = 150  # of a trace, with the copies that make it a table
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ def memory_needed(experiment: Experiment, engine: str = "local") -> int:
         data.memory
         + numbers * experiment.torch_dtype.itemsize
         + _BYTES_PER_ROW * (experiment.honest_rows + experiment.poisons)
-        + _BYTES_PER_ROUND * experiment.rounds
+        + (_BYTES_PER_ROUND + experiment.trace * _BYTES_PER_RECORD * experiment.rows)
+        * experiment.rounds
     )
 
 
@@ -90,11 +92,14 @@ def _sees_all(e: Experiment) -> bool:
 
 
 def _source_rows(e: Experiment) -> int:
-    """A round holds three rows for each source in it, and momentum one for each that has been."""
+    """A round holds three rows for each source in it, and a memory one for each that has been."""
     if not e.sources:
         return 0
     present = e.sources if _sees_all(e) else e.honest_rows
-    return 3 * present + (min(e.sources, e.sampled * e.rounds) if e.momentum and e.sampled else 0)
+    seen = min(e.sources, e.honest_rows * e.rounds)
+    links = chain_of(e.send) if e.send else []
+    kept = sum(getattr(link, "error_feedback", False) for link in links)
+    return (3 + bool(links)) * present + seen * (kept + bool(e.momentum and e.sampled))
 
 
 def memory_free(device: torch.device) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from fedpoison.data import Dataset, Samples
-from fedpoison.data.attendance import Attendance
 from fedpoison.data.base import copies
 from fedpoison.data.batches import Batches
 from fedpoison.data.local_data import LocalData, PerDatum, PerSource
@@ -27,18 +26,7 @@ class Roster:
         self._experiment = e
         self.participants = e.sources or e.honest_data
         self._batch = None if e.full_batch else e.batch
-        pooled = e.sources is None and self._batch
-        self.attendance = Attendance(
-            seed=e.seed,
-            participants=self.participants,
-            poisons=e.poisons,
-            sampled=e.sampled,
-            draws_attackers=e.draws_attackers,
-            compromised=e.compromised,
-            attack_rounds=e.attacked_rounds,
-            placed=e.placed,
-            pool=Batches(e.honest_data, pooled, e.seed) if pooled else None,
-        )
+        self.attendance = e.attendance()
 
     @cached_property
     def dataset(self) -> Dataset:

@@ -19,11 +19,15 @@ from fedpoison.clients.inversions import ClosedForm
 from fedpoison.clients.poison_data import PoisonData
 from fedpoison.data import Data
 from fedpoison.data.attack_rounds import AttackRounds
+from fedpoison.data.attendance import Attendance
+from fedpoison.data.batches import Batches
 from fedpoison.data.lazy import Lazy
 from fedpoison.data.partitions import IID, Partition
 from fedpoison.data.synthetic import Synthetic
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import checks
+from fedpoison.experiment.own_metrics import OwnMetrics, own_metrics
+from fedpoison.experiment.shares import CountOrShare, Share
 from fedpoison.models import Model
 from fedpoison.models.base import Buffers, Options
 from fedpoison.models.objective import Loss
@@ -49,6 +53,7 @@ from fedpoison.training.constraints import Constraint
 from fedpoison.training.local import Local
 from fedpoison.training.optimizer import Optimizer
 from fedpoison.training.schedules import Constant
+from fedpoison.training.send.base import Send, optional_send
 
 _CHEAP_ENTRIES = 1_000_000
 
@@ -67,7 +72,7 @@ class Experiment(Settings):
     strategy: Annotated[Rule, BeforeValidator(Rule.resolve)] = Mean()
 
     attack: Attack | None = None
-    poisons: Count = 0
+    poisons: CountOrShare = 0
     level: Annotated[Literal["gradient", "data"], Word] = "gradient"
     poison_data: PoisonData = PoisonData()
     compromised: Annotated[bool, Added] = False
@@ -80,11 +85,13 @@ class Experiment(Settings):
     partition: Annotated[Partition, BeforeValidator(Partition.resolve)] = IID()
     sampled: PositiveCount | None = None
     sample_attackers: bool = False
+    availability: Annotated[Positive, Field(le=1), Added] = 1.0
     batch: PositiveCount | None = None
     momentum: Annotated[NonNegative, Field(lt=1)] = 0.0
     local_steps: Steps = 1
     local_lr: Positive | None = None
     local: Annotated[Local | None, Added] = None
+    send: Annotated[Send | None, BeforeValidator(optional_send), Added] = None
 
     optimizer: Optimizer = Field(default={}, validate_default=True)
     ridge: Amount = 0.0
@@ -97,7 +104,9 @@ class Experiment(Settings):
     validation: Count = 0
     evaluate_every: PositiveCount | None = None
     average_last: Annotated[PositiveCount, Added] = 1
+    metrics: Annotated[OwnMetrics | None, BeforeValidator(own_metrics), Added] = None
     diagnostics: bool | None = None
+    trace: Annotated[bool, Added] = False
     dtype: Annotated[Literal["float32", "float64"], Word] = "float32"
     seed: Seed = 0
 
@@ -148,8 +157,26 @@ class Experiment(Settings):
     def _fits_together(self) -> Self:
         if self.sources is None:  # not as a given key, so that a copy with other data counts anew
             vars(self)["sources"] = self.partition.sources(self.data)
+        if isinstance(self.poisons, Share):
+            vars(self)["poisons"] = self.poisons.count(self)
         checks.check(self)
         return self
+
+    def attendance(self) -> Attendance:
+        """Who takes part in which round."""
+        pooled = self.sources is None and not self.full_batch and self.batch
+        return Attendance(
+            seed=self.seed,
+            participants=self.sources or self.honest_data,
+            poisons=self.poisons,
+            sampled=self.sampled,
+            draws_attackers=self.draws_attackers,
+            compromised=self.compromised,
+            attack_rounds=self.attacked_rounds,
+            placed=self.placed,
+            pool=Batches(self.honest_data, pooled, self.seed) if pooled else None,
+            availability=self.availability,
+        )
 
     @property
     def model_options(self) -> Options:
@@ -255,7 +282,8 @@ class Experiment(Settings):
         held = self.honest_data
         if self.sources:
             held = self.partition.largest(held, self.sources)
-        return self.sampled is None and (self.batch is None or self.batch >= held)
+        everyone = self.sampled is None and self.availability == 1
+        return everyone and (self.batch is None or self.batch >= held)
 
     @property
     def tests_convergence(self) -> bool:
@@ -266,7 +294,7 @@ class Experiment(Settings):
     @property
     def steady(self) -> bool:
         """Whether every round is known to play alike, so that a small step means the end."""
-        if self.attack_rounds:
+        if self.attack_rounds or self.send:
             return False
         if self.attack and self.poisons:
             batched = self.attack.uses_data and 0 < (self.batch or 0) < self.data_per_attacker

@@ -10,8 +10,12 @@ from fedpoison.clients.inversions import Matching
 from fedpoison.clients.levels import Level
 from fedpoison.data.partitions import IID
 from fedpoison.errors import ConfigError, brief
+from fedpoison.models import Network
 from fedpoison.models.parameters import check_parameters
+from fedpoison.settings import chain_of
 from fedpoison.strategies import Needs
+from fedpoison.strategies.trace import MAX_TRACED
+from fedpoison.training.send.privacy import Noise, mechanism
 
 if TYPE_CHECKING:
     from fedpoison.experiment import Experiment
@@ -30,10 +34,12 @@ def check(e: "Experiment") -> None:
     _check_protocol(e)
     _check_attack(e)
     _check_rule(e)
+    _check_records(e)
     if e.stop_norm and not e.full_batch:
         raise ConfigError("stop_norm needs all the data in each round: no batch or sampling")
-    if e.stop_norm and (e.momentum or e.local):
+    if e.stop_norm and (e.momentum or e.local or e.send):
         sent = "momentum sends their past mean" if e.momentum else "`local` sends updates"
+        sent = "`send` changes them" if e.send else sent
         raise ConfigError(f"stop_norm is for gradients, but {sent}")
 
 
@@ -106,6 +112,8 @@ def _check_sharing(e: "Experiment") -> None:
         "sampled": e.sampled,
         "compromised": e.compromised,
         "momentum": e.momentum,
+        "send": e.send,
+        "availability": e.availability < 1,
         "local_steps": e.local_steps > 1,
         "local": e.local,
         "poison_data.size": e.poison_data.size,
@@ -145,11 +153,37 @@ def _check_protocol(e: "Experiment") -> None:
 
 def _check_rule(e: "Experiment") -> None:
     e.rule.check(e.rows)
+    if Needs.EVERYONE in e.rule.needs and e.availability < 1:
+        raise ConfigError(f"{e.rule.title} needs {Needs.EVERYONE}: leave out `availability`")
     if Needs.EVERYONE in e.rule.needs and e.rows < e.participants:
         raise ConfigError(
             f"{e.rule.title} needs {Needs.EVERYONE}, but `{'sampled' if e.sources else 'batch'}` "
             f"takes {e.rows:,} of {e.participants:,}"
         )
+
+
+def _check_records(e: "Experiment") -> None:
+    if e.trace and (records := e.rows * e.rounds) > MAX_TRACED:
+        raise ConfigError(
+            f"a trace of {e.rows:,} participants in {e.rounds:,} rounds has {records:,} records, "
+            f"and the limit is {MAX_TRACED:,}: use fewer rounds, a batch or `sampled`"
+        )
+    links = chain_of(e.send) if e.send else []
+    if any(isinstance(link, Noise) and link.delta for link in links) and (why := no_epsilon(e)):
+        raise ConfigError(f"noise has a `delta`, but there is no epsilon to report: {why}")
+
+
+def no_epsilon(e: "Experiment") -> str | None:
+    """Why a run has no privacy to account for."""
+    if mechanism(e.send) is None:
+        return (
+            "`send` needs noise right after a clip, as in 'clip(radius=1)+noise(sigma=0.5)', since "
+            "no noise hides a row of any length"
+        )
+    if e.model_options.buffers == "sent" and isinstance(e.model, Network):
+        sends = e.model.has_batch_norm(e.data)
+        return "BatchNorm's statistics are sent with no noise: set `buffers`" if sends else None
+    return None
 
 
 def _check_attack(e: "Experiment") -> None:

@@ -63,15 +63,19 @@ def _spelt_out(repeats: np.ndarray) -> np.ndarray:
 
 
 def mean_around_median(rows: Tensor, keep: int) -> Tensor:
-    count = len(rows)
     if kernels.serve(rows):  # NumPy's sort is vectorised
         values = torch.from_numpy(np.sort(linalg.transposed(rows).numpy())).double()
     else:
         values = rows.T.sort().values.double()
-    median = (values[:, (count - 1) // 2] / 2 + values[:, count // 2] / 2)[:, None]
-    # The nearest are a window of the sorted values, which slides up while that brings it nearer.
-    start = (median - values[:, : count - keep] > values[:, keep:] - median).sum(1, keepdim=True)
+    start = window_around_median(values, keep)
     return values.gather(1, start + torch.arange(keep, device=rows.device)).mean(1)
+
+
+def window_around_median(values: Tensor, keep: int) -> Tensor:
+    """Where the nearest start in each sorted row. The window slides up while it gains by that."""
+    count = values.shape[1]
+    median = (values[:, (count - 1) // 2] / 2 + values[:, count // 2] / 2)[:, None]
+    return (median - values[:, : count - keep] > values[:, keep:] - median).sum(1, keepdim=True)
 
 
 def _merged(blocks: list[Block], like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,10 +1,21 @@
 """What is measured of a model as it trains. A new metric is one new file here."""
 
-from fedpoison.metrics.base import VALIDATION, Metric, known, named, of_run
+from fedpoison.metrics.asking import check_metric
+from fedpoison.metrics.base import VALIDATION, Metric, higher_is_better, known, named, of_run
 from fedpoison.metrics.evaluation import Evaluation
 from fedpoison.metrics.subject import Subject
 from fedpoison.settings import import_all
 
-__all__ = ["VALIDATION", "Evaluation", "Metric", "Subject", "known", "named", "of_run"]
+__all__ = [
+    "VALIDATION",
+    "Evaluation",
+    "Metric",
+    "Subject",
+    "check_metric",
+    "higher_is_better",
+    "known",
+    "named",
+    "of_run",
+]
 
 import_all(__name__)

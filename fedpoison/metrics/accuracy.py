@@ -1,5 +1,6 @@
 from torch import Tensor
 
+from fedpoison.experiment import Experiment
 from fedpoison.metrics.base import Metric, Snapshot
 from fedpoison.metrics.subject import Subject
 from fedpoison.models import ReLU
@@ -14,6 +15,10 @@ class Accuracy(Metric):
     @classmethod
     def suits(cls, subject: Subject) -> bool:
         return subject.learner.classifies
+
+    @classmethod
+    def why_not(cls, experiment: Experiment) -> str | None:
+        return None if experiment.data.classes else "the labels are real numbers"
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
         return snapshot.predictions.accuracy()

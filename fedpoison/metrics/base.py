@@ -1,11 +1,15 @@
 """The interface of a metric."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
 import pandas as pd
+import torch
 from torch import Tensor
 
 from fedpoison.data import Samples
@@ -17,6 +21,7 @@ from fedpoison.models.predictions import Predictions
 VALIDATION = "validation_"
 
 _known: dict[str, type["Metric"]] = {}
+_rising: ContextVar[Collection[str]] = ContextVar("rising", default=())
 
 
 @dataclass(eq=False)
@@ -27,10 +32,34 @@ class Snapshot:
     learner: Learner
     held_out: Callable[[], Samples]
     attack_state: Callable[[], dict[str, Any] | None] = dict
+    _by_class: Tensor | None = None
 
     @cached_property
     def predictions(self) -> Predictions:
         return self.learner.predict(self.parameters, self.held_out())
+
+    @cached_property
+    @torch.no_grad()
+    def outputs(self) -> tuple[Tensor, Tensor]:
+        """The model's, with the labels, on the CPU."""
+        parts = [
+            (self.learner.scores(self.parameters, part.inputs).cpu(), part.labels.cpu())
+            for part in self.held_out().chunks()
+        ]
+        outputs, labels = map(torch.cat, zip(*parts, strict=True))
+        return outputs, labels
+
+    def accuracy_by_class(self, classes: int) -> Tensor:
+        if self._by_class is None:
+            assert self.predictions.hits is not None
+            hits = self.predictions.hits.double()
+            labels = self.held_out().labels.to(hits.device, torch.long)
+            right, tested = (
+                hits.new_zeros(classes).index_add_(0, labels, x)
+                for x in (hits, torch.ones_like(hits))
+            )
+            self._by_class = right / tested
+        return self._by_class
 
 
 class Metric:
@@ -68,9 +97,24 @@ class Metric:
     def suits(cls, subject: Subject) -> bool:
         return True
 
+    @classmethod
+    def why_not(cls, experiment: Experiment) -> str | None:
+        """Why a run will not have it, where its settings alone tell that."""
+        return None
+
     def __call__(self, snapshot: Snapshot) -> Tensor:
         """One number, which may stay on its device."""
         raise NotImplementedError
+
+
+class ClassAccuracy(Metric):
+    """Any of those that `accuracy_by_class` adds."""
+
+    higher_is_better = is_share = True
+
+
+class _HigherIsBetter(Metric):
+    higher_is_better = True
 
 
 class RunMetric(Metric):
@@ -97,4 +141,17 @@ def known() -> list[type[Metric]]:
 
 def named(column: str) -> type[Metric]:
     """The metric in a table's column, or else plain Metric, with its defaults."""
-    return _known.get(column.removeprefix(VALIDATION), Metric)
+    name = column.removeprefix(VALIDATION)
+    if re.fullmatch(r"(class_\d+|worst_class)_accuracy", name):
+        return ClassAccuracy
+    return _known.get(name, _HigherIsBetter if name in _rising.get() else Metric)
+
+
+@contextmanager
+def higher_is_better(names: Collection[str]) -> Iterator[None]:
+    """Has `named` say so of these metrics of the user's, whose code a report does not have."""
+    token = _rising.set(names)
+    try:
+        yield
+    finally:
+        _rising.reset(token)

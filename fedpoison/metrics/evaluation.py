@@ -7,6 +7,7 @@ import pandas as pd
 from torch import Tensor
 
 from fedpoison.data import Samples
+from fedpoison.metrics import own
 from fedpoison.metrics.attack_success import AttackSuccess
 from fedpoison.metrics.base import VALIDATION, Snapshot, known
 from fedpoison.metrics.by_source import BySource
@@ -24,11 +25,14 @@ class Evaluation:
         exact = any(metric.is_exact for metric in suited)
         # The model's own come first, then those on validation data, and then the attack's.
         tested = [metric for metric in suited if not (exact and metric.needs_test_set)]
-        own = [metric for metric in tested if metric.is_exact or metric.needs_test_set]
-        self._columns = {metric.name: metric for metric in own}
+        first = [metric for metric in tested if metric.is_exact or metric.needs_test_set]
+        self._columns = {metric.name: metric for metric in first}
         if e.validation:
             self._columns |= {VALIDATION + m.name: m for m in suited if m.on_validation}
         self._columns |= {metric.name: metric for metric in tested}
+        self._columns |= (asked := own.of(subject))
+        if e.validation:
+            self._columns |= {VALIDATION + name: metric for name, metric in asked.items()}
         self.loss = next(metric.name for metric in tested if metric.is_loss)
         self._tests = not exact
         self._last: Snapshot | None = None

@@ -86,7 +86,7 @@ def differentiates_inputs(module: nn.Module, data: Data, objective: Objective | 
         outputs = logits(module(inputs.clone()))
         if objective:
             outputs = objective.losses(outputs, torch.zeros(TRIED, *data.label_shape))
-        loss = sum(own.square().sum() for own in tree_leaves(outputs) if torch.is_tensor(own))
+        loss = [own.square().sum() for own in tree_leaves(outputs) if torch.is_tensor(own)]
         slopes = torch.autograd.grad(loss, trained, create_graph=True, materialize_grads=True)
         torch.autograd.grad([own.to_dense().sum() for own in slopes if own.requires_grad], inputs)
         return True

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import offset_copy
 
-from fedpoison.reports import style
+from fedpoison.reports import legends, style
 from fedpoison.reports.layout import Panel
 
 History = Callable[[str], pd.DataFrame]
@@ -38,28 +38,32 @@ _MARKS: dict[str, dict[str, Any]] = {
 def draw(
     panels: Sequence[Panel], title: str, history: History, lines: Sequence[str] = ()
 ) -> Figure:
-    """`lines` may name the lines of all panels, which then share colours, scale and legend."""
+    """`lines` may give the order of all the panels' lines."""
     figure, all_axes = style.panels(len(panels), title)
     mark_unconverged = any((panel.runs["status"] == "converged").any() for panel in panels)
+    names = list(lines or {name: None for panel in panels for name, _ in panel.lines()})
+    shared = bool(lines) or (len(names) <= len(style.COLOURS) and not any(p.slopes for p in panels))
     used: set[str] = set()
+    scales: dict[tuple[str, str], list[Axes]] = {}
     for panel, axes in zip(panels, all_axes, strict=True):
-        if panel.x is None:
-            panel = _by_round(panel, history)
-        order = list(lines or dict(panel.lines()))
-        used |= _draw_panel(axes, panel, order, mark_unconverged and panel.x != "round")
+        drawn = _by_round(panel, history) if panel.x is None else panel.with_numbers()
+        order = names if shared else list(dict(panel.lines()))
+        used |= _draw_panel(axes, drawn, order, mark_unconverged and panel.x is not None)
+        if panel.in_percent:
+            axes.set(xscale="linear", xlabel="share of attackers")
+            axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}%")
+            axes.locator_params("x", steps=[1, 2, 5, 10], nbins=6)
+        scales.setdefault((panel.sweep, panel.metric), []).append(axes)
+    for alike in scales.values():
+        _same_scale(alike)
     marks = [
         Line2D([], [], label=name, **{"color": style.GREY, **look})
         for name, look in _MARKS.items()
         if name in used
     ]
-    if lines:
-        _same_scale(all_axes)
-        marks = _shared_legend(all_axes) + marks
-    if marks:
-        spacing = {"columnspacing": 1, "handlelength": 1.8, "handletextpad": 0.5}
-        figure.legend(
-            handles=marks, loc="outside lower center", ncols=2 + 2 * min(len(panels), 3), **spacing
-        )
+    if not shared:
+        figure.set_figheight(1.2 * figure.get_figheight())
+    legends.add(figure, all_axes, marks, shared=shared)
     return figure
 
 
@@ -68,18 +72,6 @@ def _same_scale(all_axes: Sequence[Axes]) -> None:
     if len({axes.get_yscale() for axes in all_axes}) == 1:
         for axes in all_axes:
             axes.set_ylim(limits.min(), limits.max())
-
-
-def _shared_legend(all_axes: Sequence[Axes]) -> list[Line2D]:
-    lines = {line.get_label(): line for axes in all_axes for line in _named(axes)}
-    for axes in all_axes:
-        if legend := axes.get_legend():
-            legend.remove()
-    return list(lines.values())
-
-
-def _named(axes: Axes) -> list[Line2D]:
-    return [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
 
 
 def _by_round(panel: Panel, history: History) -> Panel:
@@ -95,6 +87,7 @@ def _by_round(panel: Panel, history: History) -> Panel:
     runs = runs.merge(rows, on="run")
     last = runs.get("rounds_run", 0)
     runs.loc[(runs["status"] == "diverged") & (runs["round"] > last), metric] = np.nan
+    runs["doomed"] = runs["status"] == "diverged"
     runs.loc[runs["round"] != last, "status"] = "running"
     return replace(panel, runs=runs, x="round")
 
@@ -108,7 +101,7 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
     marked: Counter[Any] = Counter()
     for name, runs in panel.lines():
         row = order.index(name)
-        colour = style.COLOURS[row % len(style.COLOURS)]
+        colour, marker = (own[row % len(own)] for own in (style.COLOURS, style.MARKERS))
         status = runs["status"]
         cells = runs.assign(diverged=status == "diverged", unconverged=status == "unconverged")
         groups = cells.groupby(panel.x, sort=numeric)
@@ -120,7 +113,7 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
             label = ": ".join(filter(None, [label, f"slope {panel.slope(runs, metric):.2f}"]))
         axes.plot(
             values["mean"],
-            marker="" if panel.x == "round" else "o",
+            marker="" if panel.x == "round" else marker,
             markevery=list(~above),
             linestyle="-" if numeric else "",
             dashes=(4, 2) if numeric and row >= len(style.COLOURS) else (1, 0),
@@ -136,7 +129,7 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
 
         hollow = values["mean"][groups["unconverged"].any() & ~above].dropna()
         if mark_unconverged and len(hollow):
-            axes.plot(hollow, color=colour, **_MARKS["not converged"])
+            axes.plot(hollow, color=colour, marker=marker, markerfacecolor="white", linestyle="")
             used.add("not converged")
         for mark, where in (("diverged", diverged), ("above the scale", above)):
             for x in where.index[where]:
@@ -182,6 +175,8 @@ def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
     xs = panel.runs[panel.x]
     if panel.x != "round" and pd.api.types.is_numeric_dtype(xs) and 0 < 10 * xs.min() <= xs.max():
         axes.set_xscale("log")
+    elif not pd.api.types.is_numeric_dtype(xs):
+        axes.margins(x=0.12)
     elif panel.x == "round":
         axes.locator_params("x", integer=True)
     drawn = [panel.metric, f"untrained_{panel.metric}", *panel.guides]
@@ -190,9 +185,10 @@ def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
         axes.set_yscale("log")
         diverged = (panel.runs["status"] == "diverged").any()
         high = ceiling if diverged and ceiling < np.inf else values[values < np.inf].max()
+        if ceiling == np.inf and "doomed" in panel.runs:  # one that diverges leaves by the top
+            lasting = panel.runs[panel.metric][~panel.runs["doomed"]]
+            high = lasting.max() if 0 < lasting.max() < np.inf else high
         low, high = values[values > 0].min(), min(high, ceiling)
         margin = max(high / low, 1.5) ** 0.06
         axes.set_ylim(low / margin, high * margin)
     axes.set(title=panel.title, xlabel=style.label(panel.x), ylabel=style.label(panel.metric))
-    if named := _named(axes):
-        axes.legend(handles=named, ncols=1 + len(named) // 7, frameon=True, edgecolor="none")

@@ -1,13 +1,17 @@
 """Which swept key runs along a panel, which gives its lines, and which gives more panels."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedpoison.errors import unknown
+from fedpoison.reports import style
+from fedpoison.settings.values import percent
+from fedpoison.support.records import is_reserved
+from fedpoison.sweeps.plot import ROUND, Plot
 
 _ALONG = ("model.dim", "model.width", "data.dim", "data.size")
 _SYMBOLS = {"poisons": "P", "data.dim": "D", "model.dim": "d", "data.size": "n"}
@@ -25,6 +29,19 @@ class Panel:
     guides: Sequence[str] = ()
     slopes: bool = False
     xs: Sequence[Any] = ()  # with those whose runs have no result
+    sweep: str = ""  # the panels of one sweep share a scale
+
+    @property
+    def in_percent(self) -> bool:
+        """Whether x is a share, such as "20%". A plain 0 is one too."""
+        return _are_shares(self.runs[self.x]) if self.x else False
+
+    def with_numbers(self) -> "Panel":
+        """With shares along x as their percentages."""
+        if not self.in_percent:
+            return self
+        numbers = self.runs[self.x].map(lambda x: float(100 * (percent(x) or 0)))
+        return replace(self, runs=self.runs.assign(**{str(self.x): numbers}))
 
     def slope(self, runs: pd.DataFrame, metric: str) -> float:
         """Of the mean over seeds against x, on log axes, by least squares."""
@@ -44,8 +61,14 @@ class Panel:
 
 def describe(key: str, value: object) -> str:
     if isinstance(value, str):
-        return value
-    return f"{_SYMBOLS.get(key, key)} = {value if isinstance(value, bool) else f'{value:,g}'}"
+        return f"{value} attackers" if key == "poisons" and percent(value) is not None else value
+    name = _SYMBOLS.get(key) or style.label(key)
+    return f"{name} = {value if isinstance(value, bool) else f'{value:,g}'}"
+
+
+def _are_shares(values: pd.Series) -> bool:
+    shares = [percent(value) for value in values.unique() if value != 0]
+    return bool(shares) and None not in shares
 
 
 def cell(coordinates: Mapping[str, Any], between: str = ", ") -> str:
@@ -65,7 +88,7 @@ def metrics(runs: pd.DataFrame) -> list[str]:
 def lay_out(
     table: pd.DataFrame, swept: Sequence[str], charts: Mapping[str, Mapping[str, Any]] | None = None
 ) -> list[Panel]:
-    """`charts` may give each sweep's `metric`, `along`, `guides` and `slopes`, by its title."""
+    """`charts` may give each sweep's `Plot`, `guides` and `slopes`, by its title."""
     if finished(table).empty:
         return []
     sweeps = table.groupby("panel", sort=False) if "panel" in swept else [("", table)]
@@ -81,21 +104,28 @@ def _split(
     title: str, runs: pd.DataFrame, swept: Sequence[str], chart: Mapping[str, Any]
 ) -> Iterator[Panel]:
     def fitness_for_x(key: str) -> tuple[bool, bool, bool, int]:
-        numeric = pd.api.types.is_numeric_dtype(runs[key])
+        numeric = pd.api.types.is_numeric_dtype(runs[key]) or _are_shares(runs[key])
         return key in _ALONG, numeric, key != "poisons", runs[key].nunique()
 
     metric = chart.get("metric") or next(iter(metrics(runs)), "error")
-    if metric not in runs:
+    along, lines, panels = chart.get("along"), chart.get("lines"), chart.get("panels", ())
+    if lines or panels or chart.get("checked"):
+        plot = Plot(along=along, lines=lines, panels=panels).among(
+            [k for k in swept if k != "panel"]
+        )
+        along, lines, panels = plot.along, plot.lines, plot.panels
+    if metric not in runs and not (along == ROUND and is_reserved(metric)):
         raise unknown("metric", metric, metrics(runs))
     keys = [key for key in swept if key != "panel" and runs[key].nunique() > 1]
-    along = chart.get("along")
-    x = along if along in keys else max(keys, key=fitness_for_x, default=None)
-    x = None if along == "round" else x
-    others = sorted((key for key in keys if key != x), key=lambda key: key != "poisons")
-    line, rest = (others[0], others[1:]) if others else (None, [])
+    free = [key for key in keys if key != lines and key not in panels]
+    x = along if along in keys else max(free, key=fitness_for_x, default=None)
+    x = None if along == ROUND else x
+    others = sorted((key for key in free if key != x), key=lambda key: key != "poisons")
+    line = lines or (others.pop(0) if others else None)
+    rest = [*panels, *others]
     for values, group in runs.groupby(rest, sort=False) if rest else [((), runs)]:
         name = ", ".join(filter(None, [title, *map(describe, rest, values)]))
         guides, slopes = chart.get("guides", ()), bool(chart.get("slopes"))
         if not (done := finished(group)).empty:
             xs = list(group[x].unique()) if x else []
-            yield Panel(name, done, x, line, metric, guides, slopes, xs)
+            yield Panel(name, done, x, line, metric, guides, slopes, xs, title)

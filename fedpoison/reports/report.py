@@ -9,7 +9,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from fedpoison.reports import backdoors, pictures, rejections, sources, style, tables
+from fedpoison.reports import backdoors, pictures, rejections, sources, style, tables, trace
 from fedpoison.reports.tables import Table
 from fedpoison.sweeps.outcome import Outcome
 
@@ -33,7 +33,7 @@ def publish(
     files = [tables.write_csv(runs, folder / "results.csv")]
     by_source, partitions = sources.report(outcome)
     figures = {**figures, **backdoors.figures(outcome, runs), **rejections.figures(outcome, runs)}
-    figures |= pictures.figures(outcome) | partitions
+    figures |= trace.figures(outcome) | pictures.figures(outcome) | partitions
     for name, figure in figures.items():
         files += style.save(figure, folder, name)
     for name, render in (("table.md", Table.markdown), ("table.tex", Table.latex)):

@@ -1,6 +1,7 @@
 """One look for every figure."""
 
 import math
+import re
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from fedpoison.support.files import atomic
 
 # Okabe and Ito's palette, which stays distinct with colour blindness.
 COLOURS = ["#0072B2", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999"]
+MARKERS = "osDvP*h<"  # so that lines differ in grey too
 GREY = "#555555"
 _DPI = 150
 
@@ -32,6 +34,16 @@ _LABELS = {
     "honest_distance": "distance from the honest mean",
     "attacker_weight": "attackers' share of the weight",
     "poisons": "poisoners P",
+    "partition.alpha": "Dirichlet α",
+    "optimizer.lr": "learning rate",
+    "local.optimizer.lr": "local learning rate",
+    "sampled": "sources in a round",
+    "batch": "batch size",
+    "send.sigma": "noise σ",
+    "send.radius": "clipping radius",
+    "send.share": "share of coordinates sent",
+    "send.bits": "bits a coordinate",
+    "strategy.f": "attackers assumed, f",
     "poisoners_per_honest": "poisoners needed for each honest, P*/H",
     "poisons_needed": "poisoners needed",
 }
@@ -44,7 +56,7 @@ def is_share(metric: str) -> bool:
 
 def label(key: str) -> str:
     own = "" if key.startswith(metrics.VALIDATION) else metrics.named(key).label
-    return own or _LABELS.get(key, key.replace("_", " "))
+    return own or _LABELS.get(key, re.sub(r"[_.]", " ", key))
 
 
 @contextmanager

@@ -9,41 +9,59 @@ from typing import Any
 import pandas as pd
 
 from fedpoison import metrics
+from fedpoison.errors import ConfigError
 from fedpoison.reports import curves, layout, style
 from fedpoison.reports.report import Report, publish
 from fedpoison.reports.tables import Table, plus_minus
 from fedpoison.support.records import ALL_DROPPED_MEANS
 from fedpoison.sweeps import Scenario
 from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.plot import Plot
 
 
 def describe(scenario: Scenario) -> dict[str, Any]:
     """What a folder's index must keep of a scenario."""
     charts = {
-        sweep.title: {key: getattr(sweep, key) for key in ("metric", "along", "guides", "slopes")}
+        sweep.title: {**dict(sweep.plot), "guides": sweep.guides, "slopes": sweep.slopes}
         for sweep in scenario.panels
     }
-    return {"kind": "sweep", "title": scenario.title, "charts": charts}
+    return {"kind": "sweep", "title": scenario.title, "charts": charts, "bare": scenario.is_plotted}
+
+
+def replotted(outcome: Outcome, plot: Plot) -> Outcome:
+    """To be drawn with other choices."""
+    if not plot.given:
+        return outcome
+    charts = outcome.shown["charts"] or {"": {}}
+    changed = {title: {**plot.over(chart), "checked": True} for title, chart in charts.items()}
+    return replace(
+        outcome, shown={**outcome.shown, "charts": changed, "drawn_by": None, "bare": True}
+    )
 
 
 def write(outcome: Outcome, draw: Callable[[pd.DataFrame], Any] | None = None) -> Report:
     runs, title, figures = outcome.table(), outcome.shown["title"], {}
     finished = layout.finished(runs)
+    asked = {chart.get("metric") for chart in outcome.shown["charts"].values()}
+    lacking = [note for metric in asked if metric and (note := outcome.lacking(metric, runs))]
+    if lacking and not asked <= {*runs, None}:
+        raise ConfigError(lacking[0])
     panels = layout.lay_out(_untested_marked(runs, outcome), outcome.swept, outcome.shown["charts"])
     changed = ", ".join(outcome.shown.get("changed", ()))
     notes = [f"Changed from the scenario: {changed}"] if changed else []
     with style.styled():
         if panels:
-            history = outcome.store.history
-            figure = draw(finished) if draw else curves.draw(panels, title, history)
+            history, heading = outcome.store.history, "" if outcome.shown.get("bare") else title
+            figure = draw(finished) if draw else curves.draw(panels, heading, history)
             figures["figure"] = figure
             if notes:
                 lines = [figure.get_suptitle(), *textwrap.wrap(notes[0], width=70)]
                 figure.suptitle("\n".join(lines).strip())
-        notes += outcome.shown.get("notes", ())
+        notes += [*outcome.shown.get("notes", ()), *lacking]
         if dropped := outcome.all_poisons_dropped():
             notes.append(f"In {len(dropped):,} runs, {ALL_DROPPED_MEANS} in some rounds or all.")
-        tables = [replace(summary(panel, outcome.absent), notes=notes) for panel in panels]
+        summed = [panel for panel in panels if panel.metric in runs]  # not a history's column
+        tables = [replace(summary(panel, outcome.absent), notes=notes) for panel in summed]
         return publish(outcome, runs, title or "Results", tables, figures)
 
 
@@ -52,7 +70,7 @@ def _untested_marked(runs: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
 
     def tested(key: str) -> bool:
         settings = outcome.store.about(key)["experiment"]
-        return not (settings["batch"] or settings["sampled"])
+        return not (settings["batch"] or settings["sampled"] or "availability" in settings)
 
     if not (runs["status"] == "converged").any():
         return runs

@@ -134,8 +134,8 @@ class Component(Settings):
     @property
     def title(self) -> str:
         """The name that tables and messages give it."""
-        inner = f"+{getattr(self, self.wraps).title}" if self.wraps else ""
-        return self.label() + inner
+        inner = getattr(self, self.wraps) if self.wraps else None
+        return self.label() if inner is None else f"{self.label()}+{inner.title}"
 
     @property
     def code(self) -> Any:

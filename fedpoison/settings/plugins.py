@@ -141,7 +141,8 @@ class blamed:
         if not isinstance(error, FAILURES) or getattr(error, "__blamed__", False):
             return
         component = link = self._component
-        while link.wraps and is_built_in(link.code):  # in a chain, the user's link is the suspect
+        # In a chain, the user's link is the suspect.
+        while link.wraps and is_built_in(link.code) and getattr(link, link.wraps) is not None:
             link = getattr(link, link.wraps)
         code = component.code if is_built_in(link.code) else link.code
         cause = cause_of(error)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from fractions import Fraction
 from typing import Annotated, Any
 
 from pydantic import (
@@ -16,6 +17,7 @@ from fedpoison.errors import brief
 
 MAX_COUNT = 10**15
 
+_PERCENT = r"\s*([0-9]{1,9}(?:\.[0-9]{0,15})?|\.[0-9]{1,15})\s*%\s*"
 _OVER_ROOT_N = r"(.+)/\s*(?:sqrt\s*\(\s*n\s*\)|√n)\s*"
 
 
@@ -54,6 +56,12 @@ def _amount(value: Any) -> float | str:
 
 
 Amount = Annotated[float | str, BeforeValidator(_amount)]
+
+
+def percent(given: object) -> Fraction | None:
+    """The share that text such as "2.5%" stands for."""
+    found = isinstance(given, str) and re.fullmatch(_PERCENT, given)
+    return Fraction(found[1]) / 100 if found else None
 
 
 def spelling(name: object) -> str:

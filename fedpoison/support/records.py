@@ -21,6 +21,11 @@ _OURS = {
 }
 
 
+def is_reserved(name: str) -> bool:
+    """Whether it is, or could be, a column of a history that is no metric."""
+    return name in _OURS or name.startswith((ATTACK, STRATEGY))
+
+
 def numbers(diagnostics: Mapping[Any, Any], owner: str) -> dict[str, float | Tensor]:
     """Checked, and with their owner, ATTACK or STRATEGY, before each name."""
     for key, value in diagnostics.items():

@@ -6,7 +6,10 @@ from pathlib import Path
 from fedpoison.errors import ConfigError
 
 INDEX = "index.json"
-_FIGURES = ("figure", "heat-map", "curves", "distance", "weight", "sources")
+_FIGURES = (
+    *("figure", "heat-map", "curves", "distance", "weight", "sources"),
+    *("backdoor", "triggers", "rejections", "poisons", "trace"),
+)
 _WRITTEN = {
     *(INDEX, "report.html", "table.md", "table.tex"),
     *(f"{name}.csv" for name in ("results", "leaderboard", "tuning", "certificate", "fit")),

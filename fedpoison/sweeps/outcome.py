@@ -9,10 +9,13 @@ from typing import Any
 import pandas as pd
 
 from fedpoison.errors import ConfigError
+from fedpoison.metrics import named
 from fedpoison.support.files import atomic
 from fedpoison.support.records import ALL_DROPPED
 from fedpoison.sweeps.folder import INDEX
 from fedpoison.sweeps.store import FORMAT, Store, check_format
+
+_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,21 @@ class Outcome:
         """The runs with a round in which no poison was finite."""
         stored = filter(self.store.holds, {key for _, key in self.runs})
         return {key for key in stored if ALL_DROPPED in self.store.about(key)["history_columns"]}
+
+    def lacking(self, metric: str, table: pd.DataFrame) -> str | None:
+        """A sentence that names the stored runs without a metric, from their `table`."""
+        without = table["status"].isin(["converged", "unconverged"])
+        if metric in table:
+            without &= table[metric].isna()
+        elif not hasattr(named(metric), "name"):
+            return None
+        if not len(keys := table["run"][without].unique()):
+            return None
+        more = f" and {len(keys) - _NAMED:,} more" * (len(keys) > _NAMED)
+        return (
+            f"These stored runs have no {metric!r}: {', '.join(keys[:_NAMED])}{more}. Either their "
+            "settings give none, or they are older than it. To redo one, move it out of runs/."
+        )
 
     def _row(self, key: str) -> dict[str, Any]:
         if not self.store.holds(key):

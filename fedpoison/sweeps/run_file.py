@@ -19,7 +19,7 @@ from fedpoison.settings.plugins import Portable
 
 Arrays = Mapping[str, np.ndarray]
 
-_BUFFER, _REJECTIONS = "buffer:", "rejections:"
+_BUFFER = "buffer:"
 _LISTED = 1000  # the most parameters of a start that a run's own file holds
 
 
@@ -44,8 +44,9 @@ def written(result: Result, experiment: Experiment, about: dict[str, Any]) -> di
         if samples is not None:
             arrays[f"{name}_inputs"] = samples.inputs.numpy()
             arrays[f"{name}_labels"] = samples.labels.numpy()
-    if result.rejections is not None:
-        arrays |= {_REJECTIONS + name: own.to_numpy() for name, own in result.rejections.items()}
+    for name, table in (("rejections", result.rejections), ("trace", result.trace)):
+        if table is not None:
+            arrays |= {f"{name}:{column}": own.to_numpy() for column, own in table.items()}
     if attacked := experiment.attack_rounds and experiment.attacked_rounds:
         about["attack_window"] = [attacked[0], attacked[-1]]
     if result.sources is not None:
@@ -77,8 +78,16 @@ def sources_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame | None:
 
 
 def rejections_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame | None:
-    names = [name for name in arrays if name.startswith(_REJECTIONS)]
-    return pd.DataFrame({n.removeprefix(_REJECTIONS): arrays[n] for n in names}) if names else None
+    return _table(arrays, "rejections:")
+
+
+def trace_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame | None:
+    return _table(arrays, "trace:")
+
+
+def _table(arrays: Arrays, prefix: str) -> pd.DataFrame | None:
+    names = [name for name in arrays if name.startswith(prefix)]
+    return pd.DataFrame({n.removeprefix(prefix): arrays[n] for n in names}) if names else None
 
 
 def poisons_of(arrays: Arrays, about: dict[str, Any]) -> Samples | None:
@@ -104,6 +113,7 @@ def result_of(arrays: Arrays, about: dict[str, Any], start: Callable[[str], Weig
         history=history_of(arrays, about),
         poisons=poisons_of(arrays, about),
         rejections=rejections_of(arrays, about),
+        trace=trace_of(arrays, about),
         triggered=triggered_of(arrays, about),
         sources=sources_of(arrays, about),
         _recipe=None if about["status"] == "measured" else _recipe(arrays, about, start),

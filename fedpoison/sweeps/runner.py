@@ -12,7 +12,9 @@ import torch
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from fedpoison.engines.preflight import check_memory, memory_free, memory_needed
+from fedpoison.engines.tensorboard import Curves
 from fedpoison.experiment.checks import check_batches
+from fedpoison.metrics import own
 from fedpoison.settings.component import has_users_code
 from fedpoison.support.files import remove_abandoned
 from fedpoison.sweeps.outcome import Outcome
@@ -45,6 +47,8 @@ def run_cells(
     missing = {key: cell for key, cell in cells.items() if not store.holds(key)}
     runs = [(entry.coordinates, key) for key, entry in keyed]
     outcome = Outcome(store, runs, failures, shown or {}, frozenset(missing))
+    for key in cells.keys() - missing.keys() if runtime.tensorboard else ():
+        _replay(key, cells[key], store)
     if missing:
         with ExitStack() as stack:
             if runtime.cluster:
@@ -89,6 +93,13 @@ def _carry_out(
     return failures
 
 
+def _replay(key: str, cell: Cell, store: Store) -> None:
+    """A stored run's curves, to stand beside the live ones."""
+    if not (folder := store.curves(key, cell)).exists():
+        with closing(Curves(folder)) as curves:
+            curves.catch_up([row.dropna().to_dict() for _, row in store.history(key).iterrows()])
+
+
 def _keep_starts(cells: Iterable[Cell], store: Store) -> None:
     for experiment in {id(c.experiment.start): c.experiment for c in cells}.values():
         store.keep_start(experiment)
@@ -101,6 +112,7 @@ def preflight(cells: Sequence[Cell], runtime: Runtime, jobs: int | None) -> int:
     if trained := [cell.experiment for cell in cells if cell.measure is None]:
         for experiment in trained:
             check_batches(experiment)
+            own.names(experiment)
         largest = max(trained, key=partial(memory_needed, engine=runtime.engine))
         check_memory(largest, device, runtime.engine)
         needed = memory_needed(largest, runtime.engine)
@@ -157,7 +169,7 @@ def _early(runs: Mapping[str, Cell], runtime: Runtime) -> int:
     for cell in runs.values():
         e = cell.experiment
         cost += cell.rounds * round_cost(e)
-        theirs = cell.measure or e.loss or e.lazy or has_users_code(*cell.experiments)
+        theirs = cell.measure or e.loss or e.lazy or e.metrics or has_users_code(*cell.experiments)
         if cost > _WHILE_WORKERS_START or theirs:
             break
         count += 1

@@ -10,9 +10,12 @@ import pandas as pd
 
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
+from fedpoison.metrics import check_metric
 from fedpoison.settings import match_keys, parsing, plugins, spelling
 from fedpoison.settings.keys import canonical
-from fedpoison.sweeps.sweep import Broken, Cell, Sweep
+from fedpoison.support.records import is_reserved
+from fedpoison.sweeps.plot import ROUND, Plot
+from fedpoison.sweeps.sweep import Broken, Cell, Sweep, runnable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,9 +29,26 @@ class Scenario:
     title: str = ""
     draw: Callable[[pd.DataFrame], Any] | None = None
     is_comparison: bool = False
+    is_plotted: bool = False  # by a [plot] table or by options, which are then checked
 
     def override(self, key: str, value: Any) -> "Scenario":
+        if (role := canonical(key)).startswith("plot."):
+            return self.plotted(Plot(**{role.removeprefix("plot."): value}))
         return replace(self, panels=[panel.override(key, value) for panel in self.panels])
+
+    def plotted(self, plot: Plot) -> "Scenario":
+        """With these choices for its figure, which is then not one that `draw` makes."""
+        panels = [panel.plotted(plot) for panel in self.panels]
+        return replace(self, panels=panels, draw=None, is_plotted=True) if plot.given else self
+
+    def check_plot(self, plan: Sequence[Cell | Broken]) -> None:
+        """That each figure can be drawn from the runs of its `plan`."""
+        for panel in self.panels:
+            if self.is_plotted or panel.lines or panel.panels:
+                plot = panel.plot.among(panel.axes)
+                recorded = plot.along == ROUND and is_reserved(plot.metric or "")
+                if plot.metric and panel.measure is None and not recorded:
+                    check_metric(plot.metric, [cell.experiment for cell in runnable(plan)])
 
     def plan(self) -> list[Cell | Broken]:
         return [entry for panel in self.panels for entry in panel.plan()]
@@ -45,11 +65,13 @@ def read_toml(path: Path) -> Scenario:
         raise ConfigError(f"{path} is nested over {parsing.MAX_DEPTH} deep, the limit") from None
     parsing.check_depth(table)
 
-    known = [*Experiment.model_fields, "seeds", "sweep"]
+    known = [*Experiment.model_fields, "seeds", "sweep", "plot"]
     settings = match_keys(_relative_to(path.parent, table), known, "scenario")
     axes, seeds = settings.pop("sweep", {}), settings.pop("seeds", 1)
-    if not isinstance(axes, dict):
-        raise ConfigError(f"{path}: sweep must be a table, under the heading [sweep]")
+    plot = settings.pop("plot", {})
+    for name, given in (("sweep", axes), ("plot", plot)):
+        if not isinstance(given, dict):
+            raise ConfigError(f"{path}: {name} must be a table, under the heading [{name}]")
     sweep = Sweep(settings=settings, seeds=seeds)
     flat = list(_flattened(axes))
     for key, values in flat:
@@ -58,7 +80,7 @@ def read_toml(path: Path) -> Scenario:
         if canonical(key) == "data.path" and _is_table(settings.get("data")):
             values = _relative_to(path.parent, values, "table.path")
         sweep = sweep.override(key, values)
-    return Scenario(panels=[sweep], title=path.stem)
+    return Scenario(panels=[sweep], title=path.stem).plotted(Plot(**plot))
 
 
 def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -2,6 +2,7 @@
 
 import io
 import platform
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterable, Set
@@ -20,6 +21,7 @@ import torch
 from fedpoison.data import Samples
 from fedpoison.engines import resolve_engine
 from fedpoison.engines.preflight import Cluster, require_ray, resolve_device
+from fedpoison.engines.tensorboard import require_tensorboard
 from fedpoison.errors import ConfigError, brief
 from fedpoison.experiment import Experiment
 from fedpoison.models.weights import Weights
@@ -36,17 +38,19 @@ Part = TypeVar("Part")
 
 FORMAT = 1
 MAX_THREADS = 1024
+_LONGEST_NAME = 110  # letters, which may be two bytes each
 _FIRST_RELEASE = "0.1.0"  # part of every key
 
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
-    """How runs are carried out. All but the cluster can change a result's last digits."""
+    """How runs are carried out. The first three can change a result's last digits."""
 
     engine: str = "local"
     device: str = "cpu"
     threads: int = 1
     cluster: Cluster | None = None
+    tensorboard: bool = False
 
     @classmethod
     def of(
@@ -56,10 +60,15 @@ class Runtime:
         threads: int,
         ray: str | None = None,
         gpus: float = 0.0,
+        tensorboard: bool = False,
     ) -> "Runtime":
         resolve_engine(engine)
         if ray:
             require_ray("--ray")
+        if tensorboard:
+            require_tensorboard()
+        if tensorboard and ray and spelling(engine) == "local":
+            raise ConfigError("a cluster's workers cannot write live curves to this machine")
         if not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
             raise ConfigError(f"threads must be from 1 to {MAX_THREADS:,}, not {brief(threads)}")
         if gpus and not ray:
@@ -68,7 +77,13 @@ class Runtime:
         if ray and spelling(device or place) != place:
             raise ConfigError("on a Ray cluster, runs use CUDA if and only if --gpus is above 0")
         cluster = Cluster(ray, gpus) if ray else None
-        return cls(engine=spelling(engine), device=place, threads=threads, cluster=cluster)
+        return cls(
+            engine=spelling(engine),
+            device=place,
+            threads=threads,
+            cluster=cluster,
+            tensorboard=tensorboard,
+        )
 
     def describe(self) -> dict[str, Any]:
         return {"engine": self.engine, "device": self.device, "threads": self.threads}
@@ -157,6 +172,12 @@ class Store:
             if self._path(key).exists():
                 self.drop_checkpoint(key)
 
+    def curves(self, key: str, cell: Cell) -> Path:
+        """A run's folder for TensorBoard, which shows it by this name."""
+        name = ",".join(f"{name}={value}" for name, value in cell.coordinates.items())
+        plain = re.sub(r"[^\w=,.+()%-]", "_", name)[:_LONGEST_NAME]
+        return self.folder / "tensorboard" / f"{plain},{key[:6]}"
+
     def keep_start(self, experiment: Experiment) -> None:
         """Once, by its hash, however many runs start from it."""
         if (start := run_file.start_of(experiment)) and not self._start(start.hash).exists():
@@ -175,6 +196,9 @@ class Store:
 
     def rejections(self, key: str) -> pd.DataFrame | None:
         return self._read(key, run_file.rejections_of)
+
+    def trace(self, key: str) -> pd.DataFrame | None:
+        return self._read(key, run_file.trace_of)
 
     def poisons(self, key: str) -> Samples | None:
         return self._read(key, run_file.poisons_of)

@@ -10,6 +10,7 @@ from fedpoison.errors import ConfigError, PluginError, brief
 from fedpoison.experiment import Experiment
 from fedpoison.settings import parsing
 from fedpoison.settings.keys import assign, canonical, labels
+from fedpoison.sweeps.plot import Plot
 
 MAX_RUNS = 100_000
 _LISTS = {  # keys whose one value is a list, and how deep that is
@@ -69,6 +70,7 @@ class Sweep:
     `seeds` is a list, or a count that starts at the settings' seed.
     With `measure`, nothing is trained: that function gives each experiment's metrics.
     The figure draws `metric` against the key `along`, or "round", with `guides` as thin lines.
+    It has a line for each value of the key `lines`, and a panel for each of `panels` and the rest.
     With `slopes`, the report fits a power law to each line.
     """
 
@@ -81,6 +83,16 @@ class Sweep:
     along: str | None = None
     guides: Sequence[str] = ()
     slopes: bool = False
+    lines: str | None = None
+    panels: str | Sequence[str] = ()
+
+    @property
+    def plot(self) -> Plot:
+        return Plot(metric=self.metric, along=self.along, lines=self.lines, panels=self.panels)
+
+    def plotted(self, plot: Plot) -> "Sweep":
+        """With these choices for its figure, in place of its own."""
+        return replace(self, **plot.over({**dict(self.plot), "guides": self.guides}))
 
     def override(self, key: str, value: Any) -> "Sweep":
         """A list makes the key an axis, unless its value is a list. Any other value fixes it."""
@@ -88,7 +100,8 @@ class Sweep:
         parsing.check_key(key)
         if key == "seeds" or (key == "seed" and isinstance(value, list)):
             return replace(self, seeds=value)
-        if isinstance(value, list) and not _is_numbers(value, _LISTS.get(key, 0)):
+        is_one = key == "metrics" or _is_numbers(value, _LISTS.get(key, 0))
+        if isinstance(value, list) and not is_one:
             return replace(self, axes={**self.axes, key: value})
         varied = {
             changed
@@ -103,10 +116,8 @@ class Sweep:
         """Every run, checked. Seeds vary slowest, so that neighbours share their data."""
         firsts: list[tuple[dict[str, Any], Experiment | ConfigError]] = []
         points = self.points()
-        named = product(*(labels(key, list(values)) for key, values in self.axes.items()))
-        for point, names in zip(points, named, strict=True):
-            shown = {"panel": self.title} if self.title else {}
-            shown |= dict(zip(point, names, strict=True))
+        for point, names in zip(points, self.coordinates(), strict=True):
+            shown = {"panel": self.title, **names} if self.title else names
             try:
                 firsts.append((shown, self.experiment(point)))
             except ConfigError as error:
@@ -125,12 +136,21 @@ class Sweep:
             )
         return [dict(zip(self.axes, v, strict=True)) for v in product(*self.axes.values())]
 
+    def coordinates(self) -> list[dict[str, Any]]:
+        """What tables call each of the `points`."""
+        named = product(*(labels(key, list(values)) for key, values in self.axes.items()))
+        return [dict(zip(self.axes, names, strict=True)) for names in named]
+
+    def changes(self, point: Mapping[str, Any]) -> dict[str, Any]:
+        """The dotted keys that a point sets."""
+        return {k: v for a in point for k, v in _changes(a, self.axes[a], point[a]).items()}
+
+    def fixed(self, point: Mapping[str, Any]) -> "Sweep":
+        """Of that point alone."""
+        return replace(self, settings=_assigned(self.settings, self.changes(point)), axes={})
+
     def experiment(self, point: Mapping[str, Any], **changes: Any) -> Experiment:
-        changes |= {k: v for a in point for k, v in _changes(a, self.axes[a], point[a]).items()}
-        settings = self.settings
-        for key in sorted(changes, key=lambda key: key.count(".")):
-            settings = assign(settings, key, changes[key])
-        return Experiment(**settings)
+        return Experiment(**_assigned(self.settings, changes | self.changes(point)))
 
     def entry(
         self, coordinates: dict[str, Any], first: Experiment | ConfigError, index: int
@@ -156,6 +176,12 @@ class Sweep:
         if type(count) is not int or count < 1:
             raise ConfigError(f"seeds must be a positive count or a list, not {brief(self.seeds)}")
         return count
+
+
+def _assigned(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
+    for key in sorted(changes, key=lambda key: key.count(".")):
+        settings = assign(settings, key, changes[key])
+    return settings
 
 
 def _changes(axis: str, values: Collection[Any], value: Any) -> Mapping[str, Any]:

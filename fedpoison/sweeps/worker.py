@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -52,7 +53,12 @@ def work(
             _branch(trunk, round, checkpoint, store)
         checkpoints.offer(key, checkpoint)
 
+    def curves_at(run: int) -> Path | None:
+        wanted = runtime.tensorboard and not isinstance(runs[key := trained[run]], Trunk)
+        return store.curves(key, runs[key]) if wanted else None
+
     listener = Listener(
+        curves_at=curves_at,
         on_result=lambda run, result: end(trained[run], result),
         on_failure=lambda run, error: end(trained[run], error),
         on_round=reach,

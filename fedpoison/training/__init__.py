@@ -1,1 +1,5 @@
-"""How a model is moved: optimizers, schedules, constraints, and a client's local training."""
+"""How models step, on a server and at a source, and what a source does before it sends."""
+
+from fedpoison.training.send import Payload, Send
+
+__all__ = ["Payload", "Send"]

@@ -16,7 +16,7 @@ from torch import Tensor
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Gradients, Outer, wire
 from fedpoison.strategies.flower.blocks import Block, Reader, row_count
-from fedpoison.strategies.flower.replies import Refusal, enough, sift
+from fedpoison.strategies.flower.replies import Refusal, answers, enough, sift
 from fedpoison.strategies.server import Server
 from fedpoison.support.records import Record
 from fedpoison.training.reply import Reply
@@ -107,13 +107,13 @@ class GradientStrategy(Strategy):
     def attackers_reply(self, honest: Reply) -> Reply | None:
         if (node := self._terms.attacker) is None:
             return None
-        answers = list(self._exchange([self._briefing(node, honest.rows, self._arrived())]))
-        theirs = self._sift(answers, [node], self._attack_reader)
+        replies = list(self._exchange([self._briefing(node, honest.rows, self._arrived())]))
+        theirs = self._sift(replies, [node], self._attack_reader)
         self._blocks |= theirs
         if not (rows := self._attack_reader.join(theirs)):
             return None
         told: Any = (
-            answers[0].content.metric_records["diagnostics"] if self._terms.simulated else {}
+            replies[0].content.metric_records["diagnostics"] if self._terms.simulated else {}
         )
         sizes, buffers = (self._attack_reader.column(theirs, key) for key in ("sizes", "buffers"))
         sizes = torch.zeros_like(rows.equal_weights()) if sizes is None else sizes
@@ -149,7 +149,7 @@ class GradientStrategy(Strategy):
             return reader.parse(node, content, self._shares[node])
 
         replies = map(checked, replies) if self._terms.simulated else replies
-        return sift(replies, asked, parse, self._order.round, self.refused)
+        return sift(answers(replies), asked, parse, self._order.round, self.refused)
 
     def _due(self, of: Callable[[int], Tensor] | None, arrived: list[int] | None) -> Tensor | None:
         """What the terms say of this round's rows, for those that came."""

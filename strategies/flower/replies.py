@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from logging import WARNING
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from flwr.app import Array, Message, RecordDict
@@ -32,6 +32,19 @@ class Refusal:
     reason: str
 
 
+class Answer(NamedTuple):
+    """A node's reply, or the reason that it has failed."""
+
+    node: int
+    content: RecordDict | str
+
+
+def answers(replies: Iterable[Message]) -> Iterator[Answer]:
+    for reply in replies:
+        content = str(reply.error.reason) if reply.has_error() else reply.content
+        yield Answer(reply.metadata.src_node_id, content)
+
+
 def attributed(replies: Iterable[Message], sent: Iterable[Message]) -> Iterator[Message]:
     """A SuperLink tells of a node's failure in its own name. This gives it the node's."""
     questions = {message.metadata.message_id: message for message in sent}
@@ -42,7 +55,7 @@ def attributed(replies: Iterable[Message], sent: Iterable[Message]) -> Iterator[
 
 
 def sift(
-    replies: Iterable[Message],
+    replies: Iterable[Answer],
     asked: Collection[int],
     parse: Callable[[int, RecordDict], Parsed],
     round: int,
@@ -57,17 +70,16 @@ def sift(
         log(WARNING, "Round %d: refused node %d: %s", round, node, reason)
 
     parsed, silent, expected = {}, set(asked), set(asked)
-    for reply in replies:
-        node = reply.metadata.src_node_id
+    for node, content in replies:
         if node not in silent:
-            if not reply.has_error():
+            if not isinstance(content, str):
                 refuse(node, "a duplicate reply" if node in expected else "it was not asked")
             continue
         silent.remove(node)
         try:
-            if reply.has_error():
-                raise Refused(f"it failed: {reply.error.reason}")
-            parsed[node] = parse(node, reply.content)
+            if isinstance(content, str):
+                raise Refused(f"it failed: {content}")
+            parsed[node] = parse(node, content)
         except Refused as refusal:
             refuse(node, str(refusal))
     for node in sorted(silent):
@@ -120,7 +132,8 @@ def numbers(
     if found != dtype or array.dtype != str(dtype):
         raise Refused(f"{name!r} has the wrong dtype: it must be {dtype}")
     if min(shape, default=0) < 0 or tuple(array.shape) != shape or not fits(shape):
-        raise Refused(f"{name!r} has a wrong shape: {tuple(array.shape)[:8]}")
+        wrong = tuple(array.shape) if fits(shape) else shape
+        raise Refused(f"{name!r} has a wrong shape: {wrong[:8]}")
     if len(array.data) - stream.tell() != math.prod(shape) * dtype.itemsize:
         raise Refused(f"{name!r} has too few or too many bytes for its shape")
     values = np.frombuffer(array.data, dtype, offset=stream.tell())

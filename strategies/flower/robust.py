@@ -1,43 +1,24 @@
-"""The strategy for ordinary Flower apps, whose clients return weights."""
+"""The strategy for ordinary Flower apps on the Message API, whose clients return weights."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import compress
-from logging import INFO, WARNING
-from typing import Any, Literal
+from collections.abc import Iterable
+from logging import INFO
+from typing import Any, NoReturn
 
-import numpy as np
-import torch
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Strategy
 from flwr.serverapp.strategy.strategy_utils import sample_nodes
-from torch import Tensor
 
-from fedpoison.errors import ConfigError, unknown
-from fedpoison.gradients import Dense
-from fedpoison.gradients.layers import Arrays, Layers
-from fedpoison.strategies.context import Needs
-from fedpoison.strategies.flower.evaluator import Evaluate, UsersEvaluator
-from fedpoison.strategies.flower.replies import (
-    Refusal,
-    Refused,
-    attributed,
-    claimed_size,
-    enough,
-    numbers,
-    sift,
-    the_arrays,
-)
-from fedpoison.strategies.rule import Context, Rule, Unusable
-
-_SOME_NODES = 10
-
-Sizes = Literal["claimed"] | Mapping[int, float] | Callable[[int], float]
+from fedpoison.errors import ConfigError
+from fedpoison.gradients.layers import Layers
+from fedpoison.strategies.flower.aggregation import RobustAggregation, Sizes
+from fedpoison.strategies.flower.evaluator import Evaluate
+from fedpoison.strategies.flower.replies import answers, attributed
+from fedpoison.strategies.rule import Rule
 
 
-class RobustStrategy(Strategy):
+class RobustStrategy(RobustAggregation, Strategy):
     """In place of FedAvg: `rule` aggregates the clients' differences from the global model.
 
     Every valid reply counts once, whatever its example count. Integer arrays take their median,
@@ -46,9 +27,11 @@ class RobustStrategy(Strategy):
     A rule that needs each node's count of data gets it from `sizes`: by node id, or "claimed"
     to trust the replies. One that tries models gets `evaluate`, a function from an ArrayRecord to
     its (loss, outputs) on the server's data. A participant's id is its node's, and `rejected` lists
-    each (round, node) that the rule excluded. Other keywords are FedAvg's, for sampling and for
-    the records' keys.
+    each (round, node) that the rule excluded. `weights[round][node]` is a node's part in the
+    aggregate. Other keywords are FedAvg's, for sampling and for the records' keys.
     """
+
+    _fraction = "fraction_train"
 
     def __init__(
         self,
@@ -60,40 +43,10 @@ class RobustStrategy(Strategy):
         evaluate: Evaluate | None = None,
         **sampling: Any,
     ) -> None:
-        self.rule = Rule.resolve(rule)
-        if Needs.EVALUATE in self.rule.needs and evaluate is None:
-            raise ConfigError(
-                f"{self.rule.title} needs {Needs.EVALUATE}: pass evaluate= a function from an "
-                "ArrayRecord to its (loss, outputs)"
-            )
-        if Needs.EVERYONE in self.rule.needs and sampling.get("fraction_train", 1) < 1:
-            raise ConfigError(f"{self.rule.title} needs {Needs.EVERYONE}: leave out fraction_train")
-        if self.rule.server_data and Needs.EVALUATE not in self.rule.needs:
-            raise ConfigError(f"{self.rule.title} needs data on the server, which has none here")
-        if Needs.SIZES in self.rule.needs and sizes is None:
-            raise ConfigError(
-                f"{self.rule.title} needs each node's count of data: pass sizes= a table or a "
-                "function by node id, or 'claimed' to trust the replies"
-            )
-        if isinstance(sizes, str) and sizes != "claimed":
-            raise unknown("sizes", sizes, ["claimed"])
-        if own := [key for key in sampling if key.endswith("aggr_fn")]:
-            raise ConfigError(f"{own[0]} would trust the clients: their metrics take the median")
-        try:
-            self.rule.check(_SOME_NODES)
-        except Unusable:
-            raise
-        except ValueError:  # each round checks its own count
-            pass
-        if "f" in sampling:
-            raise ConfigError("f belongs to the rule, as in RobustStrategy(CwTM(f=2))")
-        self.refused: list[Refusal] = []
-        self._sampler, self._min_replies, self._seed = FedAvg(**sampling), min_replies, seed
-        self.rejected: list[tuple[int, int]] = []
-        self._sizes, self._evaluate = sizes, evaluate
+        super().__init__(rule, min_replies, seed, sizes, evaluate, sampling)
+        self._sampler = FedAvg(**sampling)
+        self._size_key = self._sampler.weighted_by_key
         self._sent: list[Message] = []
-        self._asked: list[int] = []
-        self._state: Any = None
 
     def summary(self) -> None:
         log(INFO, "\t└──> Rule: %r", self.rule)
@@ -111,22 +64,8 @@ class RobustStrategy(Strategy):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         if not self._asked:
             return None, None
-        before = len(self.refused)
-        replies = attributed(replies, self._sent)
-        valid = sift(replies, self._asked, self._weights, server_round, self.refused)
-        metrics = self._medians([content for _, content in valid.values()])
-        metrics["refused"] = len(self.refused) - before
-        sizes = None
-        if self._sizes is not None:
-            counts = [self._size(node, content) for node, (_, content) in valid.items()]
-            sizes = torch.tensor(counts, dtype=torch.float64).nan_to_num(0).clamp(min=0)
-        models, excluded = {node: own for node, (own, _) in valid.items()}, len(self.rejected)
-        model = self._aggregate(models, sizes, server_round)
-        if self.rejected:
-            metrics["rejected"] = len(self.rejected) - excluded
-        return ArrayRecord(
-            {key: Array(a) for key, a in (model or self._layers.model).items()}
-        ), metrics
+        model, metrics = self._trained(server_round, answers(attributed(replies, self._sent)))
+        return ArrayRecord({key: Array(array) for key, array in model.items()}), metrics
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -136,87 +75,16 @@ class RobustStrategy(Strategy):
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        replies = attributed(replies, self._sent)
-        valid = sift(replies, self._asked, lambda _, content: content, server_round, self.refused)
-        return self._medians(list(valid.values())) or None
+        return self._evaluated(server_round, answers(attributed(replies, self._sent))) or None
+
+    def initialize_parameters(self, client_manager: object) -> NoReturn:
+        """Flower's older server starts with this."""
+        raise ConfigError(
+            "RobustStrategy is for the Message API. With server_fn or start_server, use "
+            "LegacyRobustStrategy, from the same module"
+        )
 
     def _noted(self, messages: Iterable[Message]) -> list[Message]:
         messages = self._sent = list(messages)
         self._asked = sorted(message.metadata.dst_node_id for message in messages)
         return messages
-
-    def _weights(self, node: int, content: RecordDict) -> tuple[Arrays, RecordDict]:
-        model = self._layers.model
-        arrays = the_arrays(content, [model])
-        weights = {k: numbers(k, arrays[k], a.dtype, a.shape.__eq__) for k, a in model.items()}
-        if not _finite(weights):
-            raise Refused("it holds NaN or infinity")
-        return weights, content
-
-    def _size(self, node: int, content: RecordDict) -> float:
-        if callable(self._sizes):
-            return self._sizes(node)
-        if isinstance(self._sizes, Mapping):
-            return self._sizes[node]
-        return claimed_size(content, self._sampler.weighted_by_key) or 0
-
-    def _aggregate(self, sent: Mapping[int, Arrays], sizes: Tensor | None, round: int) -> Arrays:
-        """The new model, from each node's. Nothing if the old one stays."""
-        models = list(sent.values())
-        if not enough(len(models), len(self._asked), self._min_replies, round):
-            return {}
-        try:
-            self.rule.check(len(self._asked))
-        except ValueError as error:
-            return _stay(round, str(error))
-        context = self._context(list(sent), sizes, round)
-        result = self.rule.apply(Dense(self._layers.changes(models)), self._state, context)
-        if result is None:
-            return _stay(round, f"{len(models)} valid replies are too few for {self.rule.title}")
-        if result.rejected is not None:
-            self.rejected += [(round, node) for node in compress(sent, result.rejected.tolist())]
-        real = self._layers.changed(result.vector)
-        if not _finite(real):
-            return _stay(round, "the aggregate is not finite")
-        self._state, model = result.state, {}
-        for key in self._layers.model:
-            if key not in real:
-                model[key] = np.sort([theirs[key] for theirs in models], axis=0)[len(models) // 2]
-            else:
-                model[key] = real[key].clip(min=0) if key.endswith("running_var") else real[key]
-        return {key: np.asarray(array) for key, array in model.items()}
-
-    def _context(self, nodes: Sequence[int], sizes: Tensor | None, round: int) -> Context:
-        layers = self._layers
-        return Context(
-            seed=self._seed,
-            round=round,
-            sizes=sizes,
-            ids=torch.from_numpy(np.array(nodes, np.uint64).view(np.int64)),  # PyTorch's are signed
-            parameters=layers.flat(),
-            shapes=layers.shapes,
-            evaluate=UsersEvaluator(self._evaluate, layers) if self._evaluate else None,
-        )
-
-    def _medians(self, contents: Sequence[RecordDict]) -> MetricRecord:
-        """Of each metric that most replies give, as finite numbers of one length."""
-        given = defaultdict(list)
-        for content in contents:
-            own = {k: v for record in content.metric_records.values() for k, v in record.items()}
-            for key, value in own.items():
-                if (
-                    key != self._sampler.weighted_by_key
-                    and np.isfinite(values := np.array(value, float)).all()
-                ):
-                    given[key, values.shape].append(values)
-        common = {key: v for (key, _), v in given.items() if 2 * len(v) > len(contents)}
-        return MetricRecord({key: np.median(v, axis=0).tolist() for key, v in common.items()})
-
-
-def _finite(arrays: Arrays) -> bool:
-    return all(np.isfinite(array).all() for array in arrays.values() if array.dtype.kind == "f")
-
-
-def _stay(round: int, reason: str) -> Arrays:
-    log(WARNING, "Round %d: %s. The model stays.", round, reason)
-    return {}

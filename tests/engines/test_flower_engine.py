@@ -5,6 +5,7 @@ import os
 from itertools import product
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 import torch
@@ -72,6 +73,15 @@ def experiments():
         "sources with batches": omniscient.replace(sources=9, batch=4),
         "fewer sources than nodes": base.replace(sources=2, poisons=0, rounds=3),
         "data level": omniscient.replace(level="data", poison_data={"ball": 1}),
+        "send, availability and a trace": omniscient.replace(
+            sources=9,
+            compromised=True,
+            attack_rounds=[2, 3],
+            availability=0.6,
+            send="clip+noise(sigma=0.1)+top-k(share=0.3, error_feedback=true)+quantize",
+            trace=True,
+            rounds=5,
+        ),
         "matching": omniscient.replace(
             level="data", poison_data={"inversion": "matching(steps=3)"}, sources=9, rounds=2
         ),
@@ -193,6 +203,8 @@ def test_both_engines_give_the_same_model(simulation, name):
     assert list(ours.history) == list(local.history)
     assert ours.metrics == pytest.approx(local.metrics, rel=1e-6)
     assert ours.rejections is local.rejections or ours.rejections.equals(local.rejections)
+    if local.trace is not None:
+        pd.testing.assert_frame_equal(ours.trace, local.trace)
 
 
 def test_a_client_s_exception_reaches_the_user(simulation):

@@ -16,7 +16,7 @@ from fedpoison.cli import app
 
 MODULES = (
     "clients clients.backdoors clients.flower cli convergence data deployment gradients models "
-    "strategies strategies.flower sweeps"
+    "strategies strategies.flower sweeps training"
 )
 # What the docs and the docstrings tell users to write, to call or to read.
 MEMBERS = {

@@ -1,0 +1,83 @@
+"""The metrics that an experiment asks for: the user's own, and accuracy by class."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedpoison.errors import ConfigError, PluginError, brief
+from fedpoison.experiment import Experiment
+from fedpoison.experiment.own_metrics import BY_CLASS
+from fedpoison.metrics.base import VALIDATION, ClassAccuracy, Metric, Snapshot, named
+from fedpoison.metrics.subject import Subject
+from fedpoison.settings.plugins import explained
+from fedpoison.support.records import is_reserved
+
+_MAX_CLASSES = 1000
+_OF_TABLES = {"status", "run", "rounds_run", "panel", *Experiment.model_fields}
+
+
+class UsersMetric(Metric):
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self._name, self._function = name, function
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        outputs, labels = snapshot.outputs
+        code = self._function if hasattr(self._function, "__code__") else type(self._function)
+        with explained(f"metric {self._name!r}", code):
+            # A copy, since an object such as torchmetrics' would remember its earlier calls.
+            value = deepcopy(self._function)(outputs.clone(), labels.clone())
+        try:
+            return torch.tensor(float(value), dtype=torch.float64)
+        except (TypeError, ValueError, RuntimeError):
+            raise PluginError(
+                f"metric {self._name!r} gave {brief(value)}, not one number"
+            ) from None
+
+
+class OfClass(ClassAccuracy):
+    """With no class, the least of them all. A class that has no test data has NaN."""
+
+    def __init__(self, subject: Subject, own: int | None) -> None:
+        self.subject, self._own = subject, own
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        each = snapshot.accuracy_by_class(self.subject.experiment.data.classes or 0)
+        return each.nan_to_num(1).min() if self._own is None else each[self._own]
+
+
+def names(experiment: Experiment) -> list[str]:
+    """Those of `metrics`, checked."""
+    asked = experiment.metrics or {}
+    for name in (name for name, function in asked.items() if function is not None):
+        ours = hasattr(kind := named(name), "name") or kind is ClassAccuracy
+        ours = ours or is_reserved(name) or name in (*_OF_TABLES, BY_CLASS)
+        if ours or name.startswith((VALIDATION, "untrained_")):
+            raise ConfigError(f"the name {name!r} is taken by fedpoison: give your metric another")
+    return [*(name for name in asked if name != BY_CLASS), *_classes(experiment)]
+
+
+def of(subject: Subject) -> dict[str, Metric]:
+    e = subject.experiment
+    asked, classes = e.metrics or {}, _classes(e)
+    if classes and not subject.learner.classifies:
+        raise ConfigError(f"{BY_CLASS} needs a model that gives a score for each class")
+    return {
+        name: UsersMetric(name, own)
+        if (own := asked.get(name))
+        else OfClass(subject, classes[name])
+        for name in names(e)
+    }
+
+
+def _classes(e: Experiment) -> dict[str, int | None]:
+    if BY_CLASS not in (e.metrics or {}):
+        return {}
+    if not 0 < (e.data.classes or 0) <= _MAX_CLASSES or e.data.label_shape:
+        raise ConfigError(
+            f"{BY_CLASS} needs one label for each datum, of at most {_MAX_CLASSES:,} classes"
+        )
+    each = {f"class_{own}_accuracy": own for own in range(e.data.classes or 0)}
+    return {"worst_class_accuracy": None, **each}

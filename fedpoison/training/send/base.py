@@ -1,0 +1,114 @@
+"""The interface of a step of `send`, and what applies a chain of them."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, NamedTuple
+
+import torch
+from pydantic import BeforeValidator
+from torch import Tensor
+
+from fedpoison.errors import ClientError
+from fedpoison.gradients import Dense
+from fedpoison.settings import Component, chain_of, spelling
+from fedpoison.settings.plugins import blamed
+from fedpoison.support.streams import torch_stream
+from fedpoison.training.reply import Reply
+
+
+class Payload(NamedTuple):
+    """A row as it travels: so many `values` of so many `bits` each, and `extra_bits` besides."""
+
+    values: int
+    bits: int
+    extra_bits: int = 0
+
+    @property
+    def bytes(self) -> int:
+        return -(-(self.values * self.bits + self.extra_bits) // 8)
+
+
+def optional_send(spec: Any) -> "Send | None":
+    absent = spec is None or (isinstance(spec, str) and spelling(spec) == "none")
+    return None if absent else Send.resolve(spec)
+
+
+class Send(Component):
+    """Subclass it, declare parameters as annotated attributes, and write `apply`.
+
+    `clip+noise(sigma=1)` is `Clip(then=Noise(sigma=1))`.
+    """
+
+    kind = "send"
+    group = "sends"
+    wraps = "then"
+    read_only_hint = "declare a parameter like `share: float = 0.1`, and keep state in `state`"
+    then: Annotated["Send | None", BeforeValidator(optional_send)] = None
+
+    @abstractmethod
+    def apply(self, row: Tensor, state: dict[str, Any], generator: torch.Generator) -> Tensor:
+        """What the server will read, (d,), from a row that is this step's to change.
+
+        `state` is the source's own, from round to round. The generator is on the CPU.
+        """
+
+    def payload(self, given: Payload, dense: Payload) -> Payload:
+        """What it leaves to be sent, from what it is given. By default a `dense` row."""
+        return dense
+
+
+class Compression(Send):
+    """With `error_feedback`, a source adds to each row what was lost from the one before."""
+
+    error_feedback: bool = False
+
+    @abstractmethod
+    def compressed(self, row: Tensor, generator: torch.Generator) -> Tensor:
+        """A new tensor."""
+
+    def apply(self, row: Tensor, state: dict[str, Any], generator: torch.Generator) -> Tensor:
+        if not self.error_feedback:
+            return self.compressed(row, generator)
+        sent = self.compressed(row.add_(state.get("lost", 0)), generator)
+        state["lost"] = row - sent
+        return sent
+
+
+def payload_of(send: Send | None, dim: int, dtype: torch.dtype) -> Payload:
+    payload = dense = Payload(dim, 8 * dtype.itemsize)
+    for link in chain_of(send) if send else ():
+        payload = link.payload(payload, dense)
+    return payload
+
+
+@dataclass(frozen=True)
+class Sender:
+    """Each source has a random stream of its own in each round, whichever client hosts it."""
+
+    send: Send | None
+    seed: int
+
+    def sent(
+        self, reply: Reply, state: dict[str, Any], sources: Sequence[int], round: int
+    ) -> Reply:
+        """`state` keeps each link's, for each source that has come."""
+        if self.send is None:
+            return reply
+        rows, links = reply.rows.dense(), chain_of(self.send)
+        for row, source in zip(rows, map(int, sources), strict=True):
+            generator = torch_stream(self.seed, "send", round, source)
+            states = state.setdefault("send", {}).setdefault(source, [{} for _ in links])
+            sent = row.clone()  # which a link may keep
+            for link, own in zip(links, states, strict=True):
+                with blamed(link, f"in round {round}"):
+                    sent = _checked(link.apply(sent, own, generator), row)
+            row.copy_(sent)
+        return replace(reply, rows=Dense(rows))
+
+
+def _checked(sent: Any, row: Tensor) -> Tensor:
+    if not isinstance(sent, Tensor) or sent.shape != row.shape:
+        found = f"shape {tuple(sent.shape)}" if isinstance(sent, Tensor) else type(sent).__name__
+        raise ClientError(f"`apply` returned {found}, not a tensor of shape {tuple(row.shape)}")
+    return sent.to(row, copy=True)  # it may be the link's own state
