@@ -151,8 +151,9 @@ def _curves(runs: pd.DataFrame, metric: str, outcome: Outcome, title: str) -> di
         """A diagnostic swings from round to round, so it is drawn as a moving average."""
         rounds = outcome.store.history(key)
         noisy = rounds.columns.intersection(["honest_distance", "attacker_weight"])
+        between = rounds[noisy].interpolate(limit_area="inside")
         window = max(1, (int(runs["rounds_run"].max()) // 20))
-        return rounds.assign(**rounds[noisy].rolling(window, min_periods=1).mean())
+        return rounds.assign(**between.rolling(window, min_periods=1).mean())
 
     figures = {}
     names = {"curves": metric, "distance": "honest_distance", "weight": "attacker_weight"}

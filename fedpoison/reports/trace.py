@@ -10,24 +10,30 @@ from matplotlib.lines import Line2D
 from fedpoison.reports import layout, legends, style
 from fedpoison.sweeps.outcome import Outcome
 
-_MAX_CELLS, _MAX_POINTS = 6, 200
+_COLUMNS, _MAX_FIGURES, _MAX_POINTS = 4, 6, 200
 _COLOURS = {"honest": style.COLOURS[0], "attackers": style.COLOURS[3]}
 _HEADCOUNT: dict[str, Any] = {"color": style.GREY, "linestyle": "--", "linewidth": 1}
 
 
 def figures(outcome: Outcome) -> dict[str, Figure]:
-    """A column for the first seed of each cell with attackers. Of many, the first few."""
+    """A column for the first seed of each cell with attackers, in a few figures at most."""
     firsts: dict[str, str] = {}
     for where, key in outcome.runs:
         settings = outcome.store.about(key)["experiment"] if outcome.store.holds(key) else {}
         if settings.get("trace") and settings["poisons"] and where.get("attack") != "none":
             firsts.setdefault(layout.cell(where, "\n"), key)
-    traces = {name: outcome.store.trace(key) for name, key in [*firsts.items()][:_MAX_CELLS]}
-    shown = {name: trace for name, trace in traces.items() if trace is not None and len(trace)}
-    if not shown:
-        return {}
+    drawn = [*firsts.items()][: _COLUMNS * _MAX_FIGURES]
+    traces = [(name, own) for name, key in drawn if (own := outcome.store.trace(key)) is not None]
+    traces = [(name, own) for name, own in traces if len(own)]
+    some = f" (the first {len(drawn)} of {len(firsts):,} cells)" * (len(firsts) > len(drawn))
+    return {
+        "trace" + f"-{page}" * (page > 1): _draw(dict(traces[start : start + _COLUMNS]), some)
+        for page, start in enumerate(range(0, len(traces), _COLUMNS), 1)
+    }
+
+
+def _draw(shown: dict[str, pd.DataFrame], some: str) -> Figure:
     figure = Figure(figsize=(max(6.4, 0.8 + 3 * len(shown)), 7.6), layout="constrained")
-    some = f" ({len(shown)} of {len(firsts):,} cells)" * (len(firsts) > len(shown))
     figure.suptitle(f"What the attackers sent, and what got through{some}")
     grid = figure.subplots(3, len(shown), sharex="col", sharey="row", squeeze=False)
     for (norms, cosines, weights), (name, trace) in zip(grid.T, shown.items(), strict=True):
@@ -40,7 +46,7 @@ def figures(outcome: Outcome) -> dict[str, Figure]:
         cosines.set(ylim=(-1.05, 1.05))
     if any(trace["norm"].between(0, float("inf"), "neither").any() for trace in shown.values()):
         grid[0, 0].set_yscale("log")
-    names = ("norm of a row", "cosine with the honest mean", "attackers' share of the weight")
+    names = ("norm of a row", "cosine with\nthe honest mean", "attackers' share\nof the weight")
     for axes, name in zip(grid[:, 0], names, strict=True):
         axes.set(ylabel=name)
     marks = [
@@ -48,7 +54,7 @@ def figures(outcome: Outcome) -> dict[str, Figure]:
     ]
     marks.append(Line2D([], [], label="attackers' share of the rows", **_HEADCOUNT))
     legends.add(figure, [], marks, shared=True)
-    return {"trace": figure}
+    return figure
 
 
 def _spread(axes: Axes, trace: pd.DataFrame, column: str) -> None:
