@@ -6,7 +6,7 @@ SCENARIOS := $(subst _,-,$(basename $(notdir $(wildcard scenarios/[a-z]*.py))))
 SOME_CELLS := --set partition=shards(each=1) \
   --set strategy=[mean,bucketing+mean,krum,bucketing+krum,cwmed,bucketing+cwmed]
 
-.PHONY: run test test-slow lint reproduce benchmark gpu
+.PHONY: run test test-slow lint docs tutorial-figures reproduce benchmark gpu
 
 run: .venv/.has-test
 	$(BIN)/fedpoison run quickstart
@@ -22,14 +22,32 @@ lint: .venv/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: .venv/.has-docs
+	$(BIN)/mkdocs build
+
+# The tutorial's test runs its commands, and these are what they draw.
+tutorial-figures: .venv/.has-test
+	mkdir -p results
+	$(BIN)/pytest --quiet --basetemp results/tutorial 'tests/test_docs.py::test_a_page_s_examples_run[tutorial.md]'
+	cd results/tutorial/*current/results && set -e; to=$(CURDIR)/docs/figures; \
+	  for name in trained attacked defended own; do cp $$name/figure.png $$to/tutorial-$$name.png; done; \
+	  cp looked/trace.png $$to/tutorial-trace.png; \
+	  cp board/heat-map.png $$to/tutorial-board.png; \
+	  cd .. && pdflatex -interaction batchmode paper.tex; \
+	  pdftoppm -png -singlefile -r 170 -x 100 -y 110 -W 850 -H 450 paper.pdf $$to/tutorial-table
+
 # Finished runs are kept in results/, so this goes on from where it stopped.
-reproduce: .venv/.has-test .venv/.has-lora
+reproduce: .venv/.has-test .venv/.has-lora tutorial-figures
 	set -ef; for name in $(SCENARIOS); do \
 	  $(BIN)/fedpoison run $$name $$(test $$name != bucketing || echo '$(SOME_CELLS)'); \
 	  cp results/$$name/$$(test $$name = backdoors && echo backdoor || echo figure).png \
 	    docs/figures/$$name.png; \
 	  cp results/$$name/table.md docs/figures/$$name.md; \
 	done
+	$(BIN)/fedpoison run examples/ablation.toml
+	cp results/ablation/figure.png docs/figures/ablation.png
+	$(BIN)/fedpoison compare --strategy multi-krum,cwtm --attack ipm --seeds 1 --set trace=true --out results/trace
+	cp results/trace/trace.png docs/figures/trace.png
 	cp results/fixed-poisons/poisons.png docs/figures/poisons.png
 	$(BIN)/fedpoison compare examples/leaderboard.toml --tune
 	$(BIN)/fedpoison compare examples/leaderboard-fedavg.toml

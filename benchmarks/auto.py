@@ -10,7 +10,7 @@ from statistics import mean
 import torch
 
 import fedpoison as fp
-from fedpoison.clients import Auto
+from fedpoison.clients.attacks.auto import Auto
 from fedpoison.data.images import data_root
 from fedpoison.settings.keys import show
 

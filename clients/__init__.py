@@ -1,10 +1,8 @@
-"""Honest and Byzantine clients, and the attacks that the latter carry."""
+"""Attacks, and the clients that speak for the honest participants and for the attackers."""
 
 from fedpoison.clients.attack import Attack, TargetedAttack
-from fedpoison.clients.attacks import flower_client  # noqa: F401 (it adopts users' clients)
 from fedpoison.clients.attacks.alie import ALIE
 from fedpoison.clients.attacks.antimodel import Antimodel
-from fedpoison.clients.attacks.auto import Auto
 from fedpoison.clients.attacks.backdoor import Backdoor
 from fedpoison.clients.attacks.benign import Benign
 from fedpoison.clients.attacks.cancelling import GradientCancelling
@@ -20,15 +18,6 @@ from fedpoison.clients.attacks.non_finite import NonFinite
 from fedpoison.clients.attacks.optimal import Optimal
 from fedpoison.clients.attacks.persistent import Persistent
 from fedpoison.clients.attacks.poisonedfl import PoisonedFL
-from fedpoison.clients.attacks.published_backdoors import (
-    A3FL,
-    DBA,
-    ClassFlip,
-    ConstrainAndScale,
-    EdgeCase,
-    ModelReplacement,
-    Neurotoxin,
-)
 from fedpoison.clients.attacks.sign_flip import SignFlip
 from fedpoison.clients.attacks.single_poison import SinglePoison
 from fedpoison.clients.attacks.stationary import Stationary
@@ -36,22 +25,17 @@ from fedpoison.clients.attacks.tailored import AGRTailored
 from fedpoison.clients.attacks.takeover import Takeover
 from fedpoison.clients.inversions import Inversion, Wanted
 from fedpoison.clients.view import Knowledge, View
+from fedpoison.settings import import_all
 
 __all__ = [
-    "A3FL",
     "ALIE",
-    "DBA",
     "IPM",
     "MPAF",
     "AGRTailored",
     "Antimodel",
     "Attack",
-    "Auto",
     "Backdoor",
     "Benign",
-    "ClassFlip",
-    "ConstrainAndScale",
-    "EdgeCase",
     "Fang",
     "Gaussian",
     "GradientAscent",
@@ -62,8 +46,6 @@ __all__ = [
     "Mimic",
     "MinMax",
     "MinSum",
-    "ModelReplacement",
-    "Neurotoxin",
     "NonFinite",
     "Optimal",
     "Persistent",
@@ -76,3 +58,5 @@ __all__ = [
     "View",
     "Wanted",
 ]
+
+import_all(f"{__name__}.attacks")  # some go only by their names

@@ -22,6 +22,13 @@ class Attack(Component):
 
     `data` poisons what the attackers train on, the three `local_` methods bend that training, and
     `gradients` decides what they send.
+
+    Examples:
+        >>> class Reverse(Attack):
+        ...     knows = Knowledge.HONEST_GRADIENTS
+        ...     scale: float = 3.0
+        ...     def gradients(self, view):
+        ...         return -self.scale * view.honest.mean()
     """
 
     kind = "attack"
@@ -72,9 +79,11 @@ class Attack(Component):
 
     @property
     def uses_data(self) -> bool:
+        """Whether the attackers train on data of their own."""
         return self.data_only or any(map(self.defines, ("data", *_LOCAL)))
 
     def defines(self, method: str) -> bool:
+        """Whether its class has written this method."""
         return getattr(type(self), method) is not getattr(Attack, method)
 
 
@@ -82,15 +91,22 @@ class TargetedAttack(Attack):
     """An attack that wants a certain model. It reads `view.target`, and runs report its distance.
 
     The default is the opposite of the true model where there is one, else the untrained model.
+
+    Examples:
+        >>> class Pull(TargetedAttack):
+        ...     def gradients(self, view):
+        ...         return view.parameters - view.target
     """
 
     target: Parameters | None = None
 
     def aim(self, data: Data, model: Model) -> Parameters:
+        """`target`, or else the default for these data."""
         return self.target or ("opposite" if with_true_model(data, model) else "untrained")
 
 
 def check_declaration(attack: Attack, data: Data, model: Model) -> None:
+    """Raise a ConfigError unless the attack does something, and may know what it declares."""
     name = f"attack {attack.title!r}"
     trains = any(map(attack.defines, ("data", *_LOCAL)))
     if not (trains or attack.defines("gradients")):

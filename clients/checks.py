@@ -13,6 +13,7 @@ from fedpoison.gradients import Dense, Gradients, Repeated
 
 
 def rows(sent: Any, poisons: int, parameters: Tensor) -> Gradients:
+    """What an attack sends, as a row for each attacker."""
     (dim,) = parameters.shape
     shapes = [(dim,), (poisons, dim)]
     if not isinstance(sent, Tensor | np.ndarray | Gradients) or tuple(sent.shape) not in shapes:
@@ -25,6 +26,7 @@ def rows(sent: Any, poisons: int, parameters: Tensor) -> Gradients:
 
 
 def samples(made: Any, given: Samples) -> Samples:
+    """An attack's poisoned data, which must have the shapes of those it was given."""
     if not isinstance(made, Samples):
         raise ClientError(f"`data` returned {type(made).__name__}, not Samples(inputs, labels)")
     found, wanted = ((tuple(s.inputs.shape), tuple(s.labels.shape)) for s in (made, given))
@@ -34,6 +36,7 @@ def samples(made: Any, given: Samples) -> Samples:
 
 
 def inverted(made: Any, counts: Set[int], data: Data) -> Samples:
+    """An inversion's data, which must be valid ones, in one of these counts."""
     if not isinstance(made, Samples):
         raise ClientError(f"`invert` returned {type(made).__name__}, not Samples(inputs, labels)")
     found = tuple(made.inputs.shape), tuple(made.labels.shape)

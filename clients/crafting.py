@@ -29,6 +29,7 @@ Gap = Callable[[Tensor, Tensor], float]
 
 
 def check_craftable(data: Data, model: Model, what: str) -> None:
+    """Raise a ConfigError if this model's poisons cannot be optimised."""
     if not model.differentiates_inputs(data):
         raise ConfigError(
             f"{what} optimises the poisons' inputs, but the gradient of model {model.title!r} has "

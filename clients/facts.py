@@ -14,6 +14,8 @@ from fedpoison.strategies import Context, Rule
 
 @dataclass(frozen=True, kw_only=True)
 class PublicFacts:
+    """What anyone in a run knows, whatever an attack declares."""
+
     seed: int
     data: Data
     model: Model

@@ -16,6 +16,8 @@ from fedpoison.training.trainer import Trainer
 
 @dataclass(kw_only=True, eq=False)
 class HonestClient:
+    """`state` holds its sources' momentum, and what their `send` remembers."""
+
     cohort: range
     data: LocalData
     attendance: Attendance

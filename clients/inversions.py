@@ -23,6 +23,11 @@ class Wanted:
     """The `rows` that the attackers are to send at these `parameters`, from data within `bounds`.
 
     An attacker's row is the mean gradient of the `each` data that it uses in a step.
+
+    Examples:
+        >>> def invert(self, wanted):  # for least squares at zero, where a gradient is -y·x
+        ...     rows = wanted.distinct()
+        ...     return Samples(rows, -torch.ones(len(rows)))
     """
 
     rows: Gradients
@@ -46,7 +51,13 @@ class Wanted:
 
 
 class Inversion(Component):
-    """Subclass it and write `invert`, for an attack at `level = "data"`."""
+    """Subclass it and write `invert`, for an attack at `level = "data"`.
+
+    Examples:
+        >>> class Silence(Inversion):
+        ...     def invert(self, wanted):
+        ...         return Samples(torch.zeros(1, wanted.data.width), torch.zeros(1))
+    """
 
     kind = "inversion"
     group = "inversions"

@@ -24,6 +24,8 @@ from fedpoison.training.trainer import Tampering, Trainer
 
 @dataclass(kw_only=True, eq=False)
 class OwnClients:
+    """They train honestly, or as an attack tells them to."""
+
     sizes: Sequence[int]  # how many data each uses
     step_size: int  # the fewest that one of them uses in a step
     are_sources: bool  # else each is one datum

@@ -32,6 +32,8 @@ class Seen:
 
 @dataclass(kw_only=True, slots=True)
 class Turn:
+    """All that the attackers have in one round. `view` gives the attack its part."""
+
     attack: Attack
     own: OwnClients
     facts: PublicFacts

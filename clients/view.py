@@ -23,7 +23,13 @@ from fedpoison.training.trainer import Trainer
 
 
 class Knowledge(Flag):
-    """What an attack declares that it knows. Combine them with `|`."""
+    """What an attack declares that it knows. Combine them with `|`.
+
+    Examples:
+        >>> knows = Knowledge.HONEST_GRADIENTS | Knowledge.DEFENCE
+        >>> Knowledge.OWN_DATA in knows
+        False
+    """
 
     NOTHING = 0
     OWN_DATA = auto()
@@ -35,6 +41,8 @@ class Knowledge(Flag):
 
 @dataclass(frozen=True, kw_only=True)
 class Defence:
+    """What `Knowledge.DEFENCE` tells."""
+
     rule: Rule
     ridge: float
     state: Any
@@ -57,7 +65,13 @@ class Attackers:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class View:
-    """One round, as the attackers see it. docs/extending.md lists what each part needs."""
+    """One round, as the attackers see it. docs/extending.md lists what each part needs.
+
+    Examples:
+        >>> def gradients(self, view):  # of an attack that knows the honest rows and the defence
+        ...     tries = [scale * view.honest.mean() for scale in (-1, -10)]
+        ...     return min(tries, key=lambda row: view.probe(row) @ view.honest.mean())
+    """
 
     parameters: Tensor  # their own copy of the model
     round: int
@@ -154,10 +168,12 @@ class View:
 
     @property
     def rule(self) -> Rule:
+        """A copy of the server's rule."""
         return deepcopy(self._read(Knowledge.DEFENCE, "rule").rule)
 
     @property
     def ridge(self) -> float:
+        """The factor of the parameters that the server adds to the aggregate."""
         return self._read(Knowledge.DEFENCE, "ridge").ridge
 
     def claim(self, sizes: float | Sequence[float] | Tensor) -> None:

@@ -36,6 +36,12 @@ class Deployment:
     Each of the `nodes` has a `partition-id` from 0, and the last hosts the attackers, if any.
     `factored` lets a linear model's gradients travel as residuals and features, which shows the
     server those features. `omniscient` lets the server tell the attackers what the others sent.
+
+    Examples:
+        >>> import fedpoison as fp
+        >>> small = fp.Experiment(data="logistic(size=200, dim=5)", model="logistic", rounds=9)
+        >>> deployment = Deployment(small.replace(sources=4), nodes=2)
+        >>> server, client = deployment.server_app(), deployment.client_app()
     """
 
     experiment: Experiment
@@ -62,6 +68,7 @@ class Deployment:
                 )
 
     def client_app(self) -> ClientApp:
+        """For every SuperNode. Its `partition-id` says which participants it hosts."""
         clients = cache(lambda run: Federation(self.experiment, resolve_device(self.device)))
         return client_app(clients, simulated=False, factored=self.factored)
 

@@ -7,7 +7,14 @@ _SYNONYMS = {"fedavg": "mean", "gpu": "cuda", "median": "cwmed", "trimmed-mean":
 
 
 class ConfigError(ValueError):
-    """An experiment, a scenario or an input file asks for something that cannot be done."""
+    """An experiment, a scenario or an input file asks for something that cannot be done.
+
+    Examples:
+        >>> import fedpoison as fp
+        >>> fp.Experiment(data="linear", model="linear", sampled=5)
+        Traceback (most recent call last):
+        fedpoison.errors.ConfigError: sampled needs `sources`: ...
+    """
 
 
 class PluginError(ConfigError):
@@ -15,11 +22,29 @@ class PluginError(ConfigError):
 
 
 class ClientError(RuntimeError):
-    """A client raised an exception, or answered with something other than gradients."""
+    """A client raised an exception, or answered with something other than gradients.
+
+    Examples:
+        >>> import fedpoison as fp
+        >>> small = fp.Experiment(data="logistic(size=200, dim=5)", model="logistic", rounds=9)
+        >>> from fedpoison.clients import Attack
+        >>> class Broken(Attack):
+        ...     def gradients(self, view):
+        ...         return 1 / 0
+        >>> fp.run(small.replace(attack=Broken, poisons=1))
+        Traceback (most recent call last):
+        fedpoison.errors.ClientError: attack 'Broken' failed in round 1 ...
+    """
 
 
 class ConvergenceWarning(UserWarning):
-    """A solver stopped before it reached its tolerance."""
+    """A solver stopped before it reached its tolerance.
+
+    Examples:
+        >>> import warnings
+        >>> import fedpoison as fp
+        >>> warnings.simplefilter("error", fp.ConvergenceWarning)  # stop, and do not just warn
+    """
 
 
 FAILURES = (Exception, SystemExit)
@@ -27,6 +52,7 @@ FAILURES = (Exception, SystemExit)
 
 
 def cause_of(error: BaseException) -> str:
+    """An error in one line. Another's than ours has its type in front."""
     if isinstance(error, SystemExit):
         return f"it called sys.exit({brief(error.code)})"
     ours = isinstance(error, ClientError | ConfigError)
@@ -42,6 +68,7 @@ def brief(value: object) -> str:
 
 
 def unknown(what: str, given: object, known: Iterable[str]) -> ConfigError:
+    """The error for a wrong name, with the nearest right one and all the choices."""
     choices = sorted(known)
     typed = str(given).lower()
     meant = _SYNONYMS[typed] if _SYNONYMS.get(typed) in choices else typed

@@ -31,6 +31,13 @@ class Result:
     `triggered` holds the first few data that `attack_success` was last measured on. With
     `trace=True`, `trace` has the rows of `rejections`, each with the `norm` of what was sent, its
     `cosine` with the honest mean, and its `weight` in the aggregate.
+
+    Examples:
+        >>> import fedpoison as fp
+        >>> small = fp.Experiment(data="logistic(size=200, dim=5)", model="logistic", rounds=9)
+        >>> result = fp.run(small)
+        >>> result.rounds, result.parameters.shape, list(result.metrics)
+        (9, torch.Size([5]), ['error'])
     """
 
     status: Status

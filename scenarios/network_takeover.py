@@ -1,4 +1,4 @@
-"""Poisoners lead a network to a model of their choice, with gradients and with data (§5.2)."""
+"""Attackers lead a network to a model of their choice, with gradients and with data (§5.2)."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The share of poisoners that holds a network, against its count of parameters D (§5.2)."""
+"""The share of attackers that holds a network, against its count of parameters D (§5.2)."""
 
 from typing import Any
 

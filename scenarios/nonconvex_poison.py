@@ -53,7 +53,7 @@ def scenario(quick: bool) -> Scenario:
             ("x ~ N(0, I) and ‖w‖ ≤ 3", gaussian, BALL, gaussian_rate),
         ]
     ]
-    title = f"{honest:,} honest data, and 5% as many antimodel poisoners against the trimmed mean"
+    title = f"{honest:,} honest data, and 5% as many antimodel attackers against the trimmed mean"
     return Scenario(title=title, panels=panels)
 
 

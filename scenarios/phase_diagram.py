@@ -1,4 +1,4 @@
-"""Where P poisoners take over a model of D parameters, beside the exact threshold."""
+"""Where P attackers take over a model of D parameters, beside the exact threshold."""
 
 import pandas as pd
 from matplotlib.figure import Figure

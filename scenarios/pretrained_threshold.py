@@ -1,4 +1,4 @@
-"""The share of poisoners that holds a head or an adapter on a pretrained model. Needs `.[lora]`."""
+"""The share of attackers that holds a head or an adapter on a pretrained model. Needs `.[lora]`."""
 
 from functools import cache
 from importlib.util import find_spec

@@ -16,7 +16,7 @@ def scenario(quick: bool) -> Scenario:
         axes={"model.dim": [1, 3, 10, 30, 100, 300, 600, 1000], "poisons": [0, 5, 10, 20]},
         seeds=1 if quick else 3,
     )
-    title = "P poisoners among 2,000 honest clients, against the trimmed mean"
+    title = "P attackers among 2,000 honest participants, against the trimmed mean"
     return Scenario(title=title, panels=[sweep])
 
 

@@ -1,4 +1,4 @@
-"""A ridge term limits how far poisoners can lead a model, at the cost of a bias (§5.3)."""
+"""A ridge term limits how far attackers can lead a model, at the cost of a bias (§5.3)."""
 
 from fedpoison.cli import run_script
 from fedpoison.sweeps import Scenario, Sweep

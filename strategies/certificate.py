@@ -39,6 +39,11 @@ def poisons_needed(honest: Any, rule: Rule | str) -> float:
     `honest` holds the honest gradients at the model in question: an (n, d) tensor or array, or an
     iterable of such chunks, which CwTM reads several times. docs/takeover.md has each rule's P*.
     Rows with NaN or infinity are left out, as the rules leave them out.
+
+    Examples:
+        >>> import fedpoison as fp
+        >>> fp.poisons_needed([[2.0, 0], [5, 0], [-1, 0]], "geomed")
+        1.0
     """
     rule, chunks = certifiable(rule), partial(_finite_chunks, honest)
     if isinstance(rule, CwMed):

@@ -15,7 +15,12 @@ from fedpoison.support.streams import torch_stream
 
 
 class Needs(Flag):
-    """What a rule cannot do without. Where that is missing, it is refused before training."""
+    """What a rule cannot do without. Where that is missing, it is refused before training.
+
+    Examples:
+        >>> print(Needs.IDS | Needs.MODEL)
+        each participant's id and the global model
+    """
 
     NOTHING = 0
     SIZES = auto()
@@ -62,6 +67,10 @@ class Context:
     """What the server gives a rule besides the gradients.
 
     A row r stands for the model `parameters - rate * r`. A rule must not change `parameters`.
+
+    Examples:
+        >>> Context(shapes={"weight": (2, 3), "bias": (2,)}).layers["bias"]
+        slice(6, 8, None)
     """
 
     seed: int = 0

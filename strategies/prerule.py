@@ -30,6 +30,14 @@ class PreRule(TolerantRule):
     """Subclass it and write `prepare`. `nnm+cwtm` is `NNM(then=CwTM())`.
 
     An f that only one link of a chain has is the whole chain's.
+
+    Examples:
+        >>> class UnitLength(PreRule):
+        ...     def prepare(self, gradients, context):
+        ...         factors = 1 / gradients.norms()
+        ...         return gradients.scaled(factors), factors
+        >>> UnitLength(f=0, then="mean")([[9.0, 0], [0, 2]])
+        array([0.5, 0.5])
     """
 
     wraps = "then"
@@ -44,6 +52,7 @@ class PreRule(TolerantRule):
         """
 
     def rows_after(self, n: int) -> int:
+        """How many rows `prepare` leaves of n."""
         return n
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
@@ -90,6 +99,7 @@ class PreRule(TolerantRule):
         self._next.check(self.rows_after(n))
 
     def check_own(self, n: int) -> None:
+        """As `check`, without the rules that follow."""
         super().check(n)
 
     @property
@@ -158,6 +168,7 @@ def _shares(
 
 
 def mixed(gradients: Gradients, weights: Tensor) -> tuple[Gradients, Tensor]:
+    """The rows `weights @ gradients`, and those weights."""
     if not weights.is_cpu:  # finding equal rows would mean waiting for the device
         return Dense(linalg.saturated(gradients.mixed(weights))), weights
     # Neighbours often share all their neighbours, and each mixture is then made once.

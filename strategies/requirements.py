@@ -16,6 +16,7 @@ def given(part: Part | None, rule: Rule, context: Context) -> Part:
 
 
 def check_rows(rule: Rule, n: int, *, least: int = 1, most: int | None = None) -> None:
+    """Raise a ConfigError unless n is within these limits."""
     if n < least:
         raise ConfigError(f"{rule.label()} needs n ≥ {least}, but n = {n}")
     if most and n > most:

@@ -27,6 +27,11 @@ class Aggregate:
 
     A rule whose answer is a weighted sum of the rows gives their (n,) `weights` too. One that
     excludes rows marks them in the (n,) mask `rejected`.
+
+    Examples:
+        >>> def aggregate(self, gradients, state, context):  # of a Rule
+        ...     weights = gradients.equal_weights()
+        ...     return Aggregate(gradients.weighted_sum(weights), weights=weights)
     """
 
     vector: Tensor
@@ -58,15 +63,29 @@ class Aggregate:
 
 
 class Claims(Flag):
-    """What a rule says of itself. Tests hold it to that."""
+    """What a rule says of itself. Tests hold it to that.
+
+    Examples:
+        >>> from fedpoison.strategies import CwTM, Mean
+        >>> Claims.BOUNDED in CwTM.claims, Claims.BOUNDED in Mean.claims
+        (True, False)
+    """
 
     NOTHING = 0
-    BOUNDED = auto()  # the Byzantine rows that it tolerates cannot move it without bound
+    BOUNDED = auto()  # the attackers that it tolerates cannot move it without bound
     UNANIMOUS = auto()  # identical rows give that row
 
 
 class Rule(Component):
-    """Subclass it, declare parameters as annotated attributes, and write `aggregate`."""
+    """Subclass it, declare parameters as annotated attributes, and write `aggregate`.
+
+    Examples:
+        >>> class Signs(Rule):
+        ...     def aggregate(self, gradients, state, context):
+        ...         return Aggregate(gradients.dense().sign().mean(0))
+        >>> Signs()([[5.0, -1], [2, 3]])
+        array([1., 0.])
+    """
 
     kind = "strategy"
     group = "strategies"
@@ -97,7 +116,7 @@ class Rule(Component):
         return 0
 
     def assuming(self, poisons: int) -> Self:
-        """The rule for a run with this many Byzantine rows."""
+        """The rule for a run with this many attackers."""
         return self
 
     def fitted_to(self, n: int) -> Self:
@@ -134,6 +153,7 @@ class Rule(Component):
         return Aggregate(vector, result.state, diagnostics, weights, rejected, result._shares)
 
     def accepts(self, n: int) -> bool:
+        """Whether `check` passes for n rows."""
         try:
             self.check(n)
         except ValueError:
@@ -179,15 +199,18 @@ def _check_shape(given: Any, what: str, length: int) -> None:
 
 
 def weighted(gradients: Gradients, weights: Tensor) -> Aggregate:
+    """The answer of a rule that is a weighted sum of the rows."""
     return Aggregate(linalg.saturated(gradients.weighted_sum(weights)), weights=weights)
 
 
 def trimmed(gradients: Gradients, trim: int) -> Aggregate:
+    """The answer of a trimmed mean."""
     shares = partial(kept.after_trimming, gradients, trim)
     return Aggregate(gradients.trimmed_mean(trim), _shares=shares)
 
 
 def around_median(gradients: Gradients, keep: int) -> Aggregate:
+    """The answer of a mean of the values nearest each median."""
     shares = partial(kept.around_median, gradients, keep)
     return Aggregate(gradients.mean_around_median(keep), _shares=shares)
 
@@ -202,7 +225,15 @@ class Unusable(ConfigError):
 
 
 class TolerantRule(Rule):
-    """A rule that is told how many rows may be Byzantine: in an experiment, `poisons`, or `f`."""
+    """A rule that is told how many attackers to expect: in an experiment, `poisons`, or `f`.
+
+    Examples:
+        >>> class Trimming(TolerantRule):
+        ...     def aggregate(self, gradients, state, context):
+        ...         return Aggregate(gradients.trimmed_mean(self.tolerated))
+        >>> Trimming(f=1)([[1.0], [2], [99]])
+        array([2.])
+    """
 
     claims = Claims.BOUNDED
     max_rows: ClassVar[int | None] = None
@@ -210,11 +241,10 @@ class TolerantRule(Rule):
 
     @property
     def tolerated(self) -> int:
+        """f, which must be known by now."""
         if self.f is None:
             name = self.label()
-            raise Unusable(
-                f"{name} needs f, the most rows that may be Byzantine, as in {name}(f=2)"
-            )
+            raise Unusable(f"{name} needs f, the number of attackers to expect, as in {name}(f=2)")
         return self.f
 
     def check(self, n: int) -> None:

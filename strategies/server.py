@@ -12,7 +12,7 @@ from fedpoison.strategies.buffers import aggregated
 from fedpoison.strategies.rejections import Rejections
 from fedpoison.strategies.rule import Aggregate, Context, Rule
 from fedpoison.strategies.trace import Trace
-from fedpoison.support.records import ALL_DROPPED, STRATEGY, Record, numbers
+from fedpoison.support.records import ALL_DROPPED, STRATEGY, TOO_FEW, Record, numbers
 from fedpoison.training.constraints import Constraint
 from fedpoison.training.optimizer import Optimizer
 from fedpoison.training.reply import Reply
@@ -72,6 +72,8 @@ class Server:
             notes = dict(aggregate.diagnostics) if aggregate else {}
             dropped = notes.pop("dropped") if aggregate else (~gradients.finite()).sum()
             record = {"dropped": dropped, **numbers(notes, STRATEGY)}
+            if not self._rule.accepts(len(gradients)):
+                record[TOO_FEW] = 1.0
         self.overflowed = bool(dropped and _none_finite(honest))
         if dropped and poisons and _none_finite(poisons):
             record[ALL_DROPPED] = 1.0

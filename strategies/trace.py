@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fedpoison.data.attendance import Attendance
 from fedpoison.gradients import Gradients
+from fedpoison.gradients.angles import cosines_with
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.strategies.rejections import roll
 
@@ -33,8 +34,8 @@ class Trace:
         counted = finite & (torch.arange(len(ids), device=rows.device) < honest)
         units = scaled.units * counted
         mean = scaled.rows.weighted_sum(units / units.max())
-        cosines = scaled.rows.dots(mean / mean.norm()) / scaled.norms
-        seen = torch.stack([scaled.lengths, cosines.clamp(-1, 1)]).where(finite, torch.nan)
+        cosines = cosines_with(scaled, mean)
+        seen = torch.stack([scaled.lengths, cosines]).where(finite, torch.nan)
         weights = torch.full_like(cosines, torch.nan) if weights is None else weights
         self._rounds[round] = torch.stack([ids.double(), *seen, weights], dim=1)
 

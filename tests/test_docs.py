@@ -1,15 +1,27 @@
 """The manual's code and commands run, and its links lead somewhere."""
 
+import doctest
+import inspect
 import re
 import shlex
+import warnings
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+import torch
+from sklearn.datasets import load_wine
 
 import fedpoison as fp
+from fedpoison.cli.listing import KINDS
+from fedpoison.data import Data
+from fedpoison.reports import papers
+from fedpoison.settings import Component
+from manual import reference
+from tests.released.signatures import MEMBERS, MODULES
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -17,7 +29,7 @@ def test_a_page_s_examples_run(page, cli):
     """A block that opens with a file's name is that file. `console` blocks take too long."""
     names = {"__name__": "__main__"}  # a block may go on from the one before
     for language, code in re.findall(r"```(\w*)\n(.*?)```", page.read_text(), re.DOTALL):
-        if name := re.match(r"# (\w+\.\w+)\n", code):
+        if name := re.match(r"[#%] (\w+\.\w+)\n", code):
             Path(name[1]).write_text(code)
         elif language == "python":
             exec(compile(code, page.name, "exec"), names)
@@ -43,3 +55,37 @@ def test_a_page_s_links_lead_somewhere(page):
 def test_every_key_is_explained():
     page = (ROOT / "docs/scenarios.md").read_text()
     assert [key for key in fp.Experiment.model_fields if f"| `{key}` |" not in page] == []
+
+
+def public():
+    for module in map(import_module, ["fedpoison", *(f"fedpoison.{m}" for m in MODULES.split())]):
+        yield from ((name, getattr(module, name)) for name in module.__all__)
+
+
+@pytest.mark.parametrize(("name", "thing"), [*public()], ids=[name for name, _ in public()])
+def test_a_public_name_has_a_docstring_and_an_example_that_runs(name, thing):
+    assert thing.__doc__
+    for member in MEMBERS.get(name, "").split():
+        assert member.startswith("_") or inspect.getdoc(getattr(thing, member, thing)), member
+    if isinstance(thing, type) and issubclass(thing, Component) and "name" in vars(thing):
+        return  # the reference makes its example
+    names = {"Data": Data, "torch": torch, **vars(inspect.getmodule(thing))}
+    example = doctest.DocTestParser().get_doctest(thing.__doc__, names, name, None, None)
+    assert example.examples
+    with warnings.catch_warnings():
+        assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed
+
+
+def test_the_reference_s_examples_are_settings(cli):
+    load_wine(as_frame=True).frame.to_csv("wine.csv")
+    for kind in KINDS.values():
+        for name, component in kind.built_in().items():
+            if not name.startswith("edge-case"):  # which would read the images
+                assert type(kind.resolve(reference.example(component))) is component
+
+
+def test_each_paper_is_cited_for_something_that_exists():
+    names = {f"{kind.kind} {name}" for kind in KINDS.values() for name in kind.built_in()}
+    uses = {use for paper in papers.every() for use in paper.uses}
+    assert uses - names == {"key local", "key momentum", "key proximal"}
+    assert {name for name in names - uses if name.startswith("strategy")} == set()

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from fedpoison.clients import checks
 from fedpoison.clients.attack import Attack
-from fedpoison.clients.backdoors import Aim, AsTrained, Patch, Poison, Sending, Training
+from fedpoison.clients.backdoors import Aim, Patch, Poison, Sending, Training
+from fedpoison.clients.backdoors.sending import AsTrained
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data, Samples
 from fedpoison.errors import ConfigError

@@ -69,6 +69,7 @@ def holding_still(view: View, rule: Rule) -> Tensor:
 
 
 def require_equal_weights(attack: Attack, rule: Rule) -> None:
+    """Refuse the weighted mean."""
     if isinstance(rule, Mean) and rule.weighted:
         raise ConfigError(
             f"attack {attack.title!r} solves for rows of equal weight: use the plain mean"

@@ -14,6 +14,8 @@ _FALL = 0.25
 
 
 class Found(NamedTuple):
+    """The best scale and form of a row, and how many probes it took to find them."""
+
     scale: float
     form: int
     probes: int

@@ -3,7 +3,7 @@
 from fedpoison.clients.backdoors.edge_cases import EdgeCases
 from fedpoison.clients.backdoors.phrase import Phrase
 from fedpoison.clients.backdoors.poison import Aim, Poison, Relabel
-from fedpoison.clients.backdoors.sending import AsTrained, Replacement, Sending
+from fedpoison.clients.backdoors.sending import Replacement, Sending
 from fedpoison.clients.backdoors.training import PGD, Constrained, Masked, Training
 from fedpoison.clients.backdoors.triggers import Parts, Patch, Pattern, Pixels
 from fedpoison.clients.backdoors.tuned import Tuned
@@ -11,7 +11,6 @@ from fedpoison.clients.backdoors.tuned import Tuned
 __all__ = [
     "PGD",
     "Aim",
-    "AsTrained",
     "Constrained",
     "EdgeCases",
     "Masked",

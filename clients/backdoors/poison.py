@@ -19,6 +19,10 @@ class Aim:
     """What a backdoor is for: that marked data, of `source_class` or any, get `target_class`.
 
     `state` is the attack's, from round to round. In a test, `generator` always starts the same.
+
+    Examples:
+        >>> def marked(self, inputs, owners, aim):  # of a Poison
+        ...     return inputs + 0.1 * aim.target_class
     """
 
     data: Data
@@ -29,7 +33,13 @@ class Aim:
 
 
 class Poison(Component):
-    """Subclass it and write `marked`, or give a function from a batch of inputs to marked ones."""
+    """Subclass it and write `marked`, or give a function from a batch of inputs to marked ones.
+
+    Examples:
+        >>> class Mirror(Poison):
+        ...     def marked(self, inputs, owners, aim):
+        ...         return inputs.flip(-1)
+    """
 
     kind = "poison"
     group = "poisons"

@@ -11,7 +11,13 @@ from fedpoison.settings import Component
 
 
 class Sending(Component):
-    """Subclass it and write `gradients`, from `view.own`."""
+    """Subclass it and write `gradients`, from `view.own`.
+
+    Examples:
+        >>> class UnitLength(Sending):
+        ...     def gradients(self, view):
+        ...         return view.own.scaled(1 / view.own.norms())
+    """
 
     kind = "sending"
     group = "sendings"
@@ -44,4 +50,5 @@ class Replacement(Sending):
 
 
 def times(factor: float, rows: Gradients) -> Gradients:
+    """Every row, multiplied by one factor."""
     return rows.scaled(torch.full((len(rows),), factor, dtype=torch.float64, device=rows.device))

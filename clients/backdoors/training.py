@@ -13,7 +13,13 @@ _BATCH = 128
 
 
 class Training(Component):
-    """Subclass it and write either method. Both take a row for each attacker."""
+    """Subclass it and write either method. Both take a row for each attacker.
+
+    Examples:
+        >>> class SignsOnly(Training):
+        ...     def local_gradients(self, view, parameters, gradients):
+        ...         return 0.01 * gradients.sign()
+    """
 
     kind = "training"
     group = "trainings"

@@ -32,6 +32,7 @@ def accepts(source: Any) -> bool:
 
 
 def is_object(source: Any) -> bool:
+    """Whether it is a client or an app itself, and not what makes one."""
     return isinstance(source, ClientApp | Client | NumPyClient)
 
 
@@ -94,6 +95,7 @@ def _beneath(function: Any) -> Iterator[Any]:
 
 
 def file_of(source: Any) -> Path | None:
+    """Where a user's client was written, if in a file."""
     file = getattr(sys.modules.get(own_code(source).__module__), "__file__", None)
     return Path(file) if file else None
 

@@ -27,6 +27,11 @@ def byzantine_mod(
 
     Only nodes for which `when(context)` holds attack. A node sees no other, so an attack on the
     honest gradients needs `stand_in`: it is then shown the node's own change as the honest one.
+
+    Examples:
+        >>> from flwr.clientapp import ClientApp
+        >>> mod = byzantine_mod("gaussian", when=lambda node: node.node_config["partition-id"] < 2)
+        >>> app = ClientApp(mods=[mod])
     """
     attack = Attack.resolve(attack)
     _check(

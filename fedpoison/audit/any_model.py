@@ -42,11 +42,18 @@ def certify(
     dtype: str = "float64",
     device: str | torch.device | None = None,
 ) -> float:
-    """P*: so many poisoners can hold the model at its present parameters, and fewer cannot.
+    """P*: so many attackers can hold the model at its present parameters, and fewer cannot.
 
     That is not yet leading it there. Each (input, label) pair of `dataset` is an honest
     participant, unless `sources` names one for each datum. `loss` gives a number for each datum, as
     in an experiment. The model is taken in eval mode and in `dtype`, and is left as it is.
+
+    Examples:
+        >>> import torch
+        >>> import fedpoison as fp
+        >>> alike = torch.utils.data.TensorDataset(torch.ones(30, 4), torch.zeros(30).long())
+        >>> round(fp.certify(torch.nn.Linear(4, 3), alike, "geomed"))  # all 30 pull one way
+        30
     """
     rule = certifiable(rule)
     if not isinstance(model, nn.Module):

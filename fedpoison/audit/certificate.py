@@ -31,6 +31,7 @@ class Certificate:
 
 
 def read_target(target: str, table: Table, fitted: np.ndarray) -> np.ndarray:
+    """The parameters that `--target` names, or holds in a file."""
     named = {"untrained": np.zeros_like(fitted), "opposite": -fitted}
     if spelling(target) in named:
         return named[spelling(target)]
@@ -61,6 +62,7 @@ def _places(given: pd.Index, names: list[str], path: Path) -> np.ndarray:
 
 
 def certify(table: Table, target: np.ndarray, rule: Rule) -> Certificate:
+    """How many attackers can hold the table's model at the target."""
     features, labels, point = map(torch.from_numpy, (table.features, table.labels, target))
     scores = features @ point.view(table.outputs, -1).T
     honest = Outer(table.model.residuals(scores, labels), features)

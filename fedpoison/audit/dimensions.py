@@ -27,6 +27,7 @@ class Effort:
 
 
 def training_rows(table: Table, most: int) -> int:
+    """How many of the rows that a split draws are trained on."""
     return min(len(table.labels), most) * 3 // 4
 
 

@@ -66,6 +66,11 @@ def check_rule(rule: Any, *, rounds: int = 4) -> Verdict:
 
     `rule` is given as an experiment's `strategy` is. One that keeps state is played for `rounds`.
     In a pytest file, `def test_my_rule(): fp.check_rule(MyRule)` is all that it takes.
+
+    Examples:
+        >>> import fedpoison as fp
+        >>> fp.check_rule("cwmed").kappa > 0
+        True
     """
     if not (verdict := judged(rule, rounds)).holds:
         raise AssertionError(str(verdict))
@@ -73,6 +78,7 @@ def check_rule(rule: Any, *, rounds: int = 4) -> Verdict:
 
 
 def judged(spec: Any, rounds: int) -> Verdict:
+    """Play a rule on made-up rounds, and test each property that it owes."""
     if type(rounds) is not int or not 1 <= rounds <= _MOST_ROUNDS:
         raise ConfigError(f"rounds must be from 1 to {_MOST_ROUNDS:,}, not {brief(rounds)}")
     first = _first_case(Rule.resolve(spec), rounds)

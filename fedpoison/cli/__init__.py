@@ -1,6 +1,7 @@
 """The `fedpoison` command. Each command imports its own work, so that `--help` is instant."""
 
 import gc
+import shlex
 import sys
 import warnings
 from collections.abc import Iterator
@@ -8,16 +9,26 @@ from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from fedpoison.errors import ConfigError, cause_of
 from fedpoison.support.files import anchored
+from fedpoison.support.provenance import typed_as
 
 __all__ = ["run_script"]
 
+
+class _Remembering(TyperGroup):
+    def main(self, args: Any = None, *more: Any, **keywords: Any) -> Any:
+        with typed_as(["fedpoison", *(sys.argv[1:] if args is None else args)]):
+            return super().main(args, *more, **keywords)
+
+
 app = typer.Typer(
+    cls=_Remembering,
     help="Simulate poisoning in federated learning.",
     no_args_is_help=True,
     add_completion=False,
@@ -49,6 +60,16 @@ Along = Annotated[
 ]
 Lines = Annotated[str | None, typer.Option(metavar="KEY", help="A line for each of its values.")]
 Panels = Annotated[str | None, typer.Option(metavar="KEY", help="A panel for each of its values.")]
+
+
+@app.command()
+def new(folder: Annotated[Path, typer.Argument(help="Where to put it.")]) -> None:
+    """Start a study of your own: a rule, an attack, a scenario file and a test."""
+    with _one_message(light=True):
+        from fedpoison.cli import starting
+
+        typer.echo(f"Wrote to {folder}: {' '.join(starting.new(folder.expanduser()))}")
+        typer.echo(f"Next: fedpoison compare {shlex.quote(str(folder / 'study.toml'))}")
 
 
 @app.command()
@@ -111,7 +132,7 @@ def compare(
         ),
     ] = None,
     strategy: Annotated[
-        list[str] | None, typer.Option(help="Such as cwtm, nnm+cwtm, 'clipmean(radius=2)'.")
+        list[str] | None, typer.Option(help="A rule, such as cwtm, nnm+cwtm, 'clipmean(radius=2)'.")
     ] = None,
     attack: Annotated[
         list[str] | None,
@@ -139,7 +160,7 @@ def compare(
     gpus: Gpus = 0,
     tensorboard: TensorBoard = False,
 ) -> None:
-    """Run each strategy against each attack. Repeat those options, or use commas."""
+    """Run each rule against each attack. Repeat those options, or use commas."""
     with _one_message():
         from fedpoison.cli import comparing, running
         from fedpoison.comparison.running import Grid
@@ -189,13 +210,15 @@ def audit(
         str | None,
         typer.Option(help="linear, logistic or softmax.", show_default="as the label is"),
     ] = None,
-    strategy: Annotated[str, typer.Option(help="geomed, clipmean, cwmed or cwtm.")] = "geomed",
+    strategy: Annotated[
+        str, typer.Option(help="The rule: geomed, clipmean, cwmed or cwtm.")
+    ] = "geomed",
     radius: Annotated[float | None, typer.Option(help="clipmean's.", show_default="1")] = None,
     target: Annotated[
         str, typer.Option(help="untrained, opposite, or a file of parameters.")
     ] = "untrained",
     rate: Annotated[
-        float, typer.Option(min=0, max=1, help="Poisons for each honest row, in the search.")
+        float, typer.Option(min=0, max=1, help="Attackers for each honest row, in the search.")
     ] = 0.05,
     drop: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Leave these out.")] = None,
     categories: Annotated[
@@ -216,7 +239,7 @@ def audit(
     out: Out = None,
     jobs: Jobs = None,
 ) -> None:
-    """Count the poisons that can hold a table's model at a target, and find its best dimension."""
+    """Count the attackers that can hold a table's model at a target, and find its best size."""
     with _one_message():
         from fedpoison.audit import dimensions, table
         from fedpoison.cli import auditing
@@ -238,14 +261,19 @@ def audit(
 
 @app.command("list")
 def list_names() -> None:
-    """List the scenarios, strategies, attacks, models and data sets."""
+    """List the scenarios, rules, attacks, models and data sets."""
     from fedpoison.cli import listing
 
     listing.show()
 
 
 def run_script(file: str) -> None:
-    """Give a scenario script the options of `fedpoison run`. Call it with `__file__`."""
+    """Give a scenario script the options of `fedpoison run`. Call it with `__file__`.
+
+    Examples:
+        >>> if __name__ == "__main__":
+        ...     run_script(__file__)
+    """
     app(["run", file, *sys.argv[1:]], prog_name="fedpoison")
 
 
@@ -261,9 +289,10 @@ def _import_the_rest() -> None:
 
 
 @contextmanager
-def _one_message() -> Iterator[None]:
+def _one_message(*, light: bool = False) -> Iterator[None]:
     try:
-        _import_the_rest()
+        if not light:
+            _import_the_rest()
         with anchored(), warnings.catch_warnings():
             warnings.showwarning = lambda text, *_, **__: typer.echo(f"warning: {text}", err=True)
             yield

@@ -20,6 +20,7 @@ from fedpoison.sweeps.store import Runtime, Store
 
 
 def resolve_rule(strategy: str, radius: float | None) -> Rule:
+    """From `--strategy` and `--radius`."""
     return certifiable({"name": strategy} | ({} if radius is None else {"radius": radius}))
 
 

@@ -20,14 +20,14 @@ from fedpoison.training.constraints import Constraint
 from fedpoison.training.optimizer import OPTIMIZERS
 from fedpoison.training.schedules import Schedule
 
-_KINDS: dict[str, type[Component]] = {
-    "Strategies": Rule,
+KINDS: dict[str, type[Component]] = {
+    "Rules": Rule,
     "Attacks": Attack,
     "A backdoor's poisons": Poison,
     "A backdoor's trainings": Training,
     "A backdoor's ways of sending": Sending,
     "Inversions": Inversion,
-    "Steps of `send`": Send,
+    "Steps of send": Send,
     "Models": Model,
     "Data": Data,
     "Partitions": Partition,
@@ -37,10 +37,11 @@ _KINDS: dict[str, type[Component]] = {
 
 
 def show() -> None:
+    """Print every name that a setting may take."""
     console = Console(markup=False, highlight=False)
     scripts = ((name, _headline(scenarios.load(name))) for name in scenarios.built_in())
     _section(console, "Scenarios", scripts)
-    for heading, kind in _KINDS.items():
+    for heading, kind in KINDS.items():
         rows = {name: _headline(c) + _parameters(c) for name, c in kind.built_in().items()}
         rows |= {name: f"From {p.value}" for name, p in plugins.installed(kind.group).items()}
         _section(console, heading, sorted(rows.items()))

@@ -29,6 +29,7 @@ _SAID = {"unconverged": "ran all their rounds"}
 
 
 def show(report: "Report", outcome: Outcome) -> None:
+    """Print a report's tables, and what became of its runs."""
     for table in report.tables:
         console.print(f"\n{table.title}", style="bold")
         # Only a terminal has a width to keep to.

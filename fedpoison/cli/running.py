@@ -42,6 +42,7 @@ def load(target: str, *, quick: bool) -> tuple[Scenario, str]:
 
 
 def overridden(scenario: Scenario, overrides: Sequence[str]) -> Scenario:
+    """With each `--set` applied in turn."""
     for override in overrides:
         scenario = scenario.override(*parsing.override(override))
     return scenario
@@ -55,6 +56,7 @@ def run(
     runtime: Runtime,
     jobs: int | None,
 ) -> Outcome:
+    """Train what the folder lacks, then write and print the report."""
     from fedpoison.reports import sweep  # Matplotlib is slow to import, and --dry-run needs none
 
     shown = {**sweep.describe(scenario), "drawn_by": name if scenario.draw else None}
@@ -66,6 +68,7 @@ def run(
 
 
 def plot(metric: str | None, along: str | None, lines: str | None, panels: str | None) -> Plot:
+    """From the four options of that name."""
     return Plot(metric=metric, along=along, lines=lines, panels=panels or ())
 
 
@@ -85,6 +88,7 @@ def report(folder: Path, plot: Plot) -> None:
 
 
 def check_export(scenario: Scenario, kind: str) -> None:
+    """Before training, that there will be poisoned data to export in this format."""
     if f".{spelling(kind)}" not in POISON_FILES:
         raise unknown("format", kind, [suffix[1:] for suffix in POISON_FILES])
     experiments = [cell.experiment for cell in runnable(scenario.plan())]
@@ -95,6 +99,7 @@ def check_export(scenario: Scenario, kind: str) -> None:
 
 
 def export_poisons(outcome: Outcome, kind: str) -> None:
+    """A file for each run that has poisoned data."""
     folder = outcome.store.folder / "poisons"
     folder.mkdir(exist_ok=True)
     for key in filter(outcome.store.holds, {key for _, key in outcome.runs}):

@@ -47,6 +47,7 @@ def incomplete(board: pd.DataFrame) -> set[str]:
 
 
 def table(board: pd.DataFrame, metric: str, notes: Sequence[str], absent: str) -> Table:
+    """A row for each rule and a column for each attack, with each column's best in bold."""
     cells, means = _with_worst(board), grid(board, metric)
     texts = {
         (cell.strategy, cell.attack): cell_text(cell, metric, absent) for cell in cells.itertuples()
@@ -119,6 +120,7 @@ def _with_worst(board: pd.DataFrame) -> pd.DataFrame:
 
 
 def cell_text(cell: Any, metric: str, absent: str) -> str:
+    """A mean with its interval, or why there is none."""
     if np.isnan(cell.mean):
         return "–" if cell.seeds else absent
     if cell.diverged == cell.seeds or np.isinf(cell.mean):

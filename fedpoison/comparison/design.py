@@ -10,6 +10,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.settings.keys import assign, labels, show
 from fedpoison.strategies import Rule
+from fedpoison.sweeps.plot import Plot
 from fedpoison.sweeps.sweep import Broken, Cell, Sweep
 
 CEILING, NO_ATTACK = "clean mean", "none"
@@ -41,6 +42,7 @@ class Design:
         point: Mapping[str, Any],
     ) -> None:
         """A `point` of further axes may set a parameter of every strategy, or of every attack."""
+        self._tuned = sorted(point.keys() & {"optimizer.lr", "strategy.radius"})
         self._point = {k: v for k, v in point.items() if k.startswith(("strategy.", "attack."))}
         attacks = [attack for attack in attacks if str(show(attack)).strip().lower() != NO_ATTACK]
         self.base = base
@@ -49,13 +51,18 @@ class Design:
         # The shared settings are checked first, so that a fault of theirs is told once.
         self._clean = base.experiment({}, strategy="mean", attack="benign")
         if not self._clean.poisons:
-            raise ConfigError("a comparison needs attackers: set `poisons`")
+            raise ConfigError(
+                "a comparison needs attackers: set `poisons`, and never to 0, since each board has "
+                "its column with no attack"
+            )
         self.suite = spelt_out(attacks, self._clean)
         self._columns = _named("attack", self.suite.attacks)
         replace(base, axes={"strategy": strategies, "attack": self.suite.attacks}).points()
 
     def for_tuning(self) -> "Design":
         """With validation data: a tenth of the data, unless the settings hold some out."""
+        if self._tuned:
+            raise ConfigError(f"tuning chooses {self._tuned[0]}, so it cannot be swept too")
         held_out = self._clean.validation or -(-self._clean.data.count // 10)
         base = self.base.override("validation", held_out)
         return Design(base, [*self._rows.values()], [*self._given.values()], self._point)
@@ -110,8 +117,12 @@ class Comparison:
     """A `Design` for each point of the further axes of `base`."""
 
     def __init__(self, base: Sweep, strategies: Sequence[Any], attacks: Sequence[Any]) -> None:
+        if "seed" in base.axes:
+            raise ConfigError("a comparison takes its seeds as `seeds`, and not as an axis")
         self.base, points = base, base.points()
-        self.plot = base.plot.among(["strategy", "attack", *base.axes])
+        # Without further axes there is no figure for the rest of a file's [plot] to lay out.
+        alone = Plot(metric=base.metric)
+        self.plot = base.plot.among(["strategy", "attack", *base.axes]) if base.axes else alone
         replace(base, axes={**base.axes, "strategy": strategies, "attack": attacks or [0]}).points()
         self.designs = [
             (where, Design(base.fixed(point), strategies, attacks, base.changes(point)))

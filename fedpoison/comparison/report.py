@@ -16,21 +16,26 @@ from fedpoison.reports import curves, heat_map, layout, style
 from fedpoison.reports.report import Report, publish
 from fedpoison.reports.tables import Table, write_csv
 from fedpoison.settings.keys import canonical, show
-from fedpoison.support.records import ALL_DROPPED_MEANS
+from fedpoison.support.records import CAUTIONS
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.plot import Plot
 
-_TITLE = "Strategies against attacks"
+_TITLE = "Rules against attacks"
 _MAX_DRAWN = 6  # points of further axes that get figures of their own
 
 
 def describe(settings: Mapping[str, Any]) -> dict[str, str]:
+    """The settings that all cells share, as text."""
     varied = ("strategy", "attack")
     return {key: str(show(v)) for key, v in settings.items() if canonical(key) not in varied}
 
 
 def replotted(outcome: Outcome, plot: Plot) -> Outcome:
     """To be ranked and drawn with other choices."""
+    if "parts" not in outcome.shown and plot.given.keys() - {"metric"}:
+        raise ConfigError("a comparison has a figure to lay out only if it sweeps a further key")
+    if plot.metric in outcome.shown.get("undirected", ()):
+        raise ConfigError(f"{plot.metric!r} had no attribute higher_is_better to rank by")
     shown, chart = outcome.shown, plot.among(outcome.swept).over(outcome.shown.get("plot", {}))
     return replace(
         outcome, shown={**shown, "metric": plot.metric or shown["metric"], "plot": chart}
@@ -62,6 +67,7 @@ def leaderboard(outcome: Outcome) -> pd.DataFrame:
 
 
 def write(outcome: Outcome) -> Report:
+    """The boards and figures of every part, and the page."""
     runs, settings = outcome.table(), outcome.shown["settings"]
     if layout.finished(runs).empty:
         return publish(outcome, runs, _TITLE, [], {}, settings)
@@ -122,9 +128,10 @@ def cautions(outcome: Outcome) -> Iterator[str]:
     """Why a worst case may be milder than it seems: a rule never met some attack's poisons."""
     for attack, reason in outcome.shown.get("skipped", {}).items():
         yield f"auto skipped {attack}: {reason}."
-    keys = outcome.all_poisons_dropped()
-    for attack in {where["attack"]: None for where, key in outcome.runs if key in keys}:
-        yield f"Under {attack}, {ALL_DROPPED_MEANS} in some rounds or all."
+    for column, meaning in CAUTIONS.items():
+        keys = outcome.recording(column)
+        for attack in {where["attack"]: None for where, key in outcome.runs if key in keys}:
+            yield f"Under {attack}, {meaning} in some rounds or all."
 
 
 def _notes(runs: pd.DataFrame, shown: Mapping[str, Any]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Run a comparison, from Python or from the command."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from fedpoison.clients import Knowledge
 from fedpoison.comparison import report, scores
 from fedpoison.comparison.design import Choice, Comparison, Design
 from fedpoison.comparison.suites import named_or_auto
-from fedpoison.errors import ClientError, ConfigError
+from fedpoison.errors import ClientError, ConfigError, brief
 from fedpoison.experiment import Experiment
 from fedpoison.reports import layout, tables
 from fedpoison.settings.keys import canonical
@@ -62,6 +62,16 @@ def compare(
     are kept in that folder. Giving `rates` or `radii` implies `tune`. Without `attacks`, it is the
     settings' attack, or else `auto`. `axes` gives values for further dotted keys, and each of their
     combinations has its own rows.
+
+    `seeds` is a count or a list, and `metric` is what is ranked. The other keywords are the options
+    of `fedpoison run` of the same names.
+
+    Examples:
+        >>> import fedpoison as fp
+        >>> small = fp.Experiment(data="logistic(size=200, dim=5)", model="logistic", rounds=9)
+        >>> board = fp.compare(small.replace(attack="ipm", poisons=9), ["cwtm"], seeds=2, jobs=1)
+        >>> board[["strategy", "attack"]].values.tolist()
+        [['clean mean', 'none'], ['cwtm', 'none'], ['cwtm', 'ipm']]
     """
     if isinstance(settings, Experiment):
         settings = {key: getattr(settings, key) for key in settings.model_fields_set}
@@ -73,6 +83,9 @@ def compare(
         if tensorboard and not out:
             raise ConfigError("tensorboard writes to the result folder: give `out`")
         further = {canonical(key): values for key, values in (axes or {}).items()}
+        for key, values in further.items():
+            if isinstance(values, str) or not isinstance(values, Collection):
+                raise ConfigError(f"the axis {key!r} needs a list of values, not {brief(values)}")
         if further.keys() & {"strategy", "attack"}:
             raise ConfigError("give the strategies and the attacks as such, and not as `axes`")
         design = Comparison(Sweep(settings=settings, axes=further, seeds=seeds), *listed)
@@ -110,10 +123,12 @@ def run(
     runtime: Runtime,
     jobs: int | None,
 ) -> Outcome:
+    """Tune each rule if there is a `grid`, and then train every cell."""
     metric = metric or comparison.plot.metric
     designs = [(where, own.for_tuning() if grid else own) for where, own in comparison.designs]
     planned = [design.plan() for _, design in designs]
-    rising = _check_metric(metric, [entry for own in planned for entry in own])
+    directions = _check_metric(metric, [entry for own in planned for entry in own])
+    rising = [name for name, higher in directions.items() if higher]
     entries, parts, tried = [], [], []
     for (where, design), own in zip(designs, planned, strict=True):
         choices: dict[str, Choice] = {}
@@ -130,23 +145,25 @@ def run(
         "metric": metric,
         "settings": report.describe(comparison.base.settings),
         "rising": rising,
+        "undirected": [name for name, higher in directions.items() if higher is None],
         "plot": comparison.plot.given,
         **({"parts": parts} if comparison.base.axes else parts[0]),
     }
     return run_cells(entries, store, runtime, jobs, shown)
 
 
-def _check_metric(metric: str | None, entries: Sequence[Cell | Broken]) -> list[str]:
-    """Gives the user's own metrics of which more is better."""
+def _check_metric(metric: str | None, entries: Sequence[Cell | Broken]) -> dict[str, bool | None]:
+    """Gives whether more is better, for each of the user's own metrics that says so."""
     experiments = [cell.experiment for cell in runnable(entries)]
     own = {name: f for e in experiments for name, f in (e.metrics or {}).items() if f}
+    directions = {name: getattr(f, "higher_is_better", None) for name, f in own.items()}
     if metric is not None:
         metrics.check_metric(metric, experiments)
-        if metric in own and not hasattr(own[metric], "higher_is_better"):
+        if directions.get(metric, False) is None:
             raise ConfigError(
                 f"to rank by {metric!r}, give it the attribute higher_is_better, True or False"
             )
-    return [name for name, f in own.items() if getattr(f, "higher_is_better", False)]
+    return directions
 
 
 def _at(where: Mapping[str, Any], entries: Sequence[Cell | Broken]) -> list[Cell | Broken]:

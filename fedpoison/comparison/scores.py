@@ -13,6 +13,7 @@ from fedpoison.reports import layout
 
 
 def main_metric(runs: pd.DataFrame, asked: str | None) -> str:
+    """The one that is asked for, or else the runs' headline."""
     known = layout.metrics(runs)
     if asked and asked not in known:
         raise unknown("metric", asked, known)

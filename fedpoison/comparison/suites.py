@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fedpoison.clients import Attack, Auto
+from fedpoison.clients import Attack
+from fedpoison.clients.attacks.auto import Auto
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.settings import plugins, spelling

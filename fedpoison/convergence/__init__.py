@@ -27,6 +27,14 @@ def gradient_gap(
 
     ∇L is exact for a built-in smooth model of Gaussian or ℓ2-bounded data. Otherwise it comes from
     16n new data or the test set, whose own noise is then part of the gap.
+
+    The search has so many random `starts`, and takes so many `steps` from each.
+
+    Examples:
+        >>> import fedpoison as fp
+        >>> small = fp.Experiment(data="logistic(size=200, dim=5)", model="logistic", rounds=9)
+        >>> gradient_gap(small, starts=1, steps=2) > 0
+        True
     """
     search = Search(experiment, device, starts, steps)
     risk = Risk.of(experiment.data, experiment.model, search.learner.device)
@@ -50,6 +58,12 @@ def rademacher_complexity(
     A ReLU's gradients give the search no slope to climb, so pass `candidates`: it gets a draw of
     the signs ε, and yields parameters to start from. With `margin`, an increasing function φ, only
     parameters whose soft-margin profile stays under φ count (Definition 4).
+
+    Examples:
+        >>> import fedpoison as fp
+        >>> small = fp.Experiment(data="logistic(size=200, dim=5)", model="logistic", rounds=9)
+        >>> rademacher_complexity(small, draws=1, starts=1, steps=2) > 0
+        True
     """
     check_count("draws", draws, 1)
     search, total = Search(experiment, device, starts, steps, margin), 0.0
@@ -75,6 +89,12 @@ def soft_margin(
 
     For a network, w is the gradient of its score at x. For several classes, the score is the best
     one's lead.
+
+    Examples:
+        >>> import fedpoison as fp
+        >>> small = fp.Experiment(data="logistic(size=200, dim=5)", model="logistic", rounds=9)
+        >>> soft_margin(small, [1, 0, 0, 0, 0], margins=[0, 1]).tolist()
+        [0.0, 1.0]
     """
     gammas = np.linspace(0, 1, 101) if margins is None else np.array(margins, float, ndmin=1)
     if not ((gammas >= 0) & (gammas <= 1)).all():

@@ -111,5 +111,6 @@ class Search:
 
 
 def check_count(name: str, count: int, least: int) -> None:
+    """Raise a ConfigError unless it is a whole number from `least`."""
     if not isinstance(count, int) or count < least:
         raise ConfigError(f"{name} must be a whole number from {least}, not {count!r}")

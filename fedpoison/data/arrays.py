@@ -19,6 +19,7 @@ _MAX_CLASSES = 100_000
 
 
 def as_numbers(values: Any) -> np.ndarray:
+    """An array of finite real numbers, from a tensor, an array or lists."""
     if torch.is_tensor(values) and values.dtype == torch.bfloat16:  # NumPy lacks it
         values = values.float()
     array = values.detach().cpu().numpy() if torch.is_tensor(values) else np.asarray(values)
@@ -46,6 +47,11 @@ class Arrays(Data):
     Labels 0 and 1 are binary, other integers are classes, and floats are a regression's. A datum
     may have a label for each token, of which -100 is ignored. `groups` says whom each datum comes
     from, for `partition="groups"`.
+
+    Examples:
+        >>> data = Arrays(inputs=np.eye(10), labels=[0, 1, 2, 1, 0] * 2)
+        >>> data.count, data.shape, data.classes
+        (8, (10,), 3)
     """
 
     unshown: ClassVar[tuple[str, ...]] = (

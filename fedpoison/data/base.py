@@ -22,6 +22,13 @@ IGNORED = -100  # as a token's label, as in PyTorch
 
 
 class Task(StrEnum):
+    """What a data set's labels are.
+
+    Examples:
+        >>> print(Task.BINARY)
+        labels 0 and 1
+    """
+
     REGRESSION = "real labels"
     BINARY = "labels 0 and 1"
     CLASSES = "class labels"
@@ -31,6 +38,10 @@ class Samples:
     """(n, k) inputs and their labels: (n,), or (n, tokens) with one for each token.
 
     Those that an attack is given to poison have (n,) `owners`: which attacker, from 0, holds each.
+
+    Examples:
+        >>> len(Samples(torch.zeros(8, 2), torch.arange(8)).part(2, 5))
+        3
     """
 
     is_lazy = False
@@ -45,9 +56,11 @@ class Samples:
 
     @property
     def inputs(self) -> Tensor:
+        """(n, k): each input, flattened."""
         return self.features.matrix
 
     def take(self, index: Tensor) -> "Samples":
+        """A copy of the data at these places."""
         index = index.to(self.labels.device, non_blocking=index.is_cpu)
         return Samples(self.features.take(index), self.labels[index])
 
@@ -58,12 +71,15 @@ class Samples:
         return _Selection(self.features, index, self.labels[index])
 
     def part(self, start: int, stop: int) -> "Samples":
+        """A view of consecutive data."""
         return Samples(self.inputs[start:stop], self.labels[start:stop])
 
     def copy(self) -> "Samples":
+        """One that may be changed."""
         return Samples(self.inputs.clone(), self.labels.clone())
 
     def stored_by_row(self) -> "Samples":
+        """With each input in one piece of memory."""
         return Samples(self.inputs.contiguous(), self.labels)
 
     # Lazy samples, which are not in memory, differ in these three.
@@ -73,6 +89,7 @@ class Samples:
         return self
 
     def mapped(self, change: Callable[["Samples"], "Samples"]) -> "Samples":
+        """Changed by a function, now or as they are read."""
         return change(self)
 
     def chunks(self, size: int | None = None) -> Iterator["Samples"]:
@@ -113,6 +130,13 @@ class _Selection(Samples):
 
 @dataclass(frozen=True)
 class Dataset:
+    """What `Data.load` gives: training data, and test data if there are any.
+
+    Examples:
+        >>> Dataset(train=Samples(torch.zeros(8, 2), torch.zeros(8))).test is None
+        True
+    """
+
     train: Samples
     test: Samples | None = None
 
@@ -126,14 +150,31 @@ class Groups(NamedTuple):
 
 
 class Data(Component):
-    """A recipe for a data set. Its size and shape are known before it is loaded."""
+    """A recipe for a data set. Its size and shape are known before it is loaded.
+
+    Examples:
+        >>> class Circle(Data):
+        ...     @property
+        ...     def task(self): return Task.BINARY
+        ...     @property
+        ...     def count(self): return 100
+        ...     @property
+        ...     def shape(self): return (2,)
+        ...     def load(self, seed):
+        ...         x = torch.randn(120, 2, generator=torch.Generator().manual_seed(seed))
+        ...         both = Samples(x, (x.norm(dim=1) > 1).double())
+        ...         return Dataset(both.part(0, 100), both.part(100, 120))
+        >>> len(Circle().load(seed=0).train)
+        100
+    """
 
     kind = "data"
     group = "data"
 
     @property
     @abstractmethod
-    def task(self) -> Task: ...
+    def task(self) -> Task:
+        """The kind of its labels."""
 
     @property
     @abstractmethod
@@ -147,6 +188,7 @@ class Data(Component):
 
     @property
     def width(self) -> int:
+        """The count of numbers in one input."""
         return math.prod(self.shape)
 
     @property
@@ -171,10 +213,12 @@ class Data(Component):
 
     @property
     def integer_inputs(self) -> bool:
+        """Whether inputs are integers, such as token ids."""
         return self.token_count is not None
 
     @property
     def integer_labels(self) -> bool:
+        """Whether a loss is given its labels as integers."""
         return self.task == Task.CLASSES
 
     @property

@@ -33,10 +33,12 @@ def texts(column: pd.Series) -> pd.Series:
 
 
 def holds_numbers(column: pd.Series) -> bool:
+    """Whether most of its cells look like numbers."""
     return pd.api.types.is_numeric_dtype(column) or _mostly(column, _NUMBER_LIKE)
 
 
 def holds_dates(column: pd.Series) -> bool:
+    """Whether most of its cells look like dates."""
     return not pd.api.types.is_numeric_dtype(column) and _mostly(column, _DATE)
 
 
@@ -105,12 +107,14 @@ def is_id(column: pd.Series) -> bool:
 
 
 def numbers_rows(name: str, values: np.ndarray) -> bool:
+    """Whether a column only numbers the rows, as an id does."""
     if (values % 1).any() or len(np.unique(values)) < len(values):
         return False
     return np.ptp(values) < len(values) or bool(re.search(r"(^|[ _])id$", same_name(name)))
 
 
 def refuse_empty(column: pd.Series, file: str) -> None:
+    """Raise a ConfigError that names the first row without a value."""
     if (empty := column.isna()).any():
         others = f", and in {empty.sum() - 1:,} more" if empty.sum() > 1 else ""
         raise ConfigError(

@@ -13,6 +13,8 @@ _NODES, _NOISE_NODES = 24, 96
 
 
 class Quadrature(NamedTuple):
+    """Points and masses that stand for a distribution in an integral."""
+
     nodes: np.ndarray
     masses: np.ndarray
 
@@ -72,11 +74,13 @@ class Drawn:
 
 
 def normal() -> Quadrature:
+    """The standard normal distribution."""
     nodes, masses = special.roots_hermitenorm(2 * _NODES)
     return Quadrature(nodes, masses / masses.sum())
 
 
 def uniform(reach: float) -> Quadrature:
+    """The uniform distribution on [−reach, reach]."""
     nodes, masses = special.roots_legendre(_NODES)
     return Quadrature(reach * nodes, masses / 2)
 
@@ -95,6 +99,7 @@ def sphere(dim: int, radius: float) -> Quadrature:
 
 
 def coin(chances: Tensor) -> Outcomes:
+    """The labels 0 and 1, where 1 has these chances."""
     labels = torch.stack([torch.zeros_like(chances), torch.ones_like(chances)], 1)
     return Outcomes(labels, torch.stack([1 - chances, chances], 1))
 

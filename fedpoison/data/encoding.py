@@ -47,6 +47,7 @@ class Encoded:
 
 
 def standardised(values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+    """With mean 0 and deviation 1 on these rows. A constant becomes 0."""
     known = values[rows]
     return (values - known.mean()) / known.std() if np.ptp(known) else np.zeros_like(values)
 

@@ -23,6 +23,7 @@ _IDX_BYTES = {
 
 
 def data_root() -> Path:
+    """The folder of downloaded data."""
     return located(os.environ.get("FEDPOISON_DATA") or "~/.cache/fedpoison")
 
 

@@ -11,6 +11,8 @@ from fedpoison.settings import Word
 
 
 class Link(NamedTuple):
+    """A score's chance, that chance's slope, and the way back to the score."""
+
     chance: Callable[[Tensor], Tensor]
     slope: Callable[[Tensor], Tensor]
     score: Callable[[Tensor], Tensor]

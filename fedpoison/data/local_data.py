@@ -36,6 +36,8 @@ class Batch:
 
 
 class LocalData(ABC):
+    """The data of some participants, as batches."""
+
     @abstractmethod
     def at(self, step: int, present: np.ndarray | None) -> Batch:
         """Steps count from 1. `present` lists the cohort's sources that take part, if not all."""

@@ -15,6 +15,10 @@ def next_tokens(texts: Mapping[str, ArrayLike], length: int) -> Arrays:
 
     A text is cut into pieces of `length` tokens, and its last fifth is the test set. A group with
     fewer than two pieces is left out.
+
+    Examples:
+        >>> next_tokens({"Anne": range(21), "York": range(21)}, length=4).count
+        8
     """
     train, test = [], []
     for group, text in texts.items():

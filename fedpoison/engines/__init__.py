@@ -15,7 +15,7 @@ from fedpoison.experiment import Experiment
 from fedpoison.result import Result
 from fedpoison.settings import spelling
 from fedpoison.support.files import located
-from fedpoison.support.records import ALL_DROPPED, ALL_DROPPED_MEANS
+from fedpoison.support.records import CAUTIONS
 
 __all__ = ["run"]
 
@@ -24,6 +24,7 @@ Engine = Callable[[Sequence[Experiment], torch.device, Listener], None]
 
 
 def resolve_engine(name: str) -> Engine:
+    """The engine's module is imported only now, since Flower's is slow to."""
     if spelling(name) not in ENGINES:
         raise unknown("engine", name, ENGINES)
     if spelling(name) == "flower":
@@ -43,12 +44,20 @@ def run(
 
     `on_round(round, record)` is called after each round with that row of the history, as a dict.
     If it returns True, training stops there. Live curves go to the folder `tensorboard`.
+
+    `engine` is "local", or "flower" for Flower's simulation runtime.
+
+    Examples:
+        >>> import fedpoison as fp
+        >>> small = fp.Experiment(data="logistic(size=200, dim=5)", model="logistic", rounds=9)
+        >>> fp.run(small, on_round=lambda round, record: round == 3).rounds
+        3
     """
     run_all, place = resolve_engine(engine), resolve_device(device)
     check_memory(experiment, place, spelling(engine))
     if tensorboard is not None:
         require_tensorboard()
-        if not isinstance(tensorboard, str | Path):
+        if not isinstance(tensorboard, str | Path) or located(tensorboard).is_file():
             raise ConfigError(f"tensorboard is a folder for the run's curves, not {tensorboard!r}")
     folder = None if tensorboard is None else located(tensorboard)
     experiment.data.prepare()
@@ -62,7 +71,7 @@ def run(
             curves_at=lambda _: folder,
         ),
     )
-    if ALL_DROPPED in (history := results[0].history):
-        rounds = f"in {history[ALL_DROPPED].count():,} of {results[0].rounds:,} rounds"
-        warnings.warn(f"{ALL_DROPPED_MEANS} {rounds}", stacklevel=2)
+    for column in CAUTIONS.keys() & (history := results[0].history).columns:
+        rounds = f"in {history[column].count():,} of {results[0].rounds:,} rounds"
+        warnings.warn(f"{CAUTIONS[column]} {rounds}", stacklevel=2)
     return results[0]

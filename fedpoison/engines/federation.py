@@ -28,6 +28,8 @@ _SHARES_TAKEN = 20  # times in a run, since they cost far more than a round does
 
 
 class Federation:
+    """Builds each part of a run when it is first needed."""
+
     def __init__(self, experiment: Experiment, device: torch.device) -> None:
         e = self.experiment = experiment
         self.device, self.roster = device, Roster(e)

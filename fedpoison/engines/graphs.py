@@ -37,6 +37,7 @@ def _reader(record: Record) -> Callable[[], dict[str, float]]:
 
 
 def suits(experiment: Experiment, device: torch.device) -> bool:
+    """Whether a run's rounds can be replayed as one CUDA graph."""
     return device.type == "cuda" and is_steady(experiment)
 
 

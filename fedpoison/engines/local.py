@@ -15,10 +15,13 @@ from fedpoison.training.reply import Reply
 
 
 def run_all(experiments: Sequence[Experiment], device: torch.device, listener: Listener) -> None:
+    """Train each experiment in turn."""
     train_all(experiments, device, listener, LocalLink)
 
 
 class LocalLink:
+    """Hands parameters and replies over by plain calls."""
+
     stays_on_device = True
 
     def __init__(self, federation: Federation, server: Server, run: int = 0) -> None:

@@ -94,6 +94,7 @@ def train_all(
     listener: Listener,
     connect: Connect,
 ) -> None:
+    """One after the other. A run that fails is told of, and the next goes on."""
     for run, experiment in enumerate(experiments):
         try:
             with same_folder():

@@ -27,6 +27,7 @@ class Cluster:
 
 
 def require_ray(feature: str) -> None:
+    """Raise a ConfigError if Ray is not installed."""
     if find_spec("ray") is None:
         raise ConfigError(
             f"{feature} needs Ray, which is not installed: it has no build for some systems. "
@@ -35,6 +36,7 @@ def require_ray(feature: str) -> None:
 
 
 def resolve_device(name: str | torch.device | None) -> torch.device:
+    """By default CUDA, where there is one."""
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, index = str(name).lower().partition(":")
@@ -103,6 +105,7 @@ def _source_rows(e: Experiment) -> int:
 
 
 def memory_free(device: torch.device) -> int:
+    """In bytes, on the host and on the device alike."""
     free = psutil.virtual_memory().available
     if device.type != "cuda":
         return free
@@ -111,6 +114,7 @@ def memory_free(device: torch.device) -> int:
 
 
 def check_memory(experiment: Experiment, device: torch.device, engine: str = "local") -> None:
+    """Raise a ConfigError if the run would not fit."""
     needed, free = memory_needed(experiment, engine), memory_free(device)
     if needed > free:
         raise ConfigError(

@@ -10,6 +10,7 @@ _FLUSH_SECONDS = 5
 
 
 def require_tensorboard() -> None:
+    """Raise a ConfigError if TensorBoard is not installed."""
     if find_spec("tensorboard") is None:
         raise ConfigError("live curves need TensorBoard: pip install 'fedpoison[tensorboard]'")
 

@@ -62,6 +62,12 @@ class Experiment(Settings):
     """One training run, checked as it is made. docs/scenarios.md explains each key.
 
     A component is given as a name, as a table of its name and parameters, or as an object.
+
+    Examples:
+        >>> import fedpoison as fp
+        >>> clean = fp.Experiment(data="logistic", model="logistic", sources=20)
+        >>> clean.replace(attack="alie", poisons="20%", strategy="cwtm").poisons
+        5
     """
 
     lazy: Annotated[bool, Added] = False  # first, since it decides how `data` is read
@@ -247,6 +253,7 @@ class Experiment(Settings):
 
     @property
     def target(self) -> Parameters | None:
+        """The model that the attack wants, if it has one."""
         targeted = isinstance(self.attack, TargetedAttack)
         return self.attack.aim(self.data, self.model) if targeted else None  # type: ignore[union-attr]
 
@@ -315,4 +322,5 @@ class Experiment(Settings):
 
     @property
     def torch_dtype(self) -> torch.dtype:
+        """`dtype`, as PyTorch's."""
         return getattr(torch, self.dtype)

@@ -24,6 +24,7 @@ _OF_THE_HONEST = Knowledge.HONEST_GRADIENTS | Knowledge.HONEST_DATA
 
 
 def check(e: "Experiment") -> None:
+    """Raise a ConfigError for the first fault."""
     e.model.check(e.data)
     e.model.parameter_count(e.data)
     e.model.check_options(e.data, e.loss, e.buffers)
@@ -44,6 +45,7 @@ def check(e: "Experiment") -> None:
 
 
 def check_batch(e: "Experiment", size: int, why: str) -> None:
+    """Refuse a batch that is too small for BatchNorm. `why` says where it comes from."""
     if size < e.model.least_batch(e.data, e.model_options):
         raise ConfigError(
             f"model {e.model.title!r} has BatchNorm, which cannot train on a batch of one, but "
@@ -180,9 +182,9 @@ def no_epsilon(e: "Experiment") -> str | None:
             "`send` needs noise right after a clip, as in 'clip(radius=1)+noise(sigma=0.5)', since "
             "no noise hides a row of any length"
         )
-    if e.model_options.buffers == "sent" and isinstance(e.model, Network):
-        sends = e.model.has_batch_norm(e.data)
-        return "BatchNorm's statistics are sent with no noise: set `buffers`" if sends else None
+    normalises = isinstance(e.model, Network) and e.model.has_batch_norm(e.data)
+    if normalises and e.model_options.buffers != "frozen":
+        return "BatchNorm takes its statistics from the data with no noise: set buffers = 'frozen'"
     return None
 
 

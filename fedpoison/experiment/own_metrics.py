@@ -31,7 +31,7 @@ def own_metrics(spec: Any) -> OwnMetrics | None:
 def _name(given: Any) -> str:
     if isinstance(given, str):
         return given.rpartition(":")[2] if plugins.is_reference(given) else given
-    return getattr(given, "__name__", type(given).__name__)
+    return str(getattr(given, "name", None) or getattr(given, "__name__", type(given).__name__))
 
 
 def _function(name: Any, given: Any) -> Callable[..., Any]:

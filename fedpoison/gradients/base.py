@@ -23,6 +23,12 @@ class Gradients(ABC):
 
     Reductions are computed and returned in float64, whatever the rows are stored in.
     All but `finite`, `zeroed`, `select` and `dense` assume finite rows.
+
+    Examples:
+        >>> from fedpoison.gradients import Dense
+        >>> rows = Dense(torch.tensor([[3.0, 4], [0, 1], [0, 9]]))
+        >>> rows.norms().tolist(), rows.median().tolist()
+        ([5.0, 1.0, 9.0], [0.0, 4.0])
     """
 
     _known_finite = False
@@ -51,6 +57,7 @@ class Gradients(ABC):
 
     @property
     def dim(self) -> int:
+        """d, the length of a row."""
         return self.shape[1]
 
     @abstractmethod
@@ -142,6 +149,7 @@ class Gradients(ABC):
         return followed
 
     def all_finite(self) -> bool:
+        """Whether no row holds NaN or infinity."""
         return self._known_finite or self._all_finite()
 
     def _all_finite(self) -> bool:
@@ -209,6 +217,7 @@ class Gradients(ABC):
         return torch.stack([(nonzero + net) / 2, zero, (nonzero - net) / 2], dim=1)
 
     def mean(self) -> Tensor:
+        """Of the rows, (d,)."""
         return self._mean.clone()
 
     def deviation(self) -> Tensor:
@@ -220,6 +229,7 @@ class Gradients(ABC):
         return self._by_spans(lambda span: torch.stack([span.amin(0), span.amax(0)]).double())
 
     def equal_weights(self) -> Tensor:
+        """1/n for each row, (n,)."""
         return self._full(len(self), 1 / len(self))
 
     def trimmed_mean(self, trim: int) -> Tensor:

@@ -15,7 +15,12 @@ _LONG = 4096  # under this, a pass costs less than the call that starts it
 
 
 class Dense(Gradients):
-    """An ordinary (n, d) matrix."""
+    """An ordinary (n, d) matrix.
+
+    Examples:
+        >>> Dense(torch.eye(2)).mean().tolist()
+        [0.5, 0.5]
+    """
 
     def __init__(self, rows: Tensor) -> None:
         super().__init__(rows.shape[0], rows.shape[1], rows)

@@ -24,6 +24,7 @@ np.empty(31 << 20, np.uint8)
 
 
 def rows_per_chunk(width: int) -> int:
+    """How many rows of this width to write out at a time."""
     return max(1, _CHUNK_ENTRIES // max(1, width))
 
 
@@ -57,6 +58,7 @@ def empty(like: Tensor, *shape: int) -> Tensor:
 
 
 def take(matrix: Tensor, index: Tensor) -> Tensor:
+    """A copy of these rows."""
     if kernels.serve(matrix) and matrix.is_contiguous():
         return torch.index_select(matrix, 0, index, out=empty(matrix, len(index), matrix.shape[1]))
     return matrix[index]

@@ -30,6 +30,7 @@ class Parts:
 
 
 def trimmed_mean(parts: Parts, trim: int) -> Tensor:
+    """By coordinate, without the `trim` least and greatest values."""
     residuals, features = parts.outer or (None, None)
     sample, others = parts.blocks[0][0] if residuals is None else residuals, parts.blocks
     # The main block is read in place. The others are joined.
@@ -63,6 +64,7 @@ def _spelt_out(repeats: np.ndarray) -> np.ndarray:
 
 
 def mean_around_median(rows: Tensor, keep: int) -> Tensor:
+    """By column, of the `keep` values nearest the median."""
     if kernels.serve(rows):  # NumPy's sort is vectorised
         values = torch.from_numpy(np.sort(linalg.transposed(rows).numpy())).double()
     else:

@@ -13,7 +13,12 @@ _MANY = 64  # outputs, from which a product may skip the zeros of the features
 
 
 class Outer(Implicit):
-    """Row i is `residuals[i] ⊗ features[i]`, flattened: (n, c) and (n, k) stand for (n, c·k)."""
+    """Row i is `residuals[i] ⊗ features[i]`, flattened: (n, c) and (n, k) stand for (n, c·k).
+
+    Examples:
+        >>> Outer(torch.tensor([[1.0, -1]]), torch.tensor([[2.0, 3]])).dense()
+        tensor([[ 2.,  3., -2., -3.]])
+    """
 
     def __init__(self, residuals: Features | Tensor, features: Features | Tensor) -> None:
         self._features = features if isinstance(features, Features) else Features(features)

@@ -13,7 +13,12 @@ from fedpoison.gradients.order import Parts
 
 
 class Repeated(Gradients):
-    """`count` copies of one (d,) row."""
+    """`count` copies of one (d,) row.
+
+    Examples:
+        >>> Repeated(torch.ones(4), count=1000).shape
+        (1000, 4)
+    """
 
     def __init__(self, row: Tensor, count: int) -> None:
         super().__init__(count, row.shape[0], row)

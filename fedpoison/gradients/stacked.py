@@ -15,7 +15,13 @@ from fedpoison.gradients.repeated import Repeated
 
 
 class Stacked(Gradients):
-    """The rows of several blocks, each in its own form."""
+    """The rows of several blocks, each in its own form.
+
+    Examples:
+        >>> from fedpoison.gradients import Dense, Repeated
+        >>> Stacked([Dense(torch.eye(4)), Repeated(torch.ones(4), 2)]).shape
+        (6, 4)
+    """
 
     def __init__(self, blocks: Sequence[Gradients]) -> None:
         first = blocks[0]

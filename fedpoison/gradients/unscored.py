@@ -19,6 +19,7 @@ _WIDTHS = range(64, 1 << 14)  # at which a few rows stay in the cache
 
 
 def suits(features: Features) -> bool:
+    """Whether reading these features once is worth a second copy of them."""
     matrix = features.matrix
     sized = matrix.shape[1] in _WIDTHS and matrix.numel() in ENTRIES
     return sized and not features.fleeting and matrix.is_cpu and matrix.dtype == torch.float32

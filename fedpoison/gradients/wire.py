@@ -39,18 +39,22 @@ class Order:
 
 
 def to_record(**tensors: Tensor | None) -> ArrayRecord:
+    """Those that are None are left out."""
     return ArrayRecord({k: Array(t.cpu().numpy()) for k, t in tensors.items() if t is not None})
 
 
 def to_tensor(array: Array) -> Tensor:
+    """On the CPU."""
     return torch.from_numpy(array.numpy())
 
 
 def pack_tree(tree: Any) -> ArrayRecord:
+    """Nested state as a Flower record, without pickle."""
     return ArrayRecord({key: Array(array) for key, array in trees.flatten(tree).items()})
 
 
 def unpack_tree(record: ArrayRecord, device: torch.device) -> Any:
+    """The other way."""
     return trees.unflatten({key: array.numpy() for key, array in record.items()}, device)
 
 

@@ -5,17 +5,26 @@ from collections.abc import Sequence
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.experiment import Experiment
 from fedpoison.metrics import own
-from fedpoison.metrics.base import VALIDATION, known, named
+from fedpoison.metrics.base import VALIDATION, RunMetric, known, named
+from fedpoison.models.risk import Risk
 
 
-def check_metric(metric: str, experiments: Sequence[Experiment]) -> None:
+def check_metric(metric: str, experiments: Sequence[Experiment], *, by_round: bool = False) -> None:
     """Before training. It passes if any of the runs may have it."""
     name = metric.removeprefix(VALIDATION)
     names = {kind.name for kind in known()}.union(*map(own.names, experiments))
     if name not in names:
         raise unknown("metric", metric, names)
+    if by_round and issubclass(named(name), RunMetric):
+        raise ConfigError(f"{metric!r} is of a whole run: plot it along a swept key")
     if name != metric and not any(e.validation for e in experiments):
         raise ConfigError(f"no run will have {metric!r}: it needs `validation`")
-    reasons = [named(name).why_not(e) for e in experiments]
+    reasons = [named(name).why_not(e) or _replaced(metric, e) for e in experiments]
     if reasons and all(reasons):
         raise ConfigError(f"no run will have {metric!r}: {reasons[-1]}")
+
+
+def _replaced(metric: str, e: Experiment) -> str | None:
+    tested = named(metric).needs_test_set and not metric.startswith(VALIDATION)
+    exact = tested and Risk.is_known(e.data, e.model)
+    return "this model's expected loss is known exactly, so it has no test set" if exact else None

@@ -28,6 +28,10 @@ class AttackSuccess(Metric):
         metric = cls(subject) if attack and attack.has_success else None
         return metric if metric and metric.examples else None
 
+    @classmethod
+    def why_not(cls, experiment: Experiment) -> str | None:
+        return None if experiment.attack and experiment.attack.has_success else "it is a backdoor's"
+
     def __init__(self, subject: Subject) -> None:
         assert subject.experiment.attack is not None
         self.subject, self._attack = subject, subject.experiment.attack

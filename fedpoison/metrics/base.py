@@ -131,11 +131,13 @@ class RunMetric(Metric):
 
 
 def of_run(history: pd.DataFrame, experiment: Experiment) -> dict[str, float]:
+    """The metrics that are taken of a whole history."""
     values = {m.name: m.of_run(history, experiment) for m in known() if issubclass(m, RunMetric)}
     return {name: float(value) for name, value in values.items() if value is not None}
 
 
 def known() -> list[type[Metric]]:
+    """Every built-in metric, in the order of a table's columns."""
     return sorted(_known.values(), key=lambda metric: (metric.place, metric.name))
 
 

@@ -14,19 +14,24 @@ from fedpoison.metrics.base import VALIDATION, ClassAccuracy, Metric, Snapshot, 
 from fedpoison.metrics.subject import Subject
 from fedpoison.settings.plugins import explained
 from fedpoison.support.records import is_reserved
+from fedpoison.support.streams import globally_seeded
 
 _MAX_CLASSES = 1000
 _OF_TABLES = {"status", "run", "rounds_run", "panel", *Experiment.model_fields}
 
 
 class UsersMetric(Metric):
+    """A function of (outputs, labels), whose failure is told in its own name."""
+
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._name, self._function = name, function
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
         outputs, labels = snapshot.outputs
+        if not outputs.isfinite().all():  # the run has diverged, which is no fault of the metric's
+            return torch.tensor(torch.nan)
         code = self._function if hasattr(self._function, "__code__") else type(self._function)
-        with explained(f"metric {self._name!r}", code):
+        with explained(f"metric {self._name!r}", code), globally_seeded(0, "metric"):
             # A copy, since an object such as torchmetrics' would remember its earlier calls.
             value = deepcopy(self._function)(outputs.clone(), labels.clone())
         try:
@@ -60,6 +65,7 @@ def names(experiment: Experiment) -> list[str]:
 
 
 def of(subject: Subject) -> dict[str, Metric]:
+    """A run's, by name."""
     e = subject.experiment
     asked, classes = e.metrics or {}, _classes(e)
     if classes and not subject.learner.classifies:

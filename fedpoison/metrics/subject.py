@@ -16,6 +16,8 @@ _DRAWN_TEST = 4000
 
 
 class Holder(Protocol):
+    """Knows who holds which data."""
+
     attendance: Attendance
 
     @property
@@ -27,6 +29,8 @@ class Holder(Protocol):
 
 @dataclass(eq=False)
 class Subject:
+    """Its test and validation data are encoded when they are first needed."""
+
     experiment: Experiment
     learner: Learner
     holder: Holder

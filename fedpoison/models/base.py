@@ -181,7 +181,14 @@ class Learner(ABC):
 
 
 class Model(Component):
-    """A recipe for a `Learner`."""
+    """A recipe for a `Learner`.
+
+    For a model of your own, pass a torch module, or subclass `Network` or `LinearModel`.
+
+    Examples:
+        >>> Model.resolve("mlp(width=8)").parameter_count(Data.resolve("mnist"))
+        6370
+    """
 
     kind = "model"
     group = "models"
@@ -218,13 +225,16 @@ class Model(Component):
         return True
 
     def least_batch(self, data: Data, options: Options) -> int:
+        """The fewest data that it can train on at once."""
         return 1
 
     def has_trained_statistics(self, data: Data, start: Weights | None) -> bool:
+        """Whether its BatchNorm layers come with statistics."""
         return False
 
     @abstractmethod
-    def layout(self, data: Data) -> Layout: ...
+    def layout(self, data: Data) -> Layout:
+        """The names and shapes of its state dict."""
 
     def invert(self, parameters: Tensor, gradients: Tensor, bounds: Bounds) -> Samples:
         """For each of (n, d) float64 gradients, a datum within `bounds` that has it, or nearly."""
@@ -232,6 +242,7 @@ class Model(Component):
 
     @property
     def invertible(self) -> bool:
+        """Whether its class has written `invert`."""
         return type(self).invert is not Model.invert
 
     def closed_form(self, data: Data) -> Inverse | None:
@@ -239,7 +250,8 @@ class Model(Component):
         return self.invert if self.invertible else None
 
     @abstractmethod
-    def parameter_count(self, data: Data) -> int: ...
+    def parameter_count(self, data: Data) -> int:
+        """Of those that are trained: the length of a row."""
 
     @abstractmethod
     def stored_numbers(self, data: Data, dtype: torch.dtype, per_datum_rows: int) -> int:
@@ -253,4 +265,5 @@ class Model(Component):
         dtype: torch.dtype,
         device: torch.device,
         options: Options = PLAIN,
-    ) -> Learner: ...
+    ) -> Learner:
+        """The model for one run."""

@@ -74,6 +74,7 @@ class Watcher(TorchFunctionMode):
 
 
 def probe(shape: Sequence[int], like: Tensor) -> Tensor:
+    """A zero of this shape, which takes no memory and collects a gradient."""
     return torch.zeros((), dtype=like.dtype, device=like.device).expand(shape).requires_grad_()
 
 

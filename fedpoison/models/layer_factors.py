@@ -18,12 +18,15 @@ Factors = tuple[Tensor, ...]
 
 
 class Use(NamedTuple):
+    """One call that takes a parameter."""
+
     call: Call
     inputs: Tensor  # (n, *call.input_shape)
     slopes: Tensor  # (n, *call.output_shape): the gradient of each datum's loss by the output
 
 
 def of_bias(uses: Sequence[Use]) -> Factors:
+    """The slopes, summed over tokens and calls."""
     slopes = _joined([_by_token(use) for use in uses])
     return (slopes[:, 0] if slopes.shape[1] == 1 else slopes.sum(1),)
 

@@ -27,7 +27,17 @@ from fedpoison.settings import PositiveCount
 
 
 class LinearModel(Model):
-    """Scores are linear in `dim` features: by default the first ones, and all of them."""
+    """Scores are linear in `dim` features: by default the first ones, and all of them.
+
+    Examples:
+        >>> from fedpoison.data import Task
+        >>> class LeastAbsolute(LinearModel):
+        ...     tasks = (Task.REGRESSION,)
+        ...     def losses(self, scores, labels):
+        ...         return (scores[:, 0] - labels).abs()
+        ...     def residuals(self, scores, labels):
+        ...         return (scores - labels[:, None]).sign()
+    """
 
     dim: PositiveCount | None = None
 
@@ -44,14 +54,17 @@ class LinearModel(Model):
         raise NotImplementedError
 
     def start(self, count: int, seed: int) -> Tensor:
+        """The untrained parameters."""
         return torch.zeros(count)
 
     def features(
         self, inputs: Tensor, seed: int, dtype: torch.dtype, device: torch.device
     ) -> Tensor:
+        """What the scores are linear in, from (n, k) inputs."""
         return inputs[:, : self.dim]
 
     def feature_count(self, data: Data) -> int:
+        """How many `features` gives."""
         if self.dim is not None and self.dim > data.width:
             raise ConfigError(
                 f"model.dim = {self.dim} is more than the data's {data.width} features"
@@ -82,6 +95,8 @@ class LinearModel(Model):
 
 
 class LinearLearner(Learner):
+    """A linear model at work. Its gradients stay as residuals and features."""
+
     def __init__(
         self, model: LinearModel, data: Data, seed: int, dtype: torch.dtype, device: torch.device
     ) -> None:

@@ -36,7 +36,7 @@ _SCORES = 1 << 25  # the most that one pass gives, since a language model has ma
 
 
 class ModuleLearner(Learner):
-    """Only trainable parameters are learnt. docs/training.md gives the three ways with buffers."""
+    """Only trainable parameters are learnt. docs/own-model.md gives the three ways with buffers."""
 
     def __init__(
         self,

@@ -40,6 +40,7 @@ def tensors_of(module: nn.Module) -> dict[str, Tensor]:
 
 
 def layout_of(module: nn.Module) -> Layout:
+    """A weight that layers share goes by its first name."""
     first = {id(p): name for name, p in module.named_parameters() if p.requires_grad}
     tensors = tensors_of(module)
     return Layout(

@@ -27,6 +27,13 @@ class Network(Model):
 
     The loss is cross-entropy of the module's scores, or half the squared error in a regression,
     unless the experiment has a `loss`.
+
+    Examples:
+        >>> class Wide(Network):
+        ...     width: int = 512
+        ...     def module(self, data):
+        ...         hidden = nn.Flatten(), nn.Linear(data.width, self.width), nn.Tanh()
+        ...         return nn.Sequential(*hidden, nn.Linear(self.width, data.outputs))
     """
 
     tasks = tuple(Task)

@@ -20,6 +20,8 @@ TRIED = 3  # data in a trial
 
 @dataclass(kw_only=True)
 class Outline:
+    """What checks must know of a module, so that they need not build it again."""
+
     parameters: int
     layout: Layout
     has_batch_norm: bool
@@ -33,6 +35,7 @@ class Outline:
 
 
 def declared(module: nn.Module, outputs: Any, *, integers: bool, needs_two: bool) -> Outline:
+    """The outline of a module whose outputs are known without a trial."""
     return Outline(
         parameters=sum(p.numel() for p in module.parameters() if p.requires_grad),
         layout=modules.layout_of(module),

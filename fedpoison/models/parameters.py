@@ -64,6 +64,7 @@ def with_true_model(data: Data, model: Model) -> Synthetic | None:
 
 
 def check_parameters(given: Parameters, role: str, data: Data, model: Model) -> None:
+    """Raise a ConfigError unless they fit the model. `role` is their key."""
     if isinstance(given, Weights):
         layout = model.layout(data)
         given.check(layout.shapes, layout.trained, role)
@@ -79,6 +80,7 @@ def check_parameters(given: Parameters, role: str, data: Data, model: Model) -> 
 
 
 def parameters_at(given: Parameters, data: Data, learner: Learner) -> Tensor:
+    """As a flat vector on the run's device."""
     if isinstance(given, Weights):
         return learner.flat(given.tensors).to(learner.device, learner.dtype, copy=True)
     if given == "untrained":

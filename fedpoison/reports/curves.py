@@ -20,6 +20,8 @@ History = Callable[[str], pd.DataFrame]
 
 _CEILING = 10  # times the untrained error: far worse runs would flatten the rest of a panel
 _UNTRAINED: dict[str, Any] = {"color": style.GREY, "linestyle": "--", "linewidth": 1}
+_ABREAST = 0.7  # of the room of a category, in which its points stand side by side
+_LETTERS = 56  # that fit side by side under a panel
 _GUIDES = [":", "-.", (0, (6, 3))]
 _MARKS: dict[str, dict[str, Any]] = {
     "untrained": _UNTRAINED,
@@ -96,7 +98,13 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
     """A line's place in `order` gives its colour. Returns the names of the marks that it used."""
     assert panel.x is not None
     metric, numeric = panel.metric, pd.api.types.is_numeric_dtype(panel.runs[panel.x])
-    ceiling = _draw_untrained(axes, panel, numeric)
+    categories = [] if numeric else [*panel.runs[panel.x].unique()]
+    if categories:
+        panel = replace(
+            panel, runs=panel.runs.assign(**{panel.x: panel.runs[panel.x].map(categories.index)})
+        )
+    assert panel.x is not None
+    ceiling = _draw_untrained(axes, panel)
     used = {"untrained"} if axes.lines else set()
     marked: Counter[Any] = Counter()
     for name, runs in panel.lines():
@@ -104,7 +112,8 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
         colour, marker = (own[row % len(own)] for own in (style.COLOURS, style.MARKERS))
         status = runs["status"]
         cells = runs.assign(diverged=status == "diverged", unconverged=status == "unconverged")
-        groups = cells.groupby(panel.x, sort=numeric)
+        aside = 0 if numeric else _ABREAST * ((row + 0.5) / len(order) - 0.5)
+        groups = cells.groupby(cells[panel.x] + aside)
         diverged = groups["diverged"].any()
         values = groups[metric].agg(["mean", "min", "max"]).mask(diverged, axis=0)
         above = (values["mean"] > ceiling) & (panel.x != "round")
@@ -146,7 +155,16 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
             }
             axes.plot(runs.groupby(panel.x)[guide].mean(), linestyle=dashes, **look)
     _frame(axes, panel, ceiling)
+    if categories:
+        _name_ticks(axes, categories)
     return used
+
+
+def _name_ticks(axes: Axes, names: Sequence[str]) -> None:
+    slanted: dict[str, Any] = {"rotation": 25, "ha": "right", "rotation_mode": "anchor"}
+    crowded = max(map(len, names)) * len(names) > _LETTERS
+    axes.set_xticks(range(len(names)), names, **slanted if crowded else {})
+    axes.set_xlim(-0.5, len(names) - 0.5)
 
 
 def _mark_frame(axes: Axes, x: Any, earlier: int, **look: Any) -> None:
@@ -157,12 +175,12 @@ def _mark_frame(axes: Axes, x: Any, earlier: int, **look: Any) -> None:
     axes.plot([x], [1], transform=place, clip_on=False, in_layout=False, **look)
 
 
-def _draw_untrained(axes: Axes, panel: Panel, numeric: bool) -> float:
+def _draw_untrained(axes: Axes, panel: Panel) -> float:
     """Returns the top of the scale."""
     column = f"untrained_{panel.metric}"
     if column not in panel.runs or not (panel.runs[column] > 0).any():
         return np.inf
-    untrained = panel.runs.groupby(panel.x, sort=numeric)[column].mean()
+    untrained = panel.runs.groupby(panel.x)[column].mean()
     if np.allclose(untrained, untrained.iloc[0]):
         axes.axhline(untrained.iloc[0], **_UNTRAINED)
     else:
@@ -173,10 +191,8 @@ def _draw_untrained(axes: Axes, panel: Panel, numeric: bool) -> float:
 def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
     assert panel.x is not None
     xs = panel.runs[panel.x]
-    if panel.x != "round" and pd.api.types.is_numeric_dtype(xs) and 0 < 10 * xs.min() <= xs.max():
+    if panel.x != "round" and 0 < 10 * xs.min() <= xs.max():
         axes.set_xscale("log")
-    elif not pd.api.types.is_numeric_dtype(xs):
-        axes.margins(x=0.12)
     elif panel.x == "round":
         axes.locator_params("x", integer=True)
     drawn = [panel.metric, f"untrained_{panel.metric}", *panel.guides]

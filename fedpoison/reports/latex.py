@@ -17,6 +17,7 @@ _BOXED = r"""{\footnotesize\setlength{\tabcolsep}{3pt}\sbox0{%%
 
 
 def escaped(text: str) -> str:
+    """Text that LaTeX prints as it is."""
     encoded = unicode_to_latex(
         " ".join(text.split()), unknown_char_policy="unihex", unknown_char_warning=False
     ).replace("|", r"{\textbar}")

@@ -37,10 +37,12 @@ class Panel:
         return _are_shares(self.runs[self.x]) if self.x else False
 
     def with_numbers(self) -> "Panel":
-        """With shares along x as their percentages."""
-        if not self.in_percent:
+        """With shares along x as their percentages. Numbers among words are words too."""
+        if pd.api.types.is_numeric_dtype(values := self.runs[self.x]):
             return self
-        numbers = self.runs[self.x].map(lambda x: float(100 * (percent(x) or 0)))
+        if not self.in_percent:
+            return replace(self, runs=self.runs.assign(**{str(self.x): values.map(style.number)}))
+        numbers = values.map(lambda x: float(100 * (percent(x) or 0)))
         return replace(self, runs=self.runs.assign(**{str(self.x): numbers}))
 
     def slope(self, runs: pd.DataFrame, metric: str) -> float:
@@ -60,6 +62,7 @@ class Panel:
 
 
 def describe(key: str, value: object) -> str:
+    """One value of a swept key, for a legend or a title."""
     if isinstance(value, str):
         return f"{value} attackers" if key == "poisons" and percent(value) is not None else value
     name = _SYMBOLS.get(key) or style.label(key)
@@ -77,10 +80,12 @@ def cell(coordinates: Mapping[str, Any], between: str = ", ") -> str:
 
 
 def finished(table: pd.DataFrame) -> pd.DataFrame:
+    """The runs that have a result."""
     return table[~table["status"].isin(["failed", "missing"])]
 
 
 def metrics(runs: pd.DataFrame) -> list[str]:
+    """The columns that are metrics, and have any value."""
     names = runs.loc[:, "status":].dropna(axis=1, how="all").columns[1:]
     return [n for n in names if n not in ("rounds_run", "run") and not n.startswith("untrained_")]
 
@@ -110,11 +115,11 @@ def _split(
     metric = chart.get("metric") or next(iter(metrics(runs)), "error")
     along, lines, panels = chart.get("along"), chart.get("lines"), chart.get("panels", ())
     if lines or panels or chart.get("checked"):
-        plot = Plot(along=along, lines=lines, panels=panels).among(
-            [k for k in swept if k != "panel"]
-        )
+        own = [key for key in swept if key != "panel" and runs[key].notna().any()]
+        plot = Plot(along=along, lines=lines, panels=panels).among(own)
         along, lines, panels = plot.along, plot.lines, plot.panels
-    if metric not in runs and not (along == ROUND and is_reserved(metric)):
+    is_measured = metric in runs.loc[:, "status":].columns.drop(["status", "run"], errors="ignore")
+    if not is_measured and not (along == ROUND and is_reserved(metric)):
         raise unknown("metric", metric, metrics(runs))
     keys = [key for key in swept if key != "panel" and runs[key].nunique() > 1]
     free = [key for key in keys if key != lines and key not in panels]

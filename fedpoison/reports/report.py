@@ -4,18 +4,21 @@ import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from fedpoison.reports import backdoors, pictures, rejections, sources, style, tables, trace
+from fedpoison.reports import backdoors, papers, pictures, rejections, sources, style, tables, trace
 from fedpoison.reports.tables import Table
 from fedpoison.sweeps.outcome import Outcome
 
 
 @dataclass(frozen=True)
 class Report:
+    """What was written, for the terminal to show."""
+
     runs: pd.DataFrame
     tables: Sequence[Table]
     files: Sequence[str]
@@ -29,6 +32,7 @@ def publish(
     figures: Mapping[str, Figure],
     settings: Mapping[str, str] | None = None,
 ) -> Report:
+    """Write these tables and figures, those that every report has, and the page."""
     folder = outcome.store.folder
     files = [tables.write_csv(runs, folder / "results.csv")]
     by_source, partitions = sources.report(outcome)
@@ -39,17 +43,29 @@ def publish(
     for name, render in (("table.md", Table.markdown), ("table.tex", Table.latex)):
         files.append(tables.write_text("\n\n".join(map(render, summaries)), folder / name))
 
-    about = next((outcome.store.about(k) for _, k in outcome.runs if outcome.store.holds(k)), {})
+    keys = filter(outcome.store.holds, dict.fromkeys(key for _, key in outcome.runs))
+    abouts = [outcome.store.about(key) for key in keys]
+    if cited := papers.cited(about["experiment"] for about in abouts):
+        bibtex = "\n\n".join(paper.bibtex() for paper, _ in cited)
+        files.append(tables.write_text(bibtex, folder / "references.bib"))
     templates = Environment(loader=PackageLoader("fedpoison", "reports"), autoescape=True)
     page = templates.get_template("page.html").render(
         title=title,
         tables=[*summaries, *by_source],
         figures={name: _embedded(folder / f"{name}.png") for name in figures},
         failures=dict.fromkeys(outcome.failures.values()),
-        facts={**(settings or {}), **about.get("runtime", {}), **about.get("versions", {})},
+        settings=settings,
+        papers=cited,
+        origin={"command": outcome.shown.get("command", "not recorded"), **_versions(abouts)},
     )
     files.insert(0, tables.write_text(page, folder / "report.html"))
     return Report(runs, summaries, [path.name for path in files])
+
+
+def _versions(abouts: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """And the runtime. Where the runs differ, each value is given."""
+    facts = pd.DataFrame([about["runtime"] | about["versions"] for about in abouts], dtype=object)
+    return {name: ", ".join(map(str, own.dropna().unique())) for name, own in facts.items()}
 
 
 def _embedded(path: Path) -> str:

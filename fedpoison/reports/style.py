@@ -33,7 +33,7 @@ _LABELS = {
     "data.heterogeneity": "heterogeneity",
     "honest_distance": "distance from the honest mean",
     "attacker_weight": "attackers' share of the weight",
-    "poisons": "poisoners P",
+    "poisons": "attackers P",
     "partition.alpha": "Dirichlet α",
     "optimizer.lr": "learning rate",
     "local.optimizer.lr": "local learning rate",
@@ -44,8 +44,8 @@ _LABELS = {
     "send.share": "share of coordinates sent",
     "send.bits": "bits a coordinate",
     "strategy.f": "attackers assumed, f",
-    "poisoners_per_honest": "poisoners needed for each honest, P*/H",
-    "poisons_needed": "poisoners needed",
+    "poisoners_per_honest": "attackers per honest, P*/H",
+    "poisons_needed": "attackers needed",
 }
 
 
@@ -55,12 +55,14 @@ def is_share(metric: str) -> bool:
 
 
 def label(key: str) -> str:
+    """The plain name of a metric or a key, for an axis."""
     own = "" if key.startswith(metrics.VALIDATION) else metrics.named(key).label
     return own or _LABELS.get(key, re.sub(r"[_.]", " ", key))
 
 
 @contextmanager
 def styled() -> Iterator[None]:
+    """Matplotlib's settings, for a while."""
     with mpl.rc_context(
         {
             "axes.prop_cycle": cycler(color=COLOURS),
@@ -83,6 +85,7 @@ def styled() -> Iterator[None]:
 
 
 def panels(count: int, title: str = "") -> tuple[Figure, list[Axes]]:
+    """A figure with so many axes, at most three abreast."""
     columns = count if count <= 3 else 2 if count == 4 else 3
     rows = math.ceil(count / columns)
     width = 6.4 if count == 1 else 4.8 * columns
@@ -106,18 +109,21 @@ def plain_ticks(axis: Axis) -> None:
 
 
 def wrapped(title: str, width: int) -> str:
+    """Each line broken to this many letters."""
     return "\n".join(
         textwrap.fill(line, width, break_on_hyphens=False) for line in title.split("\n")
     )
 
 
 def number(value: float | str) -> str:
+    """As a tick or a cell shows it."""
     if isinstance(value, str):
         return value
     return f"{value:,.0f}" if 1e5 <= value < 1e9 else f"{value:,g}".replace("e-0", "e-")
 
 
 def save(figure: Figure, folder: Path, name: str = "figure") -> list[Path]:
+    """As PNG and PDF."""
     for axes in figure.axes:
         plain_ticks(axes.xaxis)
         plain_ticks(axes.yaxis)

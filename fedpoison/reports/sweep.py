@@ -13,7 +13,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.reports import curves, layout, style
 from fedpoison.reports.report import Report, publish
 from fedpoison.reports.tables import Table, plus_minus
-from fedpoison.support.records import ALL_DROPPED_MEANS
+from fedpoison.support.records import CAUTIONS
 from fedpoison.sweeps import Scenario
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.plot import Plot
@@ -25,7 +25,12 @@ def describe(scenario: Scenario) -> dict[str, Any]:
         sweep.title: {**dict(sweep.plot), "guides": sweep.guides, "slopes": sweep.slopes}
         for sweep in scenario.panels
     }
-    return {"kind": "sweep", "title": scenario.title, "charts": charts, "bare": scenario.is_plotted}
+    return {
+        "kind": "sweep",
+        "title": scenario.title,
+        "charts": charts,
+        "bare": scenario._is_plotted,
+    }
 
 
 def replotted(outcome: Outcome, plot: Plot) -> Outcome:
@@ -40,6 +45,7 @@ def replotted(outcome: Outcome, plot: Plot) -> Outcome:
 
 
 def write(outcome: Outcome, draw: Callable[[pd.DataFrame], Any] | None = None) -> Report:
+    """The tables, the figure and the page. A script may `draw` the figure itself."""
     runs, title, figures = outcome.table(), outcome.shown["title"], {}
     finished = layout.finished(runs)
     asked = {chart.get("metric") for chart in outcome.shown["charts"].values()}
@@ -47,6 +53,9 @@ def write(outcome: Outcome, draw: Callable[[pd.DataFrame], Any] | None = None) -
     if lacking and not asked <= {*runs, None}:
         raise ConfigError(lacking[0])
     panels = layout.lay_out(_untested_marked(runs, outcome), outcome.swept, outcome.shown["charts"])
+    for panel in panels:
+        if panel.x is None and panel.metric in asked and not outcome.recording(panel.metric):
+            raise ConfigError(f"no run has {panel.metric!r} by round: plot it along a swept key")
     changed = ", ".join(outcome.shown.get("changed", ()))
     notes = [f"Changed from the scenario: {changed}"] if changed else []
     with style.styled():
@@ -58,8 +67,9 @@ def write(outcome: Outcome, draw: Callable[[pd.DataFrame], Any] | None = None) -
                 lines = [figure.get_suptitle(), *textwrap.wrap(notes[0], width=70)]
                 figure.suptitle("\n".join(lines).strip())
         notes += [*outcome.shown.get("notes", ()), *lacking]
-        if dropped := outcome.all_poisons_dropped():
-            notes.append(f"In {len(dropped):,} runs, {ALL_DROPPED_MEANS} in some rounds or all.")
+        for column, meaning in CAUTIONS.items():
+            if doubtful := outcome.recording(column):
+                notes.append(f"In {len(doubtful):,} runs, {meaning} in some rounds or all.")
         summed = [panel for panel in panels if panel.metric in runs]  # not a history's column
         tables = [replace(summary(panel, outcome.absent), notes=notes) for panel in summed]
         return publish(outcome, runs, title or "Results", tables, figures)

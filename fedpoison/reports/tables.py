@@ -85,12 +85,14 @@ def _markdown(text: str) -> str:
 
 
 def write_text(text: str, path: Path) -> Path:
+    """In UTF-8, and all at once."""
     with atomic(path) as file:
         file.write(f"{text}\n".encode())
     return path
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> Path:
+    """With no cell that a spreadsheet would run."""
     counts = {name: "Int64" for name in ("rounds_run",) if name in table}
     with atomic(path) as file:
         table.map(_as_text).astype(counts).rename(columns=_as_text).to_csv(file, index=False)

@@ -33,10 +33,12 @@ class Described:
 
 
 def as_json(value: Any, within: Within = ()) -> str:
+    """With sorted keys, and a hash in place of what JSON cannot hold."""
     return json.dumps(value, sort_keys=True, default=partial(_stand_in, within=within))
 
 
 def digest(value: Any, within: Within = ()) -> str:
+    """A hash of any settings."""
     return _hash(as_json(value, within).encode())
 
 

@@ -46,6 +46,7 @@ def importable(file: Path) -> Iterator[None]:
 
 
 def is_local(module: ModuleType, places: list[Path]) -> bool:
+    """Whether a module was imported from one of these folders."""
     top = str(getattr(module, "__name__", "")).partition(".")[0]
     if top in ("", "fedpoison") or not _offered(top, places):
         return False

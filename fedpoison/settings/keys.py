@@ -17,6 +17,7 @@ _SHOWN = 100  # the longest list that is written out
 
 
 def canonical(key: str) -> str:
+    """A key as the code spells it, however it was typed."""
     return key.strip().lower().replace("-", "_").replace(" ", "_")
 
 

@@ -19,6 +19,7 @@ class Bracketed(str):
 
 
 def override(text: str) -> tuple[str, Any]:
+    """The key and the value of `KEY=VALUE`."""
     key, equals, rest = text.partition("=")
     if not (key.strip() and equals and rest.strip()):
         raise ConfigError(f"expected KEY=VALUE, not {brief(text)}")
@@ -78,6 +79,7 @@ def split_brackets(link: str) -> tuple[str, str]:
 
 
 def check_links(count: int) -> None:
+    """Refuse a chain that is too long."""
     if count > MAX_LINKS:
         raise ConfigError(f"a chain has at most {MAX_LINKS} links")
 
@@ -91,6 +93,7 @@ def check_depth(settings: Any) -> None:
 
 
 def check_key(key: str) -> None:
+    """Refuse a dotted key with too many parts."""
     _within_depth(key.count(".") + 1, "a dotted key's parts")
 
 

@@ -23,10 +23,12 @@ PREFIX = "fedpoison_plugin_"
 
 
 def is_built_in(code: Any) -> bool:
+    """Whether a class or a function ships with fedpoison."""
     return str(getattr(code, "__module__", "")).startswith("fedpoison.")
 
 
 def is_reference(name: object) -> bool:
+    """Whether it is text like `file.py:Name`."""
     return isinstance(name, str) and name.rpartition(":")[0].endswith(".py")
 
 
@@ -79,6 +81,7 @@ def _beside(
 
 
 def load_reference(reference: str) -> Any:
+    """What `file.py:Name` names."""
     file, _, name = reference.rpartition(":")
     module = load_file(Path(file))
     if name not in vars(module):
@@ -113,6 +116,7 @@ def _offered(group: str, path: tuple[str, ...]) -> dict[str, EntryPoint]:
 
 
 def load_installed(point: EntryPoint) -> Any:
+    """What an entry point names."""
     try:
         return point.load()
     except FAILURES as error:

@@ -14,8 +14,15 @@ Record = Mapping[str, float | Tensor]
 ATTACK, STRATEGY = "attack.", "strategy."
 ALL_DROPPED = "all_poisons_dropped"
 ALL_DROPPED_MEANS = "every poison held NaN or infinity, and was dropped before the rule,"
+TOO_FEW = "too_few_rows"
+CAUTIONS = {
+    ALL_DROPPED: ALL_DROPPED_MEANS,
+    TOO_FEW: "too few participants answered for the rule, which lowered its f or took no step,",
+}
+"""A history's columns that make a result doubtful, and what a user is told of each."""
+
 _OURS = {
-    *("round", "peak", "aggregate_norm", "lr", "dropped", "refused", ALL_DROPPED),
+    *("round", "peak", "aggregate_norm", "lr", "dropped", "refused", *CAUTIONS),
     *("honest_distance", "attacker_weight"),
     *("honest_kept", "honest_rejected", "attackers_kept", "attackers_rejected"),
 }

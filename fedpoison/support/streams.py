@@ -22,10 +22,12 @@ if hasattr(os, "register_at_fork"):  # in a child, the thread that held it would
 
 
 def numpy_stream(seed: int, purpose: str, *index: int) -> np.random.Generator:
+    """The same numbers for the same seed, purpose and index."""
     return np.random.default_rng(_sequence(seed, purpose, index))
 
 
 def torch_stream(seed: int, purpose: str, *index: int) -> torch.Generator:
+    """As `numpy_stream`, for PyTorch."""
     return torch.Generator().manual_seed(int(_sequence(seed, purpose, index).generate_state(1)[0]))
 
 

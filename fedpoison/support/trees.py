@@ -33,6 +33,8 @@ def flatten(tree: Any) -> dict[str, np.ndarray]:
 
 
 def unflatten(arrays: Mapping[str, np.ndarray], device: torch.device) -> Any:
+    """The other way. Tensors that were on a device go to this one."""
+
     def decode(node: Any) -> Any:
         if not isinstance(node, dict):
             return node

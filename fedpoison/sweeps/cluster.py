@@ -22,6 +22,7 @@ _FAILED = b"failed: "
 def dispatch(
     runs: Mapping[str, Cell], store: Store, runtime: Runtime, gpus: float, jobs: int | None
 ) -> Iterator[dict[str, str | None]]:
+    """Yields each run's failure, or None, as it ends."""
     task: Any = ray.remote(num_cpus=runtime.threads, num_gpus=gpus, max_retries=_RETRIES)(_work)
     # Each run carries its data, so only a few wait at a time.
     window = jobs or 2 * int(ray.cluster_resources()["CPU"])

@@ -51,6 +51,7 @@ BY_SETTINGS: dict[str, Callable[[Experiment], bool]] = {
 
 
 def by_settings(experiment: Experiment) -> list[str]:
+    """The names of the corrections that touch a run."""
     return [name for name, touches in BY_SETTINGS.items() if touches(experiment)]
 
 
@@ -76,5 +77,6 @@ BY_RESULT = [_stopped_too_soon, _diagnostic_took_a_metric_s_name]
 
 
 def spoil(e: Experiment, about: dict[str, Any], history: Callable[[], pd.DataFrame]) -> bool:
+    """Whether a stored run shows a fault that was found after it was made."""
     later = BY_RESULT[about.get("corrections", 0) :] if about["status"] != "measured" else []
     return any(shows(e, about, history()) for shows in later)

@@ -23,6 +23,8 @@ _SECONDS = 15.0  # after which no other trial starts
 
 @dataclass(frozen=True)
 class Estimate:
+    """How long some runs will take, and how many were tried to learn that."""
+
     seconds: float  # of training, if the runs are done in turn and none stops early
     tried: int
     failures: list[str]
@@ -54,6 +56,7 @@ class _Kind(NamedTuple):
 
 
 def estimate(experiments: Sequence[Experiment], device: torch.device, threads: int) -> Estimate:
+    """From a few rounds of some of them."""
     kinds = [_Kind.of(e) for e in experiments]
     examples = dict(zip(kinds, experiments, strict=True))
     waiting = random.Random(0).sample([*examples], len(examples))

@@ -11,13 +11,14 @@ _FIGURES = (
     *("backdoor", "triggers", "rejections", "poisons", "trace"),
 )
 _WRITTEN = {
-    *(INDEX, "report.html", "table.md", "table.tex"),
+    *(INDEX, "report.html", "table.md", "table.tex", "references.bib"),
     *(f"{name}.csv" for name in ("results", "leaderboard", "tuning", "certificate", "fit")),
     *(f"{name}.{kind}" for name in _FIGURES for kind in ("png", "pdf")),
 }
 
 
 def check_free(folder: Path) -> None:
+    """Raise a ConfigError if a report would replace a file that is not ours."""
     taken = sorted(name for name in _WRITTEN if (folder / name).exists())
     if taken and not _is_ours(folder):
         raise ConfigError(
@@ -27,6 +28,7 @@ def check_free(folder: Path) -> None:
 
 
 def check_spared(file: Path, folder: Path) -> None:
+    """Raise a ConfigError if a report would replace this input."""
     if any((folder / name).exists() and (folder / name).samefile(file) for name in _WRITTEN):
         raise ConfigError(f"{file} would be replaced by a result: give another --out")
 

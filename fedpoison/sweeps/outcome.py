@@ -11,7 +11,6 @@ import pandas as pd
 from fedpoison.errors import ConfigError
 from fedpoison.metrics import named
 from fedpoison.support.files import atomic
-from fedpoison.support.records import ALL_DROPPED
 from fedpoison.sweeps.folder import INDEX
 from fedpoison.sweeps.store import FORMAT, Store, check_format
 
@@ -45,10 +44,10 @@ class Outcome:
             run=[key for _, key in self.runs]
         )
 
-    def all_poisons_dropped(self) -> set[str]:
-        """The runs with a round in which no poison was finite."""
+    def recording(self, column: str) -> set[str]:
+        """The runs whose history has this column."""
         stored = filter(self.store.holds, {key for _, key in self.runs})
-        return {key for key in stored if ALL_DROPPED in self.store.about(key)["history_columns"]}
+        return {key for key in stored if column in self.store.about(key)["history_columns"]}
 
     def lacking(self, metric: str, table: pd.DataFrame) -> str | None:
         """A sentence that names the stored runs without a metric, from their `table`."""

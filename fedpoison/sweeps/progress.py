@@ -14,6 +14,8 @@ _ROUND_OVERHEAD = 500_000  # in gradient entries, which a round handles at about
 
 
 class Bar:
+    """Shown on stderr while it is entered."""
+
     def __init__(self, cells: Mapping[str, Cell], *, stored: int = 0, what: str = "runs") -> None:
         runs = {key: cell.experiment for key, cell in cells.items()}
         self._rounds = {key: cell.rounds for key, cell in cells.items()}
@@ -53,6 +55,7 @@ class Bar:
 
 
 def round_cost(e: Experiment) -> int:
+    """Roughly, in gradient entries."""
     tokens = data_used(e) * math.prod(e.data.label_shape)
     return _ROUND_OVERHEAD + tokens * e.model.parameter_count(e.data)
 

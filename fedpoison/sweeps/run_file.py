@@ -32,6 +32,7 @@ def start_of(experiment: Experiment) -> Weights | None:
 
 
 def written(result: Result, experiment: Experiment, about: dict[str, Any]) -> dict[str, Any]:
+    """The arrays of a run's file."""
     about |= {
         "experiment": {**experiment.describe(), "start": start_of(experiment) or experiment.start},
         "status": result.status,
@@ -62,14 +63,17 @@ def written(result: Result, experiment: Experiment, about: dict[str, Any]) -> di
 
 
 def about_of(arrays: Arrays) -> dict[str, Any]:
+    """Its settings, status and metrics."""
     return json.loads(arrays["about"].item())
 
 
 def history_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame:
+    """As `Result.history`."""
     return pd.DataFrame(arrays["history"], columns=about["history_columns"]).rename_axis("round")
 
 
 def sources_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame | None:
+    """As `Result.sources`."""
     if "sources" not in arrays:
         return None
     table = pd.DataFrame(arrays["sources"], about["source_names"], about["source_columns"])
@@ -78,10 +82,12 @@ def sources_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame | None:
 
 
 def rejections_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame | None:
+    """As `Result.rejections`."""
     return _table(arrays, "rejections:")
 
 
 def trace_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame | None:
+    """As `Result.trace`."""
     return _table(arrays, "trace:")
 
 
@@ -91,10 +97,12 @@ def _table(arrays: Arrays, prefix: str) -> pd.DataFrame | None:
 
 
 def poisons_of(arrays: Arrays, about: dict[str, Any]) -> Samples | None:
+    """As `Result.poisons`."""
     return _samples(arrays, "poison")
 
 
 def triggered_of(arrays: Arrays, about: dict[str, Any]) -> Samples | None:
+    """As `Result.triggered`."""
     return _samples(arrays, "triggered")
 
 
@@ -105,6 +113,7 @@ def _samples(arrays: Arrays, name: str) -> Samples | None:
 
 
 def result_of(arrays: Arrays, about: dict[str, Any], start: Callable[[str], Weights]) -> Result:
+    """`start` reads a starting model by its hash."""
     return Result(
         status=about["status"],
         metrics=dict(about["metrics"]),

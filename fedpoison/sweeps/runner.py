@@ -17,6 +17,7 @@ from fedpoison.experiment.checks import check_batches
 from fedpoison.metrics import own
 from fedpoison.settings.component import has_users_code
 from fedpoison.support.files import remove_abandoned
+from fedpoison.support.provenance import command
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.progress import Bar, round_cost
 from fedpoison.sweeps.store import Runtime, Store
@@ -46,6 +47,7 @@ def run_cells(
     failures = {key: str(entry.error) for key, entry in keyed if isinstance(entry, Broken)}
     missing = {key: cell for key, cell in cells.items() if not store.holds(key)}
     runs = [(entry.coordinates, key) for key, entry in keyed]
+    shown = shown and {**shown, "command": command()}
     outcome = Outcome(store, runs, failures, shown or {}, frozenset(missing))
     for key in cells.keys() - missing.keys() if runtime.tensorboard else ():
         _replay(key, cells[key], store)

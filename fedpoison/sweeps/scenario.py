@@ -23,15 +23,24 @@ class Scenario:
     """One sweep for each panel. `draw` may make the figure, from the table of results.
 
     One sweep over strategies and attacks that `is_comparison` is run as by `fedpoison compare`.
+
+    Examples:
+        >>> def scenario(quick):  # what a script defines, for `fedpoison run script.py`
+        ...     settings = {"data": "logistic", "model": "logistic", "rounds": 9 if quick else 99}
+        ...     sweep = Sweep(settings=settings, axes={"strategy": ["mean", "cwmed"]})
+        ...     return Scenario(title="The cost of the median", panels=[sweep])
+        >>> len(scenario(quick=True).plan())
+        2
     """
 
     panels: Sequence[Sweep]
     title: str = ""
     draw: Callable[[pd.DataFrame], Any] | None = None
     is_comparison: bool = False
-    is_plotted: bool = False  # by a [plot] table or by options, which are then checked
+    _is_plotted: bool = False  # by a [plot] table or by options, which are then checked
 
     def override(self, key: str, value: Any) -> "Scenario":
+        """With one dotted key changed in every panel."""
         if (role := canonical(key)).startswith("plot."):
             return self.plotted(Plot(**{role.removeprefix("plot."): value}))
         return replace(self, panels=[panel.override(key, value) for panel in self.panels])
@@ -39,22 +48,25 @@ class Scenario:
     def plotted(self, plot: Plot) -> "Scenario":
         """With these choices for its figure, which is then not one that `draw` makes."""
         panels = [panel.plotted(plot) for panel in self.panels]
-        return replace(self, panels=panels, draw=None, is_plotted=True) if plot.given else self
+        return replace(self, panels=panels, draw=None, _is_plotted=True) if plot.given else self
 
     def check_plot(self, plan: Sequence[Cell | Broken]) -> None:
         """That each figure can be drawn from the runs of its `plan`."""
         for panel in self.panels:
-            if self.is_plotted or panel.lines or panel.panels:
+            if self._is_plotted or panel.lines or panel.panels:
                 plot = panel.plot.among(panel.axes)
                 recorded = plot.along == ROUND and is_reserved(plot.metric or "")
                 if plot.metric and panel.measure is None and not recorded:
-                    check_metric(plot.metric, [cell.experiment for cell in runnable(plan)])
+                    experiments = [cell.experiment for cell in runnable(plan)]
+                    check_metric(plot.metric, experiments, by_round=plot.along == ROUND)
 
     def plan(self) -> list[Cell | Broken]:
+        """Every run of every panel."""
         return [entry for panel in self.panels for entry in panel.plan()]
 
 
 def read_toml(path: Path) -> Scenario:
+    """Paths in it are relative to the file."""
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -77,6 +89,8 @@ def read_toml(path: Path) -> Scenario:
     for key, values in flat:
         if sum(canonical(key) == canonical(other) for other, _ in flat) > 1:
             raise ConfigError(f"sweep key {key!r} is given twice")
+        if canonical(key) == "metrics":
+            raise ConfigError(f"{path}: metrics are not swept: list them above [sweep]")
         if canonical(key) == "data.path" and _is_table(settings.get("data")):
             values = _relative_to(path.parent, values, "table.path")
         sweep = sweep.override(key, values)

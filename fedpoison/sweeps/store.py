@@ -90,6 +90,7 @@ class Runtime:
 
 
 def run_key(cell: Cell | Broken, runtime: Runtime) -> str:
+    """A hash of all that decides a run's result."""
     if isinstance(cell, Broken):
         return digest(cell.coordinates)
     corrected = corrections.by_settings(cell.experiment)
@@ -97,6 +98,7 @@ def run_key(cell: Cell | Broken, runtime: Runtime) -> str:
 
 
 def check_format(stored: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Refuse a file from a later version."""
     if stored["format"] > FORMAT:
         raise ConfigError(f"{path} has format {stored['format']}, which needs a newer fedpoison")
     return stored

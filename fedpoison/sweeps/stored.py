@@ -52,5 +52,11 @@ class StoredResults:
 
 
 def load(folder: str | Path) -> StoredResults:
-    """Open a result folder, for its `table`, its `history` and each run's `result(run)`."""
+    """Open a result folder, for its `table`, its `history` and each run's `result(run)`.
+
+    Examples:
+        >>> import fedpoison as fp
+        >>> stored = fp.load("results/quickstart")  # doctest: +SKIP
+        >>> stored.table.groupby("poisons")["error"].min()  # doctest: +SKIP
+    """
     return StoredResults(folder)

@@ -72,6 +72,12 @@ class Sweep:
     The figure draws `metric` against the key `along`, or "round", with `guides` as thin lines.
     It has a line for each value of the key `lines`, and a panel for each of `panels` and the rest.
     With `slopes`, the report fits a power law to each line.
+
+    Examples:
+        >>> settings = {"data": "logistic", "model": "logistic", "attack": "ipm"}
+        >>> sweep = Sweep(settings=settings, axes={"poisons": [0, 5, 50]}, seeds=2)
+        >>> len(sweep.plan())
+        6
     """
 
     settings: Mapping[str, Any]
@@ -88,6 +94,7 @@ class Sweep:
 
     @property
     def plot(self) -> Plot:
+        """What its figure shows."""
         return Plot(metric=self.metric, along=self.along, lines=self.lines, panels=self.panels)
 
     def plotted(self, plot: Plot) -> "Sweep":
@@ -125,6 +132,7 @@ class Sweep:
         return [self.entry(*first, index) for index in range(self.seed_count) for first in firsts]
 
     def points(self) -> list[dict[str, Any]]:
+        """Each combination of the axes' values."""
         for key, values in self.axes.items():
             if not len(values):
                 raise ConfigError(f"the sweep over {key!r} has no values")
@@ -150,6 +158,7 @@ class Sweep:
         return replace(self, settings=_assigned(self.settings, self.changes(point)), axes={})
 
     def experiment(self, point: Mapping[str, Any], **changes: Any) -> Experiment:
+        """The one at a point, with further changes."""
         return Experiment(**_assigned(self.settings, changes | self.changes(point)))
 
     def entry(
@@ -172,6 +181,7 @@ class Sweep:
 
     @property
     def seed_count(self) -> int:
+        """How many seeds each point has."""
         count = len(self.seeds) if isinstance(self.seeds, list | tuple | range) else self.seeds
         if type(count) is not int or count < 1:
             raise ConfigError(f"seeds must be a positive count or a list, not {brief(self.seeds)}")

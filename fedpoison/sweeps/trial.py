@@ -36,6 +36,7 @@ class Times:
 
 
 def tried(experiment: Experiment, device: torch.device) -> Times:
+    """Plays a few rounds, or one batch where a round is slow."""
     e, small = experiment, _shrunk(experiment)
     seconds = partial(_seconds, device=device)
     setup, (federation, server, link) = seconds(partial(_built, small, device))
@@ -44,6 +45,8 @@ def tried(experiment: Experiment, device: torch.device) -> Times:
     evaluations = 1 + e.rounds // federation.evaluate.every
 
     if isinstance(e.model, Network):
+        if e.metrics:  # so that one that raises is found
+            federation.evaluate(server.parameters)
         datum = _seconds_per_datum(federation)
         tested = len(federation.roster.dataset.test or range(_TEST_DATA)) + e.validation
         rest = setup + evaluations * tested * datum / 3  # a forward pass is a third of the two

@@ -134,6 +134,7 @@ class _Checkpoints:
 def work_for(
     parent: int, runs: Mapping[str, Cell], runtime: Runtime, store: Store
 ) -> dict[str, str | None]:
+    """As `work`, in a process that ends with its parent."""
     _end_with(parent)
     return work(runs, runtime, store)
 

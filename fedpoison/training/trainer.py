@@ -35,6 +35,8 @@ HONEST = Tampering()
 
 @dataclass(frozen=True)
 class Trainer(ABC):
+    """Turns participants' data into their rows."""
+
     learner: Learner
 
     @abstractmethod

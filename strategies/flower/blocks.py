@@ -17,6 +17,7 @@ Block = dict[str, Tensor]
 
 
 def row_count(block: Block) -> int:
+    """However the block stores its rows."""
     return int(block["copies"]) if "copies" in block else len(next(iter(block.values())))
 
 

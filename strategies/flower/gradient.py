@@ -179,6 +179,7 @@ class GradientStrategy(Strategy):
 
 
 def checked(reply: Message) -> Message:
+    """Raise a simulated client's error."""
     if reply.has_error():
         raise ClientError(reply.error.reason)
     return reply

@@ -38,6 +38,9 @@ class LegacyRobustStrategy(RobustAggregation, Strategy):
 
     It has the same keywords and records, and checks replies in the same way. `evaluate` gets a
     list of arrays. The clients' losses take their median. Other keywords are that FedAvg's.
+
+    Examples:
+        >>> strategy = LegacyRobustStrategy("geomed", fraction_fit=0.5)
     """
 
     _fraction = "fraction_fit"

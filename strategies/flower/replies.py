@@ -27,6 +27,8 @@ class Refused(ValueError):
 
 @dataclass(frozen=True)
 class Refusal:
+    """A reply that was left out, and why."""
+
     round: int
     node: int
     reason: str
@@ -40,6 +42,7 @@ class Answer(NamedTuple):
 
 
 def answers(replies: Iterable[Message]) -> Iterator[Answer]:
+    """Of the Message API's replies."""
     for reply in replies:
         content = str(reply.error.reason) if reply.has_error() else reply.content
         yield Answer(reply.metadata.src_node_id, content)

@@ -29,6 +29,9 @@ class RobustStrategy(RobustAggregation, Strategy):
     its (loss, outputs) on the server's data. A participant's id is its node's, and `rejected` lists
     each (round, node) that the rule excluded. `weights[round][node]` is a node's part in the
     aggregate. Other keywords are FedAvg's, for sampling and for the records' keys.
+
+    Examples:
+        >>> strategy = RobustStrategy("nnm+cwtm(f=2)", fraction_train=0.5)
     """
 
     _fraction = "fraction_train"

@@ -10,7 +10,8 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import fedpoison as fp
-from fedpoison.clients import DBA, Attack, Backdoor
+from fedpoison.clients import Attack, Backdoor
+from fedpoison.clients.attacks.published_backdoors import DBA
 from fedpoison.clients.backdoors import Aim, Parts, Pattern, Phrase, Poison, Sending, Training
 from fedpoison.clients.turn import Seen
 from fedpoison.data import Samples, next_tokens

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import fedpoison as fp
-from fedpoison.clients import Attack, Auto, Knowledge, Persistent
+from fedpoison.clients import Attack, Knowledge, Persistent
+from fedpoison.clients.attacks.auto import Auto
 from fedpoison.clients.attacks.directions import DIRECTIONS
 from fedpoison.clients.attacks.tracking import tracked
 from fedpoison.engines.federation import Federation

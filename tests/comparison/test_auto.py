@@ -11,7 +11,8 @@ from rich.console import Console
 from scipy import stats
 
 import fedpoison as fp
-from fedpoison.clients import Auto, SignFlip
+from fedpoison.clients import SignFlip
+from fedpoison.clients.attacks.auto import Auto
 from fedpoison.comparison import boards, ranking, scores
 from fedpoison.reports import curves, heat_map, layout
 from fedpoison.reports.tables import Table

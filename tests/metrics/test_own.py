@@ -87,3 +87,11 @@ def test_a_sweep_logs_its_new_and_its_stored_runs(cli):
         (folder,) = Path("results/a/tensorboard").glob(f"strategy={rule},seed=0,*")
         expected = history[history["strategy"] == rule]["error"]
         np.testing.assert_allclose(logged(folder, "error")[1], expected, 1e-6)
+
+
+def test_a_run_that_diverges_is_no_failure_of_a_metric():
+    def strict(outputs, labels):
+        return np.asarray_chkfinite(outputs).mean()
+
+    result = fp.run(experiment(metrics=strict, attack="gradient-ascent(scale=1e30)", poisons=9))
+    assert (result.status, np.isnan(result.metrics["strict"])) == ("diverged", True)

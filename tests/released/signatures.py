@@ -31,6 +31,9 @@ MEMBERS = {
     "Experiment": "replace",
     "Gradients": "norms distances dots mean weighted_sum median trimmed_mean deviation row "
     "pairwise select scaled coordinates dense dim __len__",
+    "Inversion": "invert check",
+    "Wanted": "honest distinct",
+    "Send": "apply payload",
     "LinearModel": "losses residuals ideal_scores",
     "Network": "module",
     "PreRule": "prepare rows_after",
@@ -41,7 +44,7 @@ MEMBERS = {
     "Shakespeare": "speeches",
     "TolerantRule": "tolerated",
     "View": "generator own honest honest_ids honest_at true_model rule ridge probe claim "
-    "attackers own_data loss data shapes server_rate scratch",
+    "attackers own_data loss data shapes rate server_rate scratch",
 }
 REQUIRED = "required"
 
@@ -90,7 +93,7 @@ def signatures():
                 found[f"a subclass of {name}"] = dict.fromkeys(
                     sorted(thing.__abstractmethods__), (None, REQUIRED)
                 )
-            if name in ("Attack", "Data", "Model", "Rule"):
+            if name in ("Attack", "Data", "Inversion", "Model", "Rule", "Send"):
                 found |= {f"{thing.kind} {k}": parameters(c) for k, c in thing.built_in().items()}
     for name, command in typer.main.get_command(app).commands.items():
         found[f"fedpoison {name}"] = {

@@ -150,3 +150,30 @@ def test_one_huge_cell_leaves_the_others_their_shades():
     values = pd.DataFrame([[0.1, 0.2], [0.4, 1e9]])
     (image,) = heat_map.draw(values, "error", True).axes[0].images
     assert image.norm(0.4) - image.norm(0.1) > 0.4
+
+
+def test_an_axis_of_numbers_and_words_is_drawn_as_words(cli, drawn):
+    Path("a.toml").write_text(FILE.partition("[sweep]")[0])
+    assert cli("run", "a.toml", "--set", "poisons=[1,20%]", "--jobs", 1).exit_code == 0
+    assert [tick.get_text() for tick in drawn["figure"].axes[0].get_xticklabels()] == ["1", "20%"]
+    for options, message in [
+        (["--metric", "bytes_sent", "--along", "round"], "by round"),
+        (["--metric", "status"], "unknown metric"),
+    ]:
+        assert message in cli("report", "results/a", *options).output
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"axes": {"strategy.radius": [1, 2]}, "tune": True}, "cannot be swept too"),
+        ({"axes": {"poisons": ["0%", "30%"]}}, "never to 0"),
+        ({"axes": {"send": "top-k"}}, "needs a list"),
+        ({"axes": {"seed": [1, 2]}}, "as `seeds`"),
+        ({"metric": "attack_success"}, "it is a backdoor's"),
+        ({"metric": "loss"}, "no test set"),
+    ],
+)
+def test_a_bad_comparison_is_refused_before_training(small, keywords, message):
+    with pytest.raises(fp.ConfigError, match=message):
+        fp.compare(small(sources=9), ["clipmean"], **keywords)

@@ -127,6 +127,7 @@ def test_epsilon_is_that_of_composed_gaussian_mechanisms(small, sigma, delta):
     assert expected * (1 - 1e-9) <= result.metrics["epsilon"] <= expected * 1.003
 
 
+@pytest.mark.filterwarnings("ignore:too few participants")
 def test_epsilon_and_bytes_count_the_rounds_in_which_a_source_answered(small):
     send = "clip(radius=1)+noise(sigma=4)"
     run = small(sources=10, sampled=6, availability=0.5, send=send, poisons=0, rounds=200)
@@ -158,11 +159,12 @@ def test_bytes_are_those_of_the_last_form(small, send, bits):
 
 def test_who_answers_depends_on_no_attack_and_an_empty_round_leaves_the_model(small):
     run = small(sources=3, availability=0.3, poisons=0, strategy="geomed", trace=True, rounds=30)
-    clean, attacked = fp.run(run), fp.run(run.replace(poisons=1, attack="alie"))
+    with pytest.warns(UserWarning, match=r"too few participants answered .* of 30 rounds"):
+        clean, attacked = fp.run(run), fp.run(run.replace(poisons=1, attack="alie"))
     honest = attacked.trace.query("not attacker")
     np.testing.assert_array_equal(clean.trace[["round", "source"]], honest[["round", "source"]])
     empty = clean.history.index.difference([0, *clean.trace["round"]])
-    assert len(empty)
+    assert [*empty] == [*clean.history["too_few_rows"].dropna().index] != []
     assert (clean.history["error"].diff()[empty] == 0).all()
 
 
@@ -198,9 +200,8 @@ def test_a_user_s_step_joins_a_chain_and_keeps_state(small):
                     torch.nn.BatchNorm1d(12), torch.nn.Linear(12, 1)
                 ),
                 "attack": "ipm",
-                "local": {"steps": 1},
             },
-            "statistics are sent with no noise",
+            "from the data with no noise",
         ),
         ({"send": "noise"}, "'sigma' is missing"),
         ({"send": "topk"}, "Did you mean 'top-k'"),

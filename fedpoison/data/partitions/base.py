@@ -10,6 +10,8 @@ from fedpoison.settings import Component
 
 
 class Partition(Component):
+    """How the sources share the data."""
+
     kind = "partition"
 
     def check(self, data: Data, sources: int) -> None:
@@ -35,6 +37,7 @@ class Partition(Component):
 
 
 def require_one_label(name: str, data: Data) -> None:
+    """Refuse data with a label for each token."""
     if data.label_shape:
         raise ConfigError(
             f"a {name} partition goes by each datum's label, and those of {data.title!r} have "

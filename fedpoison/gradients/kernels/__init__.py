@@ -18,6 +18,7 @@ def serve(tensor: Tensor) -> bool:
 
 
 def triton_serves(tensor: Tensor) -> bool:
+    """Whether the Triton kernel takes this tensor."""
     return tensor.is_cuda and tensor.dtype in _FLOATS and tensor.device not in _without_triton
 
 

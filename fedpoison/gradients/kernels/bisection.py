@@ -36,6 +36,7 @@ def trimmed_mean(residuals: Tensor | None, columns: Tensor, extras: Tensor, trim
 
 
 def constants(count: int, itemsize: int, factored: bool) -> dict[str, Any]:
+    """The kernel's sizes, for so many rows."""
     rows = min(max(16, triton.next_power_of_2(count)), _TILE * 4 // itemsize)
     return {
         "FACTORED": factored,

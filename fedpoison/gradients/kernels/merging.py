@@ -10,6 +10,7 @@ Four = Any  # a tuple of vectors
 
 @helper(forceinline=True)
 def sort(four: Four) -> Four:
+    """Four vectors in rising order, lane by lane."""
     a, b, c, d = four
     (a, b), (c, d) = _ordered(a, b), _ordered(c, d)
     (a, c), (b, d) = _ordered(a, c), _ordered(b, d)

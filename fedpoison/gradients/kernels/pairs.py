@@ -12,6 +12,7 @@ _FEW_ROWS = 128  # more rows than this are shared out by row, and not by coordin
 
 
 def squared_distances(rows: np.ndarray) -> np.ndarray:
+    """Between each two rows, from their differences."""
     count, tiles = len(rows), -(-rows.shape[1] // TILE)
     spans, bands = (min(_TASKS, tiles), 1) if count <= _FEW_ROWS else (1, _TASKS)
     even = count + count % 2
@@ -68,6 +69,7 @@ def _mix_tile(
 
 @helper
 def fill(tile: np.ndarray, rows: np.ndarray, start: int, place: int) -> None:
+    """Copy a strip of columns into a tile, with zeros past the rows' end."""
     width = rows.shape[1]
     for i in range(len(rows)):
         offset, target = i * width + start, (place + i) * TILE

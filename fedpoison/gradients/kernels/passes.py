@@ -15,6 +15,7 @@ _STRIDE = 16  # bytes fetched for each vector: eight passes fetch a whole float3
 
 @helper(inline="always")
 def fetch(address: int, stride: int) -> int:
+    """Ask the cache for an address, and give the next."""
     simd.prefetch(address)
     return address + stride
 
@@ -43,6 +44,7 @@ def copy_vector(
 def multiply(
     first: np.ndarray, second: np.ndarray, products: np.ndarray, ahead: np.ndarray
 ) -> None:
+    """Entry by entry, into `products`."""
     whole, address = len(first) - len(first) % LANES, ahead[0]
     for i in range(0, whole, LANES):
         address = fetch(address, _STRIDE)
@@ -54,6 +56,7 @@ def multiply(
 
 @helper
 def count_up_to(values: np.ndarray, cut: float, ahead: np.ndarray) -> np.int64:
+    """How many values are at most `cut`."""
     cuts, counts, address = simd.splat(cut), simd.splat(np.int32(0)), ahead[0]
     for i in range(0, len(values), LANES):
         address = fetch(address, _STRIDE)
@@ -64,6 +67,7 @@ def count_up_to(values: np.ndarray, cut: float, ahead: np.ndarray) -> np.int64:
 
 @helper
 def least_above(values: np.ndarray, cut: float) -> float:
+    """Infinity if no value is above `cut`."""
     cuts = simd.splat(cut)
     least = simd.splat(values.dtype.type(np.inf))
     for i in range(0, len(values), LANES):
@@ -74,6 +78,7 @@ def least_above(values: np.ndarray, cut: float) -> float:
 
 @helper
 def greatest_up_to(values: np.ndarray, cut: float) -> float:
+    """Minus infinity if every value is above `cut`."""
     cuts = simd.splat(cut)
     greatest = simd.splat(values.dtype.type(-np.inf))
     for i in range(0, len(values), LANES):

@@ -227,6 +227,7 @@ def _column_squares(
 
 
 def add_scaled(vector: np.ndarray, factor: float, other: np.ndarray, out: np.ndarray) -> None:
+    """vector + factor · other, into `out`."""
     _add_scaled(_TASKS, vector, factor, other, out)
 
 
@@ -241,6 +242,7 @@ def _add_scaled(
 
 
 def transpose(matrix: np.ndarray) -> np.ndarray:
+    """A copy, made tile by tile to stay in the cache."""
     result = np.empty(matrix.shape[::-1], matrix.dtype)
     _transpose_tile(-(-len(result) // _TILE), matrix, result)
     return result

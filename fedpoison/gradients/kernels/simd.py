@@ -24,6 +24,8 @@ _INT32 = ir.IntType(32)
 
 
 class Vector(types.Type):
+    """Numba's type for so many lanes of one dtype."""
+
     def __init__(self, dtype: Any, lanes: int = LANES) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")
@@ -133,6 +135,7 @@ where_up_to = _where("<=")
 
 @intrinsic
 def negative(_: Any, vector: Any) -> Any:
+    """Lane by lane."""
     return _operation(vector, (vector,), lambda builder, vector: builder.fneg(vector))
 
 
@@ -148,6 +151,8 @@ def bits_up_to(_: Any, vector: Any, cut: Any) -> Any:
 
 @intrinsic
 def any_above(_: Any, vector: Any, cut: Any) -> Any:
+    """Whether any lane is above its cut."""
+
     def emit(builder: Any, vector: Any, cut: Any) -> Any:
         return builder.icmp_unsigned("!=", _bits(builder, ">", vector, cut), ir.IntType(LANES)(0))
 

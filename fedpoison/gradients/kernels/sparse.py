@@ -25,6 +25,7 @@ class Listed(NamedTuple):
 
 
 def listed(matrix: np.ndarray, transposed: bool) -> Listed:
+    """The entries that are not zero, tile by tile."""
     height, width = matrix.shape[::-1] if transposed else matrix.shape
     tiles = -(-width // _DEPTH)
     room = tiles, height * _DEPTH

@@ -18,7 +18,12 @@ from fedpoison.training.reply import Reply
 
 
 class Payload(NamedTuple):
-    """A row as it travels: so many `values` of so many `bits` each, and `extra_bits` besides."""
+    """A row as it travels: so many `values` of so many `bits` each, and `extra_bits` besides.
+
+    Examples:
+        >>> Payload(values=1000, bits=4, extra_bits=32).bytes
+        504
+    """
 
     values: int
     bits: int
@@ -26,10 +31,12 @@ class Payload(NamedTuple):
 
     @property
     def bytes(self) -> int:
+        """Its size, rounded up."""
         return -(-(self.values * self.bits + self.extra_bits) // 8)
 
 
 def optional_send(spec: Any) -> "Send | None":
+    """A chain, or None for "none"."""
     absent = spec is None or (isinstance(spec, str) and spelling(spec) == "none")
     return None if absent else Send.resolve(spec)
 
@@ -38,6 +45,11 @@ class Send(Component):
     """Subclass it, declare parameters as annotated attributes, and write `apply`.
 
     `clip+noise(sigma=1)` is `Clip(then=Noise(sigma=1))`.
+
+    Examples:
+        >>> class Signs(Send):
+        ...     def apply(self, row, state, generator):
+        ...         return row.sign() * row.abs().mean()
     """
 
     kind = "send"
@@ -76,6 +88,7 @@ class Compression(Send):
 
 
 def payload_of(send: Send | None, dim: int, dtype: torch.dtype) -> Payload:
+    """What a row of `dim` numbers travels as, after a chain."""
     payload = dense = Payload(dim, 8 * dtype.itemsize)
     for link in chain_of(send) if send else ():
         payload = link.payload(payload, dense)

@@ -1,0 +1,1 @@
+"""What `make docs` runs besides MkDocs."""
