@@ -33,8 +33,10 @@ def on_files(files: Any, config: Any) -> Any:
     return files
 
 
-def on_page_markdown(markdown: str, **_: Any) -> str:
+def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
     """Points those links to their pages."""
+    if "/" in page.file.src_uri:  # from there, .. is docs/ itself
+        return markdown
     return _OUTSIDE.sub(lambda link: f"]({_page_of(link[1])})", markdown)
 
 

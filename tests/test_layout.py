@@ -50,3 +50,11 @@ def test_every_package_is_installed():
         for path in (ROOT / folder).rglob("__init__.py")
     }
     assert found == set(listed)
+
+
+def test_every_file_that_the_package_reads_is_installed():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    package = ROOT / "fedpoison"
+    listed = {p for pattern in settings["package-data"]["fedpoison"] for p in package.glob(pattern)}
+    read = {p for p in package.rglob("*") if p.suffix in (".html", ".toml", ".md")}
+    assert read | {*package.glob("study/*.py")} <= listed
