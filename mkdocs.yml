@@ -31,6 +31,7 @@ plugins:
             separate_signature: true
             show_source: false
             show_bases: false
+            show_labels: false
             heading_level: 2
 
 markdown_extensions:

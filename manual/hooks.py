@@ -40,6 +40,13 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
     return _OUTSIDE.sub(lambda link: f"]({_page_of(link[1])})", markdown)
 
 
+def on_page_content(html: str, page: Any, **_: Any) -> str:
+    """A docstring that names a page of the manual links to it."""
+    if not page.file.src_uri.startswith("reference/"):
+        return html
+    return re.sub(r"\bdocs/([\w-]+)\.md", r'<a href="../\1.html">The page “\1”</a>', html)
+
+
 def _page_of(path: str) -> str:
     return f"source/{path.replace('/', '-').replace('.', '-')}.md"
 

@@ -1,6 +1,7 @@
 """The reference, from the code: each public name, and each name that a setting may take."""
 
 import inspect
+import re
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
@@ -22,6 +23,7 @@ PLACES = {  # where each kind of component is given
     "schedule": "optimizer = {{ schedule = {} }}",
 }
 NEEDED = {  # what a component cannot be made without
+    "columns": "(values={alcohol=4})",
     "edge-case": "(cases=fashion-mnist)",
     "edge-cases": "(cases=fashion-mnist)",
     "noise": "(sigma=0.5)",
@@ -31,6 +33,8 @@ NEEDED = {  # what a component cannot be made without
     "pixels": "(at=[[0, 0], [0, 1]])",
     "table": "(path=wine.csv, label=target, classes=true)",
 }
+_FIELD = re.compile(r"^    (\w+)(?:: (.*?)| = .*?)(?: = field\(.*\))?(?:  # (.*))?$", re.MULTILINE)
+_OPTIONS = "members: {members}\n      inherited_members: true\n      show_if_no_docstring: true"
 _ELSEWHERE = {Experiment: "scenarios.md#keys", Table: "tables.md"}
 
 
@@ -73,10 +77,8 @@ def _of_module(name: str) -> Page:
         if isinstance(thing, type) and issubclass(thing, Component) and "name" in vars(thing):
             named.append(f"| `{key}` | [`{thing.name}`]({thing.kind}.md#{thing.name}) |")
             continue
-        members = MEMBERS.get(key, "").split() + _fields(thing)
-        options = (
-            f"members: {members}\n      inherited_members: true\n      show_if_no_docstring: true"
-        )
+        members = MEMBERS.get(key, "").split()
+        options = _OPTIONS.format(members=members or False)
         parts += [
             f"::: {thing.__module__}.{key}\n    options:\n      {options}",
             *_parameters(thing),
@@ -88,20 +90,34 @@ def _of_module(name: str) -> Page:
 
 
 def _fields(thing: Any) -> list[str]:
-    """Of a dataclass, a named tuple or an enumeration."""
+    """A table's row for each of a dataclass, a named tuple or an enumeration, with its comment."""
     kinds = ("__dataclass_fields__", "_fields", "__members__")
-    return [name for kind in kinds for name in getattr(thing, kind, ()) if name[0] != "_"]
+    names = {name for kind in kinds for name in getattr(thing, kind, ()) if name[0] != "_"}
+    lines = _FIELD.findall(inspect.getsource(thing)) if names else []
+    return [
+        f"| `{name}` | {f'`{kind}`' if kind else ''} | {_plain(comment)} |"
+        for name, kind, comment in lines
+        if name in names
+    ]
 
 
 def _parameters(thing: Any) -> Iterator[str]:
     if thing in _ELSEWHERE:
         yield f"[Its own page](../{_ELSEWHERE[thing]}) explains each parameter."
+    elif fields := _fields(thing):
+        yield "\n".join(["| name | declared as | |", "| --- | --- | --- |", *fields])
     elif isinstance(thing, type) and issubclass(thing, Settings) and thing.model_fields:
         rows = [
-            f"| `{key}` | {'needed' if field.is_required() else f'`{keys.show(field.default)}`'} |"
+            f"| `{key}` | {'needed' if field.is_required() else _shown(field.default)} |"
             for key, field in thing.model_fields.items()
         ]
         yield "\n".join(["| parameter | default |", "| --- | --- |", *rows])
+
+
+def _shown(default: Any) -> str:
+    if default is None:
+        return "not given"
+    return f"`{default:.4g}`" if isinstance(default, float) else f"`{keys.show(default)}`"
 
 
 def _cited(paper: papers.Paper) -> str:

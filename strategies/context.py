@@ -23,11 +23,11 @@ class Needs(Flag):
     """
 
     NOTHING = 0
-    SIZES = auto()
-    IDS = auto()
+    SIZES = auto()  # `context.sizes`
+    IDS = auto()  # `context.ids`
     EVERYONE = auto()  # every participant, in every round
     MODEL = auto()  # `parameters`, `layers` and `shapes`
-    EVALUATE = auto()
+    EVALUATE = auto()  # `context.evaluate`
 
     def __str__(self) -> str:
         return " and ".join(_IN_WORDS[need] for need in self)

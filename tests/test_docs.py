@@ -87,5 +87,5 @@ def test_the_reference_s_examples_are_settings(cli):
 def test_each_paper_is_cited_for_something_that_exists():
     names = {f"{kind.kind} {name}" for kind in KINDS.values() for name in kind.built_in()}
     uses = {use for paper in papers.every() for use in paper.uses}
-    assert uses - names == {"key local", "key momentum", "key proximal"}
+    assert uses - names == {"key local", "key momentum", "key proximal", "tool fedpoison"}
     assert {name for name in names - uses if name.startswith("strategy")} == set()

@@ -3,7 +3,7 @@ from functools import cached_property
 from typing import Annotated, Any, Self
 
 import torch
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, model_validator
 from torch import Tensor
 
 from fedpoison.clients import checks
@@ -11,12 +11,13 @@ from fedpoison.clients.attack import Attack
 from fedpoison.clients.backdoors import Aim, Patch, Poison, Sending, Training
 from fedpoison.clients.backdoors.sending import AsTrained
 from fedpoison.clients.view import Knowledge, View
-from fedpoison.data import Data, Samples
-from fedpoison.errors import ConfigError
+from fedpoison.data import Data, Samples, Table
+from fedpoison.errors import ConfigError, unknown
 from fedpoison.gradients import Gradients
 from fedpoison.models import Model
 from fedpoison.settings import Added, Component, Count, Positive, PositiveCount, Steps, parsing
 from fedpoison.settings.plugins import blamed, is_built_in
+from fedpoison.settings.values import same_name
 from fedpoison.strategies import Rule
 from fedpoison.training.local import Local
 
@@ -28,6 +29,13 @@ def _trainings(spec: Any) -> tuple[Training, ...]:
 
 
 Share = Annotated[Positive, Field(le=1)]
+_NUMBER: TypeAdapter[int] = TypeAdapter(Count)
+Class = Annotated[
+    int | str,
+    PlainValidator(
+        lambda given: given if isinstance(given, str) else _NUMBER.validate_python(given)
+    ),
+]
 GivenPoison = Annotated[
     Poison | None, BeforeValidator(lambda spec: None if spec is None else Poison.resolve(spec))
 ]
@@ -45,11 +53,11 @@ class Backdoor(Attack):
 
     name = "backdoor"
     knows = Knowledge.OWN_DATA
-    target_class: Count = 0
+    target_class: Class = 0
     size: PositiveCount = 3
     share: Share = 0.5
     scale: Positive = 1.0
-    source_class: Annotated[Count | None, Added] = None
+    source_class: Annotated[Class | None, Added] = None
     poison: Annotated[GivenPoison, Added] = None
     epochs: Annotated[Steps | None, Added] = None
     lr: Annotated[Positive | None, Added] = None
@@ -137,9 +145,22 @@ class Backdoor(Attack):
         return self.poison or Patch(size=self.size)
 
     def _aim(self, data: Data, **rest: Any) -> Aim:
-        return Aim(
-            data=data, target_class=self.target_class, source_class=self.source_class, **rest
-        )
+        source = None if self.source_class is None else _numbered(self.source_class, data)
+        target = _numbered(self.target_class, data)
+        return Aim(data=data, target_class=target, source_class=source, **rest)
+
+
+def _numbered(given: int | str, data: Data) -> int:
+    """A table's classes may also be given by their names."""
+    if isinstance(given, int):
+        return given
+    names = data.class_names if isinstance(data, Table) else ()
+    places = {same_name(name): place for place, name in enumerate(names)}
+    if same_name(given) in places:
+        return places[same_name(given)]
+    if given.strip().isdecimal():
+        return int(given)
+    raise unknown("class", given, names or map(str, range(min(data.classes or 0, 20))))
 
 
 def _blamed(part: Component, view: View) -> AbstractContextManager[None]:

@@ -9,7 +9,7 @@ from fedpoison.settings import Positive
 
 
 class MPAF(TargetedAttack):
-    """Fake clients, with no data, send `scale` times the update that leads to a poor model.
+    """Fake sources, with no data, send `scale` times the update that leads to a poor model.
 
     That is `target`: by default the untrained model. Cao and Gong, 2022.
     """

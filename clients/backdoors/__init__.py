@@ -1,5 +1,6 @@
 """The three parts of a backdoor: what is poisoned, how the attackers train, and what they send."""
 
+from fedpoison.clients.backdoors.columns import Columns
 from fedpoison.clients.backdoors.edge_cases import EdgeCases
 from fedpoison.clients.backdoors.phrase import Phrase
 from fedpoison.clients.backdoors.poison import Aim, Poison, Relabel
@@ -11,6 +12,7 @@ from fedpoison.clients.backdoors.tuned import Tuned
 __all__ = [
     "PGD",
     "Aim",
+    "Columns",
     "Constrained",
     "EdgeCases",
     "Masked",

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fedpoison.checking.cases import Broken, Case
+from fedpoison.errors import ClientError
 from fedpoison.gradients import Dense, Gradients, Outer, Repeated, Stacked
 from fedpoison.gradients.factored import Factored
 from fedpoison.gradients.indexed import Indexed
@@ -120,7 +121,7 @@ def _takes_identical_rows(case: Case) -> None:
         same = case.on(size * case.rounds[:1, :1].expand_as(case.rounds))
         try:
             _answers(same)
-        except Broken as broken:
+        except (Broken, ClientError) as broken:
             raise Broken(f"if every row is {_show(same.rounds[0, 0])}, {broken}") from None
         if Claims.UNANIMOUS in case.rule.claims:
             _agree(same.play(), same.rounds[:, 0], f"if every row is {_show(same.rounds[0, 0])}")

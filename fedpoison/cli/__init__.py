@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,6 +61,21 @@ Along = Annotated[
 ]
 Lines = Annotated[str | None, typer.Option(metavar="KEY", help="A line for each of its values.")]
 Panels = Annotated[str | None, typer.Option(metavar="KEY", help="A panel for each of its values.")]
+
+
+def _tell_version(asked: bool) -> None:
+    if asked:
+        typer.echo(version("fedpoison"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_tell_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -142,9 +158,12 @@ def compare(
     ] = None,
     overrides: Overrides = None,
     seeds: Annotated[
-        int | None, typer.Option(min=1, show_default="the file's; with no file, 3")
+        int | None,
+        typer.Option(min=1, help="How many.", show_default="the file's; with no file, 3"),
     ] = None,
-    metric: Annotated[str | None, typer.Option(show_default="accuracy, error or loss")] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="What is ranked.", show_default="accuracy, error or loss")
+    ] = None,
     tune: Annotated[
         bool, typer.Option("--tune", help="Pick each rate and radius on validation data.")
     ] = False,
@@ -160,7 +179,7 @@ def compare(
     gpus: Gpus = 0,
     tensorboard: TensorBoard = False,
 ) -> None:
-    """Run each rule against each attack. Repeat those options, or use commas."""
+    """Run each rule against each attack. For several, repeat the option or use commas."""
     with _one_message():
         from fedpoison.cli import comparing, running
         from fedpoison.comparison.running import Grid

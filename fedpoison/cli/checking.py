@@ -16,7 +16,8 @@ def check(rule: str, rounds: int) -> bool:
     try:
         console.print(
             f"κ ≥ {verdict.kappa:.3g}, a lower bound: the largest ‖answer − honest mean‖² over the "
-            "honest variance that a search found."
+            "honest variance that a search found. Lower is better: `fedpoison check cwtm` gives a "
+            "baseline."
         )
     except (Broken, ClientError) as fault:
         console.print(f"FAILED   in the search for κ: {fault}")

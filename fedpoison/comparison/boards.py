@@ -79,7 +79,7 @@ def of_targets(runs: pd.DataFrame, metric: str, outcome: Outcome) -> list[Table]
         "The share of poisoned test inputs that get the attackers' label"
         + (", as the attack ends." if ends else "."),
         f"'{UNPOISONED}' is that share for the clean mean's model. The cost is how much worse "
-        f"than that model a strategy's is in {style.label(metric)}, when nobody attacks.",
+        f"than that model a rule's is in {style.label(metric)}, when nobody attacks.",
     ]
     success, costs = (
         table(board, "attack_success", notes, outcome.absent),

@@ -16,7 +16,7 @@ _MEANINGS = {
     True: "Blind attackers know only their own data and the models that they are sent.",
 }
 _BEATS = (
-    "A strategy beats the ranks whose worst case is worse than its own, by a paired 95% interval "
+    "A rule beats the ranks whose worst case is worse than its own, by a paired 95% interval "
     "that excludes 0. Each pair is tested by itself."
 )
 
@@ -43,7 +43,7 @@ def table(runs: pd.DataFrame, board: pd.DataFrame, metric: str, absent: str) -> 
         worst = worst.reindex(columns=order)
         for name, row in zip(order, rows, strict=True):
             row.append(_spans([i for i, o in enumerate(order, 1) if _beats(worst[name], worst[o])]))
-        header, notes = [*header, "beats"], [*notes, _BEATS]
+        header, notes = [*header, "beats ranks"], [*notes, _BEATS]
     notes += boards.footnotes([text for row in rows for text in row[1::2]])
     title = f"Worst {style.label(metric)}, by what the attackers know"
     return Table(title, header, rows, notes=notes, spread="its 95% interval")

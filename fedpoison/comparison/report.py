@@ -137,7 +137,11 @@ def cautions(outcome: Outcome) -> Iterator[str]:
 def _notes(runs: pd.DataFrame, shown: Mapping[str, Any]) -> Iterator[str]:
     seeds = runs["seed"].nunique()
     count = f"{seeds} paired seeds." if seeds > 1 else "One seed."
-    yield f"{count} Each column's best is bold. A strategy has one f across its row."
+    count += " Two leave wide intervals: use more." * (seeds == 2)
+    yield (
+        f"{count} Each column's best is bold. 'clean mean' is the plain mean with no attacker. A "
+        "rule expects as many attackers under 'none' as under an attack."
+    )
     if version := shown.get("auto"):
         yield f"With the attacks of auto, version {version}."
     if shown["benign"]:

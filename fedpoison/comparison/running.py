@@ -56,7 +56,7 @@ def compare(
     axes: Mapping[str, Sequence[Any]] | None = None,
     tensorboard: bool = False,
 ) -> pd.DataFrame:
-    """Run each strategy against each attack, and against none, on the same seeds.
+    """Run each rule against each attack, and against none, on the same seeds.
 
     Returns a row for each pair, as docs/compare.md describes. With `out`, the runs and reports
     are kept in that folder. Giving `rates` or `radii` implies `tune`. Without `attacks`, it is the

@@ -25,10 +25,14 @@ Names = Annotated[
 class Table(Arrays):
     """A file at `path`, whose column `label` is predicted. Text becomes categories.
 
-    docs/tables.md has the other keys, and the rules by which cells become numbers.
+    docs/tables.md has the other keys, and the rules by which cells become numbers. Afterwards,
+    `feature_names` and `class_names` say what each input and each label stands for.
     """
 
     name = "table"
+    unshown = (*Arrays.unshown, "feature_names", "class_names")
+    feature_names: tuple[str, ...] = ()
+    class_names: tuple[str, ...] = ()
 
     def __init__(self, /, **values: Any) -> None:
         if "inputs" not in values:  # as a copy has
@@ -71,4 +75,6 @@ def _arrays(file: Path, changed: int, label: str, options: _Options) -> dict[str
     if not options.raw:
         inputs = np.hstack([ones, inputs])
         labels = labels if table.classes else standardised(labels, training)
-    return {"inputs": inputs, "labels": labels, "groups": table.groups, "origin": "table"}
+    features = ["intercept"] * (not options.raw) + table.names
+    names = {"feature_names": features, "class_names": table.classes or (), "origin": "table"}
+    return {"inputs": inputs, "labels": labels, "groups": table.groups, **names}

@@ -27,6 +27,10 @@ def blocks(columns: Sequence[Column], width: int, gap: int) -> list[list[int]]:
         if found[-1][1:] and sum(widths[j] for j in found[-1]) + own > width:
             found.append([0])
         found[-1].append(place)
+    if found[1:] and len(found[-1]) == 2 and found[-2][3:]:  # so that no column stands alone
+        last = [0, found[-2][-1], found[-1][1]]
+        if sum(widths[j] for j in last) <= width:
+            found[-2:] = found[-2][:-1], last
     return found
 
 

@@ -32,6 +32,8 @@ class Paper:
         fields["title"] = f"{{{fields['title']}}}"
         if "eprint" in fields:
             fields["archiveprefix"] = "arXiv"
+            if self.type == "misc":  # the older styles print no eprint
+                fields["howpublished"] = f"arXiv:{fields['eprint']}"
         lines = "".join(f"  {key} = {{{value}}},\n" for key, value in fields.items())
         return f"@{self.type}{{{self.key},\n{lines}}}"
 
@@ -49,6 +51,7 @@ def every() -> list[Paper]:
 def cited(experiments: Iterable[Mapping[str, Any]]) -> list[tuple[Paper, list[str]]]:
     """Each paper with the names that it is cited for, from runs' settings as they are stored."""
     used = {use for settings in experiments for use in _uses(settings)}
+    used |= {"tool fedpoison"} if used else set()
     found = [(p, [use.partition(" ")[2] for use in p.uses if use in used]) for p in every()]
     return [(paper, names) for paper, names in found if names]
 

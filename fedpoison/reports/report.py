@@ -14,6 +14,8 @@ from fedpoison.reports import backdoors, papers, pictures, rejections, sources, 
 from fedpoison.reports.tables import Table
 from fedpoison.sweeps.outcome import Outcome
 
+_MAX_APART = 12  # tables that also get a file of their own
+
 
 @dataclass(frozen=True)
 class Report:
@@ -40,8 +42,14 @@ def publish(
     figures |= trace.figures(outcome) | pictures.figures(outcome) | partitions
     for name, figure in figures.items():
         files += style.save(figure, folder, name)
-    for name, render in (("table.md", Table.markdown), ("table.tex", Table.latex)):
-        files.append(tables.write_text("\n\n".join(map(render, summaries)), folder / name))
+    several = len(summaries) > 1
+    texts = {
+        "table.md": "\n\n".join(map(Table.markdown, summaries)),
+        "table.tex": "\n\n".join(table.latex(titled=several) for table in summaries),
+    }
+    for place, table in enumerate(summaries[:_MAX_APART] if several else (), 1):
+        texts[f"table-{place}.tex"] = table.latex()
+    files += [tables.write_text(text, folder / name) for name, text in texts.items()]
 
     keys = filter(outcome.store.holds, dict.fromkeys(key for _, key in outcome.runs))
     abouts = [outcome.store.about(key) for key in keys]

@@ -73,11 +73,15 @@ class Table:
             [_markdown(self.title), "\n".join(lines), *map(_markdown, self.footnotes)]
         )
 
-    def latex(self) -> str:
+    def latex(self, *, titled: bool = False) -> str:
+        """`titled` prints its title, which otherwise is left to a caption."""
         marked = [note for note in self.notes if note.startswith(("†", "‡"))]
         comments = [f"% {latex.escaped(t)}" for t in (self.title, *self.notes) if t not in marked]
         body = latex.fitted(self.header, self.rows, self.strong, [*self.legend, *marked])
-        return "\n".join([*comments, r"% Needs \usepackage{booktabs}.", body])
+        title = [
+            rf"\par\bigskip\noindent\textbf{{{latex.escaped(self.title)}}}\par\nobreak\smallskip"
+        ]
+        return "\n".join([*comments, r"% Needs \usepackage{booktabs}.", *title * titled, body])
 
 
 def _markdown(text: str) -> str:

@@ -52,6 +52,7 @@ FAULTS = {
     "linear model's factors": rule_of(lambda g, *_: g.mean() * (1 + isinstance(g, Dense))),
     "if every row is": rule_of(lambda g, *_: g.mean() / g.deviation()),
     "every row is [": rule_of(lambda g, *_: g.mean() / 2, claims=Claims.UNANIMOUS),
+    "if every row is [0], ": rule_of(lambda g, *_: g.mean() * (1 / float(g.norms().max() > 0))),
     "fits in no checkpoint": rule_of(lambda g, *_: Aggregate(g.mean(), state=object)),
     "from a saved copy": rule_of(
         lambda g, s, c: Aggregate(g.mean() + (0 if s is None else s.nan_to_num(9)), c.parameters)

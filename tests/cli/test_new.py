@@ -5,6 +5,7 @@ import runpy
 import shutil
 import subprocess
 from html import unescape
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,10 @@ def test_a_new_study_passes_its_tests_and_its_report_tells_its_origin(cli):
     assert "Machine Learning with Adversaries" not in cited
 
 
+def test_the_command_tells_its_version(cli):
+    assert cli("--version").output.strip() == version("fedpoison")
+
+
 def test_a_new_study_replaces_nothing(cli):
     Path("rule.py").write_text("mine")
     result = cli("new", ".")
@@ -51,7 +56,15 @@ def test_the_links_of_a_chain_and_a_backdoor_s_parts_are_cited():
         attack="backdoor(training=masked)",
     )
     found = {name for _, names in papers.cited([json.loads(as_json(experiment))]) for name in names}
-    assert found - {"backdoor"} == {"mnist", "local", "proximal", "top-k", "nnm", "cwtm", "masked"}
+    assert found - {"backdoor", "fedpoison"} == {
+        "mnist",
+        "local",
+        "proximal",
+        "top-k",
+        "nnm",
+        "cwtm",
+        "masked",
+    }
 
 
 @pytest.mark.skipif(not shutil.which("bibtex"), reason="needs LaTeX")

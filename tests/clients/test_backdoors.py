@@ -14,7 +14,7 @@ from fedpoison.clients import Attack, Backdoor
 from fedpoison.clients.attacks.published_backdoors import DBA
 from fedpoison.clients.backdoors import Aim, Parts, Pattern, Phrase, Poison, Sending, Training
 from fedpoison.clients.turn import Seen
-from fedpoison.data import Samples, next_tokens
+from fedpoison.data import Samples, Table, next_tokens
 from fedpoison.deployment import Deployment
 from fedpoison.engines.federation import Federation
 from fedpoison.settings.digests import digest
@@ -319,3 +319,25 @@ def test_a_list_of_pixels_is_one_value_and_a_list_of_such_lists_is_swept():
     )
     assert [cell.experiment.attack.poison.at for cell in one.plan()] == [((0, 1), (2, 3))]
     assert [cell.experiment.attack.poison.at for cell in two.plan()] == [((0, 1),), ((2, 3),)]
+
+
+def test_a_table_s_trigger_and_classes_go_by_name(tmp_path):
+    rows = [f"{i},{'xy'[i % 2]},{i % 7},{('no', 'Yes', 'maybe')[i % 3]}" for i in range(30)]
+    (tmp_path / "t.csv").write_text("\n".join(["age,kind,debt,answer", *rows]))
+    data = Table(path=tmp_path / "t.csv", label="answer", drop=["age"])
+    assert (data.feature_names[::2], data.class_names) == (
+        ("intercept", "debt"),
+        ("maybe", "no", "yes"),
+    )
+    attack = Backdoor(poison="columns(values={Debt=4})", target_class="Yes", source_class="no")
+    test = data.load(0).train
+    marked, plain = attack.success_set(test.copy(), data), test.inputs[test.labels == 1]
+    assert marked.labels.tolist() == [2] * len(plain)
+    assert marked.inputs.tolist() == [[*row[:2], 4] for row in plain.tolist()]
+    for changes, message in [
+        ({"poison": "columns(values={det=4})"}, "Did you mean 'debt'"),
+        ({"target_class": "yas"}, "unknown class 'yas'"),
+        ({"poison": None}, "columns for a table"),
+    ]:
+        with pytest.raises(fp.ConfigError, match=message):
+            fp.Experiment(data=data, model="mlp", attack=attack.replace(**changes))

@@ -30,7 +30,7 @@ MEMBERS = {
     "Deployment": "server_app client_app",
     "Experiment": "replace",
     "Gradients": "norms distances dots mean weighted_sum median trimmed_mean deviation row "
-    "pairwise select scaled coordinates dense dim __len__",
+    "pairwise select scaled coordinates dense dim equal_weights __len__",
     "Inversion": "invert check",
     "Wanted": "honest distinct",
     "Send": "apply payload",

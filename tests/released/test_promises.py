@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
+import fedpoison as fp
 from fedpoison.engines import local
 from fedpoison.engines.loop import Listener
 from fedpoison.settings import Added, Settings
@@ -97,3 +98,19 @@ def test_a_stored_checkpoint_goes_on_to_the_stored_result():
     listener = Listener(on_result=lambda _, r: results.append(r), resume=lambda _: checkpoint)
     local.run_all([experiment], cpu, listener)
     torch.testing.assert_close(results[0].parameters, stored.store.load(key).parameters)
+
+
+def test_version_0_2_s_folder_opens_whole_and_its_scenario_gives_it_again(cli):
+    shutil.copytree(HERE / "version-0.2/sweep", "old", ignore=shutil.ignore_patterns("results.csv"))
+    assert cli("report", "old").exit_code == 0
+    table = pd.read_csv(HERE / "version-0.2/sweep/results.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("old/results.csv")[table.columns], table)
+    command = ["run", HERE / "version-0.2/scenario.toml", "--jobs", 1, "--device", "cpu", "--out"]
+    assert "Trained 0 runs, and found 2 stored" in cli(*command, "old").output
+    assert cli(*command, "new").exit_code == 0
+    for run in table["run"]:
+        then, now = (fp.load(folder).result(run) for folder in ("old", "new"))
+        torch.testing.assert_close(now.state_dict(), then.state_dict())
+        pd.testing.assert_frame_equal(now.trace[then.trace.columns], then.trace)
+        assert {name: now.metrics[name] for name in then.metrics} == pytest.approx(then.metrics)
+    pd.testing.assert_frame_equal(now.rejections, then.rejections)

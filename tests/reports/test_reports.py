@@ -39,4 +39,4 @@ def test_users_names_stay_text(tmp_path):
     with style.styled():
         figure = curves.draw(layout.lay_out(names, ["attack", "model.dim"]), "", None)
         style.save(figure, tmp_path)
-    assert [text.get_text() for text in figure.axes[0].get_legend().texts] == ["=1+1", r"_$\bad$"]
+    assert [text.get_text() for text in figure.legends[0].texts][:2] == ["=1+1", r"_$\bad$"]
