@@ -127,7 +127,7 @@ def run(
     metric = metric or comparison.plot.metric
     designs = [(where, own.for_tuning() if grid else own) for where, own in comparison.designs]
     planned = [design.plan() for _, design in designs]
-    directions = _check_metric(metric, [entry for own in planned for entry in own])
+    directions = _check_metric(metric, [cell for own in planned for cell in runnable(own)])
     rising = [name for name, higher in directions.items() if higher]
     entries, parts, tried = [], [], []
     for (where, design), own in zip(designs, planned, strict=True):
@@ -154,7 +154,7 @@ def run(
 
 def _check_metric(metric: str | None, entries: Sequence[Cell | Broken]) -> dict[str, bool | None]:
     """Gives whether more is better, for each of the user's own metrics that says so."""
-    experiments = [cell.experiment for cell in runnable(entries)]
+    experiments = [entry.experiment for entry in entries if isinstance(entry, Cell)]
     own = {name: f for e in experiments for name, f in (e.metrics or {}).items() if f}
     directions = {name: getattr(f, "higher_is_better", None) for name, f in own.items()}
     if metric is not None:

@@ -11,6 +11,8 @@ from fedpoison.models.risk import Risk
 
 def check_metric(metric: str, experiments: Sequence[Experiment], *, by_round: bool = False) -> None:
     """Before training. It passes if any of the runs may have it."""
+    if not experiments:  # each has a fault of its own, which is told
+        return
     name = metric.removeprefix(VALIDATION)
     names = {kind.name for kind in known()}.union(*map(own.names, experiments))
     if name not in names:
@@ -20,7 +22,7 @@ def check_metric(metric: str, experiments: Sequence[Experiment], *, by_round: bo
     if name != metric and not any(e.validation for e in experiments):
         raise ConfigError(f"no run will have {metric!r}: it needs `validation`")
     reasons = [named(name).why_not(e) or _replaced(metric, e) for e in experiments]
-    if reasons and all(reasons):
+    if all(reasons):
         raise ConfigError(f"no run will have {metric!r}: {reasons[-1]}")
 
 

@@ -15,7 +15,7 @@ from fedpoison.settings import match_keys, parsing, plugins, spelling
 from fedpoison.settings.keys import canonical
 from fedpoison.support.records import is_reserved
 from fedpoison.sweeps.plot import ROUND, Plot
-from fedpoison.sweeps.sweep import Broken, Cell, Sweep, runnable
+from fedpoison.sweeps.sweep import Broken, Cell, Sweep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,7 @@ class Scenario:
                 plot = panel.plot.among(panel.axes)
                 recorded = plot.along == ROUND and is_reserved(plot.metric or "")
                 if plot.metric and panel.measure is None and not recorded:
-                    experiments = [cell.experiment for cell in runnable(plan)]
+                    experiments = [entry.experiment for entry in plan if isinstance(entry, Cell)]
                     check_metric(plot.metric, experiments, by_round=plot.along == ROUND)
 
     def plan(self) -> list[Cell | Broken]:

@@ -187,6 +187,6 @@ def test_an_installed_package_s_attack_is_found_by_name(cli, monkeypatch, tmp_pa
 
 
 def test_a_set_parameter_goes_to_each_attack():
-    design = comparing.design(None, ["mean"], ["ipm,alie"], ["attack.scale=7"], 1)
+    ((_, design),) = comparing.design(None, ["mean"], ["ipm,alie"], ["attack.scale=7"], 1).designs
     attacks = [cell.experiment.attack for cell in design.plan()]
     assert [attack.scale for attack in attacks if attack] == [7, 7]

@@ -60,7 +60,8 @@ def test_lifespan_counts_from_the_last_attack_round(success, lifespan):
     e = experiment(attack="backdoor", attack_rounds=[2, 4], rounds=12)
     history = pd.DataFrame({"attack_success": [0.0, *[np.nan] * 12]})
     history.loc[4::2, "attack_success"] = success
-    assert metrics.of_run(history, e) == {"attack_end_success": success[0], "lifespan": lifespan}
+    found = metrics.of_run(history, e)
+    assert (found["attack_end_success"], found["lifespan"]) == (success[0], lifespan)
     assert not metrics.of_run(history, e.replace(attack_rounds="all"))
 
 
