@@ -62,7 +62,7 @@ def test_lifespan_counts_from_the_last_attack_round(success, lifespan):
     history.loc[4::2, "attack_success"] = success
     found = metrics.of_run(history, e)
     assert (found["attack_end_success"], found["lifespan"]) == (success[0], lifespan)
-    assert not metrics.of_run(history, e.replace(attack_rounds="all"))
+    assert metrics.of_run(history, e.replace(attack_rounds="all")).keys() == {"bytes_sent"}
 
 
 def test_a_backdoor_is_tested_as_its_attack_ends():
