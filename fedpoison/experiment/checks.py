@@ -10,12 +10,12 @@ from fedpoison.clients.inversions import Matching
 from fedpoison.clients.levels import Level
 from fedpoison.data.partitions import IID
 from fedpoison.errors import ConfigError, brief
-from fedpoison.models import Network
+from fedpoison.experiment.privacy import no_epsilon
 from fedpoison.models.parameters import check_parameters
 from fedpoison.settings import chain_of
 from fedpoison.strategies import Needs
 from fedpoison.strategies.trace import MAX_TRACED
-from fedpoison.training.send.privacy import Noise, mechanism
+from fedpoison.training.send.privacy import Noise
 
 if TYPE_CHECKING:
     from fedpoison.experiment import Experiment
@@ -173,19 +173,6 @@ def _check_records(e: "Experiment") -> None:
     links = chain_of(e.send) if e.send else []
     if any(isinstance(link, Noise) and link.delta for link in links) and (why := no_epsilon(e)):
         raise ConfigError(f"noise has a `delta`, but there is no epsilon to report: {why}")
-
-
-def no_epsilon(e: "Experiment") -> str | None:
-    """Why a run has no privacy to account for."""
-    if mechanism(e.send) is None:
-        return (
-            "`send` needs noise right after a clip, as in 'clip(radius=1)+noise(sigma=0.5)', since "
-            "no noise hides a row of any length"
-        )
-    normalises = isinstance(e.model, Network) and e.model.has_batch_norm(e.data)
-    if normalises and e.model_options.buffers != "frozen":
-        return "BatchNorm takes its statistics from the data with no noise: set buffers = 'frozen'"
-    return None
 
 
 def _check_attack(e: "Experiment") -> None:

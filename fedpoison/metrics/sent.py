@@ -3,7 +3,7 @@
 import pandas as pd
 
 from fedpoison.experiment import Experiment
-from fedpoison.experiment.checks import no_epsilon
+from fedpoison.experiment.privacy import no_epsilon
 from fedpoison.metrics.base import RunMetric
 from fedpoison.training.send import privacy
 from fedpoison.training.send.base import payload_of
