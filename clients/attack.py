@@ -13,6 +13,7 @@ from fedpoison.models.parameters import Parameters, with_true_model
 from fedpoison.settings import Component
 from fedpoison.strategies import Rule
 from fedpoison.training.local import Local
+from fedpoison.training.optimizer import Optimizer
 
 _LOCAL = ("local_gradients", "local_parameters", "local_training")
 
@@ -58,6 +59,9 @@ class Attack(Component):
 
     def check(self, data: Data, model: Model, rule: Rule) -> None:
         """Raise a ConfigError if the attack cannot be made in this setting."""
+
+    def check_server(self, optimizer: Optimizer) -> None:
+        """Raise a ConfigError if it cannot be made against a server that steps in this way."""
 
     def success_set(self, test: Samples, data: Data) -> Samples | None:
         """Data on which the model's accuracy is reported as `attack_success`."""

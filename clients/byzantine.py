@@ -1,5 +1,7 @@
 """The client that speaks for all attackers."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +26,7 @@ class ByzantineClient:
     own: OwnClients
     facts: PublicFacts
     oracle: Oracle
+    seeded: Callable[[int], AbstractContextManager[object]]  # a user's generators, for a round
     state: dict[str, Any] = field(default_factory=dict)
 
     def reply(self, parameters: Tensor, round: int, seen: Seen) -> Reply | None:
@@ -47,5 +50,5 @@ class ByzantineClient:
             present=present,
             seen=seen,
         )
-        with blamed(self.attack, f"in round {round}"):
+        with self.seeded(round), blamed(self.attack, f"in round {round}"):
             return self.level.send(turn)

@@ -1,5 +1,6 @@
 """What attackers can be told: what anyone in the run knows, and what only a simulation does."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -21,7 +22,8 @@ class PublicFacts:
     model: Model
     attendance: Attendance
     target: Tensor | None
-    server_rate: float  # of its first step
+    server_rate: Callable[[int], float]  # of its step in a round, as far as that is fixed ahead
+    honest_sizes: Callable[[int], Tensor] | None  # of a round, if rows count by their sizes
 
 
 class Oracle(Protocol):

@@ -1,6 +1,6 @@
 """The attackers' data: how many, within which bounds, and how often they are chosen."""
 
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import field_validator
 
@@ -8,19 +8,21 @@ from fedpoison.clients.inversions import ClosedForm, Inversion, Matching
 from fedpoison.data import Data
 from fedpoison.data.bounds import Bounds
 from fedpoison.models import Model
-from fedpoison.settings import Added, PositiveCount
+from fedpoison.settings import PositiveCount
 
 
 class PoisonData(Bounds):
     """`fixed` poisons are chosen once, and others again in each round.
 
     `size` is the number of data that each poisoned source holds. `inversion` turns gradients into
-    data: by default the model's closed form where it has one, and else `matching`.
+    data: by default the model's closed form where it has one, and else `matching`. Attackers that
+    join hold data as `skewed` as an honest source's, or else a draw from all the data.
     """
 
     fixed: bool = False
     size: PositiveCount | None = None
-    inversion: Annotated[Inversion | None, Added] = None
+    skewed: bool = True
+    inversion: Inversion | None = None
 
     @field_validator("inversion", mode="before")
     @classmethod

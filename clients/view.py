@@ -18,6 +18,8 @@ from fedpoison.data.bounds import Bounds
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Gradients, Stacked
 from fedpoison.strategies import Aggregate, Context, Rule
+from fedpoison.strategies.shuffling import apply_blindly
+from fedpoison.support.records import WITHHELD
 from fedpoison.support.streams import torch_stream
 from fedpoison.training.trainer import Trainer
 
@@ -132,9 +134,29 @@ class View:
 
     @property
     def server_rate(self) -> float:
-        """If all sent one row, the share of the way to its model that the first step would go."""
+        """If all sent one row, the share of the way to its model that this step would go."""
         attackers, facts = self._in_a_run("server_rate")
-        return facts.server_rate / attackers.trainer.row_rate
+        return facts.server_rate(self.round) / attackers.trainer.row_rate
+
+    @property
+    def weight(self) -> float:
+        """The attackers' share of a mean of all rows: by their data, if the rule weighs by that."""
+        attackers, facts = self._in_a_run("weight")
+        if facts.honest_sizes is None:
+            return self.poisons / (self.participants + self.poisons)
+        theirs = attackers.sizes.sum()
+        return float(theirs / (theirs + facts.honest_sizes(self.round).sum()))
+
+    def scale_buffers(self, factor: float) -> None:
+        """Send the buffers of `own` so many times as far from the global ones as they trained."""
+        attackers = self._in_a_run("scale_buffers")[0]
+        start = attackers.trainer.learner.buffers
+        if attackers.buffers is not None and start is not None:
+            attackers.buffers = start + factor * (attackers.buffers - start)
+
+    def withhold(self) -> None:
+        """Say that what is sent in this round is no attack, so that no rule is credited with it."""
+        self.diagnostics[WITHHELD] = 1.0
 
     @cached_property
     def own(self) -> Gradients:
@@ -201,7 +223,8 @@ class View:
         if context.sizes is not None and self._attackers:
             sizes = torch.cat([context.sizes, self._attackers.sizes])
             context = context.with_senders(context.ids, sizes)
-        return defence.rule.apply(Stacked([self.honest, poisons]), deepcopy(defence.state), context)
+        rows = Stacked([self.honest, poisons])
+        return apply_blindly(defence.rule, rows, deepcopy(defence.state), context)
 
     def _in_a_run(self, attribute: str) -> tuple[Attackers, PublicFacts]:
         if self._attackers is None or self._facts is None:

@@ -22,8 +22,9 @@ from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.reports.tables import write_csv
 from fedpoison.strategies.flower.replies import Refusal
+from fedpoison.sweeps import description
 from fedpoison.sweeps.outcome import Outcome
-from fedpoison.sweeps.store import Runtime, Store, run_key
+from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import Cell
 
 __all__ = ["Deployment"]
@@ -97,12 +98,12 @@ class Deployment:
             status = training.play()
             log(INFO, "Round %d: %s", len(training.history) - 1, training.history[-1])
 
-        cell = Cell({"seed": self.experiment.seed}, self.experiment)
         runtime = Runtime(
             engine="deployment", device=str(federation.device), threads=torch.get_num_threads()
         )
-        key = run_key(cell, runtime)
-        store.save(key, cell, runtime, training.result(status))
+        described = description.described(self.experiment, None, runtime.describe())
+        cell = Cell({"seed": self.experiment.seed}, self.experiment, description=described)
+        store.save(key := description.key(described), cell, training.result(status), {})
         refused = pd.DataFrame(link.strategy.refused, columns=list(Refusal.__annotations__))
         write_csv(refused, store.folder / "refused.csv")
         Outcome(

@@ -15,7 +15,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.models.recipe import Recipe
 from fedpoison.support.files import atomic
 
-Status = Literal["converged", "unconverged", "diverged", "measured"]
+Status = Literal["converged", "unconverged", "diverged", "undelivered", "outdated", "measured"]
 POISON_FILES = (".csv", ".parquet", ".npz", ".png")
 _PICTURED = 400
 

@@ -82,6 +82,7 @@ def scenario(quick: bool) -> Scenario:
             "sources": 20,
             "poisons": 5,
             "attack": "mimic",
+            "poison_data": {"skewed": False},  # the paper's attackers hold data of all classes
             "batch": 32,
             "optimizer": {"lr": 0.1 if quick else 0.01},
             "rounds": 300 if quick else 600,

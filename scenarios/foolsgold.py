@@ -87,7 +87,7 @@ def scenario(quick: bool) -> Scenario:
             "attack": Backdoor(
                 poison=EdgeCases(cases="mnist"), source_class=1, target_class=7, share=1
             ),
-            "poison_data": {"size": 50},
+            "poison_data": {"size": 50, "skewed": False},
             "batch": 50,
             "local": {"steps": 1, "optimizer": {"lr": 0.01, "weight_decay": 0.01}},
             "rounds": 500 if quick else 3000,

@@ -7,9 +7,9 @@ from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.angles import cosines_with
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import Positive
-from fedpoison.strategies.context import Needs
+from fedpoison.strategies.context import Context, Needs
 from fedpoison.strategies.requirements import given
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule
+from fedpoison.strategies.rule import Aggregate, Claims, Rule
 from fedpoison.strategies.screening import Share, clipped_mean, typical
 
 
@@ -22,6 +22,7 @@ class AlignIns(Rule):
     """
 
     name = "alignins"
+    _rejects_rows = True
     claims = Claims.UNANIMOUS
     same_each_round = True
     share: Share = 0.3

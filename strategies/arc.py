@@ -2,8 +2,8 @@ from torch import Tensor
 
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.magnitudes import balanced
+from fedpoison.strategies.context import Context
 from fedpoison.strategies.prerule import PreRule
-from fedpoison.strategies.rule import Context
 
 
 class ARC(PreRule):

@@ -4,8 +4,8 @@ from torch import Tensor
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.base import MAX_PAIRWISE
 from fedpoison.settings import PositiveCount
+from fedpoison.strategies.context import Context
 from fedpoison.strategies.prerule import PreRule, mixed
-from fedpoison.strategies.rule import Context
 
 
 class Bucketing(PreRule):
@@ -19,6 +19,10 @@ class Bucketing(PreRule):
     merges_participants = draws_at_random = True
     max_rows = MAX_PAIRWISE
     size: PositiveCount = 2
+
+    @property
+    def _assumed_f(self) -> int | None:
+        return self.then._assumed_f
 
     def rows_after(self, n: int) -> int:
         return -(-n // self.size)

@@ -6,10 +6,8 @@ import torch
 from torch import Tensor
 
 from fedpoison.gradients import Dense
-from fedpoison.strategies.context import Needs
 from fedpoison.strategies.mean import Mean, shares
 from fedpoison.strategies.rule import Rule
-from fedpoison.strategies.stock import FedAvg
 from fedpoison.training.reply import Reply
 
 
@@ -27,7 +25,6 @@ def aggregated(rule: Rule, replies: Sequence[Reply]) -> Tensor | None:
     if not sum(map(len, kept)):
         return None
     buffers = Dense(torch.cat(kept))
-    if not isinstance(rule, Mean | FedAvg):
-        return buffers.median()
-    weighted = Needs.SIZES in rule.needs
-    return buffers.weighted_sum(shares(torch.cat(sizes))) if weighted else buffers.mean()
+    if rule._weighs_by_size and not rule.wraps:
+        return buffers.weighted_sum(shares(torch.cat(sizes)))
+    return buffers.mean() if isinstance(rule, Mean) else buffers.median()

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.magnitudes import separations
+from fedpoison.strategies.context import Context
 from fedpoison.strategies.krum import sorted_scores
-from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, around_median
+from fedpoison.strategies.rule import Aggregate, Claims, TolerantRule, around_median
 from fedpoison.strategies.selection import by_content
 
 
@@ -18,6 +19,7 @@ class Bulyan(TolerantRule):
     """
 
     name = "bulyan"
+    _rejects_rows = True
     claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
     max_rows = 1000  # its time grows with n³

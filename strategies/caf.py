@@ -4,7 +4,8 @@ from fedpoison.gradients import Gradients
 from fedpoison.gradients.base import MAX_PAIRWISE
 from fedpoison.gradients.magnitudes import separations
 from fedpoison.gradients.spectrum import top_direction
-from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, weighted
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate, Claims, TolerantRule, weighted
 
 
 class CAF(TolerantRule):

@@ -6,7 +6,8 @@ from torch import Tensor
 from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.magnitudes import FAR, balanced
 from fedpoison.settings import Iterations, Positive
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate, Claims, Rule
 
 
 class CenteredClipping(Rule):

@@ -5,7 +5,8 @@ import torch
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import Positive
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule, weighted
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate, Claims, Rule, weighted
 
 
 class ClipMean(Rule):

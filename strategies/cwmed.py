@@ -1,7 +1,8 @@
 from typing import Any
 
 from fedpoison.gradients import Gradients
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule, trimmed
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate, Claims, Rule, trimmed
 
 
 class CwMed(Rule):

@@ -1,7 +1,8 @@
 from typing import Any
 
 from fedpoison.gradients import Gradients
-from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, trimmed
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate, Claims, TolerantRule, trimmed
 
 
 class CwTM(TolerantRule):

@@ -9,10 +9,10 @@ from fedpoison.gradients.angles import cosines
 from fedpoison.gradients.base import MAX_PAIRWISE
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import Iterations, PositiveCount
-from fedpoison.strategies.context import Needs
+from fedpoison.strategies.context import Context, Needs
 from fedpoison.strategies.local_models import local_model
 from fedpoison.strategies.requirements import check_rows, given
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule
+from fedpoison.strategies.rule import Aggregate, Claims, Rule
 from fedpoison.strategies.screening import Share, clipped_mean, median
 from fedpoison.strategies.selection import by_content
 
@@ -30,6 +30,7 @@ class DeepSight(Rule):
     """
 
     name = "deepsight"
+    _rejects_rows = True
     needs = Needs.MODEL | Needs.EVALUATE
     claims = Claims.BOUNDED
     draws_at_random = True

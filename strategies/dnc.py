@@ -7,7 +7,8 @@ from fedpoison.gradients.base import MAX_PAIRWISE
 from fedpoison.gradients.magnitudes import separations
 from fedpoison.gradients.spectrum import top_direction
 from fedpoison.settings import Iterations, Positive, PositiveCount
-from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, filtered
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate, Claims, TolerantRule, filtered
 from fedpoison.strategies.selection import lowest
 
 
@@ -20,6 +21,7 @@ class DnC(TolerantRule):
     """
 
     name = "dnc"
+    _rejects_rows = True
     claims = Claims.UNANIMOUS  # one huge row draws the mean along, and so can hide a lesser one
     draws_at_random = True
     max_rows = MAX_PAIRWISE

@@ -5,10 +5,10 @@ from fedpoison.gradients.base import MAX_PAIRWISE
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import NonNegative
 from fedpoison.strategies.clusters import majority_cluster
-from fedpoison.strategies.context import Needs
+from fedpoison.strategies.context import Context, Needs
 from fedpoison.strategies.local_models import LocalModels
 from fedpoison.strategies.requirements import check_rows, given
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule
+from fedpoison.strategies.rule import Aggregate, Claims, Rule
 from fedpoison.strategies.screening import clipped_mean, median, noisy
 
 
@@ -20,6 +20,7 @@ class FLAME(Rule):
     """
 
     name = "flame"
+    _rejects_rows = True
     needs = Needs.MODEL
     claims = Claims.BOUNDED
     draws_at_random = True

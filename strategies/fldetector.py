@@ -9,12 +9,12 @@ from torch import Tensor
 from fedpoison.gradients import Gradients, linalg
 from fedpoison.settings import Count, PositiveCount
 from fedpoison.strategies.clusters import two_means
-from fedpoison.strategies.context import Needs
+from fedpoison.strategies.context import Context, Needs
 from fedpoison.strategies.history import History, updated
 from fedpoison.strategies.lbfgs import hessian_times
 from fedpoison.strategies.mean import shares
 from fedpoison.strategies.requirements import given
-from fedpoison.strategies.rule import Aggregate, Claims, Context, checked
+from fedpoison.strategies.rule import Aggregate, Claims, checked
 from fedpoison.strategies.wrapper import Wrapper
 
 _REFERENCES = 10  # uniform samples, for the gap statistic
@@ -40,6 +40,7 @@ class FLDetector(Wrapper):
     """
 
     name = "fldetector"
+    _rejects_rows = True
     own_needs = Needs.IDS | Needs.EVERYONE | Needs.MODEL
     draws_at_random = True
     start: Count = 50

@@ -4,7 +4,8 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import PositiveCount
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate, Claims, Rule
 
 
 class FLTrust(Rule):

@@ -9,10 +9,10 @@ from fedpoison.gradients.angles import cosines
 from fedpoison.gradients.base import MAX_PAIRWISE
 from fedpoison.gradients.magnitudes import Balanced, balanced
 from fedpoison.settings import Positive
-from fedpoison.strategies.context import Needs
+from fedpoison.strategies.context import Context, Needs
 from fedpoison.strategies.history import updated
 from fedpoison.strategies.requirements import check_rows, given
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule
+from fedpoison.strategies.rule import Aggregate, Claims, Rule
 
 _EPSILON = 1e-5  # the authors'
 _ROUNDING = 1e-12  # a cosine this near 1 is 1
@@ -26,6 +26,7 @@ class FoolsGold(Rule):
     """
 
     name = "foolsgold"
+    _rejects_rows = True
     needs = Needs.IDS
     claims = Claims.BOUNDED
     radius: Annotated[Positive, Field(le=1e20)] = 1.0  # so that the sums stay finite

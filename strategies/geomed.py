@@ -9,7 +9,8 @@ from fedpoison.errors import ConvergenceWarning
 from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import Positive, PositiveCount
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate, Claims, Rule
 from fedpoison.strategies.weiszfeld import Acceleration, Step, on_gram, step
 
 _RESOLUTION = 4 * torch.finfo(torch.float64).eps

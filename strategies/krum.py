@@ -7,7 +7,8 @@ from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.base import MAX_PAIRWISE
 from fedpoison.gradients.magnitudes import separations
 from fedpoison.settings import PositiveCount
-from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, filtered
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate, Claims, TolerantRule, filtered
 from fedpoison.strategies.selection import lowest
 
 
@@ -18,6 +19,7 @@ class Krum(TolerantRule):
     """
 
     name = "krum"
+    _rejects_rows = True
     claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
     max_rows = MAX_PAIRWISE

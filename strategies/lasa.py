@@ -7,9 +7,9 @@ from torch import Tensor
 from fedpoison.gradients import Dense, Gradients, linalg
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import NonNegative, Positive
-from fedpoison.strategies.context import Needs
+from fedpoison.strategies.context import Context, Needs
 from fedpoison.strategies.requirements import given
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule
+from fedpoison.strategies.rule import Aggregate, Claims, Rule
 from fedpoison.strategies.screening import shares_among, typical
 
 
@@ -22,6 +22,7 @@ class LASA(Rule):
     """
 
     name = "lasa"
+    _rejects_rows = True
     needs = Needs.MODEL
     claims = Claims.BOUNDED
     same_each_round = True

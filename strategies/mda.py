@@ -4,7 +4,8 @@ import torch
 
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.magnitudes import separations
-from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, filtered
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate, Claims, TolerantRule, filtered
 from fedpoison.strategies.selection import by_content
 
 MAX_F = 16
@@ -19,6 +20,7 @@ class MDA(TolerantRule):
     """
 
     name = "mda"
+    _rejects_rows = True
     claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
     max_rows = 1000

@@ -1,7 +1,8 @@
 from typing import Any
 
 from fedpoison.gradients import Gradients
-from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, around_median
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate, Claims, TolerantRule, around_median
 
 
 class MeaMed(TolerantRule):

@@ -1,12 +1,11 @@
-from typing import Annotated, Any
+from typing import Any
 
 from torch import Tensor
 
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, linalg
-from fedpoison.settings import Added
-from fedpoison.strategies.context import Needs
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule, weighted
+from fedpoison.strategies.context import Context, Needs
+from fedpoison.strategies.rule import Aggregate, Claims, Rule, weighted
 
 
 class Mean(Rule):
@@ -19,11 +18,15 @@ class Mean(Rule):
     name = "mean"
     same_each_round = True
     claims = Claims.UNANIMOUS
-    weighted: Annotated[bool, Added] = False
+    weighted: bool = False
 
     @property
     def needs(self) -> Needs:  # type: ignore[override]
         return Needs.SIZES if self.weighted else Needs.NOTHING
+
+    @property
+    def _weighs_by_size(self) -> bool:
+        return self.weighted
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         if not self.weighted:

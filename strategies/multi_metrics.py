@@ -8,10 +8,10 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.base import MAX_PAIRWISE
 from fedpoison.gradients.magnitudes import Balanced, balanced
-from fedpoison.strategies.context import Needs
+from fedpoison.strategies.context import Context, Needs
 from fedpoison.strategies.local_models import LocalModels
 from fedpoison.strategies.requirements import check_rows, given
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule, weighted
+from fedpoison.strategies.rule import Aggregate, Claims, Rule, weighted
 from fedpoison.strategies.screening import Share, shares_among
 from fedpoison.strategies.selection import lowest
 
@@ -26,6 +26,7 @@ class MultiMetrics(Rule):
     """
 
     name = "multi-metrics"
+    _rejects_rows = True
     claims = Claims.UNANIMOUS
     same_each_round = True
     share: Share = 0.3

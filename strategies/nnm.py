@@ -3,8 +3,8 @@ from torch import Tensor
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.base import MAX_PAIRWISE
 from fedpoison.gradients.magnitudes import separations
+from fedpoison.strategies.context import Context
 from fedpoison.strategies.prerule import PreRule, mixed
-from fedpoison.strategies.rule import Context
 from fedpoison.strategies.selection import lowest
 
 

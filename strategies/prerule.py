@@ -13,17 +13,9 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients import Dense, Gradients, linalg
 from fedpoison.gradients.indexed import Indexed
 from fedpoison.settings import chain_of
-from fedpoison.strategies.context import OF_PARTICIPANTS, Needs
+from fedpoison.strategies.context import OF_PARTICIPANTS, Context, Needs
 from fedpoison.strategies.mean import Mean
-from fedpoison.strategies.rule import (
-    Aggregate,
-    Claims,
-    Context,
-    Rule,
-    TolerantRule,
-    Unusable,
-    checked,
-)
+from fedpoison.strategies.rule import Aggregate, Claims, Rule, TolerantRule, Unusable, checked
 
 
 class PreRule(TolerantRule):
@@ -121,6 +113,10 @@ class PreRule(TolerantRule):
     @property
     def draws_at_random(self) -> bool:  # type: ignore[override]
         return self.then.draws_at_random
+
+    @property
+    def _weighs_by_size(self) -> bool:
+        return self.then._weighs_by_size and not self.merges_participants
 
     def assuming(self, poisons: int) -> Self:
         f = poisons if self._chain_f is None else self._chain_f

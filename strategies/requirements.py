@@ -3,7 +3,8 @@
 from typing import TypeVar
 
 from fedpoison.errors import ConfigError
-from fedpoison.strategies.rule import Context, Rule
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Rule
 
 Part = TypeVar("Part")
 

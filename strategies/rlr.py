@@ -6,7 +6,8 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
 from fedpoison.settings import Count
 from fedpoison.strategies import mean
-from fedpoison.strategies.rule import Aggregate, Claims, Context, checked
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate, Claims, checked
 from fedpoison.strategies.wrapper import Wrapper
 
 

@@ -16,8 +16,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, kept, linalg
 from fedpoison.gradients.convert import as_gradients
 from fedpoison.settings import Component, Count
-from fedpoison.strategies.context import Context as Context
-from fedpoison.strategies.context import Needs
+from fedpoison.strategies.context import Context, Needs
 from fedpoison.support.records import STRATEGY
 
 
@@ -93,6 +92,8 @@ class Rule(Component):
     claims: ClassVar[Claims] = Claims.NOTHING
     draws_at_random: ClassVar[bool] = False  # so that its result may depend on the rows' order
     _writes_rows_out: ClassVar[bool] = False  # for the estimate of memory
+    _rejects_rows: ClassVar[bool] = False  # so that its runs have detection rates
+    _leans_on_order: ClassVar[bool] = False  # a built-in rule that must get shuffled rows
     read_only_hint = (
         "declare a parameter like `radius: float = 1.0`, and return state in the Aggregate"
     )
@@ -110,6 +111,16 @@ class Rule(Component):
     def server_data(self) -> int:
         """How many data the server must hold, for `context.server_gradient` and `evaluate`."""
         return 0
+
+    @property
+    def _assumed_f(self) -> int | None:
+        """How many attackers it is told to expect, if it makes use of that."""
+        return None
+
+    @property
+    def _weighs_by_size(self) -> bool:
+        """Whether a row counts by its participant's number of data."""
+        return False
 
     def _remembered(self, participants: int, dim: int) -> int:
         """The most numbers that its state holds, for the estimate of memory."""
@@ -245,6 +256,10 @@ class TolerantRule(Rule):
         if self.f is None:
             name = self.label()
             raise Unusable(f"{name} needs f, the number of attackers to expect, as in {name}(f=2)")
+        return self.f
+
+    @property
+    def _assumed_f(self) -> int | None:
         return self.f
 
     def check(self, n: int) -> None:

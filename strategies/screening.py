@@ -10,8 +10,9 @@ from torch import Tensor
 from fedpoison.gradients import linalg
 from fedpoison.gradients.magnitudes import Balanced
 from fedpoison.settings import Positive
+from fedpoison.strategies.context import Context
 from fedpoison.strategies.mean import shares
-from fedpoison.strategies.rule import Aggregate, Context
+from fedpoison.strategies.rule import Aggregate
 
 Share = Annotated[Positive, Field(le=1)]
 

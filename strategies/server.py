@@ -1,6 +1,7 @@
 """The server's half of a round: aggregate, then step."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -9,8 +10,10 @@ from torch import Tensor
 from fedpoison.gradients import Gradients, Stacked, linalg
 from fedpoison.settings.plugins import blamed
 from fedpoison.strategies.buffers import aggregated
+from fedpoison.strategies.context import Context
 from fedpoison.strategies.rejections import Rejections
-from fedpoison.strategies.rule import Aggregate, Context, Rule
+from fedpoison.strategies.rule import Aggregate, Rule
+from fedpoison.strategies.shuffling import apply_blindly
 from fedpoison.strategies.trace import Trace
 from fedpoison.support.records import ALL_DROPPED, STRATEGY, TOO_FEW, Record, numbers
 from fedpoison.training.constraints import Constraint
@@ -41,6 +44,7 @@ class Server:
         rejections: Rejections | None = None,
         trace: Trace | None = None,
         shares_every: int | None = None,
+        seeded: Callable[[int], AbstractContextManager[object]] = nullcontext,
     ) -> None:
         self.parameters, self._constraint = parameters, constraint
         self.buffers = buffers  # changed in place, since the model holds them too
@@ -52,6 +56,7 @@ class Server:
         self._context, self._diagnose = context, diagnose
         self.rejections, self.trace = rejections or Rejections(), trace
         self._shares_every = shares_every  # rounds, for a coordinate-wise rule's diagnostics
+        self._seeded = seeded  # seeds the generators that a user's code may draw from in a round
         self._rate = self._first_rate = optimizer.lr
         self._rounds = rounds
         self._optimizer = None if optimizer.is_plain else optimizer.build([parameters])
@@ -63,12 +68,16 @@ class Server:
 
         The rule sees one matrix. Only the record tells the honest rows from the others.
         """
+        with self._seeded(round):
+            return self._step(honest, poisons, round)
+
+    def _step(self, honest: Reply, poisons: Reply | None, round: int) -> Record:
         gradients = honest.rows if poisons is None else Stacked([honest.rows, poisons.rows])
         replies = [honest] if poisons is None else [honest, poisons]
         ids, sizes = (_joined([getattr(r, key) for r in replies]) for key in ("ids", "sizes"))
         context = self._context(self.parameters, round).with_senders(ids, sizes)
         with blamed(self._rule, f"in round {round}"):
-            aggregate = self._rule.apply(gradients, self.rule_state, context)
+            aggregate = apply_blindly(self._rule, gradients, self.rule_state, context)
             notes = dict(aggregate.diagnostics) if aggregate else {}
             dropped = notes.pop("dropped") if aggregate else (~gradients.finite()).sum()
             record = {"dropped": dropped, **numbers(notes, STRATEGY)}

@@ -8,7 +8,8 @@ from fedpoison.gradients import Gradients
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import NonNegative, Positive
 from fedpoison.strategies.clusters import bandwidth, mean_shift
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate, Claims, Rule
 from fedpoison.strategies.screening import Share, clipped_mean, median
 
 _SAMPLE = 50  # rows, from which the bandwidth is estimated
@@ -23,6 +24,7 @@ class SignGuard(Rule):
     """
 
     name = "signguard"
+    _rejects_rows = True
     claims = Claims.BOUNDED | Claims.UNANIMOUS
     draws_at_random = True
     lower: NonNegative = 0.1

@@ -9,20 +9,30 @@ import torch
 from torch import Tensor
 
 from fedpoison.gradients import Gradients
-from fedpoison.strategies.rule import Aggregate, Claims, Context, Rule, TolerantRule
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate, Claims, Rule, TolerantRule
 
 
-def _play(strategy: Any, model: Tensor, gradients: Gradients, round: int) -> Tensor:
-    """Each row is a node, which returns the model less that row, and claims one example."""
+def _examples(context: Context, rows: int) -> list[float]:
+    """Each node's `num-examples`. They are equal where the rows have no sizes, or all claim 0."""
+    if context.sizes is None or not context.sizes.any():
+        return [1] * rows
+    return [int(size) if size.is_integer() else size for size in context.sizes.tolist()]
+
+
+def _play(strategy: Any, model: Tensor, gradients: Gradients, context: Context) -> Tensor:
+    """Each row is a node, which returns the model less that row, and claims its count of data."""
     from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 
     from fedpoison.strategies.flower.in_process import InProcessGrid, in_process
 
     weights, first = (model - gradients.dense().cpu()).numpy(), 2  # node 1 is the SuperLink
+    examples, round = _examples(context, len(weights)), context.round
 
     def answer(message: Message) -> list[Message]:
-        arrays = ArrayRecord([weights[message.metadata.dst_node_id - first]])
-        content = RecordDict({"arrays": arrays, "metrics": MetricRecord({"num-examples": 1})})
+        place = message.metadata.dst_node_id - first
+        metrics = MetricRecord({"num-examples": examples[place]})
+        content = RecordDict({"arrays": ArrayRecord([weights[place]]), "metrics": metrics})
         return [Message(content, reply_to=message)]
 
     grid = InProcessGrid(range(first, first + len(weights)), answer)
@@ -35,13 +45,10 @@ def _play(strategy: Any, model: Tensor, gradients: Gradients, round: int) -> Ten
     return model if arrays is None else torch.from_numpy(*arrays.to_numpy_ndarrays())
 
 
-class _Stock(TolerantRule):
+class _Stock(Rule):
     flower_name: ClassVar[str]
     claims = Claims.NOTHING  # it is for their authors to say
     _writes_rows_out = True
-
-    def check(self, n: int) -> None:
-        Rule.check(self, n)
 
     def options(self, n: int) -> dict[str, Any]:
         return {}
@@ -51,14 +58,26 @@ class _Stock(TolerantRule):
 
         made = getattr(strategy, self.flower_name)(**self.options(len(gradients)))
         zero = torch.zeros(gradients.dim, dtype=gradients.dtype)
-        return Aggregate(-_play(made, zero, gradients, context.round).to(gradients.device))
+        return Aggregate(-_play(made, zero, gradients, context).to(gradients.device))
+
+
+class _TolerantStock(_Stock, TolerantRule):
+    claims = Claims.NOTHING
+    _leans_on_order = True
+
+    def check(self, n: int) -> None:
+        Rule.check(self, n)
 
 
 class FedAvg(_Stock):
-    """Flower's FedAvg."""
+    """Flower's FedAvg: the mean in which each row counts by its participant's number of data."""
 
     name, flower_name = "fedavg", "FedAvg"
     same_each_round = True
+
+    @property
+    def _weighs_by_size(self) -> bool:
+        return True
 
 
 class FedMedian(_Stock):
@@ -68,11 +87,12 @@ class FedMedian(_Stock):
     same_each_round = True
 
 
-class FedTrimmedAvg(_Stock):
+class FedTrimmedAvg(_TolerantStock):
     """Flower's FedTrimmedAvg, with the beta that trims f from each end."""
 
     name, flower_name = "fedtrimmedavg", "FedTrimmedAvg"
     same_each_round = True
+    _leans_on_order = False
 
     def check(self, n: int) -> None:
         TolerantRule.check(self, n)
@@ -81,7 +101,7 @@ class FedTrimmedAvg(_Stock):
         return {"beta": (self.tolerated + 0.25) / n}  # f/n would round down to f − 1 for some f
 
 
-class FlowerKrum(_Stock):
+class FlowerKrum(_TolerantStock):
     """Flower's Krum."""
 
     name, flower_name = "flower-krum", "Krum"
@@ -92,7 +112,7 @@ class FlowerKrum(_Stock):
 
 
 class FlowerMultiKrum(FlowerKrum):
-    """Flower's MultiKrum, which keeps n − f."""
+    """Flower's MultiKrum, which keeps n − f, and counts each by its number of data."""
 
     name, flower_name = "flower-multi-krum", "MultiKrum"
     same_each_round = True
@@ -111,7 +131,7 @@ class FlowerBulyan(FlowerKrum):
         self._require(n >= 4 * self.tolerated + 3, "n ≥ 4f + 3", n)
 
 
-class _Adopted(_Stock):
+class _Adopted(_TolerantStock):
     """A Strategy object or class, which may keep state. A class may take `num_malicious_nodes`."""
 
     unshown = ("source",)
@@ -134,10 +154,20 @@ class _Adopted(_Stock):
     def code(self) -> Any:
         return self.source if isinstance(self.source, type) else type(self.source)
 
+    @property
+    def _assumed_f(self) -> int | None:
+        return getattr(self._made(), "num_malicious_nodes", None)
+
+    @property
+    def _weighs_by_size(self) -> bool:
+        from flwr.serverapp.strategy import FedAvg
+
+        return self.code.aggregate_train is FedAvg.aggregate_train
+
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         zero = torch.zeros(gradients.dim, dtype=torch.float64)
         strategy, model = deepcopy(state) if state else (self._made(), zero)
-        moved = _play(strategy, model, gradients, context.round).double()
+        moved = _play(strategy, model, gradients, context).double()
         return Aggregate((model - moved).to(gradients.device), state=(strategy, moved))
 
     def _made(self) -> Any:

@@ -3,7 +3,8 @@ from typing import Any
 from fedpoison.gradients import Gradients
 from fedpoison.settings import NonNegative, Positive
 from fedpoison.strategies.clipmean import ClipMean
-from fedpoison.strategies.rule import Aggregate, Context
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.rule import Aggregate
 from fedpoison.strategies.screening import noisy
 
 

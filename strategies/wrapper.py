@@ -27,6 +27,14 @@ class Wrapper(Rule):
     def server_data(self) -> int:
         return self.then.server_data
 
+    @property
+    def _assumed_f(self) -> int | None:
+        return self.then._assumed_f
+
+    @property
+    def _weighs_by_size(self) -> bool:
+        return self.then._weighs_by_size
+
     def assuming(self, poisons: int) -> Self:
         return self._around(self.then.assuming(poisons))
 

@@ -4,10 +4,10 @@ import torch
 
 from fedpoison.gradients import Gradients
 from fedpoison.settings import Positive, PositiveCount
-from fedpoison.strategies.context import Needs
+from fedpoison.strategies.context import Context, Needs
 from fedpoison.strategies.local_models import local_model
 from fedpoison.strategies.requirements import given
-from fedpoison.strategies.rule import Aggregate, Claims, Context, TolerantRule, filtered
+from fedpoison.strategies.rule import Aggregate, Claims, TolerantRule, filtered
 from fedpoison.strategies.selection import lowest
 
 
@@ -19,6 +19,7 @@ class Zeno(TolerantRule):
     """
 
     name = "zeno"
+    _rejects_rows = True
     needs = Needs.MODEL | Needs.EVALUATE
     claims = Claims.BOUNDED | Claims.UNANIMOUS
     draws_at_random = True

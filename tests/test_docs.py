@@ -18,7 +18,7 @@ from fedpoison.data import Data
 from fedpoison.reports import papers
 from fedpoison.settings import Component
 from manual import reference
-from tests.released.signatures import MEMBERS, MODULES
+from tests.public import MEMBERS, MODULES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]

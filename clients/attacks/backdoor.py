@@ -8,18 +8,20 @@ from torch import Tensor
 
 from fedpoison.clients import checks
 from fedpoison.clients.attack import Attack
-from fedpoison.clients.backdoors import Aim, Patch, Poison, Sending, Training
+from fedpoison.clients.backdoors import Aim, Patch, Poison, Sending, Training, quota
 from fedpoison.clients.backdoors.sending import AsTrained
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data, Samples, Table
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.gradients import Gradients
 from fedpoison.models import Model
-from fedpoison.settings import Added, Component, Count, Positive, PositiveCount, Steps, parsing
+from fedpoison.settings import Component, Count, Positive, PositiveCount, Steps, parsing
 from fedpoison.settings.plugins import blamed, is_built_in
 from fedpoison.settings.values import same_name
 from fedpoison.strategies import Rule
+from fedpoison.support.records import WITHHELD
 from fedpoison.training.local import Local
+from fedpoison.training.optimizer import Optimizer
 
 
 def _trainings(spec: Any) -> tuple[Training, ...]:
@@ -57,12 +59,12 @@ class Backdoor(Attack):
     size: PositiveCount = 3
     share: Share = 0.5
     scale: Positive = 1.0
-    source_class: Annotated[Class | None, Added] = None
-    poison: Annotated[GivenPoison, Added] = None
-    epochs: Annotated[Steps | None, Added] = None
-    lr: Annotated[Positive | None, Added] = None
-    training: Annotated[Trainings, Added] = ()
-    sending: Annotated[GivenSending, Added] = AsTrained()
+    source_class: Class | None = None
+    poison: GivenPoison = None
+    epochs: Steps | None = None
+    lr: Positive | None = None
+    training: Trainings = ()
+    sending: GivenSending = AsTrained()
 
     @model_validator(mode="after")
     def _one_trigger(self) -> Self:
@@ -72,10 +74,14 @@ class Backdoor(Attack):
 
     @property
     def same_each_round(self) -> bool:  # type: ignore[override]
-        return self.poison is None and not self.training and type(self.sending) is AsTrained
+        plain = self.poison is None and not self.training and type(self.sending) is AsTrained
+        return plain and self.share == 1  # a lesser share may poison a datum in some rounds only
 
     def check(self, data: Data, model: Model, rule: Rule) -> None:
         self._poison.check(self._aim(data))
+
+    def check_server(self, optimizer: Optimizer) -> None:
+        self.sending.check_server(optimizer)
 
     def defines(self, method: str) -> bool:
         """It has each method only if a part of it does something there."""
@@ -102,11 +108,13 @@ class Backdoor(Attack):
         if "prepared" not in view.scratch:
             view.scratch["prepared"] = True
             self._poison.prepare(view, aim)
-        # Evenly spaced, so that each attacker has its share.
-        eligible = self._poison.eligible(samples, aim).nonzero()[:, 0]
-        places = eligible[(torch.arange(len(eligible) + 1) * self.share).ceil().diff() > 0]
+            view.withhold()  # until a datum is poisoned
+        eligible = self._poison.eligible(samples, aim).nonzero()[:, 0].cpu()
+        places = quota.poisoned(view, eligible, samples.owners, self.share)
         if not len(places):
             return samples
+        view.diagnostics.pop(WITHHELD, None)
+        places = places.to(samples.labels.device)
         chosen = samples.take(places)
         chosen.owners = None if samples.owners is None else samples.owners[places]
         planted = checks.samples(self._poison.planted(chosen, aim), chosen)

@@ -4,7 +4,7 @@ from fedpoison.data import Samples
 
 
 class Benign(Attack):
-    """No attack: train honestly on the attackers' own data, which are drawn from all classes."""
+    """No attack: train honestly on the attackers' own data."""
 
     name = "benign"
     same_each_round = True

@@ -1,5 +1,3 @@
-from typing import Annotated
-
 import torch
 from torch import Tensor
 
@@ -7,7 +5,7 @@ from fedpoison.clients.attack import Attack
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.gradients.magnitudes import separations
 from fedpoison.gradients.spectrum import top_direction
-from fedpoison.settings import Added, PositiveCount
+from fedpoison.settings import PositiveCount
 from fedpoison.strategies.selection import lowest
 
 
@@ -21,7 +19,7 @@ class Mimic(Attack):
 
     name = "mimic"
     knows = Knowledge.HONEST_GRADIENTS
-    warmup: Annotated[PositiveCount, Added] = 1
+    warmup: PositiveCount = 1
 
     @property
     def same_each_round(self) -> bool:  # type: ignore[override]

@@ -6,7 +6,7 @@ from torch import Tensor
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.gradients import Gradients
-from fedpoison.settings import Added, Word
+from fedpoison.settings import Word
 
 Perturbation = Literal["deviation", "mean", "sign"]
 
@@ -59,7 +59,7 @@ class MinSum(_WithinSpread):
 
     name = "min-sum"
     same_each_round = True
-    within: Annotated[Literal["largest", "least"], Word, Added] = "largest"
+    within: Annotated[Literal["largest", "least"], Word] = "largest"
 
     def _reach(self, honest: Gradients, mean: Tensor, unit: Tensor) -> Tensor:
         # Any point's sum is the mean's, plus n times its own squared distance from the mean.

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from fedpoison.clients.view import View
+from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
 from fedpoison.settings import Component
+from fedpoison.training.optimizer import Optimizer
 
 
 class Sending(Component):
@@ -26,6 +28,9 @@ class Sending(Component):
     def gradients(self, view: View) -> Tensor | Gradients:
         """(d,), which every attacker sends, or (poisons, d)."""
 
+    def check_server(self, optimizer: Optimizer) -> None:
+        """Raise a ConfigError if it cannot work against a server that steps in this way."""
+
 
 class AsTrained(Sending):
     """Their rows as they are."""
@@ -37,7 +42,7 @@ class AsTrained(Sending):
 
 
 class Replacement(Sending):
-    """Their rows, scaled so that a plain mean makes the mean of their models the global one.
+    """Their rows and buffers, scaled so that a mean makes their models' mean the global model.
 
     That holds as far as the honest rows add up to nothing. Bagdasaryan et al., 2020.
     """
@@ -45,8 +50,21 @@ class Replacement(Sending):
     name = "replacement"
 
     def gradients(self, view: View) -> Gradients:
-        rows = view.participants + view.poisons
-        return times(rows / (view.server_rate * view.poisons), view.own)
+        rows, weight, rate = view.own, view.weight, view.server_rate
+        if not weight * rate:  # no row of theirs would move the model
+            view.withhold()
+            return rows
+        view.scale_buffers(1 / weight)  # the server's rate is not applied to buffers
+        return times(1 / (weight * rate), rows)
+
+    def check_server(self, optimizer: Optimizer) -> None:
+        bent = optimizer.options.get("nesterov") or optimizer.options.get("dampening")
+        if optimizer.name != "sgd" or bent or optimizer.schedule.server_only:
+            raise ConfigError(
+                "replacement needs a server whose step is a known multiple of the aggregate, as "
+                "that of SGD on a fixed schedule is. Choose the factor yourself, as in "
+                "'backdoor(scale=10)'"
+            )
 
 
 def times(factor: float, rows: Gradients) -> Gradients:

@@ -182,7 +182,7 @@ def compare(
     """Run each rule against each attack. For several, repeat the option or use commas."""
     with _one_message():
         from fedpoison.cli import comparing, running
-        from fedpoison.comparison.running import Grid
+        from fedpoison.comparison.tuning import Grid
         from fedpoison.sweeps.store import Runtime, Store
 
         loaded = running.load(file, quick=False)[0] if file else None
@@ -237,7 +237,8 @@ def audit(
         str, typer.Option(help="untrained, opposite, or a file of parameters.")
     ] = "untrained",
     rate: Annotated[
-        float, typer.Option(min=0, max=1, help="Attackers for each honest row, in the search.")
+        float,
+        typer.Option(min=0, max=1, help="Attackers for each honest participant, in the search."),
     ] = 0.05,
     drop: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Leave these out.")] = None,
     categories: Annotated[

@@ -7,6 +7,7 @@ from fedpoison.cli import output
 from fedpoison.comparison import report, running
 from fedpoison.comparison.design import Comparison
 from fedpoison.comparison.suites import named_or_auto
+from fedpoison.comparison.tuning import Grid
 from fedpoison.errors import ConfigError
 from fedpoison.settings import parsing
 from fedpoison.settings.keys import assign, canonical
@@ -58,7 +59,7 @@ def run(
     jobs: int | None,
     *,
     dry: bool,
-    grid: running.Grid | None = None,
+    grid: Grid | None = None,
     metric: str | None = None,
 ) -> int:
     """The command's exit status."""

@@ -13,6 +13,7 @@ from rich.console import Console
 from fedpoison.engines.preflight import memory_free, memory_needed
 from fedpoison.support.files import as_typed
 from fedpoison.sweeps.estimate import estimate
+from fedpoison.sweeps.finding import Finder
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.runner import preflight
 from fedpoison.sweeps.store import Runtime, Store
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 console = Console(markup=False, highlight=False, soft_wrap=True, emoji=False)
 
 # Under batches or sampling nothing tests for convergence, so its absence is no failure.
-_SAID = {"unconverged": "ran all their rounds"}
+_SAID = {"unconverged": "ran all their rounds", "undelivered": "whose attack was not delivered"}
 
 
 def show(report: "Report", outcome: Outcome) -> None:
@@ -54,7 +55,8 @@ def dry_run(
     """Whether every run can be done. Nothing is written."""
     checkpoint_seconds()
     faults = [str(entry.error) for entry in plan if isinstance(entry, Broken)]
-    cells = {store.key_of(entry, runtime): entry for entry in plan if isinstance(entry, Cell)}
+    keyed = map(Finder(store, runtime).keyed, plan)
+    cells = {key: entry for key, entry in keyed if isinstance(entry, Cell)}
     missing = [cell for key, cell in cells.items() if not store.holds(key)]
     console.print(
         f"{len(missing):,} runs to do, {len(cells) - len(missing):,} stored, "

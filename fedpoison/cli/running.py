@@ -59,7 +59,8 @@ def run(
     """Train what the folder lacks, then write and print the report."""
     from fedpoison.reports import sweep  # Matplotlib is slow to import, and --dry-run needs none
 
-    shown = {**sweep.describe(scenario), "drawn_by": name if scenario.draw else None}
+    drawer = name if plugins.is_built_in(scenario.draw) else "a user's script"
+    shown = {**sweep.describe(scenario), "drawn_by": drawer if scenario.draw else None}
     shown["changed"] = list(overrides)
     scenario.check_plot(plan := scenario.plan())
     outcome = run_cells(plan, store, runtime, jobs, shown)
@@ -73,7 +74,7 @@ def plot(metric: str | None, along: str | None, lines: str | None, panels: str |
 
 
 def report(folder: Path, plot: Plot) -> None:
-    """No user's code is run, so only a built-in script gets to draw its own figure."""
+    """No user's code is run, so a figure that their script drew stays as it is."""
     from fedpoison.comparison import report as comparison
     from fedpoison.reports import sweep
 
@@ -82,9 +83,10 @@ def report(folder: Path, plot: Plot) -> None:
         show(comparison.write(comparison.replotted(outcome, plot)), outcome)
         return
     outcome = sweep.replotted(outcome, plot)
-    name = outcome.shown.get("drawn_by")
-    draw = scenarios.load(name).scenario(True).draw if name in scenarios.built_in() else None
-    show(sweep.write(outcome, draw), outcome)
+    name = outcome.shown.get("drawn_by") or ""
+    is_ours = name in scenarios.built_in()
+    draw = scenarios.load(name).scenario(True).draw if is_ours and not plot.given else None
+    show(sweep.write(outcome, draw, keep=bool(name) and not is_ours), outcome)
 
 
 def check_export(scenario: Scenario, kind: str) -> None:

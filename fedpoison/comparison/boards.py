@@ -10,16 +10,17 @@ import pandas as pd
 from fedpoison import metrics
 from fedpoison.comparison import scores
 from fedpoison.comparison.design import CEILING, UNPOISONED
-from fedpoison.metrics.attack_success import ALIVE
-from fedpoison.reports import style
+from fedpoison.reports import layout, style
+from fedpoison.reports.notes import CUT_SHORT
 from fedpoison.reports.tables import Table, plus_minus
-from fedpoison.sweeps.outcome import Outcome
 
 _WORST = "worst case"
 _REFERENCES = (CEILING, UNPOISONED)
 _MARKED = (
     "† Some seeds diverged, and count as they were when they did.",
     "‡ Without the attacks that have no result.",
+    "* Still learning fast when its runs ended. Where it might yet come first, nothing is bold: "
+    "train for more rounds.",
 )
 
 
@@ -42,27 +43,30 @@ def grid(board: pd.DataFrame, metric: str) -> pd.DataFrame:
 
 def incomplete(board: pd.DataFrame) -> set[str]:
     """The strategies that lack a result which another has, so that their worst case is unknown."""
-    lacking = (board["seeds"] == 0) & (board.groupby("attack")["seeds"].transform("max") > 0)
+    absent = board["absent"] != ""
+    lacking = absent & ~absent.groupby(board["attack"]).transform("all")
     return set(board["strategy"][lacking])
 
 
-def table(board: pd.DataFrame, metric: str, notes: Sequence[str], absent: str) -> Table:
+def table(board: pd.DataFrame, metric: str, notes: Sequence[str], terms: Sequence[str]) -> Table:
     """A row for each rule and a column for each attack, with each column's best in bold."""
     cells, means = _with_worst(board), grid(board, metric)
-    texts = {
-        (cell.strategy, cell.attack): cell_text(cell, metric, absent) for cell in cells.itertuples()
-    }
-    partial = {(row, _WORST) for row in cells["strategy"][cells["seeds"] == 0]} & texts.keys()
+    texts = {(cell.strategy, cell.attack): cell_text(cell, metric) for cell in cells.itertuples()}
+    partial = {(row, _WORST) for row in cells["strategy"][cells["absent"] != ""]} & texts.keys()
     texts |= {place: texts[place] + "‡" for place in partial}
     notes = [*notes, *footnotes(texts.values())]
     rows = [[row, *(texts.get((row, column), "") for column in means)] for row in means.index]
     badness = scores.sign(metric) * means
     badness.loc[badness.index.isin(_REFERENCES)] = np.nan
-    badness.loc[badness.index.isin(incomplete(board)), _WORST] = np.nan
+    badness.loc[badness.index.isin([row for row, _ in partial]), _WORST] = np.nan
+    for column, own in cells[~cells["strategy"].isin(_REFERENCES)].groupby("attack"):
+        leaders = badness.index[badness[column] == badness[column].min()]
+        if scores.may_overtake(own, metric)[leaders].any(axis=None):
+            badness[column] = np.nan
     best = np.argwhere(((badness == badness.min()) & np.isfinite(badness)).to_numpy())
     strong = {(int(row), int(column) + 1) for row, column in best}
     title, spread = style.label(metric).capitalize(), "its 95% interval"
-    return Table(title, ["strategy", *means], rows, strong, notes, spread)
+    return Table(title, ["strategy", *means], rows, strong, notes, spread, terms)
 
 
 def footnotes(texts: Collection[str]) -> list[str]:
@@ -70,7 +74,7 @@ def footnotes(texts: Collection[str]) -> list[str]:
     return [note for note in _MARKED if any(note[0] in text for text in texts)]
 
 
-def of_targets(runs: pd.DataFrame, metric: str, outcome: Outcome) -> list[Table]:
+def of_targets(runs: pd.DataFrame, metric: str, terms: Sequence[str]) -> list[Table]:
     """Success beside what each defence costs in `metric`, and lifespans if the attacks end."""
     if (board := scores.successes(runs)) is None:
         return []
@@ -82,7 +86,7 @@ def of_targets(runs: pd.DataFrame, metric: str, outcome: Outcome) -> list[Table]
         f"than that model a rule's is in {style.label(metric)}, when nobody attacks.",
     ]
     success, costs = (
-        table(board, "attack_success", notes, outcome.absent),
+        table(board, "attack_success", notes, terms),
         scores.costs(runs, metric),
     )
     rows = [
@@ -90,20 +94,17 @@ def of_targets(runs: pd.DataFrame, metric: str, outcome: Outcome) -> list[Table]
         for row in success.rows
     ]
     tables = [replace(success, header=[*success.header, "cost"], rows=rows)]
-    return [*tables, _lifespans(runs, outcome)] if ends else tables
+    return [*tables, _lifespans(runs, terms)] if ends else tables
 
 
-def _lifespans(runs: pd.DataFrame, outcome: Outcome) -> Table:
-    def outlasted(key: str) -> bool:
-        _, end = outcome.store.about(key)["attack_window"]
-        return outcome.store.history(key)["attack_success"].loc[end:].min() >= ALIVE
-
-    lasted = runs[runs["lifespan"].notna() & (runs["status"] != "diverged")]
-    bounds = {(run.strategy, run.attack) for run in lasted.itertuples() if outlasted(run.run)}
+def _lifespans(runs: pd.DataFrame, terms: Sequence[str]) -> Table:
+    whole = layout.finished(runs)
+    lasted = whole[layout.cut_short(whole, "lifespan") & (whole["status"] != "diverged")]
+    bounds = set(zip(lasted["strategy"], lasted["attack"], strict=True))
     bounds |= {(strategy, _WORST) for strategy, _ in bounds}
     notes = ["From the attack's end until success is under one half."]
-    notes += ["≥ In some seed the run ended first."] * bool(bounds)
-    plain = table(scores.lifespans(runs), "lifespan", notes, outcome.absent)
+    notes += [CUT_SHORT] * bool(bounds)
+    plain = table(scores.lifespans(runs), "lifespan", notes, terms)
     rows = [
         [
             "≥ " * ((row[0], attack) in bounds and "diverged" not in text) + text
@@ -119,18 +120,22 @@ def _with_worst(board: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([board, worst.assign(attack=_WORST)])
 
 
-def cell_text(cell: Any, metric: str, absent: str) -> str:
+def cell_text(cell: Any, metric: str) -> str:
     """A mean with its interval, or why there is none."""
     if np.isnan(cell.mean):
-        return "–" if cell.seeds else absent
+        return cell.absent or "–"
     if cell.diverged == cell.seeds or np.isinf(cell.mean):
         return (
             "diverged" if cell.diverged == cell.seeds else f"{cell.diverged}/{cell.seeds} diverged"
         )
-    return _with_interval(metric, cell.mean, cell.low, cell.high) + "†" * bool(cell.diverged)
+    marks = "†" * bool(cell.diverged) + "*" * bool(cell.gain)
+    return _with_interval(metric, cell.mean, cell.low, cell.high) + marks
 
 
 def _with_interval(metric: str, mean: float, low: float, high: float) -> str:
-    return (
-        plus_minus(mean, high - mean, metrics.named(metric).decimals) if np.isfinite(mean) else "–"
-    )
+    if not np.isfinite(mean):
+        return "–"
+    kind = metrics.named(metric)
+    if kind.is_share and abs((high - mean) - (mean - low)) > 1e-9:  # one end was cut
+        return f"{mean:z.3f} ({low:z.3f} to {high:z.3f})"
+    return plus_minus(mean, high - mean, kind.decimals)

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from fedpoison.clients import Benign
 from fedpoison.comparison.suites import spelt_out
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.settings.keys import assign, labels, show
-from fedpoison.strategies import Rule
+from fedpoison.strategies import Mean, Rule
 from fedpoison.sweeps.plot import Plot
 from fedpoison.sweeps.sweep import Broken, Cell, Sweep
 
 CEILING, NO_ATTACK = "clean mean", "none"
 UNPOISONED = "no attack"  # as a strategy: the ceiling's model, tested with each attack's trigger
-_RATES, _RADII = (0.25, 1, 4), (0.1, 1, 10)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Design:
         self._rows, self._given = _named("strategy", strategies), _named("attack", attacks)
         replace(base, axes={"strategy": strategies, "attack": attacks}).points()  # within the limit
         # The shared settings are checked first, so that a fault of theirs is told once.
-        self._clean = base.experiment({}, strategy="mean", attack="benign")
+        self._clean = base.experiment({}, strategy=Mean(), attack=Benign())
         if not self._clean.poisons:
             raise ConfigError(
                 "a comparison needs attackers: set `poisons`, and never to 0, since each board has "
@@ -75,21 +75,29 @@ class Design:
         ]
         return [self.base.entry(*first, i) for i in range(self.base.seed_count) for first in firsts]
 
-    def trials(self, rates: Sequence[float], radii: Sequence[float]) -> list[Cell | Broken]:
-        """Every cell, on its first seed, at each point of one grid."""
-        rates = rates or [factor * self._clean.optimizer.lr for factor in _RATES]
+    @property
+    def rate(self) -> float:
+        """The server's, as it was given."""
+        return self._clean.optimizer.lr
+
+    def tunable(self) -> dict[str, bool]:
+        """Each strategy that is tuned, and whether it has a radius."""
+        found: dict[str, bool] = {}
+        for where, first in self._firsts():
+            found[where["strategy"]] = found.get(where["strategy"]) or _has_radius(first)
+        return {row: has_radius for row, has_radius in found.items() if row != UNPOISONED}
+
+    def trials(self, choices: Mapping[str, Sequence[Choice]]) -> list[Cell | Broken]:
+        """Every cell of each strategy, on its first seed, with each of its choices."""
         return [
-            self.base.entry({**where, "rate": rate, "radius": radius}, _chosen(first, choice), 0)
+            self.base.entry({**where, **asdict(choice)}, _chosen(first, choice), 0)
             for where, first in self._firsts()
-            if where["strategy"] != UNPOISONED
-            for radius in ((radii or _RADII) if _has_radius(first) else [None])
-            for rate in rates
-            for choice in [Choice(rate, radius)]
+            for choice in choices.get(where["strategy"], ())
         ]
 
     def _firsts(self) -> Iterator[tuple[dict[str, Any], Experiment | ConfigError]]:
         diagnose = self._clean.diagnostics is not False
-        ceiling = _unattacked(self._clean.replace(diagnostics=diagnose))
+        ceiling = self._clean.replace(diagnostics=diagnose).with_attackers_behaving()
         yield {"strategy": CEILING, "attack": NO_ATTACK}, ceiling
         for column, attack in self._columns.items():
             with suppress(ConfigError):  # the attack's own cells tell of it
@@ -100,7 +108,7 @@ class Design:
                 if tested.attack and tested.attack.has_success:
                     yield {"strategy": UNPOISONED, "attack": column}, tested
         for row, strategy in self._rows.items():
-            for column, attack in {NO_ATTACK: "benign", **self._columns}.items():
+            for column, attack in {NO_ATTACK: Benign(), **self._columns}.items():
                 where = {"strategy": row, "attack": column}
                 try:
                     changes = {"strategy": strategy, "attack": attack, "diagnostics": diagnose}
@@ -108,7 +116,7 @@ class Design:
                         if column != NO_ATTACK or key.startswith("strategy."):
                             changes[key] = value
                     first = self.base.experiment({}, **changes)
-                    yield where, _unattacked(first) if column == NO_ATTACK else first
+                    yield where, first.with_attackers_behaving() if column == NO_ATTACK else first
                 except ConfigError as error:
                     yield where, error
 
@@ -134,15 +142,6 @@ def _named(kind: str, specs: Sequence[Any]) -> dict[str, Any]:
     if not specs:
         raise ConfigError(f"a comparison needs at least one {kind}")
     return dict(zip(map(str, labels(kind, specs)), specs, strict=True))
-
-
-def _unattacked(benign: Experiment) -> Experiment:
-    """With the same f. Attackers stay, and behave, if they are sources or the rule needs them."""
-    poisons = benign.poisons if benign.compromised else 0
-    try:
-        return benign.replace(strategy=benign.rule, attack=None, poisons=poisons)
-    except ConfigError:
-        return benign
 
 
 def _chosen(first: Experiment | ConfigError, choice: Choice) -> Experiment | ConfigError:

@@ -15,13 +15,16 @@ _MEANINGS = {
     False: "Informed attackers know the honest rows, the defence, or more.",
     True: "Blind attackers know only their own data and the models that they are sent.",
 }
+_UNSETTLED = (
+    "? Its rank is open: it was still gaining on a rule ahead of it, which does not beat it."
+)
 _BEATS = (
     "A rule beats the ranks whose worst case is worse than its own, by a paired 95% interval "
     "that excludes 0. Each pair is tested by itself."
 )
 
 
-def table(runs: pd.DataFrame, board: pd.DataFrame, metric: str, absent: str) -> Table | None:
+def table(runs: pd.DataFrame, board: pd.DataFrame, metric: str, terms: list[str]) -> Table | None:
     """None unless two attacks or more are after the main metric, as a backdoor is not."""
     attacked = board[(board["attack"] != NO_ATTACK) & (board["strategy"] != CEILING)]
     untargeted = attacked[attacked["success_unattacked"].isna()] if "success" in board else attacked
@@ -31,30 +34,38 @@ def table(runs: pd.DataFrame, board: pd.DataFrame, metric: str, absent: str) -> 
     threats = sorted(set(attacked["blind"]))
     names = [_THREATS[blind] for blind in threats]
     header = ["strategy", *(text for name in names for text in (name, f"found by ({name})"))]
-    rows = [[f"{rank}. {name}"] for rank, name in enumerate(order, 1)]
+    ranked = board[board["worst"] & (board["strategy"] != CEILING)]
+    passes = scores.may_overtake(ranked, metric).reindex(order, columns=order, fill_value=False)
+    rows = [
+        [f"{rank}{'?' if passes.loc[name].any() else '.'} {name}"]
+        for rank, name in enumerate(order, 1)
+    ]
     for name, row in zip(order, rows, strict=True):
         own = attacked[attacked["strategy"] == name]
         for blind in threats:
-            row += _worst(own[own["blind"] == blind], metric, absent)
+            row += _worst(own[own["blind"] == blind], metric)
     notes = [_MEANINGS[blind] for blind in threats]
+    if passes.any(axis=None):
+        notes.append(_UNSETTLED)
     if len(order) > 1 and runs["seed"].nunique() > 1:
         worst = scores.worst_by_seed(runs, board, metric)
         worst = worst.drop(columns=[*boards.incomplete(board)], errors="ignore")
         worst = worst.reindex(columns=order)
         for name, row in zip(order, rows, strict=True):
-            row.append(_spans([i for i, o in enumerate(order, 1) if _beats(worst[name], worst[o])]))
+            beaten = [_beats(worst[name], worst[o]) and not passes.loc[o, name] for o in order]
+            row.append(_spans([rank for rank, lost in enumerate(beaten, 1) if lost]))
         header, notes = [*header, "beats ranks"], [*notes, _BEATS]
     notes += boards.footnotes([text for row in rows for text in row[1::2]])
     title = f"Worst {style.label(metric)}, by what the attackers know"
-    return Table(title, header, rows, notes=notes, spread="its 95% interval")
+    return Table(title, header, rows, notes=notes, spread="its 95% interval", terms=terms)
 
 
-def _worst(cells: pd.DataFrame, metric: str, absent: str) -> list[str]:
+def _worst(cells: pd.DataFrame, metric: str) -> list[str]:
     if (badness := scores.badness(cells, metric).dropna()).empty:
-        return ["–" if cells["seeds"].any() else absent, ""]
+        return [", ".join(filter(None, cells["absent"].unique())) or "–", ""]
     cell = next(cells.loc[[badness.idxmax()]].itertuples())
-    partial = (cells["seeds"] == 0).any()
-    return [boards.cell_text(cell, metric, absent) + "‡" * bool(partial), str(cell.attack)]
+    partial = (cells["absent"] != "").any()
+    return [boards.cell_text(cell, metric) + "‡" * bool(partial), str(cell.attack)]
 
 
 def _beats(own: pd.Series, other: pd.Series) -> bool:

@@ -9,18 +9,20 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fedpoison import metrics
-from fedpoison.comparison import boards, ranking, scores
+from fedpoison.comparison import boards, endings, ranking, scores
 from fedpoison.comparison.design import CEILING, UNPOISONED
 from fedpoison.errors import ConfigError
 from fedpoison.reports import curves, heat_map, layout, style
+from fedpoison.reports.notes import absences, assumed_f
 from fedpoison.reports.report import Report, publish
-from fedpoison.reports.tables import Table, write_csv
+from fedpoison.reports.tables import Table
 from fedpoison.settings.keys import canonical, show
 from fedpoison.support.records import CAUTIONS
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.plot import Plot
 
 _TITLE = "Rules against attacks"
+_AVERAGED = "A run that did not converge counts by the mean of its evaluations in its last fifth."
 _MAX_DRAWN = 6  # points of further axes that get figures of their own
 
 
@@ -58,7 +60,7 @@ def leaderboard(outcome: Outcome) -> pd.DataFrame:
     metric, found = _metric(outcome, outcome.table()), []
     with metrics.higher_is_better(outcome.shown.get("rising", ())):
         for where, part in parts(outcome):
-            if metric in (runs := part.table()):
+            if metric in (runs := endings.judged(part, metric)):
                 board = scores.leaderboard(runs, metric, part.shown.get("blind"))
                 found.append(pd.concat([pd.DataFrame(where, board.index), board], axis=1))
     whole = pd.concat(found, ignore_index=True)
@@ -69,23 +71,24 @@ def leaderboard(outcome: Outcome) -> pd.DataFrame:
 def write(outcome: Outcome) -> Report:
     """The boards and figures of every part, and the page."""
     runs, settings = outcome.table(), outcome.shown["settings"]
-    if layout.finished(runs).empty:
+    if layout.stored(runs).empty:
         return publish(outcome, runs, _TITLE, [], {}, settings)
-    metric, tables, figures = _metric(outcome, runs), [], {}
-    write_csv(board := leaderboard(outcome), outcome.store.folder / "leaderboard.csv")
+    metric, tables = _metric(outcome, runs), []
+    figures: dict[str, Figure] = {}
+    board = leaderboard(outcome)
     with style.styled(), metrics.higher_is_better(outcome.shown.get("rising", ())):
         if "parts" in outcome.shown:
-            figures["figure"] = _along_axes(runs, board, metric, outcome)
+            figures |= _along_axes(endings.judged(outcome), board, metric, outcome)
         for place, (where, part) in enumerate(parts(outcome), 1):
-            if metric in (own := part.table()):
+            if metric in (own := endings.judged(part, metric)):
                 name, suffix = layout.cell(where), f"-{place}" * bool(where)
                 shown, drawn = _board(own, metric, part, name, drawn=place <= _MAX_DRAWN)
                 tables += [
                     replace(t, title=": ".join(filter(None, [name, t.title]))) for t in shown
                 ]
                 figures |= {kind + suffix: figure for kind, figure in drawn.items()}
-        report = publish(outcome, runs, _TITLE, tables, figures, settings)
-    return replace(report, files=[*report.files, "leaderboard.csv"])
+        sheets = {"leaderboard": board}
+        return publish(outcome, runs, _TITLE, tables, figures, settings, sheets=sheets)
 
 
 def _metric(outcome: Outcome, runs: pd.DataFrame) -> str:
@@ -100,9 +103,12 @@ def _board(
 ) -> tuple[list[Table], dict[str, Figure]]:
     board = scores.leaderboard(runs, metric, outcome.shown.get("blind"))
     notes = [*_notes(runs, outcome.shown), *cautions(outcome)]
-    tables = [boards.table(board, metric, notes, outcome.absent)]
-    tables += boards.of_targets(runs, scores.main_metric(runs, None), outcome)
-    tables += filter(None, [ranking.table(runs, board, metric, outcome.absent)])
+    terms = ["One seed."] if runs["seed"].nunique() == 1 else []
+    terms += [_AVERAGED] if runs.attrs["averaged"] else []
+    terms += assumed_f(layout.finished(runs))
+    tables = [boards.table(board, metric, notes, terms)]
+    tables += boards.of_targets(runs, scores.main_metric(runs, None), terms)
+    tables += filter(None, [ranking.table(runs, board, metric, terms)])
     if not drawn:
         return tables, {}
     means, compared = boards.grid(board, metric), runs[runs["strategy"] != UNPOISONED]
@@ -110,7 +116,9 @@ def _board(
     return tables, figures | _curves(layout.finished(compared), metric, outcome, name)
 
 
-def _along_axes(runs: pd.DataFrame, board: pd.DataFrame, metric: str, outcome: Outcome) -> Figure:
+def _along_axes(
+    runs: pd.DataFrame, board: pd.DataFrame, metric: str, outcome: Outcome
+) -> dict[str, Figure]:
     """Each strategy's worst case, unless the plot gives the attacks a role."""
     chart, keys = {**outcome.shown["plot"], "metric": metric}, outcome.swept
     roles = [chart.get("along"), chart.get("lines"), *chart.get("panels", ())]
@@ -121,11 +129,14 @@ def _along_axes(runs: pd.DataFrame, board: pd.DataFrame, metric: str, outcome: O
         runs = runs.merge(board[board["worst"]][outcome.swept].astype(runs[outcome.swept].dtypes))
     if "strategy" not in roles and not chart.get("lines"):
         chart["lines"] = "strategy"
-    return curves.draw(layout.lay_out(runs, keys, {"": chart}), title, outcome.store.history)
+    panels = [own for own in layout.lay_out(runs, keys, {"": chart}) if not own.runs.empty]
+    return {"figure": curves.draw(panels, title, outcome.store.history)} if panels else {}
 
 
 def cautions(outcome: Outcome) -> Iterator[str]:
     """Why a worst case may be milder than it seems: a rule never met some attack's poisons."""
+    yield from outcome.outdated()
+    yield from absences(outcome.table())
     for attack, reason in outcome.shown.get("skipped", {}).items():
         yield f"auto skipped {attack}: {reason}."
     for column, meaning in CAUTIONS.items():
@@ -136,24 +147,28 @@ def cautions(outcome: Outcome) -> Iterator[str]:
 
 def _notes(runs: pd.DataFrame, shown: Mapping[str, Any]) -> Iterator[str]:
     seeds = runs["seed"].nunique()
-    count = f"{seeds} paired seeds." if seeds > 1 else "One seed."
+    count = f"{seeds} paired seeds." if seeds > 1 else ""
     count += " Two leave wide intervals: use more." * (seeds == 2)
     yield (
-        f"{count} Each column's best is bold. 'clean mean' is the plain mean with no attacker. A "
-        "rule expects as many attackers under 'none' as under an attack."
-    )
+        f"{count} Each column's best is bold. Under 'none' {_baseline(shown)}, and a rule expects "
+        "as many as under an attack. 'clean mean' is the plain mean there."
+    ).lstrip()
     if version := shown.get("auto"):
         yield f"With the attacks of auto, version {version}."
-    if shown["benign"]:
-        yield (
-            f"The honest alone are too few for {', '.join(shown['benign'])}, so under 'none' the "
-            "attackers take part honestly."
-        )
     if shown["tuned"]:
         chosen = (
             f"{row}: {show({k: v for k, v in c.items() if v})}" for row, c in shown["tuned"].items()
         )
         yield f"Tuned for the worst case on validation data. {'; '.join(chosen)}."
+    if at_an_end := shown.get("at_an_end"):
+        yield f"The choice for {', '.join(at_an_end)} is at an end of what tuning may try."
+
+
+def _baseline(shown: Mapping[str, Any]) -> str:
+    if "benign" not in shown:
+        return "the attackers behave"
+    exceptions = f" (but for {', '.join(shown['benign'])})" if shown["benign"] else ""
+    return f"attackers that join are absent{exceptions}, so their data count as the attack's doing"
 
 
 def _curves(runs: pd.DataFrame, metric: str, outcome: Outcome, title: str) -> dict[str, Figure]:
@@ -166,7 +181,9 @@ def _curves(runs: pd.DataFrame, metric: str, outcome: Outcome, title: str) -> di
         window = max(1, (int(runs["rounds_run"].max()) // 20))
         return rounds.assign(**between.rolling(window, min_periods=1).mean())
 
-    figures = {}
+    figures: dict[str, Figure] = {}
+    if runs.empty:
+        return figures
     names = {"curves": metric, "distance": "honest_distance", "weight": "attacker_weight"}
     for name, drawn in names.items():
         shown = runs[[drawn in history(key) for key in runs["run"]]]

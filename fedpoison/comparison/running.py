@@ -3,7 +3,8 @@
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,9 +14,10 @@ import torch
 
 from fedpoison import metrics
 from fedpoison.clients import Knowledge
-from fedpoison.comparison import report, scores
+from fedpoison.comparison import endings, report
 from fedpoison.comparison.design import Choice, Comparison, Design
 from fedpoison.comparison.suites import named_or_auto
+from fedpoison.comparison.tuning import Grid, Search
 from fedpoison.errors import ClientError, ConfigError, brief
 from fedpoison.experiment import Experiment
 from fedpoison.reports import layout, tables
@@ -27,13 +29,7 @@ from fedpoison.sweeps.runner import run_cells
 from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import Broken, Cell, runnable
 
-
-@dataclass(frozen=True)
-class Grid:
-    """What tuning tries. Where one is empty, its default stands."""
-
-    rates: Sequence[float] = ()
-    radii: Sequence[float] = ()
+_TRIALS = "tuning.csv"
 
 
 def compare(
@@ -74,7 +70,7 @@ def compare(
         [['clean mean', 'none'], ['cwtm', 'none'], ['cwtm', 'ipm']]
     """
     if isinstance(settings, Experiment):
-        settings = {key: getattr(settings, key) for key in settings.model_fields_set}
+        settings = settings._as_given()
     if attacks is None:
         attacks = named_or_auto([v for key, v in settings.items() if canonical(key) == "attack"])
     listed = [[specs] if isinstance(specs, str) else specs for specs in (strategies, attacks)]
@@ -93,7 +89,7 @@ def compare(
         runtime = Runtime.of(engine, device, threads, ray, gpus, tensorboard)
         outcome = run(design, grid, metric, store, runtime, jobs)
         runs = outcome.table()
-        if layout.finished(runs).empty:
+        if layout.stored(runs).empty:
             raise ClientError(next(iter(outcome.failures.values())))
         cautions = [text for _, part in report.parts(outcome) for text in report.cautions(part)]
         for message in dict.fromkeys([*outcome.failures.values(), *cautions]):
@@ -109,7 +105,7 @@ def plan(comparison: Comparison, grid: Grid | None, metric: str | None) -> list[
     for _, design in comparison.designs:
         if grid is not None:
             design = design.for_tuning()
-            entries += design.trials(grid.rates, grid.radii)
+            entries += Search(design, grid).first_trials()
         entries += design.plan()
     _check_metric(metric or comparison.plot.metric, entries)
     return entries
@@ -129,21 +125,36 @@ def run(
     planned = [design.plan() for _, design in designs]
     directions = _check_metric(metric, [cell for own in planned for cell in runnable(own)])
     rising = [name for name, higher in directions.items() if higher]
+    averages = "average_last" not in map(
+        canonical, [*comparison.base.settings, *comparison.base.axes]
+    )
     entries, parts, tried = [], [], []
+
+    def train(where: Mapping[str, Any], trials: list[Cell | Broken]) -> pd.DataFrame:
+        outcome = run_cells(_at(where, trials), store, runtime, jobs)
+        outcome = replace(outcome, shown=outcome.shown | {"averages": averages})
+        tried.append(endings.judged(outcome).drop(columns=endings.GAIN))
+        tables.write_csv(pd.concat(tried), store.folder / _TRIALS)
+        return tried[-1]
+
     for (where, design), own in zip(designs, planned, strict=True):
         choices: dict[str, Choice] = {}
+        at_an_end: list[str] = []
         if grid is not None:
-            trials = _at(where, design.trials(grid.rates, grid.radii))
-            tried.append(run_cells(trials, store, runtime, jobs).table())
-            tables.write_csv(pd.concat(tried), store.folder / "tuning.csv")
+            search = Search(design, grid)
             with metrics.higher_is_better(rising):
-                own = design.plan(choices := scores.choose(tried[-1], metric))
+                choices = search.run(partial(train, where), metric)
+            own, at_an_end = design.plan(choices), search.at_an_end(choices)
         entries += _at(where, own)
-        parts.append({"where": where, **_facts(design, runnable(own), choices)})
+        parts.append(
+            {"where": where, "at_an_end": at_an_end, **_facts(design, runnable(own), choices)}
+        )
     shown = {
         "kind": "comparison",
         "metric": metric,
         "settings": report.describe(comparison.base.settings),
+        "averages": averages,
+        "files": [_TRIALS] if grid else [],
         "rising": rising,
         "undirected": [name for name, higher in directions.items() if higher is None],
         "plot": comparison.plot.given,
@@ -172,11 +183,8 @@ def _at(where: Mapping[str, Any], entries: Sequence[Cell | Broken]) -> list[Cell
 
 def _facts(design: Design, cells: Sequence[Cell], choices: Mapping[str, Choice]) -> dict[str, Any]:
     """What a report must know of one board, besides its runs."""
-    unattacked = [cell for cell in cells if cell.coordinates["attack"] == "none"]
-    kept = [cell for cell in unattacked if cell.experiment.poisons and cell.experiment.attack]
     return {
         "tuned": {strategy: asdict(choice) for strategy, choice in choices.items()},
-        "benign": [*{cell.coordinates["strategy"]: 0 for cell in kept}],
         "blind": [*{cell.coordinates["attack"]: 0 for cell in cells if _is_blind(cell)}],
         "auto": design.suite.version,
         "skipped": design.suite.skipped,

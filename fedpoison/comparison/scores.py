@@ -7,9 +7,12 @@ import pandas as pd
 from scipy import special
 
 from fedpoison import metrics
-from fedpoison.comparison.design import CEILING, NO_ATTACK, UNPOISONED, Choice
+from fedpoison.comparison.design import CEILING, NO_ATTACK, UNPOISONED
+from fedpoison.comparison.endings import GAIN
 from fedpoison.errors import unknown
 from fedpoison.reports import layout
+
+_FIFTHS_AHEAD = 20
 
 
 def main_metric(runs: pd.DataFrame, asked: str | None) -> str:
@@ -67,16 +70,16 @@ def lifespans(runs: pd.DataFrame) -> pd.DataFrame:
 def _targeted(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
     """A model that diverged has stopped no backdoor, so it is a worst case."""
     runs = runs[runs["attack"].isin(runs["attack"][runs["attack_success"].notna()])]
-    return cells(
-        runs.assign(**{metric: runs[metric].mask(runs["status"] == "diverged", np.inf)}), metric
-    )
+    values = runs[metric].mask(runs["status"] == "diverged", np.inf)
+    return cells(runs.assign(**{metric: values, GAIN: 0.0}), metric)
 
 
-def costs(runs: pd.DataFrame, metric: str) -> dict[str, tuple[float, float, float]]:
+def costs(runs: pd.DataFrame, metric: str) -> dict[str, tuple[float, ...]]:
     """How much worse each strategy is than the plain mean when nobody attacks, seed by seed."""
     clean = runs.assign(value=_values(runs, metric))[runs["attack"] == NO_ATTACK]
     values = clean.pivot(index="seed", columns="strategy", values="value")
-    return {name: interval(sign(metric) * (own - values[CEILING])) for name, own in values.items()}
+    costs = {name: sign(metric) * (own - values[CEILING]) for name, own in values.items()}
+    return {name: _bounded(interval(own), -1, metric) for name, own in costs.items()}
 
 
 def worst_by_seed(runs: pd.DataFrame, board: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -98,14 +101,33 @@ def cells(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
         {
             "strategy": strategy,
             "attack": attack,
-            **dict(zip(("mean", "low", "high"), interval(cell["value"]), strict=True)),
-            **dict(zip(("harm", "harm_low", "harm_high"), interval(cell["harm"]), strict=True)),
-            "seeds": len(layout.finished(cell)),
+            **dict(
+                zip(
+                    ("mean", "low", "high"),
+                    _bounded(interval(cell["value"]), 0, metric),
+                    strict=True,
+                )
+            ),
+            **dict(
+                zip(
+                    ("harm", "harm_low", "harm_high"),
+                    _bounded(interval(cell["harm"]), -1, metric),
+                    strict=True,
+                )
+            ),
+            "seeds": int(cell["status"].isin(["converged", "unconverged", "diverged"]).sum()),
             "diverged": int((cell["status"] == "diverged").sum()),
+            "absent": layout.why_absent(cell) or "",
+            "gain": cell[GAIN].mean() if GAIN in cell and cell[GAIN].all() else 0.0,
+            **{name: cell[name].max() for name in ("f", "rounds_over_f") if name in cell},
         }
         for (strategy, attack), cell in runs.groupby(["strategy", "attack"], sort=False)
     )
     judged = badness(board, metric).dropna()
+    attacked = board["attack"] != NO_ATTACK
+    met = (attacked & (board["absent"] == "")).groupby(board["strategy"]).transform("any")
+    spared = ~attacked.groupby(board["strategy"]).transform("any")
+    judged = judged[(met | spared)[judged.index]]  # a rule that met no attack has no worst case
     board["worst"] = board.index.isin(judged.groupby(board["strategy"]).idxmax())
     return board
 
@@ -125,20 +147,28 @@ def interval(values: pd.Series) -> tuple[float, float, float]:
     return values.mean(), values.mean() - half, values.mean() + half
 
 
-def choose(trials: pd.DataFrame, metric: str | None) -> dict[str, Choice]:
-    """For each strategy, the grid point whose worst case on validation data is best."""
-    trials = layout.finished(trials)
-    if trials.empty:
-        return {}
-    main = main_metric(trials, metric)
-    judge = f"validation_{main}" if f"validation_{main}" in trials else "validation_loss"
-    judged = sign(judge) * _values(trials, judge)
-    points = [trials["strategy"], trials["rate"], trials["radius"].astype(float).fillna(0)]
-    best = judged.groupby(points, sort=False).max().groupby("strategy", sort=False).idxmin()
-    return {strategy: Choice(float(rate), float(radius) or None) for strategy, rate, radius in best}
+def _bounded(found: tuple[float, float, float], low: float, metric: str) -> tuple[float, ...]:
+    """An interval for a share, or for a difference of two, stays where that can be."""
+    mean, *ends = found
+    return (mean, *np.clip(ends, low, 1)) if metrics.named(metric).is_share else found
+
+
+def may_overtake(cells: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Whether each row's cell is behind each column's, and would pass it at today's pace.
+
+    That is within four more runs' worth of rounds.
+    """
+    now = badness(cells, metric).to_numpy(float)
+    later = now - _FIFTHS_AHEAD * cells["gain"].to_numpy(float)
+    passes = (now[:, None] > now) & (later[:, None] < later)
+    return pd.DataFrame(passes, cells["strategy"], cells["strategy"])
 
 
 def _values(runs: pd.DataFrame, metric: str) -> pd.Series:
-    """A run that diverged has an infinite error or loss. Its accuracy is as measured."""
+    """A run that diverged has an infinite error or loss. Its accuracy is as measured.
+
+    A cell that lacks a seed has no values.
+    """
     unbounded = metrics.named(metric).is_loss
-    return runs[metric].mask((runs["status"] == "diverged") & unbounded, np.inf)
+    values = runs[metric].mask((runs["status"] == "diverged") & unbounded, np.inf)
+    return values.where(runs.index.isin(layout.finished(runs).index))

@@ -10,7 +10,6 @@ from pydantic import BeforeValidator, model_validator
 
 from fedpoison.data.base import IGNORED, Data, Dataset, Groups, Samples, Task
 from fedpoison.errors import ConfigError
-from fedpoison.settings import Added
 from fedpoison.settings.digests import digest
 from fedpoison.support.streams import numpy_stream
 
@@ -62,14 +61,16 @@ class Arrays(Data):
         "origin",
         "groups",
         "test_groups",
+        "shifted",
     )
     inputs: Numbers
     labels: Numbers
     test_inputs: Numbers | None = None
     test_labels: Numbers | None = None
     origin: str = "arrays"
-    groups: Annotated[Names | None, Added] = None
-    test_groups: Annotated[Names | None, Added] = None
+    groups: Names | None = None
+    test_groups: Names | None = None
+    shifted: bool = False  # each token's label is then the one that was given for the next
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -148,15 +149,22 @@ class Arrays(Data):
             return Dataset(training, self._samples(self.inputs[test], self.labels[test]))
         return Dataset(training, self._samples(self.test_inputs.copy(), self.test_labels))
 
+    def refreshed(self) -> Self:
+        return self.replace()  # it shares its arrays with the caller, who may have edited them
+
     def grouping(self) -> Groups | None:
         return self._grouping
 
     def describe(self) -> dict[str, Any]:
-        groups = {} if self.groups is None else {"groups": digest([self.groups, self.test_groups])}
-        return {"name": self.title, "shape": self.inputs.shape, "content": self._content, **groups}
+        described = {"name": self.title, "shape": self.inputs.shape, "content": self._content}
+        if self.groups is not None:
+            described["groups"] = digest([self.groups, self.test_groups])
+        return described | {"shifted": self.shifted}
 
     def _samples(self, inputs: np.ndarray, labels: np.ndarray) -> Samples:
         labels = labels.astype(np.int64 if self.task == Task.CLASSES else np.float64)
+        if self.shifted:
+            labels = np.pad(labels[:, 1:], [(0, 0), (0, 1)], constant_values=IGNORED)
         if inputs.dtype.kind != "f":  # a float32 cannot tell larger ids apart
             inputs = inputs.astype(np.float32 if inputs.max() <= 2**24 else np.float64)
         return Samples(torch.from_numpy(inputs).flatten(1), torch.from_numpy(labels))

@@ -119,6 +119,13 @@ class Attendance:
         _, present = self.sources(round)
         return self.attackers if present is None else self.attackers[present]
 
+    def attackers_by_round(self, rounds: int) -> dict[int, int]:
+        """How many take part in each attack round, of the first `rounds`."""
+        played = self.attack_rounds[: bisect_left(self.attack_rounds, rounds + 1)]
+        if not self.draws_attackers or self.placed:
+            return dict.fromkeys(played, self.placed or self.poisons)
+        return {round: len(self.attackers_in(round)) for round in played}
+
     def rows_of(self, cohort: range, round: int) -> int:
         """How many rows a cohort sends."""
         return len(_within(self.honest_ids(round), cohort))

@@ -239,6 +239,10 @@ class Data(Component):
         """The bytes that `load` needs."""
         return 4 * self.in_memory * self.width
 
+    def refreshed(self) -> "Data":
+        """The same recipe, after any edit to the files or the arrays that it was made from."""
+        return self
+
     def prepare(self) -> None:
         """Fetch whatever `load` will need, or raise a ConfigError."""
 

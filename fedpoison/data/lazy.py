@@ -13,21 +13,33 @@ from fedpoison.data.base import Dataset, Samples
 from fedpoison.errors import ConfigError
 from fedpoison.gradients.features import Features
 from fedpoison.settings.digests import digest
-from fedpoison.support.streams import globally_seeded
+from fedpoison.settings.holdings import Holdings
+from fedpoison.support.reads import unwatched
 
 _CHUNK = 256
 _TEST = 0  # as a step: training counts from 1
 
 
-def _items(dataset: Any, places: Sequence[int], seed: int, step: int) -> list[np.ndarray]:
+def _items(
+    dataset: Any, holdings: Holdings, places: Sequence[int], seed: int, step: int
+) -> list[np.ndarray]:
     """Inputs and labels. Each datum has its own random numbers, whatever is read with it."""
     items = []
-    with globally_seeded(seed, "transforms", step) as reseed:
+    with holdings.seeded(seed, "transforms", step) as reseed:
         for place in places:
             reseed(place)
             items.append(dataset[place])
     inputs, labels = map(as_numbers, default_collate(items))
     return [inputs, labels[:, 0] if labels.shape[1:] == (1,) else labels]
+
+
+def is_random(dataset: Any, holdings: Holdings) -> bool:
+    """Whether a spread of its data differ from one reading to the next."""
+    if isinstance(dataset, IterableDataset) or not len(dataset):
+        return False
+    spread = np.unique(np.linspace(0, len(dataset) - 1, _CHUNK).astype(int)).tolist()
+    first, second = (_items(dataset, holdings, spread, 0, step) for step in (1, 2))
+    return not all(map(np.array_equal, first, second))
 
 
 class LazySamples(Samples):
@@ -77,17 +89,17 @@ class Lazy(Arrays):
     content: str
 
     @classmethod
-    def surveyed(cls, datasets: list[Any], **settings: Any) -> "Lazy":
+    def surveyed(cls, datasets: list[Any], holdings: Holdings, **settings: Any) -> "Lazy":
         """Finds the labels, and a hash for the keys of runs."""
         if any(isinstance(dataset, IterableDataset) for dataset in datasets):
             raise ConfigError("lazy needs a Dataset that can be indexed, not an IterableDataset")
         hashes = []
         for prefix, dataset in zip(("", "test_"), datasets, strict=False):
-            labels, found = _survey(dataset)
+            labels, found = _survey(dataset, holdings)
             settings[f"{prefix}inputs"] = np.arange(len(labels), dtype=float)[:, None]
             settings[f"{prefix}labels"] = labels
             hashes.append([labels, found, type(dataset)])
-        example = _items(datasets[0], [0], 0, _TEST)[0][0]
+        example = _items(datasets[0], holdings, [0], 0, _TEST)[0][0]
         return cls(datasets=datasets, example=example, content=digest(hashes), **settings)
 
     @property
@@ -105,9 +117,12 @@ class Lazy(Arrays):
         return min(self.count, _CHUNK)
 
     def load(self, seed: int) -> Dataset:
+        holdings = Holdings(self.datasets)
+
         def lazy(places: Samples, dataset: Any) -> Samples:
             def fetch(which: list[int], step: int) -> Samples:
-                return self._samples(*_items(dataset, which, seed, step))
+                with unwatched():  # `content` stands for its files
+                    return self._samples(*_items(dataset, holdings, which, seed, step))
 
             return LazySamples(fetch, places.inputs[:, 0].long(), places.labels)
 
@@ -120,17 +135,12 @@ class Lazy(Arrays):
         return {**super().describe(), "shape": shape, "content": self.content, "lazy": True}
 
 
-def _survey(dataset: Any) -> tuple[np.ndarray, list[str]]:
-    """All labels, and hashes of inputs: of a spread of them, if `targets` spares reading all."""
+def _survey(dataset: Any, holdings: Holdings) -> tuple[np.ndarray, list[str]]:
+    """All labels, and hashes of all inputs."""
     count = len(dataset)
-    if len(targets := getattr(dataset, "targets", ())) == count:
-        spread = np.unique(np.linspace(0, count - 1, _CHUNK).astype(int))
-        inputs, labels = _items(dataset, spread.tolist(), 0, _TEST)
-        if np.array_equal(np.asarray(targets)[spread], labels):
-            return np.asarray(targets, labels.dtype), [digest(inputs)]
     all_labels, hashes = [], []
     for start in range(0, count, _CHUNK):
-        inputs, labels = _items(dataset, range(start, min(count, start + _CHUNK)), 0, _TEST)
+        inputs, labels = _items(dataset, holdings, range(count)[start : start + _CHUNK], 0, _TEST)
         all_labels.append(labels)
         hashes.append(digest(inputs))
     return np.concatenate(all_labels), hashes

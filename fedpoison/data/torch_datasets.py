@@ -1,7 +1,9 @@
-"""A user's torch Dataset: read into memory once, or batch by batch."""
+"""A user's torch Dataset: read into memory, or batch by batch. Either follows edits to it."""
 
 import inspect
-from functools import lru_cache
+from collections import deque
+from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,19 @@ from torch.utils import data as torch_data
 
 from fedpoison.data.arrays import Arrays
 from fedpoison.data.base import Data
-from fedpoison.data.lazy import Lazy
+from fedpoison.data.lazy import Lazy, is_random
 from fedpoison.errors import ConfigError, brief
 from fedpoison.settings import spelling
-from fedpoison.settings.digests import digest
+from fedpoison.settings.digests import held
+from fedpoison.settings.holdings import Holdings
 from fedpoison.settings.plugins import explained
-from fedpoison.support.streams import seeded
+from fedpoison.support.once import once
+from fedpoison.support.reads import Reads, unchanged
+from fedpoison.support.streams import globally_seeded, seeded
 
 _OURS = ("lazy", "groups", "test-groups")
+_SOURCE = "_source"
+_kept: deque[tuple[str, dict[str, str], Data]] = deque(maxlen=2)  # a hash, files, and their data
 
 
 class _Adopter(Data):
@@ -26,21 +33,19 @@ class _Adopter(Data):
     @classmethod
     def adopt(cls, source: Any, parameters: dict[str, Any]) -> Data | None:
         """From a torch Dataset, a (train, test) pair of them, or what makes either or Arrays."""
-        return _read(_Same(source, parameters)) if callable(source) or _datasets(source) else None
+        return _Source(source, parameters).read() if callable(source) or _datasets(source) else None
 
 
-class _Same:
-    """Equal for one object with equal parameters, so that a sweep reads its data once."""
+def refreshed(data: Data) -> Data:
+    """The data as they would be if they were given anew."""
+    source = vars(data).get(_SOURCE)
+    return source.read() if source else once(data, data.refreshed)
 
-    def __init__(self, source: Any, parameters: dict[str, Any]) -> None:
-        self.source, self.parameters = source, parameters
-        self._identity = id(source), digest(parameters)
 
-    def __hash__(self) -> int:
-        return hash(self._identity)
-
-    def __eq__(self, other: object) -> bool:
-        return hash(self) == hash(other)
+def with_source_of(data: Data, other: Data) -> Data:
+    """A changed copy of `other`, which is refreshed from the same Dataset or function."""
+    vars(data)[_SOURCE] = vars(other).get(_SOURCE)
+    return data
 
 
 def _datasets(thing: Any) -> list[Any]:
@@ -48,27 +53,74 @@ def _datasets(thing: Any) -> list[Any]:
     return parts if all(isinstance(part, torch_data.Dataset) for part in parts) else []
 
 
-@lru_cache(maxsize=2)
-def _read(request: _Same) -> Data:
-    source, theirs = request.source, dict(request.parameters)
-    code = source if callable(source) else type(_datasets(source)[0])
-    taken = inspect.signature(source).parameters if callable(source) else {}
-    keys = [key for key in theirs if spelling(key) in _OURS and key not in taken]
-    ours = {spelling(key).replace("-", "_"): theirs.pop(key) for key in keys}
-    if theirs and not callable(source):
-        raise ConfigError(f"a Dataset object takes lazy and groups, not {', '.join(theirs)}")
-    if not isinstance(lazy := ours.pop("lazy", False), bool):
-        raise ConfigError(f"lazy is true or false, not {brief(lazy)}")
-    with explained(f"data {code.__name__!r}", code), seeded(0, "transforms"):
-        made = source(**theirs) if callable(source) else source
-        if isinstance(made, Data) and not lazy:
-            return made.replace(**ours) if ours else made
-        if not (datasets := _datasets(made)):
-            raise TypeError(f"it gave {type(made).__name__}, not a Dataset or a pair of them")
-        if lazy:
-            return Lazy.surveyed(datasets, origin=code.__name__, **ours)
-        columns: list[torch.Tensor | np.ndarray] = []
-        for dataset in datasets:
-            inputs, labels = zip(*torch_data.DataLoader(dataset, batch_size=1024), strict=True)
-            columns += [torch.cat(inputs), torch.cat(labels).squeeze(-1)]
-    return Arrays(**dict(zip(Arrays.unshown, columns, strict=False)), origin=code.__name__, **ours)
+@dataclass(frozen=True, eq=False)
+class _Source:
+    """What a user gave. A function is always called again, since it may read anything."""
+
+    given: Any
+    parameters: dict[str, Any]
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(None), ()  # a worker gets the data as they were read
+
+    def read(self) -> Data:
+        return once(self.given, self._read, held(self.parameters))
+
+    def _read(self) -> Data:
+        given, (theirs, ours) = self.given, self._split_parameters()
+        code = given if callable(given) else type(_datasets(given)[0])
+        holdings = Holdings(given) if callable(given) else Holdings()
+        with (
+            explained(f"data {code.__name__!r}", code),
+            holdings.own_globals(),
+            holdings.generators_kept(),
+            globally_seeded(0, "transforms"),
+            seeded(0, "transforms"),
+        ):
+            made = given(**theirs) if callable(given) else given
+            if isinstance(made, Data) and not ours.pop("lazy", False):
+                data = made.replace(**ours) if ours else made.refreshed()
+            elif datasets := _datasets(made):
+                data = _kept_or_read(datasets, {**ours, "origin": code.__name__})
+            else:
+                raise TypeError(f"it gave {type(made).__name__}, not a Dataset or a pair of them")
+        vars(data := copy(data))[_SOURCE] = self
+        return data
+
+    def _split_parameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The function's own, and those that say how its data are read."""
+        theirs = dict(self.parameters)
+        taken = inspect.signature(self.given).parameters if callable(self.given) else {}
+        keys = [key for key in theirs if spelling(key) in _OURS and key not in taken]
+        ours = {spelling(key).replace("-", "_"): theirs.pop(key) for key in keys}
+        if theirs and not callable(self.given):
+            raise ConfigError(f"a Dataset object takes lazy and groups, not {', '.join(theirs)}")
+        if not isinstance(lazy := ours.get("lazy", False), bool):
+            raise ConfigError(f"lazy is true or false, not {brief(lazy)}")
+        return theirs, ours
+
+
+def _kept_or_read(datasets: list[Any], settings: dict[str, Any]) -> Data:
+    """Reading is slow, so it is spared if neither the datasets nor their files have changed."""
+    holdings = Holdings(datasets, settings)
+    for name, files, data in _kept:
+        if name == holdings.digest and unchanged(files):
+            return data.replace(datasets=datasets) if isinstance(data, Lazy) else data
+    reads = Reads(by_stamp=True)
+    reads.note_named(holdings.texts, folders=True)
+    with reads.watched(), holdings.generators_kept():
+        data = _read(datasets, holdings, **settings)
+    _kept.appendleft((holdings.digest, reads.record(may_read=holdings.may_read_files), data))
+    return data
+
+
+def _read(
+    datasets: list[Any], holdings: Holdings, lazy: bool | None = None, **settings: Any
+) -> Data:
+    if lazy or (lazy is None and is_random(datasets[0], holdings)):
+        return Lazy.surveyed(datasets, holdings, **settings)
+    columns: list[torch.Tensor | np.ndarray] = []
+    for dataset in datasets:
+        inputs, labels = zip(*torch_data.DataLoader(dataset, batch_size=1024), strict=True)
+        columns += [torch.cat(inputs), torch.cat(labels).squeeze(-1)]
+    return Arrays(**dict(zip(Arrays.unshown, columns, strict=False)), **settings)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from fedpoison.engines import delivery
 from fedpoison.engines.loop import Listener, Watcher
 from fedpoison.engines.preflight import check_memory, require_ray, resolve_device
 from fedpoison.engines.tensorboard import require_tensorboard
@@ -54,6 +55,7 @@ def run(
         3
     """
     run_all, place = resolve_engine(engine), resolve_device(device)
+    experiment = experiment.refreshed()
     check_memory(experiment, place, spelling(engine))
     if tensorboard is not None:
         require_tensorboard()
@@ -74,4 +76,6 @@ def run(
     for column in CAUTIONS.keys() & (history := results[0].history).columns:
         rounds = f"in {history[column].count():,} of {results[0].rounds:,} rounds"
         warnings.warn(f"{CAUTIONS[column]} {rounds}", stacklevel=2)
+    if results[0].status == "undelivered":
+        warnings.warn(delivery.MEANING, stacklevel=2)
     return results[0]

@@ -1,6 +1,6 @@
 """An experiment's clients and server, built the same way in any process."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -20,6 +20,8 @@ from fedpoison.strategies.rejections import Rejections
 from fedpoison.strategies.server import Server
 from fedpoison.strategies.trace import Trace
 from fedpoison.training.momentum import Momentum
+from fedpoison.training.optimizer import Optimizer
+from fedpoison.training.schedules import Progress
 from fedpoison.training.send import Sender
 from fedpoison.training.trainer import GradientTrainer, Trainer
 from fedpoison.training.updates import UpdateTrainer
@@ -33,6 +35,7 @@ class Federation:
     def __init__(self, experiment: Experiment, device: torch.device) -> None:
         e = self.experiment = experiment
         self.device, self.roster = device, Roster(e)
+        self.users_code = self.roster.users_code
         self.learner = e.model.build(e.data, e.seed, e.torch_dtype, device, e.model_options)
         self.learner.training_data = self.roster.for_calibration
         self.target = None if e.target is None else self.parameters_at(e.target)
@@ -71,6 +74,9 @@ class Federation:
             constraint=e.constraint,
             context=self.oracle.context,
             diagnose=e.diagnosed,
+            seeded=partial(
+                self.users_code.server.seeded, e.seed, "rule's code", device=self.device
+            ),
             rejections=Rejections(self.roster.attendance, by_source=e.sources is not None),
             trace=Trace(self.roster.attendance) if e.trace else None,
             shares_every=max(1, e.rounds // _SHARES_TAKEN) if e.diagnostics else None,
@@ -104,9 +110,25 @@ class Federation:
             model=e.model,
             attendance=roster.attendance,
             target=self.target,
-            server_rate=e.optimizer.lr,
+            server_rate=partial(_planned_rate, e.optimizer, e.rounds),
+            honest_sizes=self.oracle.honest_sizes if e.rule._weighs_by_size else None,
         )
         level = Level.resolve(e.level)
         return ByzantineClient(
-            attack=e.attack, level=level, own=own, facts=facts, oracle=self.oracle
+            attack=e.attack,
+            level=level,
+            own=own,
+            facts=facts,
+            oracle=self.oracle,
+            seeded=partial(
+                self.users_code.attackers.seeded, e.seed, "attack's code", device=self.device
+            ),
         )
+
+
+def _planned_rate(optimizer: Optimizer, rounds: int, round: int) -> float:
+    """A schedule that follows the aggregates can tell only its first rate."""
+    first = optimizer.lr
+    return optimizer.schedule.rate(
+        Progress(first_rate=first, round=round, rounds=rounds, last_rate=first)
+    )

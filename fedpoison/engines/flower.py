@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from threading import Event
@@ -16,11 +17,13 @@ from fedpoison.engines.federation import Federation
 from fedpoison.engines.loop import Listener, train_all
 from fedpoison.engines.network import FlowerLink, Network
 from fedpoison.engines.simulation import simulate
+from fedpoison.engines.users_code import UsersCode
 from fedpoison.experiment import Experiment
 
 NODES = 5  # the last is the attackers'
 
 _latest: dict[tuple[str, int], Federation] = {}  # outlives a message in Ray's worker processes
+_isolation = ExitStack()  # of that run's plug-ins
 
 
 def run_all(experiments: Sequence[Experiment], device: torch.device, listener: Listener) -> None:
@@ -55,7 +58,9 @@ class _Runs:
     def __call__(self, run: int) -> Federation:
         if (self.identity, run) not in _latest:
             _latest.clear()
+            _isolation.close()
             torch.set_num_threads(self.threads)
             experiment = cloudpickle.loads(self.experiments)[run]
+            _isolation.enter_context(UsersCode(experiment).isolated())
             _latest[self.identity, run] = Federation(experiment, self.device)
         return _latest[self.identity, run]

@@ -15,10 +15,12 @@ import torch
 from fedpoison import metrics
 from fedpoison.clients.levels import DataLevel
 from fedpoison.data import Arrays, Samples
+from fedpoison.engines.delivery import is_undelivered
 from fedpoison.engines.devices import DeviceRounds, Step
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.graphs import read
 from fedpoison.engines.tensorboard import Curves
+from fedpoison.engines.users_code import UsersCode
 from fedpoison.errors import ClientError, cause_of
 from fedpoison.experiment import Experiment
 from fedpoison.gradients.linalg import peak
@@ -28,6 +30,7 @@ from fedpoison.settings.plugins import Portable
 from fedpoison.strategies.server import Server
 from fedpoison.support.files import same_folder
 from fedpoison.support.records import Record, for_history
+from fedpoison.support.surroundings import usual_torch
 from fedpoison.training.reply import Reply
 
 DIVERGED = 1e6  # times the untrained error
@@ -97,8 +100,8 @@ def train_all(
     """One after the other. A run that fails is told of, and the next goes on."""
     for run, experiment in enumerate(experiments):
         try:
-            with same_folder():
-                result = _train(Federation(experiment, device), run, listener, connect)
+            with same_folder(), usual_torch(), UsersCode(experiment).isolated() as left_state:
+                result = _train(Federation(experiment, device), run, listener, connect, left_state)
         except SystemExit as leaving:
             listener.on_failure(run, ClientError(f"a plug-in failed: {cause_of(leaving)}"))
         except Exception as error:
@@ -107,14 +110,26 @@ def train_all(
             listener.on_result(run, result)
 
 
-def _train(federation: Federation, run: int, listener: Listener, connect: Connect) -> Result:
+def _train(
+    federation: Federation,
+    run: int,
+    listener: Listener,
+    connect: Connect,
+    left_state: Callable[[], bool],
+) -> Result:
     """A function of its own, so that one run's memory is free before the next takes any."""
+
+    def checkpoint() -> dict[str, Any]:
+        if left_state():
+            raise TypeError("a plug-in keeps state in its globals, which no checkpoint can hold")
+        return training.checkpoint()
+
     for prefix, other in listener.also_measures(run).items():
         federation.evaluate.add_attack_of(federation.as_subject(other), prefix)
     server = federation.server()
     training = Training(federation, server, connect(federation, server, run))
-    if (checkpoint := listener.resume(run)) is not None:
-        training.restore(checkpoint)
+    if (begun := listener.resume(run)) is not None:
+        training.restore(begun)
     folder, status = listener.curves_at(run), None
     with closing(Curves(folder)) if folder else nullcontext() as curves:
         while status is None:
@@ -122,7 +137,7 @@ def _train(federation: Federation, run: int, listener: Listener, connect: Connec
             if curves:
                 curves.catch_up(training.history)
             if status is None:
-                listener.on_round(run, len(training.history) - 1, training.checkpoint)
+                listener.on_round(run, len(training.history) - 1, checkpoint)
     return training.result(status)
 
 
@@ -208,6 +223,9 @@ class Training:
                 poisons = DataLevel.as_held(poisons, e.poisons, e.poison_data)
         history = pd.DataFrame(self.history, dtype=float).rename_axis("round")
         final = {name: self._final(name) for name in self.history[0]}
+        harmed = final[self._evaluate.loss] > self.history[0][self._evaluate.loss]
+        if status != "diverged" and is_undelivered(history, e, harmed=harmed):
+            status = "undelivered"
         return Result(
             status=status,
             metrics=final | metrics.of_run(history, e),

@@ -1,6 +1,7 @@
 """Who holds which data in a run."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import accumulate, pairwise
 
@@ -11,8 +12,9 @@ from fedpoison.data import Dataset, Samples
 from fedpoison.data.base import copies
 from fedpoison.data.batches import Batches
 from fedpoison.data.local_data import LocalData, PerDatum, PerSource
+from fedpoison.engines.users_code import UsersCode
 from fedpoison.experiment import Experiment
-from fedpoison.experiment.checks import check_batch, check_batches
+from fedpoison.experiment.checks import check_batch, check_runnable
 from fedpoison.models.base import Learner
 from fedpoison.settings.plugins import blamed
 from fedpoison.support.streams import numpy_stream
@@ -22,16 +24,16 @@ class Roster:
     """Nothing here that concerns the honest depends on the attackers or on the cohorts."""
 
     def __init__(self, experiment: Experiment) -> None:
-        check_batches(e := experiment)
+        check_runnable(e := experiment)
         self._experiment = e
         self.participants = e.sources or e.honest_data
         self._batch = None if e.full_batch else e.batch
-        self.attendance = e.attendance()
+        self.attendance, self.users_code = e.attendance(), UsersCode(e)
 
     @cached_property
     def dataset(self) -> Dataset:
         e = self._experiment
-        with blamed(e.data, "to load"):
+        with self._seeded("loading"), blamed(e.data, "to load"):
             loaded = e.data.load(e.seed)
         return Dataset(self._typed(loaded.train), loaded.test and self._typed(loaded.test))
 
@@ -54,7 +56,21 @@ class Roster:
         e = self._experiment
         if e.compromised:
             return self._data_of(self.attendance.attackers.tolist())
+        if e.attackers_are_skewed:
+            return self._skewed_data()
         return self.draw(e.poisons * e.data_per_attacker, "attackers' data")
+
+    def _skewed_data(self) -> Samples:
+        """Each attacker draws from one share of a further split, and labels as a source would."""
+        e = self._experiment
+        shares: list[np.ndarray] = []
+        for number in range(-(-e.poisons // self.participants)):
+            stream = numpy_stream(e.seed, "attackers' partition", number)
+            with self._seeded("attackers' partition", number):
+                split = e.partition.split(self._keys, self.participants, stream)
+            for source in stream.permutation(len(split))[: e.poisons - len(shares)]:
+                shares.append(np.resize(stream.permutation(split[source]), e.data_per_attacker))
+        return self._labelled(self.attendance.attackers.tolist(), shares)
 
     def attackers_sizes(self) -> list[int]:
         """How many data each uses."""
@@ -77,12 +93,16 @@ class Roster:
         return PerSource(samples.stored_by_row(), [size] * e.poisons, each, kind="attackers'")
 
     def _data_of(self, sources: Sequence[int]) -> Samples:
-        e, shares = self._experiment, [self.shares[source] for source in sources]
+        return self._labelled(sources, [self.shares[source] for source in sources])
+
+    def _labelled(self, sources: Sequence[int], shares: Sequence[np.ndarray]) -> Samples:
+        e = self._experiment
         samples = self.dataset.train.selected(torch.from_numpy(np.concatenate(shares)))
         edges = pairwise(accumulate(map(len, shares), initial=0))
         for source, edge in zip(sources, edges, strict=True):
             share = samples.part(*edge)
-            share.labels.copy_(e.data.labels_at(share, source, e.seed))
+            with self._seeded("labels", source):
+                share.labels.copy_(e.data.labels_at(share, source, e.seed))
         return samples
 
     def _holding(self, sources: Sequence[int], samples: Samples, batch: int | None) -> PerSource:
@@ -94,7 +114,8 @@ class Roster:
         """Data for others than the honest clients. None is among those kept for validation."""
         e = self._experiment
         if e.honest_data == e.data.count:
-            return self._typed(e.data.draw(count, e.seed, purpose))
+            with self._seeded(purpose):
+                return self._typed(e.data.draw(count, e.seed, purpose))
         return copies(self.dataset.train.part(0, e.honest_data), count, e.seed, purpose)
 
     def for_calibration(self, most: int) -> Samples:
@@ -104,10 +125,19 @@ class Roster:
     def shares(self) -> list[np.ndarray]:
         """The places of each source's data."""
         e = self._experiment
-        keys = e.partition.keys(e.data, self.dataset.train.labels[: e.honest_data].numpy())
-        shares = e.partition.split(keys, self.participants, numpy_stream(e.seed, "partition"))
+        keys, stream = self._keys, numpy_stream(e.seed, "partition")
+        with self._seeded("partition"):
+            shares = e.partition.split(keys, self.participants, stream)
         check_batch(e, min(map(len, shares)), "the partition leaves a source one datum")
         return [np.sort(share) for share in shares]
+
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        e = self._experiment
+        return e.partition.keys(e.data, self.dataset.train.labels[: e.honest_data].numpy())
+
+    def _seeded(self, purpose: str, *index: int) -> AbstractContextManager[object]:
+        return self.users_code.data.seeded(self._experiment.seed, f"code for {purpose}", *index)
 
     def _typed(self, samples: Samples) -> Samples:
         """Token ids are integers again, so that an attack sees them as the model does."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from fractions import Fraction
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import torch
@@ -14,18 +14,22 @@ from pydantic import (
     model_validator,
 )
 
-from fedpoison.clients import Attack, Benign, GradientCancelling, TargetedAttack
+from fedpoison.clients import Attack, Benign, GradientCancelling, Knowledge, TargetedAttack
 from fedpoison.clients.inversions import ClosedForm
 from fedpoison.clients.poison_data import PoisonData
-from fedpoison.data import Data
+from fedpoison.data import Arrays, Data
 from fedpoison.data.attack_rounds import AttackRounds
 from fedpoison.data.attendance import Attendance
 from fedpoison.data.batches import Batches
 from fedpoison.data.lazy import Lazy
 from fedpoison.data.partitions import IID, Partition
+from fedpoison.data.partitions.groups import ByGroup
 from fedpoison.data.synthetic import Synthetic
+from fedpoison.data.torch_datasets import refreshed
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import checks
+from fedpoison.experiment.assumed_f import rule_in_effect
+from fedpoison.experiment.next_token import with_next_tokens
 from fedpoison.experiment.own_metrics import OwnMetrics, own_metrics
 from fedpoison.experiment.shares import CountOrShare, Share
 from fedpoison.models import Model
@@ -34,7 +38,6 @@ from fedpoison.models.objective import Loss
 from fedpoison.models.parameters import Parameters
 from fedpoison.models.weights import Weights
 from fedpoison.settings import (
-    Added,
     Amount,
     Count,
     NonNegative,
@@ -49,6 +52,7 @@ from fedpoison.settings import (
     spelling,
 )
 from fedpoison.strategies import Mean, Rule
+from fedpoison.support.surroundings import usual_torch
 from fedpoison.training.constraints import Constraint
 from fedpoison.training.local import Local
 from fedpoison.training.optimizer import Optimizer
@@ -70,34 +74,32 @@ class Experiment(Settings):
         5
     """
 
-    lazy: Annotated[bool, Added] = False  # first, since it decides how `data` is read
+    lazy: bool | None = None  # first, since it decides how `data` is read
     data: Data
     model: Annotated[Model, BeforeValidator(Model.resolve)]
-    loss: Annotated[Loss | None, Added] = None
-    buffers: Annotated[Annotated[Buffers, Word] | None, Added] = None
+    loss: Loss | None = None
+    buffers: Annotated[Buffers, Word] | None = None
     strategy: Annotated[Rule, BeforeValidator(Rule.resolve)] = Mean()
 
     attack: Attack | None = None
     poisons: CountOrShare = 0
     level: Annotated[Literal["gradient", "data"], Word] = "gradient"
     poison_data: PoisonData = PoisonData()
-    compromised: Annotated[bool, Added] = False
-    attack_rounds: Annotated[AttackRounds | None, BeforeValidator(AttackRounds.resolve), Added] = (
-        None
-    )
-    placed: Annotated[PositiveCount | None, Added] = None
+    compromised: bool = False
+    attack_rounds: Annotated[AttackRounds | None, BeforeValidator(AttackRounds.resolve)] = None
+    placed: PositiveCount | None = None
 
     sources: PositiveCount | None = None
     partition: Annotated[Partition, BeforeValidator(Partition.resolve)] = IID()
     sampled: PositiveCount | None = None
     sample_attackers: bool = False
-    availability: Annotated[Positive, Field(le=1), Added] = 1.0
+    availability: Annotated[Positive, Field(le=1)] = 1.0
     batch: PositiveCount | None = None
     momentum: Annotated[NonNegative, Field(lt=1)] = 0.0
     local_steps: Steps = 1
     local_lr: Positive | None = None
-    local: Annotated[Local | None, Added] = None
-    send: Annotated[Send | None, BeforeValidator(optional_send), Added] = None
+    local: Local | None = None
+    send: Annotated[Send | None, BeforeValidator(optional_send)] = None
 
     optimizer: Optimizer = Field(default={}, validate_default=True)
     ridge: Amount = 0.0
@@ -109,12 +111,16 @@ class Experiment(Settings):
 
     validation: Count = 0
     evaluate_every: PositiveCount | None = None
-    average_last: Annotated[PositiveCount, Added] = 1
-    metrics: Annotated[OwnMetrics | None, BeforeValidator(own_metrics), Added] = None
+    average_last: PositiveCount = 1
+    metrics: Annotated[OwnMetrics | None, BeforeValidator(own_metrics)] = None
     diagnostics: bool | None = None
-    trace: Annotated[bool, Added] = False
+    trace: bool = False
     dtype: Annotated[Literal["float32", "float64"], Word] = "float32"
     seed: Seed = 0
+
+    def __init__(self, /, **values: Any) -> None:
+        with usual_torch():  # the checks read the data, and try the model
+            super().__init__(**values)
 
     @field_validator("attack", "constraint", mode="before")
     @classmethod
@@ -131,13 +137,16 @@ class Experiment(Settings):
     @field_validator("data", mode="before")
     @classmethod
     def _resolve_data(cls, spec: Any, info: ValidationInfo) -> Data:
-        if not info.data.get("lazy") or isinstance(spec, Lazy):
+        lazy = info.data.get("lazy")
+        if lazy is None or (isinstance(spec, Data) and lazy == isinstance(spec, Lazy)):
             return Data.resolve(spec)
         table = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
         name = table.get("name")
-        if isinstance(name, Data) or (isinstance(name, str) and ".py:" not in name):
+        if not isinstance(name, Data) and not (isinstance(name, str) and ".py:" not in name):
+            return Data.resolve({**table, "lazy": lazy})
+        if lazy or isinstance(name, Lazy):
             raise ConfigError("lazy is for a torch Dataset, as it is before fedpoison has read it")
-        return Data.resolve({**table, "lazy": True})
+        return Data.resolve(spec)
 
     @field_validator("loss", mode="before")
     @classmethod
@@ -161,12 +170,35 @@ class Experiment(Settings):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if self.sources is None:  # not as a given key, so that a copy with other data counts anew
+        # None of these becomes a given key, so that a changed copy works them out anew.
+        grouped = isinstance(self.data, Arrays) and self.data.groups is not None
+        if grouped and "partition" not in self.model_fields_set:
+            vars(self)["partition"] = ByGroup()
+        if self.sources is None:
             vars(self)["sources"] = self.partition.sources(self.data)
-        if isinstance(self.poisons, Share):
-            vars(self)["poisons"] = self.poisons.count(self)
+            self.model_fields_set.discard("sources")
+        if isinstance(share := self.poisons, Share):
+            vars(self).update(poisons=share.count(self), _share=share.typed)
         checks.check(self)
+        vars(self)["data"] = with_next_tokens(self)
         return self
+
+    def _as_given(self) -> dict[str, Any]:
+        share = {"poisons": vars(self)["_share"]} if "_share" in vars(self) else {}
+        return super()._as_given() | share
+
+    def refreshed(self) -> Self:
+        """With its data as they are now, if they have been edited since it was made."""
+        with usual_torch():
+            data = refreshed(self.data)
+        return self if data is self.data else self.replace(data=data)
+
+    def with_attackers_behaving(self) -> Self:
+        """The same federation, in which the attackers train honestly on their own data."""
+        own_data = PoisonData(size=self.poison_data.size, skewed=self.poison_data.skewed)
+        return self.replace(
+            attack=Benign(), poisons=self.poisons, level="gradient", poison_data=own_data
+        )
 
     def attendance(self) -> Attendance:
         """Who takes part in which round."""
@@ -204,13 +236,12 @@ class Experiment(Settings):
 
     @property
     def rule(self) -> Rule:
-        """The strategy. Unless it has an f, that is the number of attackers due in a round."""
-        if self.placed:
-            return self.strategy.assuming(self.placed)
-        if self.sampled and self.sources and self.draws_attackers:
-            share = Fraction(self.poisons, self.participants)
-            return self.strategy.assuming(math.ceil(self.sampled * share))
-        return self.strategy.assuming(self.poisons)
+        """The strategy, with an f that its rounds are unlikely to exceed, unless it has its own."""
+        return self._rule
+
+    @cached_property
+    def _rule(self) -> Rule:
+        return rule_in_effect(self)
 
     @property
     def draws_attackers(self) -> bool:
@@ -235,6 +266,16 @@ class Experiment(Settings):
         """Whether they use their data: to attack, or in rounds in which they behave."""
         behave = len(self.attacked_rounds) < self.rounds
         return bool(self.poisons and (behave or (self.attack and self.attack.uses_data)))
+
+    @property
+    def attackers_are_skewed(self) -> bool:
+        """Whether they join with data that differ from the pool's, as an honest source's do."""
+        if not (self.attack and self.poisons and self.poison_data.skewed) or self.compromised:
+            return False
+        knows_data = Knowledge.OWN_DATA in self.attack.knows or self.level == "data"
+        heterogeneity = self.data.heterogeneity if isinstance(self.data, Synthetic) else 0
+        sources_differ = type(self.partition) is not IID or heterogeneity > 0
+        return bool(sources_differ and (self.attackers_train or knows_data))
 
     @property
     def crafts(self) -> bool:

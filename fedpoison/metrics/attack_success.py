@@ -7,6 +7,8 @@ from fedpoison.data import Samples
 from fedpoison.experiment import Experiment
 from fedpoison.metrics.base import Metric, RunMetric, Snapshot
 from fedpoison.metrics.subject import Subject
+from fedpoison.settings.component import users_parts
+from fedpoison.settings.holdings import Holdings
 from fedpoison.settings.plugins import blamed
 
 _EXAMPLES = 8
@@ -35,6 +37,7 @@ class AttackSuccess(Metric):
     def __init__(self, subject: Subject) -> None:
         assert subject.experiment.attack is not None
         self.subject, self._attack = subject, subject.experiment.attack
+        self._holdings = Holdings(*users_parts(self._attack))
         self._tuned = self._attack.defines("tuned_success_set")
         self.examples: Samples | None = None  # the first few, as they were last tested
         self._renew({}, "before training")
@@ -49,7 +52,7 @@ class AttackSuccess(Metric):
 
     def _renew(self, state: dict[str, Any], when: str) -> None:
         attack, subject = self._attack, self.subject
-        with blamed(attack, when):
+        with self._holdings.seeded(subject.experiment.seed, "success set"), blamed(attack, when):
             given = subject.raw_test.copy(), subject.experiment.data
             made = (
                 attack.tuned_success_set(*given, state)
@@ -61,7 +64,16 @@ class AttackSuccess(Metric):
                 self._samples = subject.learner.encode(made)
 
 
-class AttackEndSuccess(RunMetric):
+class _AfterTheAttack(RunMetric):
+    @classmethod
+    def why_not(cls, experiment: Experiment) -> str | None:
+        attacked = experiment.attacked_rounds
+        if not attacked or attacked[-1] == experiment.rounds:
+            return "it needs a backdoor with `attack_rounds` that end before the run does"
+        return AttackSuccess.why_not(experiment)
+
+
+class AttackEndSuccess(_AfterTheAttack):
     """The success just after the last attack round, if training went on from there."""
 
     name, place, label = "attack_end_success", 51, "success as the attack ends"
@@ -73,7 +85,7 @@ class AttackEndSuccess(RunMetric):
         return None if afterwards is None else afterwards.iloc[0]
 
 
-class Lifespan(RunMetric):
+class Lifespan(_AfterTheAttack):
     """The rounds from the attack's end until a test finds its success under one half.
 
     If none does, it is all the rounds that were left, and so only a lower bound.
@@ -88,6 +100,18 @@ class Lifespan(RunMetric):
             return None
         rounds = afterwards.index
         return min(rounds[afterwards < ALIVE], default=rounds[-1]) - rounds[0]
+
+
+class LifespanCutShort(_AfterTheAttack):
+    """1 if the run ended before the backdoor did, so that `lifespan` is only a lower bound."""
+
+    name, place, label = "lifespan_cut_short", 53, "share of lifespans cut short"
+    is_share = True
+
+    @classmethod
+    def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
+        afterwards = _since_the_attack(history, experiment)
+        return None if afterwards is None else afterwards.min() >= ALIVE
 
 
 def _since_the_attack(history: pd.DataFrame, experiment: Experiment) -> pd.Series | None:

@@ -6,12 +6,31 @@ import pandas as pd
 
 from fedpoison.experiment import Experiment
 from fedpoison.metrics.base import RunMetric
+from fedpoison.settings import chain_of
+from fedpoison.settings.holdings import Holdings
+from fedpoison.settings.plugins import is_built_in
+from fedpoison.strategies import Rule
+
+
+def _may_reject(link: Rule) -> bool:
+    """A user's rule may if its code speaks of that, picks rows, or calls another rule."""
+    if link._rejects_rows or is_built_in(link.code):
+        return link._rejects_rows
+    return Holdings(link).mentions("rejected", "select", "filtered", "aggregate", "apply")
 
 
 class _Rate(RunMetric):
     is_share = True
     counted: ClassVar[str]  # a column of the history
     beside: ClassVar[str]  # the one that makes up the rest of the whole
+
+    @classmethod
+    def why_not(cls, experiment: Experiment) -> str | None:
+        if not any(map(_may_reject, chain_of(experiment.rule))):
+            return "it needs a rule that rejects rows, such as multi-krum"
+        if cls.counted.startswith("attackers") and not experiment.attacked_rounds:
+            return "it needs an attack"
+        return None
 
     @classmethod
     def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import offset_copy
 
 from fedpoison.reports import legends, style
-from fedpoison.reports.layout import Panel
+from fedpoison.reports.layout import Panel, cut_short
 
 History = Callable[[str], pd.DataFrame]
 
@@ -32,6 +32,7 @@ _MARKS: dict[str, dict[str, Any]] = {
         "solid_capstyle": "butt",
     },
     "not converged": {"marker": "o", "markerfacecolor": "white", "linestyle": ""},
+    "at least: a run ended first": {"marker": 6, "markersize": 10, "linestyle": ""},
     "above the scale": {"marker": "^", "markersize": 6, "linestyle": ""},
     "diverged": {"marker": "X", "markersize": 8, "linestyle": ""},
 }
@@ -140,6 +141,10 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
         if mark_unconverged and len(hollow):
             axes.plot(hollow, color=colour, marker=marker, markerfacecolor="white", linestyle="")
             used.add("not converged")
+        bounds = cells.assign(cut=cut_short(runs, metric)).groupby(cells[panel.x] + aside)["cut"]
+        if (cut := bounds.any()).any():
+            used.add(mark := "at least: a run ended first")
+            axes.plot(values["mean"][cut], color=colour, clip_on=False, **_MARKS[mark])
         for mark, where in (("diverged", diverged), ("above the scale", above)):
             for x in where.index[where]:
                 _mark_frame(axes, x, marked[x], color=colour, **_MARKS[mark])

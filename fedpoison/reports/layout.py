@@ -14,6 +14,8 @@ from fedpoison.support.records import is_reserved
 from fedpoison.sweeps.plot import ROUND, Plot
 
 _ALONG = ("model.dim", "model.width", "data.dim", "data.size")
+_LACKING = {"undelivered": "not delivered", **{s: s for s in ("failed", "missing", "outdated")}}
+_NO_METRICS = ("rounds_run", "run", "outdated", "gain by fifth")
 _SYMBOLS = {"poisons": "P", "data.dim": "D", "model.dim": "d", "data.size": "n"}
 
 
@@ -28,7 +30,7 @@ class Panel:
     metric: str
     guides: Sequence[str] = ()
     slopes: bool = False
-    xs: Sequence[Any] = ()  # with those whose runs have no result
+    asked: pd.DataFrame | None = None  # `runs`, with those of the cells that have no result
     sweep: str = ""  # the panels of one sweep share a scale
 
     @property
@@ -80,27 +82,50 @@ def cell(coordinates: Mapping[str, Any], between: str = ", ") -> str:
 
 
 def finished(table: pd.DataFrame) -> pd.DataFrame:
-    """The runs that have a result."""
+    """The runs of the cells in which every seed has a result. Fewer would not be paired."""
+    lacking = table["status"].isin(_LACKING)
+    if not lacking.any():
+        return table
+    keys = [table[key].astype(str) for key in table.loc[:, :"status"].columns[:-1] if key != "seed"]
+    whole = ~lacking.groupby(keys or [0] * len(table), dropna=False).transform("any")
+    return table[whole]
+
+
+def why_absent(cell: pd.DataFrame) -> str | None:
+    """What a table says in place of the mean of a cell's runs, if they are not all there."""
+    counts = cell["status"].map(_LACKING).dropna().value_counts(sort=False)
+    said = [word if n == len(cell) else f"{n}/{len(cell)} {word}" for word, n in counts.items()]
+    return ", ".join(said) or None
+
+
+def cut_short(runs: pd.DataFrame, metric: str) -> pd.Series:
+    """Which runs ended before the metric was known, so that it is only a lower bound."""
+    return runs.get(f"{metric}_cut_short", pd.Series(0, runs.index)) > 0
+
+
+def stored(table: pd.DataFrame) -> pd.DataFrame:
+    """The runs that have numbers, right or not."""
     return table[~table["status"].isin(["failed", "missing"])]
 
 
 def metrics(runs: pd.DataFrame) -> list[str]:
     """The columns that are metrics, and have any value."""
     names = runs.loc[:, "status":].dropna(axis=1, how="all").columns[1:]
-    return [n for n in names if n not in ("rounds_run", "run") and not n.startswith("untrained_")]
+    return [n for n in names if n not in _NO_METRICS and not n.startswith("untrained_")]
 
 
 def lay_out(
     table: pd.DataFrame, swept: Sequence[str], charts: Mapping[str, Mapping[str, Any]] | None = None
 ) -> list[Panel]:
-    """`charts` may give each sweep's `Plot`, `guides` and `slopes`, by its title."""
-    if finished(table).empty:
-        return []
+    """`charts` may give each sweep's `Plot`, `guides` and `slopes`, by its title.
+
+    A panel may have no `runs`, if none of its cells is whole.
+    """
     sweeps = table.groupby("panel", sort=False) if "panel" in swept else [("", table)]
     return [
         panel
         for title, runs in sweeps
-        if not finished(runs).empty
+        if not stored(runs).empty
         for panel in _split(str(title), runs.infer_objects(), swept, (charts or {}).get(title, {}))
     ]
 
@@ -131,6 +156,5 @@ def _split(
     for values, group in runs.groupby(rest, sort=False) if rest else [((), runs)]:
         name = ", ".join(filter(None, [title, *map(describe, rest, values)]))
         guides, slopes = chart.get("guides", ()), bool(chart.get("slopes"))
-        if not (done := finished(group)).empty:
-            xs = list(group[x].unique()) if x else []
-            yield Panel(name, done, x, line, metric, guides, slopes, xs, title)
+        if not stored(group).empty:
+            yield Panel(name, finished(group), x, line, metric, guides, slopes, group, title)

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,19 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from fedpoison.reports import backdoors, papers, pictures, rejections, sources, style, tables, trace
+from fedpoison.reports import (
+    backdoors,
+    layout,
+    papers,
+    pictures,
+    rejections,
+    sources,
+    style,
+    tables,
+    trace,
+)
 from fedpoison.reports.tables import Table
+from fedpoison.sweeps.folder import clear_reports
 from fedpoison.sweeps.outcome import Outcome
 
 _MAX_APART = 12  # tables that also get a file of their own
@@ -33,13 +44,26 @@ def publish(
     summaries: Sequence[Table],
     figures: Mapping[str, Figure],
     settings: Mapping[str, str] | None = None,
+    *,
+    kept: Sequence[str] = (),
+    sheets: Mapping[str, pd.DataFrame] | None = None,
 ) -> Report:
-    """Write these tables and figures, those that every report has, and the page."""
-    folder = outcome.store.folder
-    files = [tables.write_csv(runs, folder / "results.csv")]
-    by_source, partitions = sources.report(outcome)
-    figures = {**figures, **backdoors.figures(outcome, runs), **rejections.figures(outcome, runs)}
-    figures |= trace.figures(outcome) | pictures.figures(outcome) | partitions
+    """Write these tables, figures and `sheets`, those that every report has, and the page.
+
+    The folder's other reports go, but for the `kept` figures and the files of the command's own.
+    """
+    folder, whole = outcome.store.folder, layout.finished(runs)
+    right = replace(outcome, runs=[outcome.runs[place] for place in whole.index])
+    by_source, of_first_seed = _of_first_seed(right, whole) if right.runs else ([], {})
+    figures = {**figures, **backdoors.figures(right, whole)}
+    if runs["seed"].nunique() == 1:
+        for figure in figures.values():
+            style.qualify(figure, "one seed")
+    figures |= of_first_seed
+    spared = [f"{name}.{kind}" for name in kept for kind in ("png", "pdf")]
+    clear_reports(folder, but=[*spared, *outcome.shown.get("files", ())])
+    sheets = {"results": runs, **(sheets or {})}
+    files = [tables.write_csv(sheet, folder / f"{name}.csv") for name, sheet in sheets.items()]
     for name, figure in figures.items():
         files += style.save(figure, folder, name)
     several = len(summaries) > 1
@@ -60,7 +84,7 @@ def publish(
     page = templates.get_template("page.html").render(
         title=title,
         tables=[*summaries, *by_source],
-        figures={name: _embedded(folder / f"{name}.png") for name in figures},
+        figures={name: _embedded(folder / f"{name}.png") for name in [*kept, *figures]},
         failures=dict.fromkeys(outcome.failures.values()),
         settings=settings,
         papers=cited,
@@ -68,6 +92,15 @@ def publish(
     )
     files.insert(0, tables.write_text(page, folder / "report.html"))
     return Report(runs, summaries, [path.name for path in files])
+
+
+def _of_first_seed(outcome: Outcome, runs: pd.DataFrame) -> tuple[list[Table], dict[str, Figure]]:
+    by_source, partitions = sources.report(outcome)
+    figures = rejections.figures(outcome, runs) | trace.figures(outcome)
+    figures |= pictures.figures(outcome) | partitions
+    for figure in figures.values():
+        style.qualify(figure, "one seed")
+    return by_source, figures
 
 
 def _versions(abouts: Sequence[Mapping[str, Any]]) -> dict[str, str]:

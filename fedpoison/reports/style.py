@@ -17,12 +17,14 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from fedpoison import metrics
 from fedpoison.support.files import atomic
+from fedpoison.sweeps.folder import MARK
 
 # Okabe and Ito's palette, which stays distinct with colour blindness.
 COLOURS = ["#0072B2", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999"]
 MARKERS = "osDvP*h<"  # so that lines differ in grey too
 GREY = "#555555"
 _DPI = 150
+_METADATA = {".png": {"Software": MARK}, ".pdf": {"Creator": MARK}}
 
 _LABELS = {
     "model.dim": "model dimension d",
@@ -108,6 +110,14 @@ def plain_ticks(axis: Axis) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
+def qualify(figure: Figure, remark: str) -> None:
+    """Adds a remark, such as "one seed", to the first line of its title."""
+    first, *rest = figure.get_suptitle().split("\n")
+    fits = len(first) + len(remark) < 9 * figure.get_figwidth()
+    lines = [f"{first} ({remark})"] if first and fits else [first, remark.capitalize()]
+    figure.suptitle("\n".join([*lines, *rest]).strip())
+
+
 def wrapped(title: str, width: int) -> str:
     """Each line broken to this many letters."""
     return "\n".join(
@@ -135,5 +145,5 @@ def save(figure: Figure, folder: Path, name: str = "figure") -> list[Path]:
     paths = [folder / f"{name}.{suffix}" for suffix in ("png", "pdf")]
     for path in paths:
         with atomic(path) as file:
-            figure.savefig(file, format=path.suffix[1:], dpi=_DPI)
+            figure.savefig(file, format=path.suffix[1:], dpi=_DPI, metadata=_METADATA[path.suffix])
     return paths

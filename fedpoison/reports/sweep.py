@@ -1,9 +1,8 @@
 """Everything that is made from a sweep's stored runs."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -11,6 +10,7 @@ import pandas as pd
 from fedpoison import metrics
 from fedpoison.errors import ConfigError
 from fedpoison.reports import curves, layout, style
+from fedpoison.reports.notes import CUT_SHORT, absences, assumed_f
 from fedpoison.reports.report import Report, publish
 from fedpoison.reports.tables import Table, plus_minus
 from fedpoison.support.records import CAUTIONS
@@ -40,12 +40,17 @@ def replotted(outcome: Outcome, plot: Plot) -> Outcome:
     charts = outcome.shown["charts"] or {"": {}}
     changed = {title: {**plot.over(chart), "checked": True} for title, chart in charts.items()}
     return replace(
-        outcome, shown={**outcome.shown, "charts": changed, "drawn_by": None, "bare": True}
+        outcome, shown={**outcome.shown, "charts": changed, "bare": True, "replot": True}
     )
 
 
-def write(outcome: Outcome, draw: Callable[[pd.DataFrame], Any] | None = None) -> Report:
-    """The tables, the figure and the page. A script may `draw` the figure itself."""
+def write(
+    outcome: Outcome, draw: Callable[[pd.DataFrame], Any] | None = None, *, keep: bool = False
+) -> Report:
+    """The tables, the figure and the page. A script may `draw` the figure itself.
+
+    With `keep`, the figure that a script drew earlier stays, and another plot goes beside it.
+    """
     runs, title, figures = outcome.table(), outcome.shown["title"], {}
     finished = layout.finished(runs)
     asked = {chart.get("metric") for chart in outcome.shown["charts"].values()}
@@ -53,26 +58,28 @@ def write(outcome: Outcome, draw: Callable[[pd.DataFrame], Any] | None = None) -
     if lacking and not asked <= {*runs, None}:
         raise ConfigError(lacking[0])
     panels = layout.lay_out(_untested_marked(runs, outcome), outcome.swept, outcome.shown["charts"])
-    for panel in panels:
+    drawn = [panel for panel in panels if not panel.runs.empty]
+    kept = ["figure"] if keep and (outcome.store.folder / "figure.png").is_file() else []
+    for panel in drawn:
         if panel.x is None and panel.metric in asked and not outcome.recording(panel.metric):
             raise ConfigError(f"no run has {panel.metric!r} by round: plot it along a swept key")
     changed = ", ".join(outcome.shown.get("changed", ()))
     notes = [f"Changed from the scenario: {changed}"] if changed else []
     with style.styled():
-        if panels:
+        if drawn and (not kept or outcome.shown.get("replot")):
             history, heading = outcome.store.history, "" if outcome.shown.get("bare") else title
-            figure = draw(finished) if draw else curves.draw(panels, heading, history)
-            figures["figure"] = figure
+            figure = draw(finished) if draw else curves.draw(drawn, heading, history)
+            figures["plot" if kept else "figure"] = figure
             if notes:
                 lines = [figure.get_suptitle(), *textwrap.wrap(notes[0], width=70)]
                 figure.suptitle("\n".join(lines).strip())
-        notes += [*outcome.shown.get("notes", ()), *lacking]
+        notes += [*outcome.shown.get("notes", ()), *lacking, *outcome.outdated(), *absences(runs)]
         for column, meaning in CAUTIONS.items():
             if doubtful := outcome.recording(column):
                 notes.append(f"In {len(doubtful):,} runs, {meaning} in some rounds or all.")
         summed = [panel for panel in panels if panel.metric in runs]  # not a history's column
-        tables = [replace(summary(panel, outcome.absent), notes=notes) for panel in summed]
-        return publish(outcome, runs, title or "Results", tables, figures)
+        tables = [summary(panel, notes) for panel in summed]
+        return publish(outcome, runs, title or "Results", tables, figures, kept=kept)
 
 
 def _untested_marked(runs: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
@@ -80,7 +87,7 @@ def _untested_marked(runs: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
 
     def tested(key: str) -> bool:
         settings = outcome.store.about(key)["experiment"]
-        return not (settings["batch"] or settings["sampled"] or "availability" in settings)
+        return not (settings["batch"] or settings["sampled"] or settings["availability"] < 1)
 
     if not (runs["status"] == "converged").any():
         return runs
@@ -88,31 +95,39 @@ def _untested_marked(runs: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
     return runs.assign(status=runs["status"].mask(runs["run"].isin(untested), "finished"))
 
 
-def summary(panel: layout.Panel, absent: str) -> Table:
+def summary(panel: layout.Panel, notes: Sequence[str] = ()) -> Table:
     """The metric's mean ± standard deviation over seeds, with a row for each x."""
+    whole = panel if panel.asked is None else replace(panel, runs=panel.asked)
     alone = "measured" if panel.guides else "over seeds"
-    cell = partial(_cell, absent=absent)
-    columns = [(name or alone, runs, panel.metric) for name, runs in panel.lines()]
+    columns = [(name or alone, runs, panel.metric) for name, runs in whole.lines()]
     if panel.line is None:
-        columns += [(guide, panel.runs, guide) for guide in panel.guides]
+        columns += [(guide, whole.runs, guide) for guide in panel.guides]
     if panel.x is None:
-        rows = [["last round", *(cell(runs, metric) for _, runs, metric in columns)]]
+        rows = [["last round", *(_cell(runs, metric) for _, runs, metric in columns)]]
     else:
         rows = [
-            [style.number(x), *(cell(runs[runs[panel.x] == x], m) for _, runs, m in columns)]
-            for x in panel.xs
+            [style.number(x), *(_cell(runs[runs[panel.x] == x], m) for _, runs, m in columns)]
+            for x in whole.runs[panel.x].unique()
         ]
         if panel.slopes:
-            rows.append(["slope", *(f"{panel.slope(runs, m):.2f}" for _, runs, m in columns)])
+            slopes = (panel.slope(layout.finished(runs), m) for _, runs, m in columns)
+            rows.append(["slope", *(f"{slope:.2f}" for slope in slopes)])
     title = ": ".join(filter(None, [panel.title, style.label(panel.metric)]))
     header = [panel.x or "", *(name for name, _, _ in columns)]
-    return Table(title, header, rows, spread="one standard deviation")
+    if any(cell.startswith("≥") for row in rows for cell in row[1:]):
+        notes = [*notes, CUT_SHORT]
+    terms = ["One seed."] if whole.runs["seed"].nunique() == 1 else []
+    terms += assumed_f(panel.runs)
+    return Table(title, header, rows, notes=notes, spread="one standard deviation", terms=terms)
 
 
-def _cell(runs: pd.DataFrame, metric: str, absent: str) -> str:
+def _cell(runs: pd.DataFrame, metric: str) -> str:
+    if absent := layout.why_absent(runs):
+        return absent
     if diverged := int((runs["status"] == "diverged").sum()):
         return "diverged" if diverged == len(runs) else f"{diverged}/{len(runs)} diverged"
     values, decimals = runs[metric], metrics.named(metric).decimals
     if values.isna().all():
-        return absent if runs.empty else "–"
-    return plus_minus(values.mean(), values.std(), decimals)
+        return "–"
+    text = plus_minus(values.mean(), values.std(), decimals)
+    return f"≥ {text}" if layout.cut_short(runs, metric).any() else text

@@ -21,7 +21,8 @@ _GAP = 3  # between two columns in a terminal
 class Table:
     """Each row starts with its name. `strong` holds (row, column) places.
 
-    `spread` says what follows a ±. LaTeX prints that, and the notes that have a mark.
+    `spread` says what follows a ±. LaTeX prints that, the `terms` on which the numbers were had,
+    and the notes that have a mark.
     """
 
     title: str
@@ -30,16 +31,19 @@ class Table:
     strong: set[tuple[int, int]] = field(default_factory=set)
     notes: Sequence[str] = ()
     spread: str = ""
+    terms: Sequence[str] = ()
 
     @property
     def legend(self) -> list[str]:
         """What ± means, if any cell has one."""
-        used = any("±" in cell for row in self.rows for cell in row[1:])
-        return [f"Mean over seeds ± {self.spread}."] if used else []
+        cells = [cell for row in self.rows for cell in row[1:]]
+        if any(re.search(r"\d to -?\d", cell) for cell in cells):
+            return [f"Mean over seeds ± {self.spread}, or its two ends where 0 or 1 cuts it short."]
+        return [f"Mean over seeds ± {self.spread}."] if any("±" in c for c in cells) else []
 
     @property
     def footnotes(self) -> list[str]:
-        return [*self.legend, *self.notes]
+        return [*self.legend, *self.terms, *self.notes]
 
     def for_terminal(self, width: int) -> Iterator[RichTable]:
         """In as many parts as it takes to keep to the width."""
@@ -75,9 +79,11 @@ class Table:
 
     def latex(self, *, titled: bool = False) -> str:
         """`titled` prints its title, which otherwise is left to a caption."""
-        marked = [note for note in self.notes if note.startswith(("†", "‡"))]
+        marked = [note for note in self.notes if note.startswith(("†", "‡", "*", "≥"))]
         comments = [f"% {latex.escaped(t)}" for t in (self.title, *self.notes) if t not in marked]
-        body = latex.fitted(self.header, self.rows, self.strong, [*self.legend, *marked])
+        body = latex.fitted(
+            self.header, self.rows, self.strong, [*self.legend, *self.terms, *marked]
+        )
         title = [
             rf"\par\bigskip\noindent\textbf{{{latex.escaped(self.title)}}}\par\nobreak\smallskip"
         ]

@@ -20,7 +20,8 @@ def figures(outcome: Outcome) -> dict[str, Figure]:
     firsts: dict[str, str] = {}
     for where, key in outcome.runs:
         settings = outcome.store.about(key)["experiment"] if outcome.store.holds(key) else {}
-        if settings.get("trace") and settings["poisons"] and where.get("attack") != "none":
+        asked = settings.get("trace") and "trace" not in outcome.unasked(key)
+        if asked and settings["poisons"] and where.get("attack") != "none":
             firsts.setdefault(layout.cell(where, "\n"), key)
     drawn = [*firsts.items()][: _COLUMNS * _MAX_FIGURES]
     traces = [(name, own) for name, key in drawn if (own := outcome.store.trace(key)) is not None]

@@ -3,7 +3,6 @@
 from fedpoison.settings.base import Settings, match_keys
 from fedpoison.settings.component import Component, chain_of, import_all, is_same_each_round
 from fedpoison.settings.values import (
-    Added,
     Amount,
     Count,
     Iterations,
@@ -17,7 +16,6 @@ from fedpoison.settings.values import (
 )
 
 __all__ = [
-    "Added",
     "Amount",
     "Component",
     "Count",

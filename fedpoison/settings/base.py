@@ -10,7 +10,7 @@ from pydantic import (
 )
 
 from fedpoison.errors import ConfigError, PluginError, brief, cause_of, unknown
-from fedpoison.settings.values import Added, spelling
+from fedpoison.settings.values import spelling
 
 _ELSEWHERE = {  # what other libraries call our keys
     **dict.fromkeys(["lr", "learning-rate"], "optimizer.lr"),
@@ -64,28 +64,18 @@ class Settings(BaseModel):
     def label(cls) -> str:
         return cls.__name__.lower()
 
+    def _as_given(self) -> dict[str, Any]:
+        """The settings that were given, from which an equal one can be made."""
+        return {key: getattr(self, key) for key in self.model_fields_set}
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some settings changed."""
-        return type(self)(
-            **{**{key: getattr(self, key) for key in self.model_fields_set}, **changes}
-        )
+        return type(self)(**{**self._as_given(), **changes})
 
     def describe(self) -> dict[str, Any]:
-        """Every setting but the `Added` ones at their defaults, with components as tables."""
-        fields = type(self).model_fields
-        return {
-            key: value.describe() if isinstance(value, Settings) else value
-            for key, value in self
-            if not (
-                key in fields
-                and Added in fields[key].metadata
-                and _same(value, fields[key].default)
-            )
-        }
-
-
-def _same(value: Any, default: Any) -> bool:
-    return value is None if default is None else value == default
+        """Every setting, defaults included, with components as tables."""
+        values = ((key, getattr(self, key)) for key in type(self).model_fields)
+        return {key: own.describe() if isinstance(own, Settings) else own for key, own in values}
 
 
 def _explain(owner: str, error: ValidationError) -> ConfigError:

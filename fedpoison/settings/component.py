@@ -12,7 +12,6 @@ from pydantic import (
 from fedpoison.errors import ConfigError, brief, unknown
 from fedpoison.settings import digests, parsing, plugins
 from fedpoison.settings.base import Settings
-from fedpoison.settings.reserved import RESERVED
 from fedpoison.settings.values import spelling
 
 
@@ -121,8 +120,6 @@ class Component(Settings):
         if name.endswith(".py"):
             raise ConfigError(f"name the {cls.kind} in that file too, as in '{name}:Name'")
         choices, spelt = cls.built_in(), spelling(name)
-        if spelt in choices and spelt in RESERVED:
-            return choices[spelt]
         offered = plugins.installed(cls.group, anew=spelt not in choices)
         installed = {spelling(key): point for key, point in offered.items()}
         if spelt in installed:
@@ -173,6 +170,11 @@ def has_users_code(*settings: Any) -> bool:
             ):
                 return True
     return False
+
+
+def users_parts(*settings: Any) -> list[Any]:
+    """Those of them that have a user's code."""
+    return [own for own in settings if has_users_code(own)]
 
 
 def _descendants(cls: type[Any]) -> Iterator[type[Any]]:

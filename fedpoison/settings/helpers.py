@@ -1,5 +1,6 @@
 """The modules beside a plug-in's file, which only that plug-in's folder may see."""
 
+import importlib
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,10 @@ from types import ModuleType
 
 import cloudpickle
 
+from fedpoison.support.reads import Reads, unchanged
+
 _by_root: dict[Path, dict[str, ModuleType]] = {}
+_reads: dict[Path, Reads] = {}  # what a root's plug-ins and helpers were made from
 
 
 def packages(file: Path) -> list[Path]:
@@ -34,15 +38,42 @@ def importable(file: Path) -> Iterator[None]:
     sys.modules.update(own)
     before = set(sys.modules)
     sys.path += map(str, places)
+    # Python would trust compiled code after an edit that keeps a file's size within its second.
+    writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         yield
     finally:
+        sys.dont_write_bytecode = writes_none
         for place in places:
             sys.path.remove(str(place))
         for name in sys.modules.keys() - before:
             if is_local(module := sys.modules[name], places):
                 own[name] = module
                 cloudpickle.register_pickle_by_value(module)  # workers cannot import it
+                if source := getattr(module, "__file__", None):
+                    reads_of(file).note(source)
+
+
+def reads_of(file: Path) -> Reads:
+    """The files from which the plug-ins beside this one, and their helpers, were loaded."""
+    return _reads.setdefault(roots(file)[-1], Reads())
+
+
+def forget_if_edited(file: Path) -> bool:
+    """Whether any of those files has changed. The helpers are then imported anew."""
+    if unchanged(reads_of(file).states):
+        return False
+    del _reads[root := roots(file)[-1]]
+    for name, module in _by_root.pop(root, {}).items():
+        if sys.modules.get(name) is module:
+            del sys.modules[name]
+    importlib.invalidate_caches()
+    return True
+
+
+def is_helper(module: str) -> bool:
+    """Whether a module of this name was imported for a plug-in."""
+    return any(module in own for own in _by_root.values())
 
 
 def is_local(module: ModuleType, places: list[Path]) -> bool:

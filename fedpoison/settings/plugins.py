@@ -2,11 +2,12 @@
 
 import hashlib
 import inspect
+import os
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
 from itertools import count
 from pathlib import Path
@@ -16,10 +17,14 @@ from typing import Any
 import cloudpickle
 
 from fedpoison.errors import FAILURES, ClientError, ConfigError, PluginError, cause_of, unknown
-from fedpoison.settings import helpers
+from fedpoison.settings import helpers, reach
 from fedpoison.support.files import located
+from fedpoison.support.once import once
+from fedpoison.support.streams import globally_seeded
+from fedpoison.support.surroundings import usual_torch
 
 PREFIX = "fedpoison_plugin_"
+_environments: dict[str, dict[str, str]] = {}  # of the loaded files that are not stale
 
 
 def is_built_in(code: Any) -> bool:
@@ -33,25 +38,31 @@ def is_reference(name: object) -> bool:
 
 
 def load_file(path: Path) -> ModuleType:
-    """Run a file as a module, once for each version of its text."""
+    """Run a file as a module, once for each version of its text and of what it reads."""
     try:
         source = located(path).read_bytes()
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     file = located(path).resolve()
+    once(load_file, partial(_forget_stale, file), file)
     first = PREFIX + hashlib.sha256(source).hexdigest()[:16]
     for copy in count():  # the same text in another folder has other files beside it
         name = f"{first}_{copy}" if copy else first
         if name not in sys.modules:
             break
         if sys.modules[name].__file__ == str(file):
-            return sys.modules[name]
+            if _environments.get(name) == _environment(source):
+                return sys.modules[name]
+            break
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(file)
     module.__package__ = ".".join(package.name for package in reversed(helpers.packages(file)))
     try:
-        with helpers.importable(file):
-            exec(compile(source, module.__file__, "exec"), vars(module))
+        code, reads = compile(source, module.__file__, "exec"), helpers.reads_of(file)
+        with helpers.importable(file), reads.watched(), usual_torch(), globally_seeded(0, "load"):
+            exec(code, vars(module))
+        reads.note_named(reach.texts_in(code))
+        _environments[name] = _environment(source)
     except FAILURES as error:
         del sys.modules[name]
         place = locate(error, module.__file__)
@@ -60,6 +71,20 @@ def load_file(path: Path) -> ModuleType:
     for own in _beside(module, file.parent, {}).values():
         cloudpickle.register_pickle_by_value(own)
     return module
+
+
+def _forget_stale(file: Path) -> None:
+    """The plug-ins of a folder are loaded anew once anything that they read has changed."""
+    if helpers.forget_if_edited(file):
+        root = helpers.roots(file)[-1]
+        for name in [name for name in sys.modules if name.startswith(PREFIX)]:
+            if Path(str(sys.modules[name].__file__)).is_relative_to(root):
+                _environments.pop(name, None)
+
+
+def _environment(source: bytes) -> dict[str, str]:
+    """The environment's variables that a file's text names."""
+    return {name: value for name, value in os.environ.items() if os.fsencode(name) in source}
 
 
 def text_of(module: str) -> str:

@@ -72,13 +72,6 @@ def spelling(name: object) -> str:
 Word = BeforeValidator(spelling)
 
 
-class Added:
-    """Marks a key that is newer than format 1, as in `Annotated[int, Added]`.
-
-    At its default, such a key is left out of a run's description, so stored runs keep their keys.
-    """
-
-
 def same_name(name: object) -> str:
     """Equal for names in a table that differ only in case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()

@@ -12,6 +12,8 @@ from typing import BinaryIO
 
 import psutil
 
+from fedpoison.support.once import looking_once
+
 _MACHINE = f"{zlib.crc32(platform.node().encode()):08x}"
 _start: ContextVar[Path | None] = ContextVar("start", default=None)
 
@@ -29,10 +31,13 @@ def same_folder() -> Iterator[None]:
 
 @contextmanager
 def anchored() -> Iterator[None]:
-    """Within this, `located` goes by today's working folder, though a plug-in may change it."""
+    """Within this, `located` goes by today's working folder, though a plug-in may change it.
+
+    It spans one command, which looks `once` at each thing that its runs share.
+    """
     token = _start.set(Path.cwd())
     try:
-        with same_folder():
+        with same_folder(), looking_once():
             yield
     finally:
         _start.reset(token)

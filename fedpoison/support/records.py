@@ -13,10 +13,10 @@ Record = Mapping[str, float | Tensor]
 
 ATTACK, STRATEGY = "attack.", "strategy."
 ALL_DROPPED = "all_poisons_dropped"
-ALL_DROPPED_MEANS = "every poison held NaN or infinity, and was dropped before the rule,"
+WITHHELD = "attack_withheld"
 TOO_FEW = "too_few_rows"
 CAUTIONS = {
-    ALL_DROPPED: ALL_DROPPED_MEANS,
+    ALL_DROPPED: "every poison held NaN or infinity, and was dropped before the rule,",
     TOO_FEW: "too few participants answered for the rule, which lowered its f or took no step,",
 }
 """A history's columns that make a result doubtful, and what a user is told of each."""

@@ -2,7 +2,9 @@
 
 import json
 import zlib
+from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,13 @@ import pandas as pd
 from fedpoison.errors import ConfigError
 from fedpoison.metrics import named
 from fedpoison.support.files import atomic
+from fedpoison.sweeps.corrections import LATEST, Correction, touching
+from fedpoison.sweeps.description import FORMAT, is_column_of
 from fedpoison.sweeps.folder import INDEX
-from fedpoison.sweeps.store import FORMAT, Store, check_format
+from fedpoison.sweeps.store import Store, check_format
 
 _NAMED = 5
+_CURE = "Run the command again to redo them."
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,6 @@ class Outcome:
     @property
     def swept(self) -> list[str]:
         return list({key: None for keys, _ in self.runs for key in keys if key != "seed"})
-
-    @property
-    def absent(self) -> str:
-        """What a table calls a cell without a result."""
-        return "failed" if self.failures else "missing"
 
     def table(self) -> pd.DataFrame:
         """A row for each run: the swept keys, the seed, the status and the metrics."""
@@ -68,11 +68,42 @@ class Outcome:
         if not self.store.holds(key):
             return {"status": "failed" if key in self.failures else "missing"}
         about = self.store.about(key)
-        row = {"status": about["status"], **dict(about["metrics"])}
+        row = {"status": self.status(key), **dict(about["metrics"])}
         if about["status"] == "measured":
             return row
-        untrained = {f"untrained_{name}": value for name, value in about["untrained"]}
-        return {**row, **untrained, "rounds_run": len(self.store.history(key)) - 1}
+        row |= {f"untrained_{name}": value for name, value in about["untrained"]}
+        row = {name: own for name, own in row.items() if not is_column_of(name, self.unasked(key))}
+        row["rounds_run"] = len(self.store.history(key)) - 1
+        if corrections := self.corrections.get(key):
+            row["outdated"] = "; ".join(own.reason for own in corrections)
+        return row
+
+    def status(self, key: str) -> str:
+        """A stored run's own, or "outdated" if a later version has shown it to be wrong."""
+        wrong = any(not own.may_differ for own in self.corrections.get(key, ()))
+        return "outdated" if wrong else self.store.about(key)["status"]
+
+    def unasked(self, key: str) -> list[str]:
+        """The `metrics`, and the trace, that a run has from another command."""
+        return self.shown.get("unasked", {}).get(key, [])
+
+    @cached_property
+    def corrections(self) -> dict[str, list[Correction]]:
+        """Those that touch each run, of the versions that came after the command."""
+        found, checked = {}, self.shown.get("corrections", 0)
+        for key in filter(self.store.holds, {key for _, key in self.runs if checked < LATEST}):
+            with self.store.opened(key) as run:
+                found[key] = touching(run, checked=checked)
+        return {key: own for key, own in found.items() if own}
+
+    def outdated(self) -> list[str]:
+        """A sentence for each correction that touches any run."""
+        counts = Counter(own for corrections in self.corrections.values() for own in corrections)
+        sentences = []
+        for own, count in counts.items():
+            verdict = "may differ today" if own.may_differ else "are outdated"
+            sentences.append(f"{count:,} of the stored runs {verdict}: {own.reason}. {_CURE}")
+        return sorted(sentences)
 
     def save(self) -> None:
         index = {"shown": self.shown, "runs": self.runs, "failures": self.failures}
@@ -87,6 +118,8 @@ class Outcome:
             content = {key: index[key] for key in ("shown", "runs", "failures")}
             if "kind" not in index["shown"] or index.get("crc") not in (None, _crc(content)):
                 raise KeyError("it fails its checksum")
+            if any(part.get("tuned") for part in index["shown"].get("parts", [index["shown"]])):
+                index["shown"].setdefault("files", ["tuning.csv"])  # which format 1 did not name
             runs = [(coordinates, key) for coordinates, key in index["runs"]]
             return cls(Store(folder), runs, index["failures"], index["shown"])
         except (FileNotFoundError, NotADirectoryError):

@@ -34,7 +34,6 @@ def start_of(experiment: Experiment) -> Weights | None:
 def written(result: Result, experiment: Experiment, about: dict[str, Any]) -> dict[str, Any]:
     """The arrays of a run's file."""
     about |= {
-        "experiment": {**experiment.describe(), "start": start_of(experiment) or experiment.start},
         "status": result.status,
         "metrics": list(result.metrics.items()),
         "untrained": list(result.untrained.items()),

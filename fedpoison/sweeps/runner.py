@@ -1,7 +1,7 @@
 """Run what a result folder lacks, in parallel."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import islice
@@ -13,11 +13,16 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from fedpoison.engines.preflight import check_memory, memory_free, memory_needed
 from fedpoison.engines.tensorboard import Curves
-from fedpoison.experiment.checks import check_batches
+from fedpoison.experiment.checks import check_runnable
 from fedpoison.metrics import own
 from fedpoison.settings.component import has_users_code
 from fedpoison.support.files import remove_abandoned
+from fedpoison.support.once import looking_once
 from fedpoison.support.provenance import command
+from fedpoison.sweeps.corrections import LATEST
+from fedpoison.sweeps.description import unasked
+from fedpoison.sweeps.finding import Finder
+from fedpoison.sweeps.folder import clear_reports
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.progress import Bar, round_cost
 from fedpoison.sweeps.store import Runtime, Store
@@ -42,13 +47,14 @@ def run_cells(
     """
     runnable(plan)
     checkpoint_seconds()
-    keyed = [(store.key_of(entry, runtime), entry) for entry in plan]
+    with looking_once():
+        keyed = list(map(Finder(store, runtime).keyed, plan))
     cells = {key: entry for key, entry in keyed if isinstance(entry, Cell)}
     failures = {key: str(entry.error) for key, entry in keyed if isinstance(entry, Broken)}
     missing = {key: cell for key, cell in cells.items() if not store.holds(key)}
     runs = [(entry.coordinates, key) for key, entry in keyed]
-    shown = shown and {**shown, "command": command()}
-    outcome = Outcome(store, runs, failures, shown or {}, frozenset(missing))
+    shown = shown and {**shown, "command": command(), **_checked(cells, missing, store)}
+    outcome = Outcome(store, runs, failures, shown or {"corrections": LATEST}, frozenset(missing))
     for key in cells.keys() - missing.keys() if runtime.tensorboard else ():
         _replay(key, cells[key], store)
     if missing:
@@ -65,6 +71,7 @@ def run_cells(
                 store.set_aside_damaged(key)
             _keep_starts(cells.values(), store)
             if shown:
+                clear_reports(store.folder, shown.get("files", ()))  # which are of other runs
                 outcome.save()
             if shared := trunks(missing, store.has_checkpoint):
                 for key in shared:
@@ -79,6 +86,13 @@ def run_cells(
     if shown:
         outcome.save()
     return outcome
+
+
+def _checked(cells: Mapping[str, Cell], missing: Container[str], store: Store) -> dict[str, Any]:
+    """That no correction touches these runs, and what the stored ones have that was not asked."""
+    stored = (key for key in cells if key not in missing)
+    beyond = {key: unasked(store.about(key), cells[key].description) for key in stored}
+    return {"corrections": LATEST, "unasked": {key: own for key, own in beyond.items() if own}}
 
 
 def _carry_out(
@@ -113,7 +127,7 @@ def preflight(cells: Sequence[Cell], runtime: Runtime, jobs: int | None) -> int:
     # A measurement may stream its data, so only it knows what it needs.
     if trained := [cell.experiment for cell in cells if cell.measure is None]:
         for experiment in trained:
-            check_batches(experiment)
+            check_runnable(experiment)
             own.names(experiment)
         largest = max(trained, key=partial(memory_needed, engine=runtime.engine))
         check_memory(largest, device, runtime.engine)

@@ -11,9 +11,10 @@ import pandas as pd
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.metrics import check_metric
-from fedpoison.settings import match_keys, parsing, plugins, spelling
+from fedpoison.settings import match_keys, parsing
 from fedpoison.settings.keys import canonical
 from fedpoison.support.records import is_reserved
+from fedpoison.sweeps.paths import TABLE_PATH, is_table, relative_to
 from fedpoison.sweeps.plot import ROUND, Plot
 from fedpoison.sweeps.sweep import Broken, Cell, Sweep
 
@@ -78,7 +79,7 @@ def read_toml(path: Path) -> Scenario:
     parsing.check_depth(table)
 
     known = [*Experiment.model_fields, "seeds", "sweep", "plot"]
-    settings = match_keys(_relative_to(path.parent, table), known, "scenario")
+    settings = match_keys(relative_to(path.parent, table), known, "scenario")
     axes, seeds = settings.pop("sweep", {}), settings.pop("seeds", 1)
     plot = settings.pop("plot", {})
     for name, given in (("sweep", axes), ("plot", plot)):
@@ -91,8 +92,8 @@ def read_toml(path: Path) -> Scenario:
             raise ConfigError(f"sweep key {key!r} is given twice")
         if canonical(key) == "metrics":
             raise ConfigError(f"{path}: metrics are not swept: list them above [sweep]")
-        if canonical(key) == "data.path" and _is_table(settings.get("data")):
-            values = _relative_to(path.parent, values, "table.path")
+        if canonical(key) == "data.path" and is_table(settings.get("data")):
+            values = relative_to(path.parent, values, TABLE_PATH)
         sweep = sweep.override(key, values)
     return Scenario(panels=[sweep], title=path.stem).plotted(Plot(**plot))
 
@@ -104,27 +105,3 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield from _flattened(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
-
-
-def _is_table(data: Any) -> bool:
-    pairs = data.items() if isinstance(data, dict) else ()
-    return any(canonical(key) == "name" and spelling(name) == "table" for key, name in pairs)
-
-
-def _relative_to(folder: Path, value: Any, key: str = "") -> Any:
-    if isinstance(value, dict):
-        prefix = "table." * _is_table(value)
-        return {key: _relative_to(folder, item, prefix + key) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_relative_to(folder, item, key) for item in value]
-    holds_model = canonical(key).rpartition(".")[2] in ("target", "start", "near")
-    if not isinstance(value, str):
-        return value
-    if (holds_model and "." in value) or canonical(key) == "table.path":
-        return str(folder / Path(value).expanduser())
-    if ".py:" not in value:
-        return value
-    return "+".join(
-        (str(folder / Path(name).expanduser()) if plugins.is_reference(name) else name) + brackets
-        for name, brackets in map(parsing.split_brackets, parsing.links(value))
-    )

@@ -3,10 +3,11 @@
 import io
 import platform
 import re
+import tempfile
 import warnings
 import zipfile
-from collections.abc import Callable, Collection, Iterable, Set
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
@@ -17,6 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 import torch
+from filelock import FileLock
 
 from fedpoison.data import Samples
 from fedpoison.engines import resolve_engine
@@ -27,19 +29,20 @@ from fedpoison.experiment import Experiment
 from fedpoison.models.weights import Weights
 from fedpoison.result import Result
 from fedpoison.settings import spelling
-from fedpoison.settings.digests import digest
 from fedpoison.support import trees
 from fedpoison.support.files import as_typed, atomic, located
-from fedpoison.sweeps import corrections, run_file
+from fedpoison.support.reads import unchanged
+from fedpoison.sweeps import corrections, format_1, run_file
+from fedpoison.sweeps.description import FORMAT
 from fedpoison.sweeps.folder import check_free
-from fedpoison.sweeps.sweep import Broken, Cell
+from fedpoison.sweeps.stored_run import StoredRun
+from fedpoison.sweeps.sweep import Cell
 
 Part = TypeVar("Part")
 
-FORMAT = 1
 MAX_THREADS = 1024
 _LONGEST_NAME = 110  # letters, which may be two bytes each
-_FIRST_RELEASE = "0.1.0"  # part of every key
+_OF_A_RUN, _OF_A_CHECKPOINT = {"about", "parameters", "history"}, {"structure"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,14 +92,6 @@ class Runtime:
         return {"engine": self.engine, "device": self.device, "threads": self.threads}
 
 
-def run_key(cell: Cell | Broken, runtime: Runtime) -> str:
-    """A hash of all that decides a run's result."""
-    if isinstance(cell, Broken):
-        return digest(cell.coordinates)
-    corrected = corrections.by_settings(cell.experiment)
-    return digest([cell.experiment, cell.measure, runtime.describe(), _FIRST_RELEASE, *corrected])
-
-
 def check_format(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     """Refuse a file from a later version."""
     if stored["format"] > FORMAT:
@@ -111,49 +106,54 @@ class Store:
         self.folder = located(folder)
         self._whole: set[Path] = set()
         self._damaged: set[Path] = set()
+        self._abouts: dict[str, dict[str, Any]] = {}
 
     def create(self) -> None:
         check_free(self.folder)
         try:
             (self.folder / "runs").mkdir(parents=True, exist_ok=True)
+            for folder in (self.folder, self.folder / "runs"):
+                tempfile.TemporaryFile(dir=folder).close()
         except OSError as error:
             raise ConfigError(
-                f"cannot make the folder {as_typed(self.folder)}: {error.strerror}"
+                f"cannot write to the folder {as_typed(self.folder)}: {error.strerror}"
             ) from None
 
     def holds(self, key: str) -> bool:
-        return self._is_whole(self._path(key), {"about", "parameters", "history"})
-
-    def key_of(self, cell: Cell | Broken, runtime: Runtime) -> str:
-        """Its `run_key`, or the next after that if what is stored there has proved wrong."""
-        key = run_key(cell, runtime)
-        while isinstance(cell, Cell) and self.holds(key):
-            if not corrections.spoil(cell.experiment, self.about(key), partial(self.history, key)):
-                break
-            key = digest([key, "corrected"])
-        return key
+        return self._is_whole(self._path(key), _OF_A_RUN)
 
     def set_aside_damaged(self, key: str) -> None:
         """Makes room for a run that the store lacks, and loses nothing."""
-        self._is_whole(self._checkpoint(key), {"structure"})
-        for path in self._damaged & {self._path(key), self._checkpoint(key)}:
-            names = (path.with_name(f"{path.name}.damaged{n or ''}") for n in count())
-            path.replace(aside := next(name for name in names if not name.exists()))
+        self._is_whole(self._checkpoint(key), _OF_A_CHECKPOINT)
+        for path, arrays in (
+            (self._path(key), _OF_A_RUN),
+            (self._checkpoint(key), _OF_A_CHECKPOINT),
+        ):
+            if path not in self._damaged:
+                continue
             self._damaged.remove(path)
-            message = f"{path.name} is set aside as {aside.name}, and its run is done again"
-            warnings.warn(message, stacklevel=2)
+            with FileLock(self.folder / ".lock"):  # another command may have mended it since
+                if path.exists() and not _is_intact(path, arrays):
+                    names = (path.with_name(f"{path.name}.damaged{n or ''}") for n in count())
+                    path.replace(aside := next(name for name in names if not name.exists()))
+                    message = f"{path.name} is set aside as {aside.name}, and its run is done again"
+                    warnings.warn(message, stacklevel=2)
 
-    def save(self, key: str, cell: Cell, runtime: Runtime, result: Result) -> None:
+    def save(self, key: str, cell: Cell, result: Result, reads: Mapping[str, str]) -> None:
+        """The cell must have its `description`. `reads` are the files that users' code read."""
+        runtime = cell.description["runtime"]
         about = {
+            **cell.description,
             "format": FORMAT,
-            "corrections": len(corrections.BY_RESULT),
-            "measure": cell.measure,
-            "runtime": {**runtime.describe(), "hardware": _hardware(runtime.device)},
+            "corrections": corrections.LATEST,
+            "reads": reads,
+            "runtime": {**runtime, "hardware": _hardware(runtime["device"])},
             "versions": _versions(),
         }
         arrays = run_file.written(result, cell.experiment, about)
         with atomic(self._path(key)) as file:
             np.savez(file, **arrays)
+        self._abouts.pop(key, None)
         self.drop_checkpoint(key)
 
     def packed(self, keys: Iterable[str]) -> bytes:
@@ -188,7 +188,7 @@ class Store:
                 file.write(start.as_bytes())
 
     def about(self, key: str) -> dict[str, Any]:
-        return self._read(key, lambda arrays, about: about)
+        return self._abouts.get(key) or self._read(key, lambda arrays, about: about)
 
     def history(self, key: str) -> pd.DataFrame:
         return self._read(key, run_file.history_of)
@@ -211,17 +211,35 @@ class Store:
     def load(self, key: str) -> Result:
         return self._read(key, partial(run_file.result_of, start=self._load_start))
 
-    def _read(self, key: str, part: Callable[[run_file.Arrays, dict[str, Any]], Part]) -> Part:
+    @contextmanager
+    def opened(self, key: str) -> Iterator[StoredRun]:
+        """Its file, as today's format has it."""
         with np.load(self._path(key), allow_pickle=False) as arrays:
-            return part(arrays, check_format(run_file.about_of(arrays), self._path(key)))
+            if key not in self._abouts:
+                about = check_format(run_file.about_of(arrays), self._path(key))
+                self._abouts[key] = (
+                    format_1.upgraded(about, arrays) if about["format"] == 1 else about
+                )
+            yield StoredRun(self._abouts[key], arrays)
+
+    def abouts(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Of every run that can be read, whichever command made it."""
+        for path in sorted(self.folder.glob("runs/*.npz")):
+            with suppress(Exception):  # a damaged file raises many kinds
+                yield path.stem, self.about(path.stem)
+
+    def _read(self, key: str, part: Callable[[run_file.Arrays, Any], Part]) -> Part:
+        with self.opened(key) as run:
+            return part(run.arrays, run.about)
 
     def _load_start(self, name: str) -> Weights:
         if (start := Weights.read(path := self._start(name))).hash != name:
             raise ConfigError(f"{as_typed(path)} is damaged: delete it, and run its command again")
         return start
 
-    def save_checkpoint(self, key: str, state: Any) -> None:
-        arrays: dict[str, Any] = trees.flatten({"format": FORMAT, "state": state})
+    def save_checkpoint(self, key: str, state: Any, reads: Mapping[str, str]) -> None:
+        whole = {"format": FORMAT, "state": state, "reads": dict(reads)}
+        arrays: dict[str, Any] = trees.flatten(whole)
         with atomic(self._checkpoint(key)) as file:
             np.savez(file, **arrays)
 
@@ -231,31 +249,27 @@ class Store:
     def drop_checkpoint(self, key: str) -> None:
         self._checkpoint(key).unlink(missing_ok=True)
 
-    def load_checkpoint(self, key: str, device: torch.device) -> Any:
-        if not self._is_whole(path := self._checkpoint(key), {"structure"}):
+    def load_checkpoint(self, key: str, device: torch.device) -> tuple[Any, dict[str, str]] | None:
+        """Its state, and the files that it was made from. None if any of those has changed."""
+        if not self._is_whole(path := self._checkpoint(key), _OF_A_CHECKPOINT):
             return None
         try:
             with np.load(path, allow_pickle=False) as arrays:
-                return check_format(trees.unflatten(arrays, device), path)["state"]
+                whole = check_format(trees.unflatten(arrays, device), path)
         except FileNotFoundError:  # another command has just finished the run
             return None
+        return (whole["state"], reads) if unchanged(reads := whole.get("reads", {})) else None
 
     def _is_whole(self, path: Path, arrays: Set[str]) -> bool:
         """Whether it is there, and every byte is as it was written. Damage is told once."""
         if path in self._whole or path in self._damaged:
             return path in self._whole
-        try:
-            file = path.open("rb")
-        except (FileNotFoundError, NotADirectoryError):
-            return False
-        with file, suppress(Exception), zipfile.ZipFile(file) as archive:  # it raises many kinds
-            names = {name.removesuffix(".npy") for name in archive.namelist()}
-            if arrays <= names and archive.testzip() is None:
-                self._whole.add(path)
-                return True
-        self._damaged.add(path)
-        warnings.warn(f"{as_typed(path)} is damaged, and cannot be read", stacklevel=2)
-        return False
+        if _is_intact(path, arrays):
+            self._whole.add(path)
+        elif path.exists():
+            self._damaged.add(path)
+            warnings.warn(f"{as_typed(path)} is damaged, and cannot be read", stacklevel=2)
+        return path in self._whole
 
     def _files(self, keys: Iterable[str]) -> list[Path]:
         return [path for key in keys for path in (self._path(key), self._checkpoint(key))]
@@ -268,6 +282,13 @@ class Store:
 
     def _checkpoint(self, key: str) -> Path:
         return self.folder / "runs" / f"{key}.checkpoint"
+
+
+def _is_intact(path: Path, arrays: Set[str]) -> bool:
+    with suppress(Exception), zipfile.ZipFile(path) as archive:  # it raises many kinds
+        names = {name.removesuffix(".npy") for name in archive.namelist()}
+        return arrays <= names and archive.testzip() is None
+    return False
 
 
 def _hardware(device: str) -> str:

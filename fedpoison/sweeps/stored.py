@@ -1,5 +1,7 @@
 """A result folder, opened from Python."""
 
+import warnings
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +17,8 @@ class StoredResults:
 
     def __init__(self, folder: str | Path) -> None:
         self._outcome = Outcome.read(Path(folder).expanduser())
+        for sentence in self._outcome.outdated():
+            warnings.warn(sentence, stacklevel=3)
 
     def __repr__(self) -> str:
         return f"<{len(self._outcome.runs):,} runs in {self._outcome.store.folder}>"
@@ -48,7 +52,7 @@ class StoredResults:
         if not self._outcome.store.holds(key):
             cause = self._outcome.failures.get(key, "it has not finished")
             raise ConfigError(f"run {key} has no result: {cause}")
-        return self._outcome.store.load(key)
+        return replace(self._outcome.store.load(key), status=self._outcome.status(key))  # type: ignore[arg-type]
 
 
 def load(folder: str | Path) -> StoredResults:

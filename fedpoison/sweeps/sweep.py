@@ -6,10 +6,13 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
+from fedpoison.engines.users_code import UsersCode
 from fedpoison.errors import ConfigError, PluginError, brief
 from fedpoison.experiment import Experiment
-from fedpoison.settings import parsing
+from fedpoison.settings import parsing, plugins
+from fedpoison.settings.holdings import Holdings
 from fedpoison.settings.keys import assign, canonical, labels
+from fedpoison.support.once import looking_once
 from fedpoison.sweeps.plot import Plot
 
 MAX_RUNS = 100_000
@@ -33,6 +36,7 @@ class Cell:
     coordinates: dict[str, Any]
     experiment: Experiment
     measure: Measure | None = None
+    description: Mapping[str, Any] = field(default_factory=dict)  # once it has its key
 
     @property
     def rounds(self) -> int:
@@ -43,6 +47,12 @@ class Cell:
     def experiments(self) -> list[Experiment]:
         """All whose code it runs."""
         return [self.experiment]
+
+    def users_code(self) -> Holdings:
+        """All that the user's code among them can reach."""
+        parts = [part for e in self.experiments for part in UsersCode(e).parts]
+        own_measure = self.measure and not plugins.is_built_in(self.measure)
+        return Holdings(*parts, self.measure) if own_measure else Holdings(*parts)
 
 
 @dataclass(frozen=True)
@@ -119,6 +129,7 @@ class Sweep:
             return replace(self, axes={**self.axes, key: [value]})
         return replace(self, settings=assign(self.settings, key, value))
 
+    @looking_once()
     def plan(self) -> list[Cell | Broken]:
         """Every run, checked. Seeds vary slowest, so that neighbours share their data."""
         firsts: list[tuple[dict[str, Any], Experiment | ConfigError]] = []
@@ -159,7 +170,7 @@ class Sweep:
 
     def experiment(self, point: Mapping[str, Any], **changes: Any) -> Experiment:
         """The one at a point, with further changes."""
-        return Experiment(**_assigned(self.settings, changes | self.changes(point)))
+        return Experiment(**_assigned(self.settings, changes | self.changes(point))).refreshed()
 
     def entry(
         self, coordinates: dict[str, Any], first: Experiment | ConfigError, index: int

@@ -72,8 +72,7 @@ def _quiet_rounds(e: Experiment) -> int:
 
 
 def _behaving(e: Experiment) -> Experiment:
-    own_data = {"size": e.poison_data.size}
-    return e.replace(attack="benign", attack_rounds="never", level="gradient", poison_data=own_data)
+    return e.with_attackers_behaving().replace(attack_rounds="never")
 
 
 def _beginning(e: Experiment) -> str:

@@ -5,8 +5,8 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,10 @@ from fedpoison.engines.loop import Listener
 from fedpoison.errors import FAILURES, ClientError, ConfigError, brief, cause_of
 from fedpoison.result import Result
 from fedpoison.support import trees
+from fedpoison.support.surroundings import usual_torch
+from fedpoison.sweeps.files_read import FilesRead
 from fedpoison.sweeps.store import Runtime, Store
-from fedpoison.sweeps.sweep import Cell
+from fedpoison.sweeps.sweep import Cell, Measure
 from fedpoison.sweeps.trunks import Ended, Trunk
 
 
@@ -36,13 +38,14 @@ def work(
     """
     failures: dict[str, str | None] = dict.fromkeys(runs)
     trained = [key for key, cell in runs.items() if cell.measure is None]
-    device, checkpoints = torch.device(runtime.device), _Checkpoints(store)
+    device, files = torch.device(runtime.device), FilesRead(runs, runtime)
+    checkpoints = _Checkpoints(store, files)
 
     def end(key: str, ending: Result | BaseException) -> None:
         if isinstance(runs[key], Trunk):
             return
         if isinstance(ending, Result):
-            store.save(key, runs[key], runtime, ending)
+            store.save(key, runs[key], ending, files.of(key))
             on_round(key, runs[key].rounds)
         else:
             failures[key] = cause_of(ending)
@@ -50,49 +53,58 @@ def work(
     def reach(run: int, round: int, checkpoint: Callable[[], Any]) -> None:
         on_round(key := trained[run], round)
         if isinstance(trunk := runs[key], Trunk):
-            _branch(trunk, round, checkpoint, store)
+            _branch(trunk, round, checkpoint, partial(store.save_checkpoint, reads=files.of(key)))
         checkpoints.offer(key, checkpoint)
 
     def curves_at(run: int) -> Path | None:
         wanted = runtime.tensorboard and not isinstance(runs[key := trained[run]], Trunk)
         return store.curves(key, runs[key]) if wanted else None
 
+    def resume(run: int) -> Any:
+        state, reads = store.load_checkpoint(trained[run], device) or (None, {})
+        files.add(reads)
+        return state
+
     listener = Listener(
         curves_at=curves_at,
         on_result=lambda run, result: end(trained[run], result),
         on_failure=lambda run, error: end(trained[run], error),
         on_round=reach,
-        resume=lambda run: store.load_checkpoint(trained[run], device),
+        resume=resume,
         also_measures=lambda run: getattr(runs[trained[run]], "measured", {}),
     )
-    threads = torch.get_num_threads()
-    torch.set_num_threads(runtime.threads)
-    try:
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(runtime.threads)
+        stack.enter_context(files.watched())
         for key, cell in runs.items():
             if cell.measure is not None:
                 try:
-                    result = _measured(cell.measure(cell.experiment))
+                    result = _measured(cell, cell.measure)
                 except FAILURES as error:
                     end(key, error)
                 else:
                     end(key, result)
         if trained:
             resolve_engine(runtime.engine)([runs[k].experiment for k in trained], device, listener)
-    finally:
-        torch.set_num_threads(threads)
     return failures
 
 
-def _branch(trunk: Trunk, round: int, checkpoint: Callable[[], Any], store: Store) -> None:
+def _branch(
+    trunk: Trunk, round: int, checkpoint: Callable[[], Any], save: Callable[[str, Any], None]
+) -> None:
     if round == 1:  # a state that cannot be stored raises now, before any time is lost
         trees.flatten(checkpoint())
     for key, own in trunk.checkpoints(round, checkpoint).items():
-        store.save_checkpoint(key, own)
+        save(key, own)
     if round >= trunk.rounds:
         raise Ended
 
 
-def _measured(values: Mapping[str, float]) -> Result:
+def _measured(cell: Cell, measure: Measure) -> Result:
+    code = cell.users_code()
+    with usual_torch(), code.own_globals(), code.seeded(cell.experiment.seed, "measure"):
+        values = measure(cell.experiment)
     metrics = {name: float(value) for name, value in values.items()}
     history = pd.DataFrame([metrics])
     return Result(
@@ -114,7 +126,8 @@ def checkpoint_seconds() -> float:
 class _Checkpoints:
     """Saves a run at intervals."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, files: FilesRead) -> None:
+        self._files = files
         self._store, self._key, self._due = store, "", 0.0
         self._seconds = checkpoint_seconds()
 
@@ -123,7 +136,7 @@ class _Checkpoints:
             self._key, self._due = key, time.monotonic() + self._seconds
         if time.monotonic() >= self._due:
             try:
-                self._store.save_checkpoint(key, checkpoint())
+                self._store.save_checkpoint(key, checkpoint(), self._files.of(key))
                 self._due = time.monotonic() + self._seconds
             except (TypeError, ClientError, OSError) as error:
                 cause = str(error).strip().splitlines()[-1]

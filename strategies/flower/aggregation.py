@@ -15,7 +15,7 @@ from torch import Tensor
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.gradients import Dense
 from fedpoison.gradients.layers import Arrays, Layers
-from fedpoison.strategies.context import Needs
+from fedpoison.strategies.context import Context, Needs
 from fedpoison.strategies.flower.evaluator import Evaluate, UsersEvaluator
 from fedpoison.strategies.flower.replies import (
     Answer,
@@ -27,7 +27,8 @@ from fedpoison.strategies.flower.replies import (
     sift,
     the_arrays,
 )
-from fedpoison.strategies.rule import Context, Rule, Unusable
+from fedpoison.strategies.rule import Rule, Unusable
+from fedpoison.strategies.shuffling import apply_blindly
 
 _SOME_NODES = 10
 
@@ -134,7 +135,7 @@ class RobustAggregation:
         except ValueError as error:
             return _stay(round, str(error))
         context = self._context(list(sent), sizes, round)
-        result = self.rule.apply(Dense(self._layers.changes(models)), self._state, context)
+        result = apply_blindly(self.rule, Dense(self._layers.changes(models)), self._state, context)
         if result is None:
             return _stay(round, f"{len(models)} valid replies are too few for {self.rule.title}")
         if result.rejected is not None:

@@ -21,7 +21,8 @@ class ByGroup(Partition):
     def check(self, data: Data, sources: int) -> None:
         if sources != (count := self.sources(data)):
             raise ConfigError(
-                f"sources = {sources}, but the data have {count} groups: leave it out"
+                f"sources = {sources}, but the data have {count} groups: leave it out, or give "
+                "partition = 'iid' to ignore the groups"
             )
 
     def keys(self, data: Data, labels: np.ndarray) -> np.ndarray:

@@ -1,0 +1,52 @@
+"""Labels that repeat the input ids, as Hugging Face's language models take them."""
+
+from typing import TYPE_CHECKING
+
+import torch
+
+from fedpoison.data import Arrays, Data, Task
+from fedpoison.data.base import IGNORED
+from fedpoison.data.torch_datasets import with_source_of
+from fedpoison.errors import ConfigError
+from fedpoison.models import Network
+
+if TYPE_CHECKING:
+    from fedpoison.experiment import Experiment
+
+_TRIED = 64
+
+
+def with_next_tokens(e: "Experiment") -> Data:
+    """The data, with each label moved one token back if the model is to predict the next token."""
+    data = e.data
+    if not (isinstance(data, Arrays) and isinstance(e.model, Network)) or data.shifted:
+        return data
+    if not (_labels_repeat_inputs(data) and _looks_only_back(e.model, data)):
+        return data
+    if e.loss is not None:
+        raise ConfigError(
+            "the labels repeat the input ids, and only you know whether your loss shifts them. "
+            "Give each token the next one as its label, and a loss that shifts nothing"
+        )
+    return with_source_of(data.replace(shifted=True), data)
+
+
+def _labels_repeat_inputs(data: Arrays) -> bool:
+    sequences = len(data.shape) == 1 and data.shape[0] > 1 and data.label_shape == data.shape
+    if not (sequences and data.integer_inputs and data.task == Task.CLASSES):
+        return False
+    first = data.load(0).train.part(0, _TRIED).read(0)
+    return bool(((first.labels == first.inputs) | (first.labels == IGNORED)).all())
+
+
+@torch.no_grad()
+def _looks_only_back(model: Network, data: Arrays) -> bool:
+    """An autoencoder of tokens sees them all, and its labels are meant as they are."""
+    learner = model.build(data, 0, torch.float32, torch.device("cpu"))
+    ids = data.load(0).train.part(0, 1).read(0).inputs.long()
+    changed = ids.clone()
+    changed[0, -1] = (ids[0, -1] + 1) % (data.token_count or 1)
+    parameters = learner.initial_parameters()
+    first, second = (learner.scores(parameters, learner.features(own)) for own in (ids, changed))
+    differs = ~torch.isclose(first, second, rtol=1e-5, atol=1e-6)
+    return int(differs.sum()) <= differs.numel() // data.shape[0]

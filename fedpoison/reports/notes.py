@@ -1,0 +1,47 @@
+"""What a table must say of its runs, under `run` and `compare` alike."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import pandas as pd
+
+from fedpoison.engines import delivery
+from fedpoison.reports import layout
+
+CUT_SHORT = "≥ In some seed the run ended first."
+
+
+def assumed_f(runs: pd.DataFrame) -> list[str]:
+    """Each f in use, with the most rounds of a run that had more attackers than that."""
+    if "f" not in runs or (runs := runs[runs["f"].notna()]).empty:
+        return []
+    keys, parts = _deciding_f(runs), []
+    for f, own in runs.groupby("f"):
+        names = dict.fromkeys(layout.cell(row, " and ") for row in own[keys].to_dict("records"))
+        where = f" for {', '.join(names)}" if keys else ""
+        most = own.loc[own["rounds_over_f"].idxmax()]
+        over = f"up to {most['rounds_over_f']:,.0f} of {most['rounds_run']:,.0f} rounds"
+        parts.append((f"f = {f:,.0f}{where}", over if most["rounds_over_f"] else "no round"))
+    if all(over == "no round" for _, over in parts):
+        return [f"Attackers assumed: {'; '.join(f for f, _ in parts)}. No round had more."]
+    return [f"Attackers assumed: {'; '.join(f'{f}, exceeded in {over}' for f, over in parts)}."]
+
+
+def _deciding_f(runs: pd.DataFrame) -> list[str]:
+    """The fewest swept keys that tell a run's f."""
+    if runs["f"].nunique() == 1:
+        return []
+    swept = [key for key in runs.loc[:, :"status"].columns[:-1] if key != "seed"]
+    for count in range(1, len(swept)):
+        for keys in map(list, combinations(swept, count)):
+            if (runs.groupby(keys, dropna=False)["f"].nunique() == 1).all():
+                return keys
+    return swept
+
+
+def absences(runs: pd.DataFrame) -> Iterator[str]:
+    """Why some cells have no mean."""
+    if (runs["status"] == "undelivered").any():
+        yield f"In some runs {delivery.MEANING}. No rule counts as having survived it."
+    if len(layout.finished(runs)) < runs["status"].isin(["converged", "unconverged"]).sum():
+        yield "A cell has a mean only if all of its seeds have a result."

@@ -1,0 +1,34 @@
+"""The public modules, and the members that the manual tells users to write, call or read."""
+
+MODULES = (
+    "clients clients.backdoors clients.flower cli convergence data deployment gradients models "
+    "strategies strategies.flower sweeps training"
+)
+MEMBERS = {
+    "Attack": "knows gradients data local_gradients local_parameters local_training check "
+    "success_set tuned_success_set replace",
+    "Context": "generator layers",
+    "Poison": "marked prepare check eligible planted tested",
+    "Sending": "gradients",
+    "Training": "local_gradients local_parameters",
+    "Data": "task count shape width outputs classes load draw prepare",
+    "Deployment": "server_app client_app",
+    "Experiment": "replace",
+    "Gradients": "norms distances dots mean weighted_sum median trimmed_mean deviation row "
+    "pairwise select scaled coordinates dense dim equal_weights __len__",
+    "Inversion": "invert check",
+    "Wanted": "honest distinct",
+    "Send": "apply payload",
+    "LinearModel": "losses residuals ideal_scores",
+    "Network": "module",
+    "PreRule": "prepare rows_after",
+    "Result": "rounds export_poisons module state_dict",
+    "RobustStrategy": "start",
+    "Rule": "aggregate check needs claims draws_at_random server_data replace __call__",
+    "Samples": "inputs __len__",
+    "Shakespeare": "speeches",
+    "TolerantRule": "tolerated",
+    "View": "generator own honest honest_ids honest_at true_model rule ridge probe claim "
+    "attackers own_data loss data shapes rate server_rate scratch "
+    "weight scale_buffers withhold",
+}
