@@ -5,6 +5,7 @@ themselves. So NumPy allocates, and a few lines of LLVM hand the tasks to Numba'
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from types import FunctionType
 from typing import Any
@@ -34,7 +35,9 @@ def parallel(body: Any) -> Callable[..., None]:
     code = _entry.__code__.replace(co_filename=source.__code__.co_filename)
     entry = FunctionType(code, {"__name__": source.__module__, "_spread": _spreader(body)})
     entry.__qualname__ = source.__qualname__
-    compiled = numba.njit(cache=True, no_cfunc_wrapper=True)(entry)
+    compiled = numba.njit(no_cfunc_wrapper=True)(entry)
+    with suppress(RuntimeError):  # no folder for the cache is writable, so each process compiles
+        compiled.enable_caching()
 
     def launch(tasks: int, *arguments: Any) -> None:
         if tasks:
