@@ -1,19 +1,22 @@
 """A table in text: its separator, its header, and its way of writing numbers."""
 
-import csv
 import io
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 
 import pandas as pd
 
+from fedpoison.data.codes import kept_apart
+from fedpoison.data.rows import checked_width, split
 from fedpoison.errors import ConfigError
 from fedpoison.settings.values import same_name
 
 MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"]
 _HEAD_ROWS = 200  # the header, below any title, is among these
 _TITLE_ROWS = 20
+_SEPARATORS = ";\t|, "  # commas come late, as they may be decimal
 _ENCODING = "utf-8-sig"
 _FRACTION = r"[-+]?\d*[{}]\d+(?:[eE][-+]?\d+)?"
 _THOUSANDS = r"[-+]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})"
@@ -22,25 +25,26 @@ _SPACES = " \u00a0\u202f'\u2019"  # which only ever mark thousands
 
 
 def parsed(
-    content: bytes, name: str, label: str, columns: Sequence[str], decimal: str | None = None
+    content: bytes, name: str, label: str, columns: Sequence[str], *, is_sheet: bool = False
 ) -> pd.DataFrame:
-    """The index numbers the rows as the file does. `columns` stand in for a header."""
-    head = [*islice(io.TextIOWrapper(io.BytesIO(content), _ENCODING, newline=""), _HEAD_ROWS)]
-    separator, rows = _split(head, label)
+    """The index numbers the rows as the file does. `columns` stand in for a header.
+
+    The text that pandas makes of a sheet has commas, decimal points, and rows of one length.
+    """
+    head = [*islice(_lines(content), _HEAD_ROWS)]
+    separator, rows = (",", _cells(head, ",")) if is_sheet else _split(head, label)
     first, names = _named(rows, name, columns) if columns else _header(rows, label)
-    cells = _plain(pd.Series([cell for row in rows[first:] for cell in row], dtype=str))
-    decimal = decimal or _decimal_mark(cells, separator, name)
-    short = (
-        place for place, row in enumerate(rows, 1) if place > first and 0 < len(row) < len(names)
-    )
-    if separator == " " and (row := next(short, None)):  # no gap shows which cell is missing
-        raise ConfigError(f"{name}: row {row} has fewer than {len(names)} cells")
-    table = pd.read_csv(
-        io.BytesIO(content),
+    if is_sheet:
+        width = max(len(names), *map(len, rows))
+    elif _holds(names, label):
+        width = checked_width(split(_lines(content), separator), first, names, separator, name)
+    else:  # the caller names the lack of the label, which may be why the rows do not fit
+        return pd.DataFrame(columns=names)
+    read = partial(
+        pd.read_csv,
         sep=r"\s+" if separator == " " else separator,
-        decimal=decimal or ".",
         header=None,
-        names=range(max(map(len, [names, *rows[first:]]))),
+        names=range(width),
         skiprows=first,
         skip_blank_lines=False,
         skipinitialspace=True,
@@ -49,23 +53,39 @@ def parsed(
         encoding=_ENCODING,
         low_memory=False,
     )
-    table = table.apply(_as_numbers, decimal=decimal)
+    written = read(io.BytesIO(content), dtype=str)
+    decimal = (
+        "."
+        if is_sheet
+        else _decimal_mark(written.head(_HEAD_ROWS - first), separator, name)
+        or _decimal_mark(written, separator, name)
+    )
+    table = read(io.BytesIO(content), decimal=decimal or ".")
+    if decimal == ",":
+        written = written.replace(",", ".", regex=True)
+    table = table.apply(lambda own: kept_apart(_as_numbers(own, decimal), written[own.name]))
     names = names + [""] * (table.shape[1] - len(names))
     return table.set_axis(names, axis=1).set_axis(table.index + first + 1)
+
+
+def _lines(content: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(content), _ENCODING, newline="")
+
+
+def _cells(lines: list[str], separator: str) -> list[list[str]]:
+    return [[cell.strip() for cell in row] for row in split(lines, separator)]
 
 
 def _split(lines: list[str], label: str) -> tuple[str, list[list[str]]]:
     """By a separator that divides most lines: the first that sets the label apart, if any does.
 
-    Commas come late, as they may be decimal.
+    `csv.Sniffer` fails on a short file with a title, and on a 'quoted' word within a cell.
     """
     found = []
-    for separator in ";\t|, ":
+    for separator in _SEPARATORS:
         if 4 * sum(separator in line for line in lines) < sum(bool(line.strip()) for line in lines):
             continue
-        own = [line.strip() for line in lines] if separator == " " else lines
-        reader = csv.reader(own, delimiter=separator, skipinitialspace=True)
-        rows = [[cell.strip() for cell in row] for row in reader]
+        rows = _cells(lines, separator)
         if 2 * sum(len(row) > 1 for row in rows) > sum(map(any, rows)):
             found.append((separator, rows))
             if any(_holds(row, label) for row in rows[:_TITLE_ROWS]):
@@ -102,8 +122,9 @@ def _plain(text: pd.Series) -> pd.Series:
     return text.str.strip().str.replace("\u2212", "-")
 
 
-def _decimal_mark(cells: pd.Series, separator: str, name: str) -> str | None:
+def _decimal_mark(written: pd.DataFrame, separator: str, name: str) -> str | None:
     """None if no cell tells. One that may be for thousands needs its usual separator."""
+    cells = _plain(pd.Series(pd.unique(written.to_numpy(object).ravel())).dropna().astype(str))
     doubtful, shown = {}, []
     for mark, other in _OTHER_MARK.items():
         fractions = cells[cells.str.fullmatch(_FRACTION.format(mark))]

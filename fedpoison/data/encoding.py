@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 import pandas as pd
 
-from fedpoison.data import columns
+from fedpoison.data import columns, dates
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.settings.values import same_name, spelling
 
@@ -63,14 +63,27 @@ def encode(
     classes: bool | None = None,
     missing: str = "fill",
 ) -> Encoded:
-    """With `classes` left open, a label of words or of two values has classes."""
+    """With `classes` left open, a label of words, of categories or of two values has classes."""
     if (rule := spelling(missing)) not in get_args(Missing):
         raise unknown("way with missing values", missing, get_args(Missing))
     label, *owner = _found(cells, [label, *filter(None, [groups])], file)
     left_out, coded = {label, *owner, *_found(cells, drop, file)}, _found(cells, categories, file)
+    typed = [*cells.select_dtypes("category")]
+    if typed:  # their values sort and read as those of any other column
+        coded, cells = coded + typed, cells.copy()
+        for name in typed:
+            cells[name] = cells[name].to_numpy()
+    if classes is None and label in coded:
+        classes = True
     empty = [name for name in cells if name not in left_out and cells[name].isna().all()]
-    names = [name for name in cells if name not in left_out and name not in empty]
-    cautions = [f"Empty columns are left out: {_listed(empty)}."] * bool(empty)
+    ids = [name for name in cells if name not in left_out and columns.names_rows(cells[name])]
+    left_out |= {*empty, *ids}
+    names = [name for name in cells if name not in left_out]
+    cautions = [
+        f"{kind} are left out: {_listed(some)}."
+        for kind, some in (("Empty columns", empty), ("Ids", ids))
+        if some
+    ]
     if rule == "drop" and not (whole := cells[[*names, label, *owner]].notna().all(axis=1)).all():
         _refuse_totals(
             [own.to_numpy(float) for _, own in cells.select_dtypes("number").items()],
@@ -90,13 +103,12 @@ def encode(
         columns.refuse_empty(cells[name], file)
 
     plain = [name for name in names if name not in coded]
-    dates = [name for name in plain if columns.holds_dates(cells[name])]
-    amounts = {name: columns.days(cells[name], file, _ADVICE) for name in dates}
-    amounts |= {
-        name: columns.numbers(cells[name], file, _ADVICE)
-        for name in plain
-        if name not in amounts and columns.holds_numbers(cells[name])
-    }
+    dated = [name for name in plain if dates.holds_dates(cells[name])]
+    amounts = {name: dates.days(cells[name], file, _ADVICE) for name in dated}
+    for name in plain:
+        if name not in amounts and columns.holds_numbers(cells[name]):
+            amounts[name] = columns.numbers(cells[name], file, _ADVICE)
+            columns.refuse_codes(cells[name], amounts[name], file, is_label=False)
     _refuse_totals([*amounts.values()], cells[label], file)
     labels, known, said = _labels(cells[label], classes, file)
     blocks = _indicators(cells[[name for name in names if name not in amounts]], len(amounts), file)
@@ -109,7 +121,7 @@ def encode(
         labels=labels,
         classes=known,
         groups=columns.texts(cells[owner[0]]).to_numpy(str) if owner else None,
-        notes=[*(said if known else ()), *_notes(dates, blocks), *cautions],
+        notes=[*(said if known else ()), *_notes(dated, blocks), *cautions],
         cautions=cautions,
     )
 
@@ -179,6 +191,8 @@ def _labels(
     if classes is False or (classes is None and len(names) > 2 and columns.holds_numbers(column)):
         few = f"The label has only {len(names)} values. They are taken as amounts, not classes."
         amounts = columns.numbers(column, file, "or ask for classes")
+        if classes is None:
+            columns.refuse_codes(column, amounts, file, is_label=True)
         return amounts, None, [few] * (classes is None and len(names) <= _FEW_VALUES)
     if columns.is_id(column):
         raise ConfigError(
@@ -208,12 +222,12 @@ def _refuse_totals(amounts: list[np.ndarray], label: pd.Series, file: str) -> No
         )
 
 
-def _notes(dates: list[str], blocks: Indicators) -> Iterable[str]:
+def _notes(dated: list[str], blocks: Indicators) -> Iterable[str]:
     if blocks:
         width = sum(len(names) for _, names in blocks.values())
         yield f"Categories become {width:,} columns of 0 and 1: {_listed([*blocks])}."
-    if dates:
-        yield f"Dates count as days: {_listed(dates)}."
+    if dated:
+        yield f"Dates count as days: {_listed(dated)}."
 
 
 def _cautions(amounts: dict[str, np.ndarray]) -> Iterable[str]:
@@ -221,7 +235,7 @@ def _cautions(amounts: dict[str, np.ndarray]) -> Iterable[str]:
         count = sum(gaps.values())
         yield f"{count:,} missing numbers take their column's median: {_listed([*gaps])}."
     for name, own in amounts.items():
-        if columns.numbers_rows(name, own):
+        if columns.counts_up(own):
             yield f"Column {name!r} seems to number the rows: `drop` leaves it out."
 
 

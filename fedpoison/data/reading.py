@@ -6,28 +6,21 @@ import lzma
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from pandas.io.common import extension_to_compression, get_handle
 
-from fedpoison.data.delimited import MISSING, parsed
+from fedpoison.data.delimited import parsed
+from fedpoison.data.typed import READERS, as_cells
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.settings.values import same_name
 
 MAX_BYTES = 2_000_000_000
 _ENCODING = "utf-8-sig"
-_READERS: dict[str, Callable[[io.BytesIO], pd.DataFrame]] = {
-    ".parquet": pd.read_parquet,
-    ".feather": pd.read_feather,
-    ".dta": pd.read_stata,
-    ".json": pd.read_json,
-    ".jsonl": partial(pd.read_json, lines=True),
-}
 _DAMAGED = (csv.Error, zipfile.BadZipFile, lzma.LZMAError, zlib.error, tarfile.TarError)
 
 
@@ -44,20 +37,15 @@ def read_table(path: Path, label: str, columns: Sequence[str] = ()) -> pd.DataFr
         with get_handle(path, "rb", compression="infer", is_text=False) as opened:
             content = opened.handle.read(MAX_BYTES + 1)
         _within_limit(path, len(content))
-        if suffix == ".npz" or suffix in _READERS:
+        if suffix == ".npz" or suffix in READERS:
             if columns:
                 raise ConfigError(f"{path.name} names its own columns: leave out `columns`")
-            table = (
-                _read_npz(content, path)
-                if suffix == ".npz"
-                else _READERS[suffix](io.BytesIO(content))
-            )
-            table = table.mask(table.isin(MISSING)).set_axis(pd.RangeIndex(1, len(table) + 1))
+            is_npz = suffix == ".npz"
+            table = as_cells(_read_npz(content, path) if is_npz else READERS[suffix](content))
+        elif suffix == ".xlsx":
+            table = parsed(_read_excel(content, path), path.name, label, columns, is_sheet=True)
         else:
-            text, decimal = (
-                (_read_excel(content, path), ".") if suffix == ".xlsx" else (content, None)
-            )
-            table = parsed(text, path.name, label, columns, decimal)
+            table = parsed(content, path.name, label, columns)
     names = [" ".join(str(name).split()) for name in table.columns]
     if same_name(label) not in map(same_name, names):
         hint = "" if columns else " If it has no header, give the names as `columns`."
@@ -151,6 +139,8 @@ def _read_excel(content: bytes, path: Path) -> bytes:
     sheet = pd.read_excel(
         io.BytesIO(content), header=None, dtype=object, na_filter=False, engine="openpyxl"
     )
+    if sheet.empty:
+        raise ValueError("its first sheet is empty")
     return sheet.to_csv(header=False, index=False).encode()
 
 
