@@ -1,7 +1,10 @@
 """Image data sets, through torchvision."""
 
+import hashlib
 import os
+import shutil
 from functools import lru_cache
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -10,6 +13,7 @@ import torch
 from pydantic import model_validator
 
 from fedpoison.data.base import Data, Dataset, Samples, Task
+from fedpoison.data.downloads import downloading
 from fedpoison.errors import ConfigError
 from fedpoison.settings import PositiveCount
 from fedpoison.support.files import located
@@ -31,6 +35,9 @@ class Images(Data):
     """Pixels in [0, 1]. `size` keeps only the first training images."""
 
     torchvision_name: ClassVar[str]
+    folder: ClassVar[str]  # where torchvision unpacks it
+    archives: ClassVar[str]  # a pattern for what it downloads
+    published: ClassVar[str] = ""  # the MD5 sum of its files in MNIST's format, end to end
     available: ClassVar[int] = 60_000
     size: PositiveCount | None = None
 
@@ -61,12 +68,35 @@ class Images(Data):
         return 5 * (self.available + 10_000) * self.width
 
     def prepare(self) -> None:
-        if not _unpacked(self.torchvision_name, data_root()):
-            _open(self.torchvision_name, data_root(), train=False)
+        root = data_root()
+        if self._is_whole(root):
+            return
+        try:
+            with downloading(root / self.torchvision_name):
+                if not self._is_whole(root):
+                    _download(self.torchvision_name, self.folder, self.archives, root)
+        except (RuntimeError, OSError, HTTPException) as error:
+            cause = (str(error).strip() or repr(error)).splitlines()[-1]
+            raise ConfigError(
+                f"{self.torchvision_name} is not whole in {root}, and could not be downloaded to "
+                f"it. Go online once, or set FEDPOISON_DATA to a folder that holds it. ({cause})"
+            ) from error
 
     def load(self, seed: int) -> Dataset:
-        train, test = _read(self.torchvision_name, data_root())
+        self.prepare()
+        root = data_root()
+        train, test = _read(self.torchvision_name, root, _stamps(root / self.folder))
         return Dataset(train.part(0, self.count), test)
+
+    def describe(self) -> dict[str, Any]:
+        """With the hash of files that are not the published ones."""
+        root = data_root()
+        files = _unpacked(self.torchvision_name, root)
+        content = _md5(files, _stamps(root / self.folder)) if files else self.published
+        return super().describe() | ({} if content == self.published else {"content": content})
+
+    def _is_whole(self, root: Path) -> bool:
+        return bool(_unpacked(self.torchvision_name, root))
 
 
 class MNIST(Images):
@@ -74,6 +104,9 @@ class MNIST(Images):
 
     name = "mnist"
     torchvision_name = "MNIST"
+    folder = "MNIST/raw"
+    archives = "MNIST/raw/*.gz"
+    published = "017998840fb0ba3336e2cca627621f8d"
 
 
 class FashionMNIST(Images):
@@ -81,6 +114,9 @@ class FashionMNIST(Images):
 
     name = "fashion-mnist"
     torchvision_name = "FashionMNIST"
+    folder = "FashionMNIST/raw"
+    archives = "FashionMNIST/raw/*.gz"
+    published = "7fb138cd6dc7fb99e48ca6a5a22923b2"
 
 
 class CIFAR10(Images):
@@ -88,34 +124,77 @@ class CIFAR10(Images):
 
     name = "cifar-10"
     torchvision_name = "CIFAR10"
+    folder = "cifar-10-batches-py"
+    archives = "cifar-10-python.tar.gz"
     available = 50_000
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (3, 32, 32)
 
+    def _is_whole(self, root: Path) -> bool:
+        return _opens(self.torchvision_name, root, _stamps(root / self.folder))
 
-def _open(name: str, root: Path, *, train: bool) -> Any:
+
+Stamps = tuple[tuple[str, int, int, int], ...]
+
+
+def _stamps(folder: Path) -> Stamps:
+    """What any edit to its files changes, even one that puts the time of modification back."""
+    found = {file.name: file.stat() for file in sorted(folder.glob("[!.]*"))}
+    return tuple((name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in found.items())
+
+
+def _open(name: str, root: Path, **options: bool) -> Any:
     from torchvision import datasets  # slow to import, and synthetic runs do without it
 
-    try:
-        return getattr(datasets, name)(root, train=train, download=True)
-    except (RuntimeError, OSError) as error:
-        raise ConfigError(
-            f"{name} could not be read from {root} or downloaded to it. Go online once, or set "
-            f"FEDPOISON_DATA to a folder that holds it. ({str(error).strip().splitlines()[-1]})"
-        ) from error
-
-
-def _unpacked(name: str, root: Path) -> list[Path]:
-    """The whole files of a set in MNIST's format, or none. They spare us torchvision's import."""
-    files = [root / name / "raw" / file for file in _IDX_BYTES]
-    whole = all(file.is_file() and file.stat().st_size == _IDX_BYTES[file.name] for file in files)
-    return files if whole else []
+    return getattr(datasets, name)(root, **options)
 
 
 @lru_cache(maxsize=1)
-def _read(name: str, root: Path) -> list[Samples]:
+def _opens(name: str, root: Path, stamps: Stamps) -> bool:
+    """Whether its files have the checksums that torchvision knows."""
+    try:
+        _open(name, root, train=False)
+    except RuntimeError:
+        return False
+    return True
+
+
+def _download(name: str, folder: str, archives: str, root: Path) -> None:
+    """Unpacks it elsewhere first, so that no process ever reads a part of a file."""
+    staging = root / name / ".partial"
+    shutil.rmtree(staging, ignore_errors=True)  # of a process that was killed
+    try:
+        (staging / folder).mkdir(parents=True)
+        # An archive that is there spares its download, if its checksum is right.
+        for archive in root.glob(archives):
+            shutil.copyfile(archive, staging / archive.relative_to(root))
+        _open(name, staging, train=False, download=True)
+        (root / folder).mkdir(exist_ok=True)
+        for file in list((staging / folder).iterdir()):
+            file.replace(root / folder / file.name)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _unpacked(name: str, root: Path) -> tuple[Path, ...]:
+    """The whole files of a set in MNIST's format, or none. They spare us torchvision's import."""
+    files = tuple(root / name / "raw" / file for file in _IDX_BYTES)
+    whole = all(file.is_file() and file.stat().st_size == _IDX_BYTES[file.name] for file in files)
+    return files if whole else ()
+
+
+@lru_cache(maxsize=4)
+def _md5(files: tuple[Path, ...], stamps: Stamps) -> str:
+    content = hashlib.md5(usedforsecurity=False)
+    for file in files:
+        content.update(file.read_bytes())
+    return content.hexdigest()
+
+
+@lru_cache(maxsize=1)
+def _read(name: str, root: Path, stamps: Stamps) -> list[Samples]:
     if files := _unpacked(name, root):
         images = (np.fromfile(file, np.uint8, offset=16).reshape(-1, 28, 28) for file in files[::2])
         labels = (np.fromfile(file, np.uint8, offset=8).astype(np.int64) for file in files[1::2])

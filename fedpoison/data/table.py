@@ -1,12 +1,13 @@
 """A user's table as data."""
 
+import hashlib
 import warnings
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PrivateAttr
 
 from fedpoison.data.arrays import Arrays
 from fedpoison.data.encoding import Missing, encode, standardised
@@ -20,6 +21,7 @@ Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 Names = Annotated[
     tuple[Name, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 ]
+_FROM_FILE = ("inputs", "labels", "groups", "feature_names", "class_names")
 
 
 class Table(Arrays):
@@ -33,8 +35,10 @@ class Table(Arrays):
     unshown = (*Arrays.unshown, "feature_names", "class_names")
     feature_names: tuple[str, ...] = ()
     class_names: tuple[str, ...] = ()
+    _reading: "_Reading | None" = PrivateAttr(None)
 
     def __init__(self, /, **values: Any) -> None:
+        reading = None
         if "inputs" not in values:  # as a copy has
             keys = ["label", *_Options.model_fields]
             given = match_keys(values, keys, "table")
@@ -42,9 +46,30 @@ class Table(Arrays):
             if not isinstance(label, str | int):
                 raise ConfigError("a table needs `label`, the name of the column to predict")
             file = located(options.path)
-            changed = file.stat().st_mtime_ns if file.exists() else 0
-            values = _arrays(file, changed, str(label), options)
+            reading = _Reading(file, _content(file), str(label), options)
+            values = _arrays(reading)
         super().__init__(**values)
+        self._reading = reading
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some settings changed. Given other rows, it no longer follows the file."""
+        copy = super().replace(**changes)
+        if not changes.keys() & _FROM_FILE:
+            copy._reading = self._reading
+        return copy
+
+    def refreshed(self) -> Self:
+        """The table as its file is now: itself, if that is unchanged or is not there any more."""
+        if self._reading is None:
+            return self
+        content = _content(self._reading.file)
+        if content in (None, self._reading.content):
+            return self
+        reading = self._reading._replace(content=content)
+        arrays = _arrays(reading)
+        fresh = super().replace(**{key: arrays[key] for key in _FROM_FILE})
+        fresh._reading = reading
+        return fresh
 
 
 class _Options(Settings):
@@ -62,9 +87,28 @@ class _Options(Settings):
         return "table"
 
 
+class _Reading(NamedTuple):
+    """All that a table's arrays depend on."""
+
+    file: Path
+    content: str | None
+    label: str
+    options: _Options
+
+
+def _content(file: Path) -> str | None:
+    """A hash, since an edit may keep the size and the time. None if the file cannot be read."""
+    try:
+        with file.open("rb") as opened:
+            return hashlib.file_digest(opened, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
 @lru_cache(maxsize=2)
-def _arrays(file: Path, changed: int, label: str, options: _Options) -> dict[str, Any]:
+def _arrays(reading: _Reading) -> dict[str, Any]:
     """Kept for the other cells of a sweep. Nothing is learnt from the rows that are held out."""
+    file, _, label, options = reading
     how = {key: value for key, value in options if key not in ("path", "columns", "raw")}
     table = encode(read_table(file, label, options.columns), file.name, label, **how)
     for caution in table.cautions:
