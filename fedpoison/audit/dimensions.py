@@ -1,5 +1,6 @@
 """Which model size does best on held-out rows, under poison."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +11,14 @@ from fedpoison.audit.fit import fit, stable_rate
 from fedpoison.audit.table import Table
 from fedpoison.data import Arrays
 from fedpoison.experiment import Experiment
+from fedpoison.models import LinearRegression
 from fedpoison.strategies import Rule
 from fedpoison.support.streams import numpy_stream
 from fedpoison.sweeps.sweep import Cell
 
 _SIZES = 8
+_MINORITY_ROWS = 4  # that a source expects outside the commonest class
+_FEWEST_SOURCES = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +35,20 @@ def training_rows(table: Table, most: int) -> int:
     return min(len(table.labels), most) * 3 // 4
 
 
+def sources(table: Table, most: int) -> int | None:
+    """Among how many sources the training rows are dealt. None gives each row its own.
+
+    A row's gradient always points to its own class, however sure the model is. So a median of
+    single rows sides with the commonest class for ever, and the loss grows without bound. The mean
+    over a source that holds several classes can point either way.
+    """
+    if isinstance(table.model, LinearRegression):
+        return None
+    rows = training_rows(table, most)
+    minority = 1 - np.bincount(table.labels.astype(int)).max() / len(table.labels)
+    return min(rows, max(_FEWEST_SOURCES, rows // math.ceil(_MINORITY_ROWS / minority)))
+
+
 def cells(table: Table, rule: Rule, poisons: int, effort: Effort) -> Iterator[Cell]:
     """The poisons are chosen each round to lead training to the opposite of the clean fit."""
     sizes = np.unique(np.geomspace(1 + table.intercept, table.features.shape[1], _SIZES).round())
@@ -42,6 +60,7 @@ def cells(table: Table, rule: Rule, poisons: int, effort: Effort) -> Iterator[Ce
             settings: dict[str, Any] = {
                 "data": data,
                 "model": table.model.replace(dim=dim),
+                "sources": sources(table, effort.rows),
                 "strategy": rule,
                 "attack": {"name": "takeover", "target": -fitted},
                 "level": "data" if table.model.invertible else "gradient",

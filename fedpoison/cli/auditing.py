@@ -18,6 +18,8 @@ from fedpoison.support.files import as_typed
 from fedpoison.sweeps.runner import run_cells
 from fedpoison.sweeps.store import Runtime, Store
 
+_LEAST_GAIN = 0.01  # a loss that is lower by a smaller share is no better
+
 
 def resolve_rule(strategy: str, radius: float | None) -> Rule:
     """From `--strategy` and `--radius`."""
@@ -90,9 +92,15 @@ def search(
 ) -> bool:
     """Whether every run gave a result."""
     rows = dimensions.training_rows(table, effort.rows)
-    poisons = math.ceil(rate * rows - 1e-9)
+    sources = dimensions.sources(table, effort.rows)
+    poisons = math.ceil(rate * (sources or rows) - 1e-9)
     kind = "data" if table.model.invertible else "gradients"
     title = f"P poisoned {kind} among {rows:,} training rows, against {rule.title}"
+    if sources:
+        title = (
+            f"P sources of poisoned {kind} beside {sources:,} that share {rows:,} training rows, "
+            f"against {rule.title}"
+        )
     cells = list(dimensions.cells(table, rule, poisons, effort))
     shown = {"kind": "sweep", "title": title, "charts": {"": {"along": "model.dim"}}}
     outcome = run_cells(cells, store, Runtime(), jobs, {**shown, "notes": [certificate]})
@@ -111,12 +119,17 @@ def _conclude(finished: pd.DataFrame) -> None:
     best = []
     for count, runs in finished.groupby("poisons"):
         losses = runs["loss"].fillna(math.inf).groupby(runs["model.dim"]).mean()
-        best.append(losses.min())
+        untrained = runs["untrained_loss"].mean()
+        if losses.min() < untrained * (1 - _LEAST_GAIN):
+            best.append(losses.min())
+            verdict = f"d = {losses.idxmin():,} does best on held-out rows: loss"
+        else:
+            verdict = "no size does better than the untrained model: the least loss is"
         console.print(
-            f"With {count:,} poisons, d = {losses.idxmin():,} does best on held-out rows: "
-            f"loss {losses.min():.3g}, against {runs['untrained_loss'].mean():.3g} untrained."
+            f"With {count:,} poisons, {verdict} {losses.min():.3g}, against {untrained:.3g} "
+            "untrained."
         )
-    if best[-1] < best[0]:
+    if len(best) == 2 and best[1] < best[0] * (1 - _LEAST_GAIN):
         console.print(
             "Poison helps here: a robust rule has a bias of its own, which it can offset."
         )

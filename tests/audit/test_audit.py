@@ -49,8 +49,8 @@ def test_a_public_table_is_audited(cli):
     np.testing.assert_allclose(read_vector(folder / "fit.csv"), peer.coef_[0], atol=1e-4)
 
     runs = pd.read_csv(folder / "results.csv")
-    best = runs[runs["poisons"] == 22].sort_values("loss")["model.dim"].iloc[0]
-    assert f"With 22 poisons, d = {best} does best" in outcome.output
+    best = runs[runs["poisons"] == 2].sort_values("loss")["model.dim"].iloc[0]
+    assert f"With 2 poisons, d = {best} does best" in outcome.output
     assert (folder / "figure.png").exists()
     assert "takes 311 poisoned data" in (folder / "report.html").read_text()
 
@@ -141,9 +141,39 @@ def test_a_label_of_a_few_codes_is_pointed_out(audit):
     assert "only 3 values" in audit(codes).output
 
 
-def test_a_column_that_numbers_the_rows_is_pointed_out(audit):
-    numbered = FRAME.assign(row=range(40), patient_id=np.arange(40) ** 2).to_csv(index=False)
-    assert audit(numbered).output.count("seems to number the rows") == 2
+def test_ids_are_left_out_and_another_column_that_counts_up_is_pointed_out(audit):
+    numbered = FRAME.assign(row=range(40), patient_id=np.arange(40) ** 2, year=range(1980, 2020))
+    output = audit(numbered.to_csv(index=False)).output
+    assert "Ids are left out: 'row', 'patient_id'" in output
+    assert "'year' seems to number the rows" in output
+
+
+def search(cli, frame, *options):
+    frame.to_csv("t.csv", index=False)
+    effort = ["--splits", 1, "--rounds", 40, "--jobs", 1]
+    output = cli("audit", "t.csv", "--label", "y", "--out", "out", *effort, *options).output
+    return " ".join(output.split()), pd.read_csv("out/results.csv")
+
+
+def test_the_search_trains_where_one_class_is_common(cli):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1200)
+    chance = 1 / (1 + np.exp(2 - 1.5 * x))
+    y = rng.random(1200) < chance
+    output, runs = search(cli, pd.DataFrame({"x": x, "y": y}))
+    of_the_true_model = -np.log(np.where(y, chance, 1 - chance)).mean()
+    np.testing.assert_allclose(runs["loss"], of_the_true_model, atol=0.06)
+    assert output.count("d = 2 does best") == 2
+
+
+def test_no_size_is_recommended_that_does_no_better_than_the_untrained_model(cli):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    output, runs = search(cli, pd.DataFrame({"x": x, "y": x + rng.normal(size=200)}), "--rate", 1)
+    attacked = runs[runs["poisons"] > 0]
+    assert (attacked["loss"] > attacked["untrained_loss"]).all()
+    assert "With 0 poisons, d = 2 does best" in output
+    assert "With 150 poisons, no size does better than the untrained model" in output
 
 
 def test_the_audited_file_is_never_replaced(audit, cli):
@@ -196,7 +226,11 @@ def test_many_classes_get_a_softmax_model(cli):
     options = ["--splits", 1, "--rounds", 2, "--rows", 40, "--jobs", 1, "--out", "out"]
     outcome = cli("audit", "wine.csv", "--label", "target", *options)
     assert outcome.exit_code == 0
-    for part in ("14 columns, for a softmax model of 42", "gradients among 30", "draws 40"):
+    for part in (
+        "14 columns, for a softmax model of 42",
+        "gradients beside 20 that share 30",
+        "draws 40",
+    ):
         assert part in outcome.output
     x = np.column_stack([np.ones(178), (wine.data - wine.data.mean()) / wine.data.std(ddof=0)])
     peer = LogisticRegression(fit_intercept=False, tol=1e-10, max_iter=1000).fit(x, wine.target)
