@@ -7,6 +7,7 @@ import os
 import pickle
 import struct
 import tarfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -125,6 +126,7 @@ def served(monkeypatch):
 
     def serve(url, path):
         requests.append(url)
+        time.sleep(0.02)  # lets the other workers start
         Path(path).write_bytes(files[url.rpartition("/")[2]])
 
     monkeypatch.setattr(datasets.utils, "_urlretrieve", serve)
