@@ -12,7 +12,7 @@ from fedpoison.cli.listing import KINDS
 from fedpoison.data import Table
 from fedpoison.reports import papers
 from fedpoison.settings import Component, Settings, keys
-from tests.released.signatures import MEMBERS, MODULES
+from tests.public import MEMBERS, MODULES
 
 PLACES = {  # where each kind of component is given
     "strategy": "strategy = {}",
