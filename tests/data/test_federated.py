@@ -37,6 +37,32 @@ def test_dirichlet_shares_have_its_variance(alpha):
     assert fractions.var() == pytest.approx(0.2 * 0.8 / (5 * alpha + 1), rel=0.1)
 
 
+@pytest.mark.parametrize(
+    ("classes", "size", "alpha"), [(100, 20, 1e3), (62, 30, 1e3), (10, 130, 1e5)]
+)
+def test_a_large_alpha_is_nearly_even_however_small_the_classes(classes, size, alpha):
+    labels = np.arange(classes * size) % classes
+    shares = Dirichlet(alpha=alpha).split(labels, 100, np.random.default_rng(0))
+    assert sorted(np.concatenate(shares)) == list(range(len(labels)))
+    assert max(abs(len(share) - len(labels) / 100) for share in shares) < 3
+    assert max(np.bincount(labels[share]).max() for share in shares) <= size // 100 + 1
+
+
+@pytest.mark.parametrize("alpha", [0.1, 0.9, 5])
+@pytest.mark.parametrize(("size", "sources"), [(140, 20), (500, 100), (6000, 100)])
+def test_large_classes_are_cut_at_their_rounded_proportions(alpha, size, sources):
+    labels, stream = np.arange(10 * size) % 10, np.random.default_rng(0)
+    shares = Dirichlet(alpha=alpha).split(labels, sources, np.random.default_rng(0))
+    plain = [[] for _ in shares]
+    for label in range(10):
+        members = stream.permutation(np.flatnonzero(labels == label))
+        edges = np.rint(size * stream.dirichlet([alpha] * sources).cumsum()).astype(int)
+        for own, part in zip(plain, np.split(members, edges[:-1]), strict=True):
+            own.extend(part)
+    moved = sum(len(set(own) - set(share)) for own, share in zip(plain, shares, strict=True))
+    assert moved == plain.count([])
+
+
 def test_a_source_with_two_shards_has_at_most_two_labels():
     shares = Shards().split(LABELS, 10, np.random.default_rng(0))
     assert max(len(set(LABELS[share])) for share in shares) == 2
