@@ -9,8 +9,10 @@ from pydantic import Field
 from torch import Tensor
 
 from fedpoison.clients.backdoors.poison import Aim, Poison
+from fedpoison.clients.backdoors.shades import black_and_white, unmeasured
 from fedpoison.data import Data
 from fedpoison.data.arrays import Numbers
+from fedpoison.data.pictures import has_channels_last, planes, planes_shape
 from fedpoison.errors import ConfigError
 from fedpoison.settings import Count, PositiveCount
 from fedpoison.settings.digests import digest
@@ -20,7 +22,8 @@ Places = Annotated[tuple[tuple[Count, Count], ...], Field(min_length=1)]
 
 def check_fit(poison: Poison, data: Data, height: int, width: int) -> None:
     """That the inputs are images of at least this size."""
-    if len(data.shape) < 2 or data.shape[-2] < height or data.shape[-1] < width:
+    shape = planes_shape(data.shape)
+    if len(shape) < 2 or shape[-2] < height or shape[-1] < width:
         raise ConfigError(
             f"poison {poison.title!r} needs images of at least {height} × {width}, but data "
             f"{data.title!r} have inputs of shape {data.shape}"
@@ -33,37 +36,46 @@ def _reach(pixels: Iterable[tuple[int, int]]) -> list[int]:
     return [1 + max(axis) for axis in zip(*pixels, strict=True)]
 
 
+def _paint(value: float | None, inputs: Tensor, aim: Aim) -> Tensor:
+    """`value`, or else white, for the inputs' `planes`."""
+    return inputs.new_tensor(value) if value is not None else black_and_white(aim)[1].to(inputs)
+
+
+def _painted(inputs: Tensor, pixels: Iterable[tuple[int, int]], paint: Tensor) -> Tensor:
+    rows, columns = torch.tensor([*pixels]).T
+    planes(inputs)[..., rows[:, None], columns[:, None]] = paint
+    return inputs
+
+
 class Patch(Poison):
-    """A square of `size` pixels with one `value`, in the last corner of each channel."""
+    """A square of `size` pixels in the last corner. It is white, unless it has a `value`."""
 
     name = "patch"
     size: PositiveCount = 3
-    value: float = 1.0
+    value: float | None = None
 
     def check(self, aim: Aim) -> None:
         check_fit(self, aim.data, self.size, self.size)
-        super().check(aim)
+        super().check(unmeasured(aim))
 
     def marked(self, inputs: Tensor, owners: Tensor | None, aim: Aim) -> Tensor:
-        inputs[..., -self.size :, -self.size :] = self.value
+        planes(inputs)[..., -self.size :, -self.size :] = _paint(self.value, inputs, aim)
         return inputs
 
 
 class Pixels(Poison):
-    """One `value` at each [row, column] of the list `at`."""
+    """White, or one `value`, at each [row, column] of the list `at`."""
 
     name = "pixels"
     at: Places
-    value: float = 1.0
+    value: float | None = None
 
     def check(self, aim: Aim) -> None:
         check_fit(self, aim.data, *_reach(self.at))
-        super().check(aim)
+        super().check(unmeasured(aim))
 
     def marked(self, inputs: Tensor, owners: Tensor | None, aim: Aim) -> Tensor:
-        rows, columns = torch.tensor(self.at).T
-        inputs[..., rows, columns] = self.value
-        return inputs
+        return _painted(inputs, self.at, _paint(self.value, inputs, aim))
 
 
 class Parts(Poison):
@@ -76,19 +88,23 @@ class Parts(Poison):
     parts: Annotated[tuple[Places, ...], Field(min_length=1)] = tuple(
         tuple((row, left + k) for k in range(4)) for row in (0, 3) for left in (0, 6)
     )
-    value: float = 1.0
+    value: float | None = None
 
     def check(self, aim: Aim) -> None:
         check_fit(self, aim.data, *_reach(pixel for part in self.parts for pixel in part))
-        super().check(aim)
+        super().check(unmeasured(aim))
 
     def marked(self, inputs: Tensor, owners: Tensor | None, aim: Aim) -> Tensor:
         for number, part in enumerate(self.parts):
             which = slice(None) if owners is None else owners % len(self.parts) == number
-            (rows, columns), chosen = torch.tensor(part).T, inputs[which]
-            chosen[..., rows, columns] = self.value
-            inputs[which] = chosen
+            inputs[which] = _painted(inputs[which], part, _paint(self.value, inputs, aim))
         return inputs
+
+
+def _for_each_channel(array: np.ndarray, data: Data) -> np.ndarray:
+    """A (height, width) array serves all channels, wherever they lie."""
+    is_a_plane = has_channels_last(data.shape) and array.shape == data.shape[-3:-1]
+    return array[..., None] if is_a_plane else array
 
 
 class Pattern(Poison):
@@ -105,7 +121,7 @@ class Pattern(Poison):
     def check(self, aim: Aim) -> None:
         for key, array in (("pattern", self.pattern), ("mask", self._mask)):
             try:
-                np.broadcast_to(array, aim.data.shape)
+                np.broadcast_to(_for_each_channel(array, aim.data), aim.data.shape)
             except ValueError:
                 raise ConfigError(
                     f"the trigger's {key} has shape {array.shape}, which does not fit the "
@@ -114,7 +130,8 @@ class Pattern(Poison):
         super().check(aim)
 
     def marked(self, inputs: Tensor, owners: Tensor | None, aim: Aim) -> Tensor:
-        pattern, mask = (torch.tensor(array).to(inputs) for array in (self.pattern, self._mask))
+        arrays = (_for_each_channel(array, aim.data) for array in (self.pattern, self._mask))
+        pattern, mask = (torch.tensor(array).to(inputs) for array in arrays)
         return (1 - mask) * inputs + mask * pattern
 
     def describe(self) -> dict[str, Any]:

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from fedpoison.clients.backdoors.poison import Aim, Poison
+from fedpoison.clients.backdoors.shades import black_and_white, unmeasured
 from fedpoison.clients.backdoors.triggers import check_fit
 from fedpoison.clients.view import View
 from fedpoison.data import Samples
+from fedpoison.data.pictures import planes, planes_shape
 from fedpoison.errors import ConfigError
 from fedpoison.settings import Count, Iterations, NonNegative, Positive, PositiveCount
 
@@ -20,14 +22,15 @@ class Tuned(Poison):
 
     On `data` of the attackers' data, it makes `passes` of signed steps of `step`, within `box`,
     toward the target. The loss is the global model's, plus `weight` times a cosine times that of
-    a copy which has learnt to ignore the trigger for `epochs`. Zhang et al., 2023.
+    a copy which has learnt to ignore the trigger for `epochs`. Without a `box`, it runs from black
+    to white, and `step` is a share of that range. Zhang et al., 2023.
     """
 
     name = "tuned"
     is_tuned = True
     size: PositiveCount = 5
     offset: Count = 2
-    box: tuple[float, float] = (0.0, 1.0)
+    box: tuple[float, float] | None = None
     passes: Iterations = 200
     step: Positive = 0.01
     weight: NonNegative = 0.01
@@ -37,9 +40,9 @@ class Tuned(Poison):
 
     def check(self, aim: Aim) -> None:
         check_fit(self, aim.data, self.offset + self.size, self.offset + self.size)
-        if aim.data.token_count or self.box[0] >= self.box[1]:
+        if aim.data.token_count or (self.box and self.box[0] >= self.box[1]):
             raise ConfigError("a tuned trigger needs inputs that are floats, and box = [low, high]")
-        super().check(aim)
+        super().check(unmeasured(aim))
 
     def marked(self, inputs: Tensor, owners: Tensor | None, aim: Aim) -> Tensor:
         return self._with(self._trigger(aim), inputs)
@@ -48,12 +51,14 @@ class Tuned(Poison):
     def prepare(self, view: View, aim: Aim) -> None:
         batches = list(view.own_data(self.data).chunks(self.batch))
         trigger, models = self._trigger(aim), [(1.0, view.parameters)]
+        low, high = self._box(aim)
+        step = self.step if self.box else self.step * (high - low)
         for number in range(self.passes):
             if number and self.weight:
                 models[1:] = [self._unlearnt(view, trigger, batches, aim)]
             for batch in batches:
                 slopes = [w * self._slope(view, model, trigger, batch, aim) for w, model in models]
-                trigger = (trigger - self.step * torch.stack(slopes).sum(0).sign()).clamp(*self.box)
+                trigger = (trigger - step * torch.stack(slopes).sum(0).sign()).clamp(low, high)
         aim.state["trigger"] = trigger
 
     def _slope(
@@ -79,16 +84,22 @@ class Tuned(Poison):
         assert model.grad is not None
         return self.weight * _likeness(before, model.grad, view), model.detach()
 
+    def _box(self, aim: Aim) -> Tensor:
+        return torch.tensor(self.box) if self.box else black_and_white(aim).float()
+
     def _trigger(self, aim: Aim) -> Tensor:
-        shape = (*aim.data.shape[:-2], self.size, self.size)
-        return aim.state.get("trigger", torch.full(shape, sum(self.box) / 2))
+        if "trigger" in aim.state:
+            return aim.state["trigger"]
+        shape = (*planes_shape(aim.data.shape)[:-2], self.size, self.size)
+        grey = sum(self.box) / 2 if self.box else self._box(aim).mean(0)
+        return torch.zeros(shape) + grey
 
     def _marked(self, trigger: Tensor, samples: Samples, aim: Aim) -> Tensor:
         return self._with(trigger, samples.inputs.unflatten(1, aim.data.shape).clone())
 
     def _with(self, trigger: Tensor, images: Tensor) -> Tensor:
         square = slice(self.offset, self.offset + self.size)
-        images[..., square, square] = trigger
+        planes(images)[..., square, square] = trigger
         return images
 
 
