@@ -52,11 +52,12 @@ class Snapshot:
     def accuracy_by_class(self, classes: int) -> Tensor:
         if self._by_class is None:
             assert self.predictions.hits is not None
-            hits = self.predictions.hits.double()
-            labels = self.held_out().labels.to(hits.device, torch.long)
+            hits, counts = self.predictions.hits.double(), self.predictions.counts
+            counted = torch.ones_like(hits) if counts is None else counts.double()
+            # An ignored label may be no class. It adds nothing, wherever it is put.
+            labels = self.held_out().labels.to(hits.device, torch.long).clamp(0, classes - 1)
             right, tested = (
-                hits.new_zeros(classes).index_add_(0, labels, x)
-                for x in (hits, torch.ones_like(hits))
+                hits.new_zeros(classes).index_add_(0, labels, x) for x in (hits, counted)
             )
             self._by_class = right / tested
         return self._by_class

@@ -25,7 +25,7 @@ class BySource:
         e, self._subject = subject.experiment, subject
         self._groups = e.data.grouping() if isinstance(e.partition, ByGroup) else None
         self._own_tests = None if self._groups is None else self._groups.test
-        self._classes = e.data.classes or 0
+        self._classes = subject.learner.classes or 0
         if self._classes * (e.sources or 0) > _MAX_COUNTS:
             self._classes = 0
         mixes = self._classes and not e.data.label_shape
@@ -40,7 +40,9 @@ class BySource:
         counts = (
             torch.ones_like(hits) if predictions.counts is None else predictions.counts.double()
         )
-        keys = self._subject.raw_test.labels.long() if self._own_tests is None else self._own_tests
+        keys: Tensor | np.ndarray | None = self._own_tests
+        if keys is None:  # an ignored label may be no class. It adds nothing, wherever it is put
+            keys = self._subject.raw_test.labels.long().clamp(0, self._classes - 1)
         places = (torch.as_tensor(keys) + 1).to(hits.device)  # strangers go to place 0
         length = 1 + (
             self._classes if self._own_tests is None else len(self._subject.holder.shares)
@@ -71,7 +73,9 @@ class BySource:
             return np.empty((len(holder.shares), 0), int)
         labels = holder.dataset.train.labels.long().numpy()
         owned = (labels[share].ravel() for share in holder.shares)
-        return np.stack([np.bincount(own[own >= 0], minlength=self._classes) for own in owned])
+        ignored = self._subject.learner.ignored
+        counted = (own[(own >= 0) & ~np.isin(own, ignored)] for own in owned)
+        return np.stack([np.bincount(own, minlength=self._classes) for own in counted])
 
 
 class _OverSources(Metric):

@@ -1,4 +1,3 @@
-import torch
 from torch import Tensor
 
 from fedpoison.metrics.base import Metric, Snapshot
@@ -11,4 +10,4 @@ class Loss(Metric):
     is_loss = needs_test_set = on_validation = True
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
-        return snapshot.predictions.losses.mean(dtype=torch.float64)
+        return snapshot.predictions.loss()

@@ -49,7 +49,7 @@ class OfClass(ClassAccuracy):
         self.subject, self._own = subject, own
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
-        each = snapshot.accuracy_by_class(self.subject.experiment.data.classes or 0)
+        each = snapshot.accuracy_by_class(self.subject.learner.classes or 0)
         return each.nan_to_num(1).min() if self._own is None else each[self._own]
 
 
@@ -81,9 +81,10 @@ def of(subject: Subject) -> dict[str, Metric]:
 def _classes(e: Experiment) -> dict[str, int | None]:
     if BY_CLASS not in (e.metrics or {}):
         return {}
-    if not 0 < (e.data.classes or 0) <= _MAX_CLASSES or e.data.label_shape:
+    classes = e.model.classes(e.data, e.loss) or 0
+    if not 0 < classes <= _MAX_CLASSES or e.data.label_shape:
         raise ConfigError(
             f"{BY_CLASS} needs one label for each datum, of at most {_MAX_CLASSES:,} classes"
         )
-    each = {f"class_{own}_accuracy": own for own in range(e.data.classes or 0)}
+    each = {f"class_{own}_accuracy": own for own in range(classes)}
     return {"worst_class_accuracy": None, **each}

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fedpoison.data import Dataset, Samples
@@ -35,6 +36,15 @@ class Subject:
     learner: Learner
     holder: Holder
     target: Tensor | None
+
+    @cached_property
+    def labelled_test(self) -> Samples:
+        """`raw_test`, without data whose one label the loss ignores."""
+        labels = self.raw_test.labels
+        if not self.learner.ignored or labels.ndim > 1:
+            return self.raw_test
+        ignored = torch.isin(labels, labels.new_tensor(self.learner.ignored))
+        return self.raw_test.take((~ignored).nonzero()[:, 0])
 
     @cached_property
     def raw_test(self) -> Samples:

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedpoison.data import Data, Samples, Task
+from fedpoison.data import Arrays, Data, Samples, Task
+from fedpoison.data.base import IGNORED
 from fedpoison.data.bounds import Bounds
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
+from fedpoison.models.loss_trial import classes_without, label_values
 from fedpoison.models.objective import Loss
 from fedpoison.models.predictions import Predictions
 from fedpoison.models.weights import Weights
@@ -90,7 +92,9 @@ class Learner(ABC):
     """A model built for one run. Its parameters are one flat vector, kept by the caller."""
 
     classifies = False  # whether its predictions have hits
-    is_random = False  # whether training draws from PyTorch's global generator
+    is_random = False  # whether training draws from a global generator
+    classes: int | None = None  # as `Model.classes`
+    ignored: tuple[int, ...] = ()  # labels that its loss ignores
     least_batch = 1
     buffers: Tensor | None = None  # if they are sent: the global ones, flat, which a server updates
 
@@ -215,6 +219,30 @@ class Model(Component):
             raise ConfigError(
                 f"`loss` is for networks. For model {self.title!r}, subclass LinearModel instead"
             )
+
+    def check_labels(self, data: Data, loss: Loss | None) -> None:
+        """Raise a ConfigError for a label below 0, unless it is ignored."""
+        if data.task != Task.CLASSES or not isinstance(data, Arrays):
+            return
+        negative = {label for label in label_values(data) if label < 0}
+        if data.label_shape:
+            negative.discard(IGNORED)
+        if negative and (strange := negative - set(self.ignored_labels(data, loss))):
+            raise ConfigError(
+                f"integer labels are classes, from 0, but data {data.title!r} have {min(strange)}. "
+                "For a regression, give floats. To leave a label out, give a `loss` that ignores it"
+            )
+
+    def ignored_labels(self, data: Data, loss: Loss | None) -> tuple[int, ...]:
+        """Those of the data's that the loss leaves out."""
+        return ()
+
+    def check_buffers(self, data: Data, options: Options) -> None:
+        """Raise a ConfigError if training in this way would leave a buffer out of date."""
+
+    def classes(self, data: Data, loss: Loss | None) -> int | None:
+        """The data's, without labels at the top that only stand for "ignore this"."""
+        return classes_without(self.ignored_labels(data, loss), data)
 
     def takes_integers(self, data: Data) -> bool:
         """Whether its inputs are token ids, which must not become floats."""

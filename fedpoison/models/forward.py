@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from fedpoison.models.objective import Objective, logits
-from fedpoison.support.streams import GLOBAL_STATE
+from fedpoison.support.streams import GLOBAL_STATE, draws
 
 
 class Forward:
@@ -58,6 +58,10 @@ class Forward:
         floor = tolerance * torch.stack([part.norm() for part in expected]).norm()
         pairs = zip(self.named(found).values(), expected, strict=True)
         return all((ours - own).norm() <= tolerance * (own.norm() + floor) for ours, own in pairs)
+
+    def is_random(self, inputs: Tensor, labels: Tensor) -> bool:
+        """Whether the module or the loss draws from a global generator, on these data."""
+        return draws(lambda: self.loss(self.named(self.first()), inputs, labels), inputs.device)
 
     def first(self) -> Tensor:
         """The module's own trained parameters, flat."""

@@ -102,7 +102,7 @@ class LinearLearner(Learner):
     ) -> None:
         super().__init__(model.parameter_count(data), dtype, device)
         self.model, self._seed = model, seed
-        self.classifies = data.classes is not None
+        self.classes, self.classifies = data.classes, data.classes is not None
         self._outputs = data.outputs
 
     def initial_parameters(self) -> Tensor:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property, partial
 
 import torch
@@ -15,7 +15,7 @@ from fedpoison.gradients import Dense, Gradients, linalg
 from fedpoison.models import layerwise, modules
 from fedpoison.models.forward import Forward
 from fedpoison.models.per_datum import Irregular, PerDatum
-from fedpoison.support.streams import seeded
+from fedpoison.support.streams import seed_again, seeded
 
 CHUNK = 1024  # data in one pass
 _IMAGES = 128  # whose activations stay in a CPU's cache
@@ -45,10 +45,11 @@ class ModuleGradients:
             return self._together(parameters, samples, sizes[0])
         rows = linalg.empty(parameters, len(sizes), parameters.shape[-1])
         groups = zip(samples.inputs.split([*sizes]), samples.labels.split([*sizes]), strict=True)
-        for row, own, (inputs, labels) in zip(
-            rows, parameters.expand_as(rows), groups, strict=True
-        ):
-            with self._randomness(step, inputs):
+        with self._generators():
+            for row, own, (inputs, labels) in zip(
+                rows, parameters.expand_as(rows), groups, strict=True
+            ):
+                self._reseed(step, inputs)
                 self._alone(own, inputs, labels, row)
         return rows
 
@@ -56,10 +57,8 @@ class ModuleGradients:
         """Factored, unless no layer allows it."""
         if self._factors and len(samples):
             chunk = self._pass_size if self.convolves and samples.inputs.is_cpu else 8 * CHUNK
-            try:
-                return self._factors(parameters, samples, chunk, partial(self._randomness, step))
-            except Irregular:
-                pass
+            with suppress(Irregular), self._generators():
+                return self._factors(parameters, samples, chunk, partial(self._reseed, step))
         return Dense(self(parameters, samples, [1] * len(samples), step))
 
     def numbers_per_datum(self) -> int:
@@ -71,16 +70,19 @@ class ModuleGradients:
     def _factors(self) -> PerDatum | None:
         try:
             with seeded(0, "trial", device=self._device):
-                return PerDatum(self._forward, self._trial)
+                return PerDatum(self._forward, self._trial, is_random=self.is_random)
         except (RuntimeError, ValueError, TypeError):  # as when it recomputes its forward pass
             return None
 
-    def _randomness(self, step: int, inputs: Tensor) -> AbstractContextManager[object]:
+    def _generators(self) -> AbstractContextManager[object]:
+        """Borrows the global ones, for `_reseed`."""
+        return seeded(0, "trial", device=self._device) if self.is_random else nullcontext()
+
+    def _reseed(self, step: int, inputs: Tensor) -> None:
         """Dropout depends on the step and the data, and not on who shares the node."""
-        if not self.is_random:
-            return nullcontext()
-        which = zlib.crc32(inputs[0].cpu().numpy().tobytes())
-        return seeded(self._seed, "dropout", step, which, device=self._device)
+        if self.is_random:
+            which = zlib.crc32(inputs[0].cpu().numpy().tobytes())
+            seed_again(self._seed, "dropout", step, which, device=self._device)
 
     def _by_layers(self, parameters: Tensor, samples: Samples, size: int) -> Tensor:
         rows = linalg.empty(parameters, len(samples) // size, parameters.shape[-1])
@@ -124,17 +126,14 @@ class ModuleGradients:
 
     @cached_property
     def _can_vmap(self) -> bool:
+        if self.is_random:  # under vmap, one draw of NumPy's or Python's would serve all sources
+            return False
         try:
             self._together(self._forward.first(), self._trial, 2)
-        except (RuntimeError, ValueError):  # dropout, recurrent layers, or a branch on the data
+        except (RuntimeError, ValueError):  # recurrent layers, or a branch on the data
             return False
         return True
 
     @cached_property
     def is_random(self) -> bool:
-        with seeded(0, "trial", device=self._device) as generator:
-            before = generator.get_state()
-            self._forward.loss(
-                self._forward.named(self._forward.first()), self._trial.inputs, self._trial.labels
-            )
-            return not torch.equal(before, generator.get_state())
+        return self._forward.is_random(self._trial.inputs, self._trial.labels)

@@ -1,9 +1,11 @@
 """Any torch.nn.Module as a `Learner`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from copy import deepcopy
+from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -13,13 +15,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedpoison.data import Data, Samples
 from fedpoison.gradients import Gradients
-from fedpoison.models import layerwise, modules
+from fedpoison.models import layerwise, modules, moving_buffers
 from fedpoison.models.base import Learner, LocalModel, Options, Outers, StackedModels, room_for
 from fedpoison.models.forward import Forward, exactly
 from fedpoison.models.local_module import LocalModule
 from fedpoison.models.module_gradients import CHUNK, ModuleGradients
 from fedpoison.models.objective import Objective
-from fedpoison.models.outline import TRIED, Outline
+from fedpoison.models.outline import TRIED, Outline, made_up
 from fedpoison.models.predictions import Predictions
 from fedpoison.models.stacked_modules import (
     StackedModules,
@@ -27,10 +29,10 @@ from fedpoison.models.stacked_modules import (
     can_be_stacked,
     is_perceptron,
 )
-from fedpoison.support.streams import seeded, torch_stream
+from fedpoison.support.streams import seeded
 
 _CALIBRATION = 512
-_TRIED_TOKENS = 4
+_PASSES_FOR_WEIGHTS, _PASSES_FOR_STATISTICS = 100, 1000  # the most, for buffers to settle
 _SMALL_STEP = 30_000_000  # multiplications, beside which PyTorch's overhead for a step counts
 _SCORES = 1 << 25  # the most that one pass gives, since a language model has many for each token
 
@@ -47,6 +49,7 @@ class ModuleLearner(Learner):
         device: torch.device,
         options: Options,
         outline: Outline,
+        objective: Objective,
     ) -> None:
         super().__init__(outline.parameters, dtype, device)
         self._data, self._seed, self._policy, self._outline = data, seed, options.buffers, outline
@@ -54,10 +57,14 @@ class ModuleLearner(Learner):
             modules.put_untrained(module, options.start.tensors)
         loss = options.loss
         loss = deepcopy(loss).to(device, dtype) if isinstance(loss, nn.Module) else loss
-        self._objective = Objective.of(data, loss)
+        self._objective, self.ignored = replace(objective, loss=loss), objective.ignored
         self._tested = Forward(module.eval(), data.shape, self._objective, outline.overwrites)
         self._first_buffers = self._own_buffers()
-        self._sent = modules.SentBuffers(module) if self._policy == "sent" else None
+        # These are never sent: the mean of the sources' would not fit the mean of their weights.
+        self._followers = outline.moving.of_weights
+        self._sent = (
+            modules.SentBuffers(module, self._followers) if self._policy == "sent" else None
+        )
         self.buffers = self.flat_buffers(self._first_buffers)
         self._norms = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
         self._batch_statistics = bool(self._norms) and self._policy != "frozen"
@@ -67,10 +74,9 @@ class ModuleLearner(Learner):
         with suppress(TypeError, ValueError):  # the outputs may suit only the user's own loss
             self._objective.by_label(outline.outputs, TRIED)
             self.classifies = data.classes is not None
-        made_up = torch.rand(4, data.width, generator=torch_stream(0, "trial"))
-        if data.token_count:
-            made_up = (made_up * min(data.token_count, _TRIED_TOKENS)).floor()
-        trial = Samples(made_up, torch.zeros(4, *data.label_shape))
+        self._followed: tuple[Tensor, dict[str, Tensor]] | None = None
+        self._last_settled: dict[str, Tensor] = {}
+        trial = Samples(made_up(data), torch.zeros(4, *data.label_shape))
         self._trial, self._trained = self.encode(trial), self._for_training(tracks=False)
         whole = self._batch_statistics
         self._gradients = ModuleGradients(self._trained, self._trial, seed, whole=whole)
@@ -88,6 +94,7 @@ class ModuleLearner(Learner):
 
     def gradients(self, parameters: Tensor, samples: Samples) -> Gradients:
         with exactly(self.device):
+            self._follow(parameters)
             return self._gradients.per_datum(parameters, samples, self.step)
 
     def numbers_per_datum(self) -> int:
@@ -95,7 +102,12 @@ class ModuleLearner(Learner):
         return self._gradients.numbers_per_datum()
 
     def mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
+        if self._followers and parameters.ndim == 2 and len(sizes):  # each has its own buffers
+            parts = (samples.part(*edge) for edge in pairwise(accumulate(sizes, initial=0)))
+            pairs = zip(parameters, parts, strict=True)
+            return torch.cat([self.mean_gradients(own, part, [len(part)]) for own, part in pairs])
         with exactly(self.device):
+            self._follow(parameters)
             return self._gradients(parameters, samples, sizes, self.step)
 
     def local_model(self, parameters: Tensor, slot: int) -> LocalModel:
@@ -105,15 +117,18 @@ class ModuleLearner(Learner):
             if self._gains_from_channels_last:
                 forward.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
             self._local[slot] = LocalModule(forward, self._sent, chunk)
-        self._local[slot].reset(parameters, self._global_buffers())
+        self._local[slot].reset(parameters, self._buffers_at(parameters))
         return self._local[slot]
 
     def steady_outputs(self, parameters: Tensor, inputs: Tensor) -> Any:
-        return self._steady(self._steady.named(parameters), inputs)
+        tensors = self._steady.named(parameters) | self._following(parameters)
+        with self._test_randomness():
+            return self._steady(tensors, inputs)
 
     def outers(
         self, parameters: Tensor, inputs: Tensor, loss: Callable[[Tensor], Tensor]
     ) -> Outers | None:
+        self._following(parameters)  # now, since `steady_outputs` may next be called under vmap
         if not is_perceptron(forward := self._steady):
             return None
         weights, shaped = forward.named(parameters), inputs.unflatten(1, forward.shape)
@@ -183,11 +198,12 @@ class ModuleLearner(Learner):
         return scores if self._objective.loss else self._objective.by_label(scores, len(inputs))
 
     def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
-        return self._objective.losses(scores, labels)
+        with self._test_randomness() if self._objective.loss else nullcontext():
+            return self._objective.losses(scores, labels)
 
     def state_dict(self, parameters: Tensor) -> dict[str, Tensor]:
         named, trained = self._tested.named(parameters), self._outline.layout.trained
-        own = self._first_buffers | self._global_buffers()
+        own = self._first_buffers | self._buffers_at(parameters)
         own |= {name: named[first] for name, first in trained.items()}
         saved = modules.tensors_of(self._tested.module)
         return {name: own.get(name, tensor.detach()) for name, tensor in saved.items()}
@@ -203,7 +219,8 @@ class ModuleLearner(Learner):
         return self._sent.flat(state_dict).to(self.device) if self._sent else None
 
     def tested_buffers(self) -> dict[str, Tensor]:
-        return {k: v.cpu() for k, v in (self._own_buffers() | self._global_buffers()).items()}
+        buffers = self._own_buffers() | self._global_buffers() | self._last_settled
+        return {name: buffer.cpu() for name, buffer in buffers.items()}
 
     @torch.no_grad()
     def module(self, parameters: Tensor, buffers: Mapping[str, Tensor] | None) -> nn.Module:
@@ -222,17 +239,69 @@ class ModuleLearner(Learner):
                 layer.eval()
         elif not tracks:
             replace_all_batch_norm_modules_(module)
-        return Forward(module, self._data.shape, self._objective, self._outline.overwrites)
+        objective = replace(self._objective, scale=self._outline.training_scale)
+        return Forward(module, self._data.shape, objective, self._outline.overwrites)
 
     @contextmanager
     def _testing(self, parameters: Tensor) -> Iterator[dict[str, Tensor]]:
-        """Gives the tensors for a test. Some modules draw random numbers in eval mode too."""
-        tensors = self._tested.named(parameters) | self._global_buffers()
-        random = seeded(self._seed, "test", device=self.device) if self.is_random else nullcontext()
-        with random, exactly(self.device):
+        """Gives the tensors for a test. Some modules change their buffers in eval mode too."""
+        self._last_settled = self._following(parameters) | self._statistics(parameters)
+        moving = self._outline.moving.every
+        buffers = {name: own for name, own in self._first_buffers.items() if name in moving}
+        buffers |= self._global_buffers() | self._last_settled
+        tensors = self._tested.named(parameters) | {k: own.clone() for k, own in buffers.items()}
+        with self._test_randomness(), exactly(self.device):
             if self._norms and self._policy == "calibrated":
                 self._calibrate(tensors)
             yield tensors
+
+    def _test_randomness(self) -> AbstractContextManager[object]:
+        if not self._is_random_in_tests:
+            return nullcontext()
+        return seeded(self._seed, "test", device=self.device)
+
+    @cached_property
+    def _is_random_in_tests(self) -> bool:
+        """Some modules draw random numbers in eval mode too, or only there."""
+        with torch.no_grad():
+            return self.is_random or self._tested.is_random(self._trial.inputs, self._trial.labels)
+
+    def _buffers_at(self, parameters: Tensor) -> dict[str, Tensor]:
+        return self._global_buffers() | self._following(parameters)
+
+    def _following(self, parameters: Tensor) -> dict[str, Tensor]:
+        """The buffers that follow the weights, brought up to date with these."""
+        if not self._followers:
+            return {}
+        if self._followed is None or not torch.equal(self._followed[0], parameters):
+            found = self._settled(
+                parameters, self._followers, self._trial.inputs, _PASSES_FOR_WEIGHTS
+            )
+            self._followed = parameters.detach().clone(), found
+        return self._followed[1]
+
+    def _follow(self, parameters: Tensor) -> None:
+        """Gives those buffers to the module that gradients are taken of."""
+        for name, buffer in self._following(parameters).items():
+            self._trained.module.get_buffer(name).copy_(buffer)
+
+    def _statistics(self, parameters: Tensor) -> dict[str, Tensor]:
+        """Running statistics other than BatchNorm's, where they are calibrated."""
+        if self._policy != "calibrated" or not (names := self._outline.moving.statistics):
+            return {}
+        return self._settled(parameters, names, self._calibration, _PASSES_FOR_STATISTICS)
+
+    def _settled(
+        self, parameters: Tensor, names: Sequence[str], inputs: Tensor, most_passes: int
+    ) -> dict[str, Tensor]:
+        forward, shaped = self._settling, inputs.unflatten(1, self._data.shape)
+        weights = forward.named(parameters.detach())
+        with seeded(self._seed, "buffers", device=self.device), exactly(self.device):
+            return moving_buffers.settled(forward.module, weights, names, shaped, most_passes)
+
+    @cached_property
+    def _settling(self) -> Forward:
+        return self._for_training(tracks=False)
 
     @torch.no_grad()
     def _calibrate(self, tensors: Mapping[str, Tensor]) -> None:

@@ -1,6 +1,6 @@
 """What can be told of any torch module, and done to it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from copy import deepcopy
 
 import torch
@@ -66,15 +66,33 @@ def put_untrained(module: nn.Module, state_dict: Mapping[str, Tensor]) -> None:
             own.data = state_dict[name].to(own, copy=not isinstance(own, nn.Parameter))
 
 
-class SentBuffers:
-    """A module's buffers as one float64 vector. Masks, which are boolean or infinite, stay out."""
+def can_be_sent(buffer: Tensor) -> bool:
+    """Masks, which are boolean or infinite, cannot be averaged."""
+    return buffer.dtype != torch.bool and bool(buffer.isfinite().all())
 
-    def __init__(self, module: nn.Module) -> None:
-        saved = tensors_of(module)
+
+def signature(module: nn.Module) -> list[object]:
+    """All that an outline may depend on, so that a change in place is noticed."""
+    layers = []
+    for name, layer in module.named_modules(remove_duplicate=False):
+        settings = {k: v for k, v in vars(layer).items() if isinstance(v, int | float | str)}
+        settings.pop("training", None)
+        hooks = len(layer._forward_hooks) + len(layer._forward_pre_hooks)
+        layers.append((name, str(type(layer)), settings, hooks))  # a class may not be picklable
+    tensors = dict(module.named_parameters()) | dict(module.named_buffers())
+    shapes = [(name, own.shape, own.requires_grad) for name, own in tensors.items()]
+    return [layers, shapes, holds_statistics(tensors)]
+
+
+class SentBuffers:
+    """A module's buffers as one float64 vector, of those that can be sent."""
+
+    def __init__(self, module: nn.Module, but: Collection[str]) -> None:
+        saved = tensors_of(module).keys() - set(but)
         self._like = {
             name: buffer.clone()
             for name, buffer in module.named_buffers()
-            if name in saved and buffer.dtype != torch.bool and buffer.isfinite().all()
+            if name in saved and can_be_sent(buffer)
         }
 
     def __bool__(self) -> bool:

@@ -1,6 +1,8 @@
 """Any torch.nn.Module as a model."""
 
 from abc import abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -9,11 +11,13 @@ from torch import nn
 
 from fedpoison.data import Data, Task
 from fedpoison.errors import ConfigError
-from fedpoison.models import modules, outline
+from fedpoison.models import loss_trial, modules, outline
 from fedpoison.models.base import PLAIN, Buffers, Layout, Learner, Model, Options
 from fedpoison.models.module_learner import ModuleLearner
+from fedpoison.models.moving_buffers import Moving
 from fedpoison.models.objective import Loss, Objective
 from fedpoison.models.outline import TRIED, Outline
+from fedpoison.models.pickling import picklable
 from fedpoison.models.weights import Weights
 from fedpoison.settings.plugins import explained
 from fedpoison.support.streams import seeded
@@ -51,7 +55,7 @@ class Network(Model):
                 with explained(f"model {self.title!r}", self.code):
                     objective.check_scores(found.outputs, TRIED, data)
             else:
-                with explained("loss", loss if hasattr(loss, "__code__") else type(loss)):
+                with _blamed_on(loss), seeded(0, "trial"):
                     objective.check_loss(found.outputs, TRIED)
         except ConfigError as error:
             if found.parameters:
@@ -61,6 +65,31 @@ class Network(Model):
             nothing = f"model {self.title!r} has no parameter to train"
             cure = "give it one, or unfreeze one with requires_grad_(True)"
             raise ConfigError(". Also, ".join([f"{nothing}: {cure}", *faults]))
+
+    def check_buffers(self, data: Data, options: Options) -> None:
+        moving = self.moving_buffers(data)
+        unsaved = [
+            n for n in moving.unsaved if options.buffers != "frozen" or n in moving.of_weights
+        ]
+        if names := unsaved:
+            fault = "it is not saved as a buffer: use register_buffer, with persistent=True"
+        elif options.buffers == "sent" and (names := list(moving.unsent)):
+            fault = "only finite numbers can be averaged: make it so, or set buffers = 'frozen'"
+        elif options.buffers == "calibrated" and (names := list(moving.of_history)):
+            fault = (
+                "it depends on earlier steps, and a gradient does not carry it: give `local` with "
+                "buffers = 'sent', or keep it as it is with buffers = 'frozen'"
+            )
+        else:
+            return
+        raise ConfigError(f"model {self.title!r} changes {names[0]!r} as it trains, but {fault}")
+
+    def moving_buffers(self, data: Data) -> Moving:
+        """Those that training changes, other than BatchNorm's."""
+        return self._outline(data).moving
+
+    def ignored_labels(self, data: Data, loss: Loss | None) -> tuple[int, ...]:
+        return () if loss is None else self._objective(data, loss).ignored
 
     def parameter_count(self, data: Data) -> int:
         return self._outline(data).parameters
@@ -111,26 +140,56 @@ class Network(Model):
         device: torch.device,
         options: Options = PLAIN,
     ) -> Learner:
-        found = self._outline(data)
+        self._outline(data)  # which explains a module that cannot be made
         with seeded(seed, "model"):
-            module = self.module(data).to(device, dtype)
-        learner = ModuleLearner(module, data, seed, dtype, device, options, found)
+            module = self.module(data)
+        self._forget_unless_like(module, data)
+        found, objective = self._outline(data), self._objective(data, options.loss)
+        module = module.to(device, dtype)
+        learner = ModuleLearner(module, data, seed, dtype, device, options, found, objective)
         learner.least_batch = self.least_batch(data, options)
+        learner.classes = loss_trial.classes_without(objective.ignored, data)
         return learner
+
+    def _objective(self, data: Data, loss: Loss | None) -> Objective:
+        found = self._outline(data)
+        objective = replace(Objective.of(data, loss), scale=found.scale)
+        if loss is None or not data.classes:
+            return objective
+        try:
+            objective.by_label(found.outputs, TRIED)
+        except (TypeError, ValueError):  # the outputs suit only the user's own loss
+            return objective
+        with _blamed_on(loss):
+            return loss_trial.informed(objective, found.outputs, data)
 
     def _trial(self, data: Data) -> Outline:
         return outline.tried(self.module(data), data)
 
     def _outline(self, data: Data) -> Outline:
-        key = (data.shape, data.outputs, data.label_shape, data.token_count)
-        if key not in self._outlines:
-            with explained(f"model {self.title!r}", self.code), seeded(0, "trial"):
+        if (key := _key(data)) not in self._outlines:
+            blame = explained(f"model {self.title!r}", self.code)
+            with blame, seeded(0, "trial"), torch.inference_mode(False):
                 self._outlines[key] = self._trial(data)
         return self._outlines[key]
+
+    def _forget_unless_like(self, module: nn.Module, data: Data) -> None:
+        """A user may change a module, or what its maker reads, between two runs."""
+        known = self._outlines.get(_key(data))
+        if known and known.signature and known.signature != modules.signature(module):
+            self._outlines.pop(_key(data), None)
 
     @cached_property
     def _outlines(self) -> dict[Any, Outline]:
         return {}
+
+
+def _key(data: Data) -> tuple[Any, ...]:
+    return data.shape, data.outputs, data.classes, data.label_shape, data.token_count
+
+
+def _blamed_on(loss: Loss) -> AbstractContextManager[None]:
+    return explained("loss", loss if hasattr(loss, "__code__") else type(loss))
 
 
 class _Adopted(Network):
@@ -161,3 +220,12 @@ class _Adopted(Network):
         if not isinstance(made, nn.Module):
             raise TypeError(f"it gave {type(made).__name__}, not a torch.nn.Module")
         return made
+
+    def _outline(self, data: Data) -> Outline:
+        if isinstance(self.source, nn.Module):
+            self._forget_unless_like(self.source, data)
+        return super()._outline(data)
+
+    def __getstate__(self) -> dict[Any, Any]:
+        state = super().__getstate__()
+        return state | {"__dict__": state["__dict__"] | {"source": picklable(self.source)}}

@@ -12,6 +12,7 @@ from fedpoison.data import Data, Task
 from fedpoison.data.base import IGNORED
 from fedpoison.errors import ConfigError
 from fedpoison.models.predictions import Predictions, predicted
+from fedpoison.models.scales import EVEN_ODDS, Scale, as_scores
 
 Loss = Callable[[Any, Tensor], Tensor]
 
@@ -27,13 +28,15 @@ def logits(outputs: Any) -> Any:
 class Objective:
     """Cross-entropy, or half the squared error, unless there is a `loss`.
 
-    A datum with many labels has the mean of their losses.
+    A datum with many labels has the mean of the losses of those that count.
     """
 
     task: Task
     label_shape: tuple[int, ...]
     integer_labels: bool
     loss: Loss | None = None
+    scale: Scale = "scores"
+    ignored: tuple[int, ...] = ()  # by `loss`. As one of many labels, IGNORED never counts either
 
     @classmethod
     def of(cls, data: Data, loss: Loss | None) -> "Objective":
@@ -41,11 +44,13 @@ class Objective:
 
     def losses(self, outputs: Any, labels: Tensor) -> Tensor:
         if self.loss is not None:
+            if self.label_shape and self.ignored and IGNORED not in self.ignored:
+                labels = labels.where(labels != IGNORED, self.ignored[0])
             own = self.loss(outputs, labels.long() if self.integer_labels else labels)
             return (
                 self._mean(own, labels) if own.shape == labels.shape else own.reshape(len(labels))
             )
-        scores = self.by_label(outputs, len(labels))
+        scores = as_scores(self.by_label(outputs, len(labels)), self.scale)
         if self.task == Task.REGRESSION:
             each = (scores[..., 0] - labels).square() / 2
         elif scores.shape[-1] == 1:
@@ -59,10 +64,18 @@ class Objective:
         losses = self.losses(outputs, labels)
         if not classifies:
             return Predictions(losses)
-        hits = predicted(self.by_label(outputs, len(labels))) == labels
-        if not self.label_shape:
+        hits = predicted(self.by_label(outputs, len(labels)), EVEN_ODDS[self.scale]) == labels
+        if not (self.label_shape or self.ignored):
             return Predictions(losses, hits)
-        return Predictions(losses, hits.flatten(1).sum(1), (labels != IGNORED).flatten(1).sum(1))
+        counted = self.counted(labels).reshape(len(labels), -1)
+        return Predictions(losses, (hits.reshape_as(counted) & counted).sum(1), counted.sum(1))
+
+    def counted(self, labels: Tensor) -> Tensor:
+        """Which of these labels are not ignored."""
+        counted = labels != IGNORED
+        for label in self.ignored:
+            counted = counted & (labels != label)
+        return counted
 
     def by_label(self, outputs: Any, count: int) -> Tensor:
         """With the labels' shape, and then an axis of scores."""
@@ -108,7 +121,7 @@ class Objective:
     def _mean(self, each: Tensor, labels: Tensor) -> Tensor:
         if not self.label_shape:
             return each
-        if self.task != Task.CLASSES:
+        if self.task != Task.CLASSES and not self.ignored:
             return each.flatten(1).mean(1)
-        counted = (labels != IGNORED).flatten(1)
+        counted = self.counted(labels).flatten(1)
         return each.flatten(1).where(counted, 0).sum(1) / counted.sum(1).clamp(min=1)

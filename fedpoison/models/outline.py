@@ -1,21 +1,26 @@
 """What a trial of a network shows, before any training."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_leaves
 
 from fedpoison.data import Data
-from fedpoison.models import modules
+from fedpoison.models import modules, moving_buffers, scales
 from fedpoison.models.base import Layout
+from fedpoison.models.moving_buffers import Moving
 from fedpoison.models.objective import Objective, logits
+from fedpoison.models.scales import Scale
 from fedpoison.models.traced import twice_differentiable
+from fedpoison.support.streams import torch_stream
 
 TRIED = 3  # data in a trial
+_TRIED_TOKENS = 4
 
 
 @dataclass(kw_only=True)
@@ -30,6 +35,10 @@ class Outline:
     takes_integers: bool
     needs_two: bool  # whether training fails on a batch of one
     overwrites: bool = False  # whether it changes its inputs in place
+    scale: Scale = "scores"
+    training_scale: Scale = "scores"  # some modules add a softmax only in eval mode
+    moving: Moving = field(default_factory=Moving)
+    signature: list[object] | None = None  # of the module that was tried
     differentiates_inputs: bool | None = None  # once it has been tried
     factors: int | None = None  # numbers in a datum's gradient, once they have been counted
 
@@ -50,6 +59,7 @@ def declared(module: nn.Module, outputs: Any, *, integers: bool, needs_two: bool
 @torch.no_grad()
 def tried(module: nn.Module, data: Data) -> Outline:
     """Integer inputs become floats, unless the module refuses those."""
+    signature = modules.signature(module)
     module, inputs = module.float().cpu().eval(), torch.zeros(TRIED, *data.shape)
     try:
         outputs = logits(module(inputs))
@@ -59,7 +69,36 @@ def tried(module: nn.Module, data: Data) -> Outline:
         outputs = logits(module(inputs := inputs.long()))
     overwrites, integers = inputs._version > 0, not inputs.is_floating_point()
     found = declared(module, outputs, integers=integers, needs_two=_needs_two(module, inputs[:1]))
-    return replace(found, overwrites=overwrites)
+    some = made_up(data).to(inputs.dtype).unflatten(1, data.shape)
+    others = (some + 1) % min(data.token_count or 1, _TRIED_TOKENS) if integers else 50 - 100 * some
+    moving = moving_buffers.found(module, some, others)
+    scale = _scale(module, some, data)
+    training_scale = scale if scale == "scores" else _scale(module.train(), some, data)
+    module.eval()
+    return replace(
+        found,
+        overwrites=overwrites,
+        scale=scale,
+        training_scale=training_scale,
+        moving=moving,
+        signature=signature,
+    )
+
+
+def made_up(data: Data) -> Tensor:
+    """Four flat inputs of the data's kind."""
+    inputs = torch.rand(4, data.width, generator=torch_stream(0, "trial"))
+    return (inputs * min(data.token_count, _TRIED_TOKENS)).floor() if data.token_count else inputs
+
+
+@torch.enable_grad()
+def _scale(module: nn.Module, inputs: Tensor, data: Data) -> Scale:
+    if data.classes:
+        buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
+        with suppress(RuntimeError, TypeError, IndexError, ValueError):  # a later check says why
+            outputs = logits(functional_call(module, buffers, inputs.clone()))
+            return scales.of_outputs(Objective.of(data, None).by_label(outputs, len(inputs)))
+    return "scores"
 
 
 def _needs_two(module: nn.Module, one: Tensor) -> bool:

@@ -1,7 +1,6 @@
 """Each datum's gradient of a module, as factors wherever a layer has them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Literal
 
 import torch
@@ -14,10 +13,10 @@ from fedpoison.models import layer_factors, layerwise, modules
 from fedpoison.models.forward import Forward
 from fedpoison.models.layer_calls import Call, Watcher, probe
 from fedpoison.models.layer_factors import Factors, Use
-from fedpoison.support.streams import seeded
+from fedpoison.support.streams import seed_again
 
 Way = Literal["layers", "vmap", "in turn"]
-Randomness = Callable[[Tensor], AbstractContextManager[object]]
+Reseed = Callable[[Tensor], None]  # seeds the global generators, given a datum's inputs
 
 
 class Irregular(Exception):
@@ -25,10 +24,13 @@ class Irregular(Exception):
 
 
 class PerDatum:
-    """Each datum is a batch of one to the module, so none can affect another."""
+    """Each datum is a batch of one to the module, so none can affect another.
 
-    def __init__(self, forward: Forward, trial: Samples) -> None:
-        self._forward, self._trial = forward, trial.part(0, 2)
+    It is made, and a random module is called, within `seeded`.
+    """
+
+    def __init__(self, forward: Forward, trial: Samples, *, is_random: bool) -> None:
+        self._forward, self._trial, self._is_random = forward, trial.part(0, 2), is_random
         weights = forward.named(forward.first())
         self._shapes = [weight.shape for weight in weights.values()]
         self._watched = set(weights)
@@ -48,7 +50,7 @@ class PerDatum:
         return self._way is not None
 
     def __call__(
-        self, parameters: Tensor, samples: Samples, chunk: int, randomness: Randomness
+        self, parameters: Tensor, samples: Samples, chunk: int, reseed: Reseed
     ) -> Factored:
         weights = self._forward.named(parameters)
         if self._way == "layers":
@@ -56,7 +58,7 @@ class PerDatum:
         elif self._way == "vmap":
             parts = [self._together(weights, part) for part in samples.chunks(chunk)]
         else:
-            parts = [self._in_turn(weights, part, randomness) for part in samples.chunks(1)]
+            parts = [self._in_turn(weights, part, reseed) for part in samples.chunks(1)]
         factors = parts[0]
         if parts[1:]:
             by_parameter = (zip(*own, strict=True) for own in zip(*parts, strict=True))
@@ -66,7 +68,7 @@ class PerDatum:
     def numbers(self) -> int:
         """How many are kept for each datum."""
         weights = self._forward.named(self._forward.first())
-        factors = self._in_turn(weights, self._trial.part(0, 1), lambda _: nullcontext())
+        factors = self._in_turn(weights, self._trial.part(0, 1), lambda _: None)
         return sum(factor.numel() for own in factors for factor in own)
 
     def _ways(self) -> Iterator[Way]:
@@ -75,22 +77,23 @@ class PerDatum:
         if layerwise.suits(self._forward) and self._watched == trained.keys():
             yield "layers"
         copied = {id(own) for name, own in trained.items() if name not in self._watched}
-        if not (modules.recurs(module) or copied & set(map(id, modules.padded_tables(module)))):
+        misled = copied & set(map(id, modules.padded_tables(module)))
+        if not (self._is_random or modules.recurs(module) or misled):
             yield "vmap"
         yield "in turn"
 
     def _is_right(self, way: Way) -> bool:
         self._way, last = way, self._trial.part(1, 2)
 
-        def alike(_: Tensor) -> AbstractContextManager[object]:
-            return seeded(0, "trial", device=last.inputs.device)
+        def alike(_: Tensor) -> None:
+            seed_again(0, "trial", device=last.inputs.device)
 
         try:
             row = self(self._forward.first(), self._trial, 2, alike).dense()[1]
-        except (RuntimeError, ValueError, Irregular):  # dropout under vmap, or a branch on the data
+        except (RuntimeError, ValueError, Irregular):  # a branch on the data, say
             return False
-        with alike(row):
-            return self._forward.confirms(row, last.inputs, last.labels)
+        alike(row)
+        return self._forward.confirms(row, last.inputs, last.labels)
 
     def _by_layers(self, weights: Mapping[str, Tensor], samples: Samples) -> list[Factors]:
         def loss(scores: Tensor) -> Tensor:
@@ -127,10 +130,10 @@ class PerDatum:
         return self._factors(inputs, slopes[: len(probes)], written, weights)
 
     def _in_turn(
-        self, weights: Mapping[str, Tensor], datum: Samples, randomness: Randomness
+        self, weights: Mapping[str, Tensor], datum: Samples, reseed: Reseed
     ) -> list[Factors]:
-        with randomness(datum.inputs):
-            calls, inputs, slopes, written = self._alone(weights, datum.inputs, datum.labels)
+        reseed(datum.inputs)
+        calls, inputs, slopes, written = self._alone(weights, datum.inputs, datum.labels)
         if calls != self._calls or written.keys() & self._watched:
             raise Irregular
         return self._factors(inputs, slopes, written, weights)

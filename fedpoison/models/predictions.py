@@ -13,7 +13,7 @@ class Predictions:
 
     losses: Tensor
     hits: Tensor | None = None
-    counts: Tensor | None = None  # None where each datum has one label
+    counts: Tensor | None = None  # None where each datum has one label, and it counts
 
     @classmethod
     def joined(cls, parts: Iterable["Predictions"]) -> "Predictions":
@@ -25,6 +25,13 @@ class Predictions:
         assert losses is not None
         return cls(losses, hits, counts)
 
+    def loss(self) -> Tensor:
+        """The mean over the data that have a label which counts."""
+        if self.counts is None:
+            return self.losses.mean(dtype=torch.float64)
+        labelled = self.counts > 0
+        return self.losses.where(labelled, 0).sum(dtype=torch.float64) / labelled.sum()
+
     def accuracy(self) -> Tensor:
         assert self.hits is not None
         return self.hits.sum().double() / (
@@ -32,6 +39,6 @@ class Predictions:
         )
 
 
-def predicted(scores: Tensor) -> Tensor:
+def predicted(scores: Tensor, even_odds: float = 0.0) -> Tensor:
     """Classes, from scores whose last axis has one for each class, or one alone for two."""
-    return scores[..., 0] > 0 if scores.shape[-1] == 1 else scores.argmax(-1)
+    return scores[..., 0] > even_odds if scores.shape[-1] == 1 else scores.argmax(-1)

@@ -75,11 +75,13 @@ class Recipe:
         layout, count = model.layout(data), model.parameter_count(data)
         if self.shapes:
             Weights(self.state_dict(parameters)).check(layout.shapes, layout.trained, "the run")
-        if count != len(parameters):
+        elif count != len(parameters):
             raise ConfigError(
                 f"the run has {len(parameters):,} parameters, and the model {count:,}"
             )
-        options, cpu = Options(start=self.start), torch.device("cpu")
+        # A layer that the run trained may have been frozen since.
+        start = Weights(self.state_dict(parameters)) if self.shapes else self.start
+        options, cpu = Options(start=start), torch.device("cpu")
         learner = model.build(data, self.seed, parameters.dtype, cpu, options)
         flat = learner.flat(self.state_dict(parameters)) if self.shapes else parameters
         return learner.module(flat, self.buffers)

@@ -6,6 +6,7 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,29 +36,54 @@ def torch_stream(seed: int, purpose: str, *index: int) -> torch.Generator:
 def seeded(
     seed: int, purpose: str, *index: int, device: torch.device | None = None
 ) -> Iterator[torch.Generator]:
-    """Seed PyTorch's global generator for a while, for code that takes no other.
+    """Seed PyTorch's, NumPy's and Python's global generators for a while, for users' code.
 
-    Runs in other threads wait for their turn at it.
+    It gives PyTorch's for the device. Runs in other threads wait for their turn.
     """
-    generator = torch.default_generator
-    if device is not None and device.type == "cuda":
-        current = torch.cuda.current_device()
-        generator = torch.cuda.default_generators[current if device.index is None else device.index]
+    generators = _torch_generators(device)
     with GLOBAL_STATE:
-        state = generator.get_state()
+        states = [generator.get_state() for generator in generators]
+        python_state, numpy_state = random.getstate(), _numpy_state()
         try:
-            yield generator.manual_seed(torch_stream(seed, purpose, *index).initial_seed())
+            seed_again(seed, purpose, *index, device=device)
+            yield generators[-1]
         finally:
-            generator.set_state(state)
+            for generator, state in zip(generators, states, strict=True):
+                generator.set_state(state)
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+
+def seed_again(seed: int, purpose: str, *index: int, device: torch.device | None = None) -> None:
+    """Within `seeded`: start the numbers that a new context would give, at a third of its cost."""
+    # Three seeds, since all three are Mersenne Twisters, and would otherwise draw alike.
+    for_torch, for_numpy, for_python = _sequence(seed, purpose, index).generate_state(3).tolist()
+    for generator in _torch_generators(device):
+        generator.manual_seed(for_torch)
+    np.random.seed(for_numpy)
+    random.seed(for_python)
+
+
+def draws(work: Callable[[], object], device: torch.device | None = None) -> bool:
+    """Whether some work takes numbers from any global generator. They are left as they were."""
+
+    def states() -> list[object]:
+        of_torch = [generator.get_state().tolist() for generator in _torch_generators(device)]
+        return [of_torch, _numpy_state(), random.getstate()]
+
+    with seeded(0, "trial", device=device):
+        before = states()
+        work()
+        return states() != before
 
 
 @contextmanager
 def globally_seeded(
     seed: int, purpose: str, *index: int, device: torch.device | None = None
 ) -> Iterator[Callable[[int], None]]:
-    """As `seeded`, with NumPy's and Python's global generators too, for users' own code.
+    """As `seeded`, for work on many items that each need numbers of their own.
 
-    What it gives seeds the CPU's three again for one of many items, far faster than a new context.
+    What it gives seeds the CPU's three again for one item, far faster than a new context.
     """
     first = int(numpy_stream(seed, purpose, *index).integers(2**32))
 
@@ -67,14 +93,25 @@ def globally_seeded(
         np.random.seed(own)
         random.seed(own)
 
-    with seeded(seed, purpose, *index), seeded(seed, purpose, *index, device=device):
-        before = random.getstate(), np.random.get_state()
-        try:
-            reseed(0)
-            yield reseed
-        finally:
-            random.setstate(before[0])
-            np.random.set_state(before[1])
+    with seeded(seed, purpose, *index, device=device):
+        reseed(0)
+        yield reseed
+
+
+def _numpy_state() -> dict[str, Any]:
+    """With a list for its array, which can be compared, and is twenty times as quick to restore."""
+    state = np.random.get_state(legacy=False)
+    if "key" in state["state"]:
+        state["state"]["key"] = state["state"]["key"].tolist()
+    return state
+
+
+def _torch_generators(device: torch.device | None) -> list[torch.Generator]:
+    """The CPU's, which code on a GPU may use too, and then the device's."""
+    if device is None or device.type != "cuda":
+        return [torch.default_generator]
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return [torch.default_generator, torch.cuda.default_generators[index]]
 
 
 def _sequence(seed: int, purpose: str, index: tuple[int, ...]) -> np.random.SeedSequence:

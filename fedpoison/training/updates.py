@@ -121,7 +121,7 @@ class UpdateTrainer(Trainer):
         return self.learner.trains_together([len(plan.steps[0][1]) for plan in plans])
 
     def _workers(self, plans: Sequence[_Plan], data: PerSource) -> int:
-        """There is one global generator, so dropout and random transforms must take turns."""
+        """The global generators are shared, so dropout and random transforms must take turns."""
         learner = self.learner
         if not plans or learner.device.type != "cpu" or data.is_lazy or learner.is_random:
             return 1

@@ -24,7 +24,10 @@ class Clip(Send):
     radius: Positive = 1.0
 
     def apply(self, row: Tensor, state: dict[str, Any], generator: torch.Generator) -> Tensor:
-        return row.double() * (self.radius / linalg.norm(row.double())).clamp(max=1)
+        clipped = row.double() * (self.radius / linalg.norm(row.double())).clamp(max=1)
+        if type(self.then) is not Noise:
+            return clipped
+        return clipped.nan_to_num(0)  # NaN would show through any noise
 
     def payload(self, given: Payload, dense: Payload) -> Payload:
         return given
