@@ -71,7 +71,7 @@ class Turn:
             diagnostics={},
             target=None if facts.target is None else facts.target.clone(),
             shape=facts.data.shape,
-            classes=facts.data.classes,
+            classes=self.own.trainer.learner.classes,
             _seed=facts.seed,
             _known={kind: self._told(kind) for kind in self.attack.knows},
             _honest_ids=self._honest_ids,

@@ -108,6 +108,11 @@ class View:
         self._read(Knowledge.OWN_DATA, "own_data")
         return self._in_a_run("own_data")[0].data(most, self.generator)
 
+    @property
+    def ignored_labels(self) -> tuple[int, ...]:
+        """Those that the experiment's `loss` leaves out, such as 255 for an unlabelled pixel."""
+        return self._attackers.trainer.learner.ignored if self._attackers else ()
+
     def loss(self, parameters: Tensor, inputs: Tensor, labels: Tensor) -> Tensor:
         """Any model's mean loss on any data, as in a test. Autograd can follow it."""
         learner = self._in_a_run("loss")[0].trainer.learner

@@ -18,5 +18,6 @@ class LabelFlip(Attack):
         highest = view.classes - 1 if view.classes else 0
         flipped = highest - samples.labels
         if view.classes:
-            flipped = flipped.where(samples.labels != IGNORED, IGNORED)
+            for ignored in (IGNORED, *view.ignored_labels):
+                flipped = flipped.where(samples.labels != ignored, ignored)
         return Samples(samples.inputs, flipped)

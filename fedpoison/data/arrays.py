@@ -91,7 +91,7 @@ class Arrays(Data):
             few = "one datum is" if self.groups is None else "the groups' data are"
             raise ConfigError(f"{few} too few to hold out a test set")
         low, high = self._labels.min(), self._labels.max()
-        if self.task == Task.CLASSES and not 0 <= low <= high < _MAX_CLASSES:
+        if self.task == Task.CLASSES and not 0 <= high < _MAX_CLASSES:
             raise ConfigError(
                 f"integer labels are classes, from 0 to at most {_MAX_CLASSES - 1:,}, but these "
                 f"run from {low} to {high}. For a regression, give floats"

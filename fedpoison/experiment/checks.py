@@ -28,6 +28,7 @@ def check(e: "Experiment") -> None:
     e.model.check(e.data)
     e.model.parameter_count(e.data)
     e.model.check_options(e.data, e.loss, e.buffers)
+    e.model.check_labels(e.data, e.loss)
     check_parameters(e.start, "start", e.data, e.model)
     _check_sharing(e)
     _check_local(e)
@@ -56,6 +57,7 @@ def check_batch(e: "Experiment", size: int, why: str) -> None:
 
 def check_batches(e: "Experiment") -> None:
     """Only once it is to be trained, since it may be a base for others that have `sources`."""
+    e.model.check_buffers(e.data, e.model_options)
     if e.sources is None:
         check_batch(e, 1, "without `sources` each datum is a participant")
         return

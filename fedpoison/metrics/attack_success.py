@@ -4,6 +4,7 @@ import pandas as pd
 from torch import Tensor
 
 from fedpoison.data import Samples
+from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.metrics.base import Metric, RunMetric, Snapshot
 from fedpoison.metrics.subject import Subject
@@ -50,7 +51,7 @@ class AttackSuccess(Metric):
     def _renew(self, state: dict[str, Any], when: str) -> None:
         attack, subject = self._attack, self.subject
         with blamed(attack, when):
-            given = subject.raw_test.copy(), subject.experiment.data
+            given = subject.labelled_test.copy(), subject.experiment.data
             made = (
                 attack.tuned_success_set(*given, state)
                 if self._tuned
@@ -59,6 +60,8 @@ class AttackSuccess(Metric):
             if made:
                 self.examples = made.part(0, _EXAMPLES).copy()
                 self._samples = subject.learner.encode(made)
+        if made:
+            _check_labels(made, subject)
 
 
 class AttackEndSuccess(RunMetric):
@@ -88,6 +91,12 @@ class Lifespan(RunMetric):
             return None
         rounds = afterwards.index
         return min(rounds[afterwards < ALIVE], default=rounds[-1]) - rounds[0]
+
+
+def _check_labels(wanted: Samples, subject: Subject) -> None:
+    for label in subject.learner.ignored:
+        if (wanted.labels == label).reshape(len(wanted), -1).all(1).any():
+            raise ConfigError(f"the attack wants the label {label}, which the loss ignores")
 
 
 def _since_the_attack(history: pd.DataFrame, experiment: Experiment) -> pd.Series | None:
