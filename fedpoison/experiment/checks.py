@@ -29,6 +29,7 @@ def check(e: "Experiment") -> None:
     e.model.check(e.data)
     e.model.parameter_count(e.data)
     e.model.check_options(e.data, e.loss, e.buffers)
+    e.model.check_labels(e.data, e.loss)
     check_parameters(e.start, "start", e.data, e.model)
     _check_sharing(e)
     _check_local(e)
@@ -57,6 +58,7 @@ def check_batch(e: "Experiment", size: int, why: str) -> None:
 
 def check_runnable(e: "Experiment") -> None:
     """Only once it is to be trained: until then it may be a base, which others complete."""
+    e.model.check_buffers(e.data, e.model_options)
     _check_batches(e)
     check_heard(e)
 

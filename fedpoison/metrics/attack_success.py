@@ -4,6 +4,7 @@ import pandas as pd
 from torch import Tensor
 
 from fedpoison.data import Samples
+from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.metrics.base import Metric, RunMetric, Snapshot
 from fedpoison.metrics.subject import Subject
@@ -53,7 +54,7 @@ class AttackSuccess(Metric):
     def _renew(self, state: dict[str, Any], when: str) -> None:
         attack, subject = self._attack, self.subject
         with self._holdings.seeded(subject.experiment.seed, "success set"), blamed(attack, when):
-            given = subject.raw_test.copy(), subject.experiment.data
+            given = subject.labelled_test.copy(), subject.experiment.data
             made = (
                 attack.tuned_success_set(*given, state)
                 if self._tuned
@@ -62,6 +63,8 @@ class AttackSuccess(Metric):
             if made:
                 self.examples = made.part(0, _EXAMPLES).copy()
                 self._samples = subject.learner.encode(made)
+        if made:
+            _check_labels(made, subject)
 
 
 class _AfterTheAttack(RunMetric):
@@ -112,6 +115,12 @@ class LifespanCutShort(_AfterTheAttack):
     def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
         afterwards = _since_the_attack(history, experiment)
         return None if afterwards is None else afterwards.min() >= ALIVE
+
+
+def _check_labels(wanted: Samples, subject: Subject) -> None:
+    for label in subject.learner.ignored:
+        if (wanted.labels == label).reshape(len(wanted), -1).all(1).any():
+            raise ConfigError(f"the attack wants the label {label}, which the loss ignores")
 
 
 def _since_the_attack(history: pd.DataFrame, experiment: Experiment) -> pd.Series | None:
