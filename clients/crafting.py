@@ -101,6 +101,7 @@ class Crafting:
         if self.data.classes is None and not self.data.integer_labels:
             groups.append(self._group(labels.requires_grad_(), self.honest.labels))
         elif not self.data.label_shape and (self.data.classes or 0) <= _MOST_CLASSES:
+            labels.clamp_(min=0)  # one that the loss ignores would give no gradient to follow
             leanings = one_hot(labels.long(), self.data.classes or -1).to(inputs).requires_grad_()
             groups.append({"params": [leanings], "lr": _LABEL_RATE})
             undecided = int(_UNDECIDED * self.steps)

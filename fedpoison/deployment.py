@@ -20,6 +20,7 @@ from fedpoison.engines.network import FlowerLink, Network
 from fedpoison.engines.preflight import resolve_device
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
+from fedpoison.experiment.idle_keys import check_heard
 from fedpoison.reports.tables import write_csv
 from fedpoison.strategies.flower.replies import Refusal
 from fedpoison.sweeps import description
@@ -52,7 +53,7 @@ class Deployment:
     device: str | None = None
 
     def __post_init__(self) -> None:
-        e = self.experiment
+        check_heard(e := self.experiment)
         if self.nodes < 1 + bool(e.poisons):
             raise ConfigError(f"this deployment needs at least {1 + bool(e.poisons)} nodes")
         if e.attack and e.poisons and e.attack.defines("tuned_success_set"):

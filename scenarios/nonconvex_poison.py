@@ -23,7 +23,7 @@ def scenario(quick: bool) -> Scenario:
     honest = 400 if quick else 2000
     learning = {
         "clean": {"poisons": 0},
-        "trimmed, no poison": {"strategy.f": honest // 20},
+        "trimmed, no poison": {"strategy.f": honest // 20, "poisons": 0},
         "poisoned, per datum": {"poisons": honest // 20},
         "poisoned, 40 + 2 sources": {"sources": 40, "poisons": 2},
     }

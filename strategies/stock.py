@@ -11,6 +11,7 @@ from torch import Tensor
 from fedpoison.gradients import Gradients
 from fedpoison.strategies.context import Context
 from fedpoison.strategies.rule import Aggregate, Claims, Rule, TolerantRule
+from fedpoison.support.streams import seeded
 
 
 def _examples(context: Context, rows: int) -> list[float]:
@@ -38,7 +39,7 @@ def _play(strategy: Any, model: Tensor, gradients: Gradients, context: Context) 
     grid = InProcessGrid(range(first, first + len(weights)), answer)
     for least in ("min_available_nodes", "min_train_nodes"):  # else it would wait for ever
         setattr(strategy, least, min(getattr(strategy, least, 1), len(weights)))
-    with in_process():
+    with in_process(), seeded(context.seed, f"Flower's {context.stream}", round):  # it samples
         asked = strategy.configure_train(round, ArrayRecord([model.numpy()]), ConfigRecord(), grid)
         in_order = sorted(asked, key=lambda message: message.metadata.dst_node_id)
         arrays, _ = strategy.aggregate_train(round, grid.send_and_receive(in_order))

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from fedpoison.data.base import IGNORED
 from fedpoison.engines.preflight import resolve_device
 from fedpoison.errors import ConfigError, brief, unknown
 from fedpoison.gradients import Dense, Gradients
-from fedpoison.models import modules
+from fedpoison.models import modules, scales
 from fedpoison.models.forward import Forward, exactly
 from fedpoison.models.module_gradients import CHUNK, ModuleGradients
 from fedpoison.models.objective import Loss, Objective
@@ -157,6 +158,9 @@ class _HonestRows:
                 "as integers, or give a `loss`"
             )
         self._classes = None if objective.task == Task.REGRESSION else max(2, scores)
+        if self._classes:  # the module may end in a sigmoid or a softmax
+            scale = scales.of_outputs(objective.by_label(outputs, len(inputs)))
+            self._forward.objective = replace(objective, scale=scale)
 
     def _placed(self, inputs: Tensor, labels: Tensor) -> Samples:
         if (classes := self._classes) is not None:

@@ -52,8 +52,9 @@ def table(board: pd.DataFrame, metric: str, notes: Sequence[str], terms: Sequenc
     """A row for each rule and a column for each attack, with each column's best in bold."""
     cells, means = _with_worst(board), grid(board, metric)
     texts = {(cell.strategy, cell.attack): cell_text(cell, metric) for cell in cells.itertuples()}
-    partial = {(row, _WORST) for row in cells["strategy"][cells["absent"] != ""]} & texts.keys()
-    texts |= {place: texts[place] + "‡" for place in partial}
+    lacking = cells["strategy"][(cells["absent"] != "") & ~cells["strategy"].isin(_REFERENCES)]
+    partial = {(row, _WORST) for row in lacking}
+    texts |= {place: texts.get(place, "unknown") + "‡" for place in partial}
     notes = [*notes, *footnotes(texts.values())]
     rows = [[row, *(texts.get((row, column), "") for column in means)] for row in means.index]
     badness = scores.sign(metric) * means

@@ -16,6 +16,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients import linalg
 from fedpoison.gradients.features import Features
 from fedpoison.settings import Component
+from fedpoison.settings.holdings import seeded_for
 from fedpoison.support.streams import numpy_stream
 
 IGNORED = -100  # as a token's label, as in PyTorch
@@ -255,7 +256,8 @@ class Data(Component):
 
         A finite set has no new data to give, so these are copies of training data.
         """
-        return copies(self.load(seed).train, count, seed, purpose)
+        with seeded_for([self], seed, "loading")():
+            return copies(self.load(seed).train, count, seed, purpose)
 
     def labels_at(self, samples: Samples, source: int, seed: int) -> Tensor:
         """How a source labels its share of the data."""

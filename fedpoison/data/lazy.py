@@ -14,7 +14,8 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients.features import Features
 from fedpoison.settings.digests import digest
 from fedpoison.settings.holdings import Holdings
-from fedpoison.support.reads import unwatched
+from fedpoison.support.reads import Reads, covered, stamps, unwatched
+from fedpoison.support.streams import globally_seeded, holding
 
 _CHUNK = 256
 _TEST = 0  # as a step: training counts from 1
@@ -25,7 +26,7 @@ def _items(
 ) -> list[np.ndarray]:
     """Inputs and labels. Each datum has its own random numbers, whatever is read with it."""
     items = []
-    with holdings.seeded(seed, "transforms", step) as reseed:
+    with holding(holdings.generators), globally_seeded(seed, "transforms", step) as reseed:
         for place in places:
             reseed(place)
             items.append(dataset[place])
@@ -33,11 +34,15 @@ def _items(
     return [inputs, labels[:, 0] if labels.shape[1:] == (1,) else labels]
 
 
+def _spread(count: int) -> list[int]:
+    return np.unique(np.linspace(0, count - 1, _CHUNK).astype(int)).tolist()
+
+
 def is_random(dataset: Any, holdings: Holdings) -> bool:
     """Whether a spread of its data differ from one reading to the next."""
     if isinstance(dataset, IterableDataset) or not len(dataset):
         return False
-    spread = np.unique(np.linspace(0, len(dataset) - 1, _CHUNK).astype(int)).tolist()
+    spread = _spread(len(dataset))
     first, second = (_items(dataset, holdings, spread, 0, step) for step in (1, 2))
     return not all(map(np.array_equal, first, second))
 
@@ -136,8 +141,19 @@ class Lazy(Arrays):
 
 
 def _survey(dataset: Any, holdings: Holdings) -> tuple[np.ndarray, list[str]]:
-    """All labels, and hashes of all inputs."""
+    """All labels, and hashes that any edit changes.
+
+    Its `targets` may spare reading all: the hashes are then of what it holds, and of its files.
+    """
     count = len(dataset)
+    if len(targets := getattr(dataset, "targets", ())) == count:
+        spread, reads = _spread(count), Reads()
+        with reads.watched():
+            inputs, labels = _items(dataset, holdings, spread, 0, _TEST)
+        files = stamps(holdings.texts)
+        is_seen = covered(reads.states, files) and (files or not holdings.may_read_files)
+        if is_seen and np.array_equal(np.asarray(targets)[spread], labels):
+            return np.asarray(targets, labels.dtype), [digest([inputs, holdings.digest, files])]
     all_labels, hashes = [], []
     for start in range(0, count, _CHUNK):
         inputs, labels = _items(dataset, holdings, range(count)[start : start + _CHUNK], 0, _TEST)

@@ -18,13 +18,14 @@ from fedpoison.settings import spelling
 from fedpoison.settings.digests import held
 from fedpoison.settings.holdings import Holdings
 from fedpoison.settings.plugins import explained
+from fedpoison.support import generators
 from fedpoison.support.once import once
 from fedpoison.support.reads import Reads, unchanged
-from fedpoison.support.streams import globally_seeded, seeded
+from fedpoison.support.streams import seeded
 
 _OURS = ("lazy", "groups", "test-groups")
 _SOURCE = "_source"
-_kept: deque[tuple[str, dict[str, str], Data]] = deque(maxlen=2)  # a hash, files, and their data
+_kept: deque[tuple[set[str | None], dict[str, str], Data]] = deque(maxlen=2)  # hashes, files, data
 
 
 class _Adopter(Data):
@@ -73,9 +74,8 @@ class _Source:
         with (
             explained(f"data {code.__name__!r}", code),
             holdings.own_globals(),
-            holdings.generators_kept(),
-            globally_seeded(0, "transforms"),
             seeded(0, "transforms"),
+            generators.kept(holdings.generators),
         ):
             made = given(**theirs) if callable(given) else given
             if isinstance(made, Data) and not ours.pop("lazy", False):
@@ -102,15 +102,17 @@ class _Source:
 
 def _kept_or_read(datasets: list[Any], settings: dict[str, Any]) -> Data:
     """Reading is slow, so it is spared if neither the datasets nor their files have changed."""
-    holdings = Holdings(datasets, settings)
-    for name, files, data in _kept:
-        if name == holdings.digest and unchanged(files):
+    holdings = Holdings(datasets, settings, hashed=True)
+    for names, files, data in _kept:
+        if holdings.digest in names and unchanged(files):
             return data.replace(datasets=datasets) if isinstance(data, Lazy) else data
     reads = Reads(by_stamp=True)
     reads.note_named(holdings.texts, folders=True)
-    with reads.watched(), holdings.generators_kept():
+    with reads.watched(), generators.kept(holdings.generators):
         data = _read(datasets, holdings, **settings)
-    _kept.appendleft((holdings.digest, reads.record(may_read=holdings.may_read_files), data))
+    # Reading may have changed what they hold, such as a cache of their own.
+    names = {holdings.digest, Holdings(datasets, settings, hashed=True).digest}
+    _kept.appendleft((names, reads.record(may_read=holdings.may_read_files), data))
     return data
 
 

@@ -13,6 +13,7 @@ from fedpoison.engines.preflight import check_memory, require_ray, resolve_devic
 from fedpoison.engines.tensorboard import require_tensorboard
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.experiment import Experiment
+from fedpoison.experiment.idle_keys import check_heard
 from fedpoison.result import Result
 from fedpoison.settings import spelling
 from fedpoison.support.files import located
@@ -55,7 +56,7 @@ def run(
         3
     """
     run_all, place = resolve_engine(engine), resolve_device(device)
-    experiment = experiment.refreshed()
+    check_heard(experiment := experiment.refreshed())
     check_memory(experiment, place, spelling(engine))
     if tensorboard is not None:
         require_tensorboard()

@@ -16,6 +16,7 @@ from fedpoison.experiment import Experiment
 from fedpoison.gradients import Gradients
 from fedpoison.metrics import Evaluation, Subject
 from fedpoison.models.parameters import Parameters, parameters_at
+from fedpoison.settings.holdings import seeded_for
 from fedpoison.strategies.rejections import Rejections
 from fedpoison.strategies.server import Server
 from fedpoison.strategies.trace import Trace
@@ -35,8 +36,8 @@ class Federation:
     def __init__(self, experiment: Experiment, device: torch.device) -> None:
         e = self.experiment = experiment
         self.device, self.roster = device, Roster(e)
-        self.users_code = self.roster.users_code
-        self.learner = e.model.build(e.data, e.seed, e.torch_dtype, device, e.model_options)
+        with seeded_for([e.model], e.seed, "model")():
+            self.learner = e.model.build(e.data, e.seed, e.torch_dtype, device, e.model_options)
         self.learner.training_data = self.roster.for_calibration
         self.target = None if e.target is None else self.parameters_at(e.target)
         self._trainer: Trainer = (
@@ -74,9 +75,7 @@ class Federation:
             constraint=e.constraint,
             context=self.oracle.context,
             diagnose=e.diagnosed,
-            seeded=partial(
-                self.users_code.server.seeded, e.seed, "rule's code", device=self.device
-            ),
+            seeded=seeded_for([e.rule, e.optimizer, e.constraint], e.seed, "server", self.device),
             rejections=Rejections(self.roster.attendance, by_source=e.sources is not None),
             trace=Trace(self.roster.attendance) if e.trace else None,
             shares_every=max(1, e.rounds // _SHARES_TAKEN) if e.diagnostics else None,
@@ -120,9 +119,7 @@ class Federation:
             own=own,
             facts=facts,
             oracle=self.oracle,
-            seeded=partial(
-                self.users_code.attackers.seeded, e.seed, "attack's code", device=self.device
-            ),
+            seeded=seeded_for([e.attack, e.poison_data, e.rule], e.seed, "attack", self.device),
         )
 
 

@@ -17,8 +17,8 @@ from fedpoison.engines.federation import Federation
 from fedpoison.engines.loop import Listener, train_all
 from fedpoison.engines.network import FlowerLink, Network
 from fedpoison.engines.simulation import simulate
-from fedpoison.engines.users_code import UsersCode
 from fedpoison.experiment import Experiment
+from fedpoison.experiment.users_code import isolated
 
 NODES = 5  # the last is the attackers'
 
@@ -61,6 +61,6 @@ class _Runs:
             _isolation.close()
             torch.set_num_threads(self.threads)
             experiment = cloudpickle.loads(self.experiments)[run]
-            _isolation.enter_context(UsersCode(experiment).isolated())
+            _isolation.enter_context(isolated(experiment))
             _latest[self.identity, run] = Federation(experiment, self.device)
         return _latest[self.identity, run]

@@ -20,9 +20,9 @@ from fedpoison.engines.devices import DeviceRounds, Step
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.graphs import read
 from fedpoison.engines.tensorboard import Curves
-from fedpoison.engines.users_code import UsersCode
 from fedpoison.errors import ClientError, cause_of
 from fedpoison.experiment import Experiment
+from fedpoison.experiment.users_code import isolated
 from fedpoison.gradients.linalg import peak
 from fedpoison.models.recipe import Recipe, Shapes
 from fedpoison.result import Result, Status
@@ -100,7 +100,7 @@ def train_all(
     """One after the other. A run that fails is told of, and the next goes on."""
     for run, experiment in enumerate(experiments):
         try:
-            with same_folder(), usual_torch(), UsersCode(experiment).isolated() as left_state:
+            with same_folder(), usual_torch(), isolated(experiment) as left_state:
                 result = _train(Federation(experiment, device), run, listener, connect, left_state)
         except SystemExit as leaving:
             listener.on_failure(run, ClientError(f"a plug-in failed: {cause_of(leaving)}"))

@@ -12,10 +12,10 @@ from fedpoison.data import Dataset, Samples
 from fedpoison.data.base import copies
 from fedpoison.data.batches import Batches
 from fedpoison.data.local_data import LocalData, PerDatum, PerSource
-from fedpoison.engines.users_code import UsersCode
 from fedpoison.experiment import Experiment
-from fedpoison.experiment.checks import check_batch, check_runnable
+from fedpoison.experiment.checks import check_batch, check_batches
 from fedpoison.models.base import Learner
+from fedpoison.settings.holdings import seeded_for
 from fedpoison.settings.plugins import blamed
 from fedpoison.support.streams import numpy_stream
 
@@ -24,16 +24,16 @@ class Roster:
     """Nothing here that concerns the honest depends on the attackers or on the cohorts."""
 
     def __init__(self, experiment: Experiment) -> None:
-        check_runnable(e := experiment)
+        check_batches(e := experiment)
         self._experiment = e
         self.participants = e.sources or e.honest_data
         self._batch = None if e.full_batch else e.batch
-        self.attendance, self.users_code = e.attendance(), UsersCode(e)
+        self.attendance = e.attendance()
 
     @cached_property
     def dataset(self) -> Dataset:
         e = self._experiment
-        with self._seeded("loading"), blamed(e.data, "to load"):
+        with seeded_for([e.data], e.seed, "loading")(), blamed(e.data, "to load"):
             loaded = e.data.load(e.seed)
         return Dataset(self._typed(loaded.train), loaded.test and self._typed(loaded.test))
 
@@ -137,7 +137,8 @@ class Roster:
         return e.partition.keys(e.data, self.dataset.train.labels[: e.honest_data].numpy())
 
     def _seeded(self, purpose: str, *index: int) -> AbstractContextManager[object]:
-        return self.users_code.data.seeded(self._experiment.seed, f"code for {purpose}", *index)
+        e = self._experiment
+        return seeded_for([e.data, e.partition], e.seed, purpose)(*index)
 
     def _typed(self, samples: Samples) -> Samples:
         """Token ids are integers again, so that an attack sees them as the model does."""

@@ -32,6 +32,7 @@ from fedpoison.experiment.assumed_f import rule_in_effect
 from fedpoison.experiment.next_token import with_next_tokens
 from fedpoison.experiment.own_metrics import OwnMetrics, own_metrics
 from fedpoison.experiment.shares import CountOrShare, Share
+from fedpoison.experiment.users_code import users_parts
 from fedpoison.models import Model
 from fedpoison.models.base import Buffers, Options
 from fedpoison.models.objective import Loss
@@ -51,7 +52,9 @@ from fedpoison.settings import (
     plugins,
     spelling,
 )
+from fedpoison.settings.holdings import Holdings
 from fedpoison.strategies import Mean, Rule
+from fedpoison.support.streams import holding
 from fedpoison.support.surroundings import usual_torch
 from fedpoison.training.constraints import Constraint
 from fedpoison.training.local import Local
@@ -179,8 +182,9 @@ class Experiment(Settings):
             self.model_fields_set.discard("sources")
         if isinstance(share := self.poisons, Share):
             vars(self).update(poisons=share.count(self), _share=share.typed)
-        checks.check(self)
-        vars(self)["data"] = with_next_tokens(self)
+        with holding(Holdings(*users_parts(self)).generators):  # the checks try the user's model
+            checks.check(self)
+            vars(self)["data"] = with_next_tokens(self)
         return self
 
     def _as_given(self) -> dict[str, Any]:

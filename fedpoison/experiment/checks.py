@@ -10,7 +10,6 @@ from fedpoison.clients.inversions import Matching
 from fedpoison.clients.levels import Level
 from fedpoison.data.partitions import IID
 from fedpoison.errors import ConfigError, brief
-from fedpoison.experiment.idle_keys import check_heard
 from fedpoison.experiment.privacy import no_epsilon
 from fedpoison.models.parameters import check_parameters
 from fedpoison.settings import chain_of
@@ -56,14 +55,9 @@ def check_batch(e: "Experiment", size: int, why: str) -> None:
         )
 
 
-def check_runnable(e: "Experiment") -> None:
-    """Only once it is to be trained: until then it may be a base, which others complete."""
+def check_batches(e: "Experiment") -> None:
+    """Only once it is to be trained, since it may be a base for others that have `sources`."""
     e.model.check_buffers(e.data, e.model_options)
-    _check_batches(e)
-    check_heard(e)
-
-
-def _check_batches(e: "Experiment") -> None:
     if e.sources is None:
         check_batch(e, 1, "without `sources` each datum is a participant")
         return
@@ -192,7 +186,8 @@ def _check_attack(e: "Experiment") -> None:
     check_declaration(e.attack, e.data, e.model)
     e.attack.check(e.data, e.model, e.rule)
     _check_attack_s_training(e, e.attack)
-    e.attack.check_server(e.optimizer)
+    if e.local or e.local_steps > 1:  # else attackers have no model of their own to put in place
+        e.attack.check_server(e.optimizer)
     if e.target is not None:
         check_parameters(e.target, "target", e.data, e.model)
     one_step = e.local_steps == 1 and e.local is None

@@ -8,8 +8,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.metrics.base import Metric, RunMetric, Snapshot
 from fedpoison.metrics.subject import Subject
-from fedpoison.settings.component import users_parts
-from fedpoison.settings.holdings import Holdings
+from fedpoison.settings.holdings import seeded_for
 from fedpoison.settings.plugins import blamed
 
 _EXAMPLES = 8
@@ -38,7 +37,6 @@ class AttackSuccess(Metric):
     def __init__(self, subject: Subject) -> None:
         assert subject.experiment.attack is not None
         self.subject, self._attack = subject, subject.experiment.attack
-        self._holdings = Holdings(*users_parts(self._attack))
         self._tuned = self._attack.defines("tuned_success_set")
         self.examples: Samples | None = None  # the first few, as they were last tested
         self._renew({}, "before training")
@@ -53,7 +51,7 @@ class AttackSuccess(Metric):
 
     def _renew(self, state: dict[str, Any], when: str) -> None:
         attack, subject = self._attack, self.subject
-        with self._holdings.seeded(subject.experiment.seed, "success set"), blamed(attack, when):
+        with seeded_for([attack], subject.experiment.seed, "success set")(), blamed(attack, when):
             given = subject.labelled_test.copy(), subject.experiment.data
             made = (
                 attack.tuned_success_set(*given, state)

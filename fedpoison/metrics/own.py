@@ -17,7 +17,7 @@ from fedpoison.support.records import is_reserved
 from fedpoison.support.streams import globally_seeded
 
 _MAX_CLASSES = 1000
-_OF_TABLES = {"status", "run", "rounds_run", "panel", *Experiment.model_fields}
+_OF_TABLES = {"status", "run", "rounds_run", "panel", "outdated", *Experiment.model_fields}
 
 
 class UsersMetric(Metric):

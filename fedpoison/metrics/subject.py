@@ -12,6 +12,7 @@ from fedpoison.data import Dataset, Samples
 from fedpoison.data.attendance import Attendance
 from fedpoison.experiment import Experiment
 from fedpoison.models.base import Learner
+from fedpoison.settings.holdings import seeded_for
 
 _DRAWN_TEST = 4000
 
@@ -48,8 +49,7 @@ class Subject:
 
     @cached_property
     def raw_test(self) -> Samples:
-        e = self.experiment
-        return self.holder.dataset.test or e.data.draw(_DRAWN_TEST, e.seed, "test")
+        return self.holder.dataset.test or self._drawn(_DRAWN_TEST, "test")
 
     @cached_property
     def test(self) -> Samples:
@@ -59,6 +59,11 @@ class Subject:
     def validation(self) -> Samples:
         e = self.experiment
         if e.honest_data == e.data.count:
-            return self.learner.encode(e.data.draw(e.validation, e.seed, "validation"))
+            return self.learner.encode(self._drawn(e.validation, "validation"))
         held_out = self.holder.dataset.train.part(e.honest_data, e.data.count)
         return held_out.mapped(self.learner.encode)
+
+    def _drawn(self, count: int, purpose: str) -> Samples:
+        e = self.experiment
+        with seeded_for([e.data], e.seed, purpose)():
+            return e.data.draw(count, e.seed, purpose)

@@ -172,11 +172,6 @@ def has_users_code(*settings: Any) -> bool:
     return False
 
 
-def users_parts(*settings: Any) -> list[Any]:
-    """Those of them that have a user's code."""
-    return [own for own in settings if has_users_code(own)]
-
-
 def _descendants(cls: type[Any]) -> Iterator[type[Any]]:
     for subclass in cls.__subclasses__():
         yield subclass

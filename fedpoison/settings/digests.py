@@ -21,24 +21,24 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
 
 from fedpoison.settings import helpers, plugins, reach
+from fedpoison.support import generators
 from fedpoison.support.once import once
 
 _LIBRARIES = ("abc", "builtins", "fedpoison", "flwr", "pydantic", "torch", "typing")
 _CONSTANT = int | float | str | tuple
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), random.SystemRandom)
 _OF_EVERY_MODULE = vars(nn.Module()).keys()
 
 
 @dataclass
 class Survey:
-    """What was met while some settings were hashed."""
+    """What was met while some settings were hashed. A `quick` one hashes no array and no file."""
 
+    quick: bool = False
     texts: set[str] = field(default_factory=set)
     names: set[str] = field(default_factory=set)  # that users' code mentions
     bindings: list[reach.Binding] = field(default_factory=list)
@@ -69,9 +69,9 @@ def digest(value: Any) -> str:
     return _hash(as_json(value).encode())
 
 
-def surveyed(value: Any) -> tuple[str, Survey]:
+def surveyed(value: Any, *, quick: bool) -> tuple[str, Survey]:
     """As `held`, with all that was met on the way."""
-    with _setting(_survey, survey := Survey()), _setting(_met, None):
+    with _setting(_survey, survey := Survey(quick)), _setting(_met, None):
         return held(value), survey
 
 
@@ -115,6 +115,10 @@ def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
         variable.reset(token)
 
 
+def _is_quick() -> bool:
+    return (survey := _survey.get()) is not None and survey.quick
+
+
 def _fingerprint(code: Any) -> str:
     found: list[str] = []
     for part in getattr(code, "__mro__", [code]):
@@ -124,7 +128,9 @@ def _fingerprint(code: Any) -> str:
             continue
         if plugged := home.startswith(plugins.PREFIX):  # its text as it was loaded
             found.append(plugins.text_of(home))
-        if (file := Path(getattr(modules.get(home), "__file__", None) or "")).is_file():
+        if (
+            file := Path(getattr(modules.get(home), "__file__", None) or "")
+        ).is_file() and not _is_quick():
             found += _files(file, helpers.roots(file) if plugged else [], {}).values()
         if not (from_library and isinstance(part, type)):
             found += map(held, _bound(part))
@@ -167,6 +173,8 @@ def _stand_in(value: Any) -> Any:
 def _content(array: np.ndarray) -> str:
     if array.dtype.kind in "OUS":
         return held(array.tolist())
+    if _is_quick():
+        return ""
     return _hash(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
@@ -174,10 +182,10 @@ def _state(thing: Any) -> str:
     """Of any other object, from the parts that a copy of it would be made of."""
     if isinstance(thing, _STATELESS) or (isinstance(thing, io.IOBase) and thing.writable()):
         return ""
-    if isinstance(thing, _GENERATORS):
+    if isinstance(thing, generators.KINDS):
         if survey := _survey.get():
             survey.generators[id(thing)] = thing
-        return digest(generator_state(thing))
+        return digest(generators.state_of(thing))
     if inspect.ismodule(thing):
         users = reach.is_users(thing.__name__)
         public = {name: own for name, own in vars(thing).items() if name[:2] != "__"}
@@ -187,15 +195,6 @@ def _state(thing: Any) -> str:
     parts = thing.__reduce_ex__(4)
     makers = [list(part) if isinstance(part, Iterator) else part for part in parts[1:]]
     return held(parts if isinstance(parts, str) else [type(thing), *makers])
-
-
-def generator_state(generator: Any) -> Any:
-    """Of one of NumPy's, Python's or PyTorch's generators of random numbers."""
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    if isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
 
 
 def _network(module: nn.Module) -> list[Any]:

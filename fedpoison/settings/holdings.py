@@ -1,35 +1,34 @@
 """What users' code holds, and what a run does so that this cannot carry over to the next."""
 
-import random
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
 from fedpoison.settings import helpers, plugins, reach
-from fedpoison.settings.digests import Survey, generator_state, held, surveyed
-from fedpoison.support.streams import GLOBAL_STATE, globally_seeded
+from fedpoison.settings.component import has_users_code
+from fedpoison.settings.digests import Survey, held, surveyed
+from fedpoison.support.streams import seeded
 
 _READERS = re.compile(
     r"open|read|read_\w+|load|load_file|safe_open|loadtxt|genfromtxt|fromfile|imread|File|connect"
 )
 _ISOLATING = threading.RLock()  # runs in several threads would swap the same globals
-Reseed = Callable[[int], None]
+Seeded = Callable[..., AbstractContextManager[object]]
 
 
 class Holdings:
-    """All that the users' code among `parts` can reach. With no parts, it does nothing."""
+    """All that the users' code among `parts` can reach. Only `hashed` gives it a `digest`."""
 
-    def __init__(self, *parts: Any) -> None:
+    def __init__(self, *parts: Any, hashed: bool = False) -> None:
         self.has_code = bool(parts)
-        self.digest, self._survey = surveyed(parts) if parts else ("", Survey())
-        self._generators = list(self._survey.generators.values())
-        self._salts = [int(held(generator_state(own))[:8], 16) for own in self._generators]
+        digest, self._survey = surveyed(parts, quick=not hashed) if parts else ("", Survey())
+        self.digest = digest if hashed else None
 
     @property
     def texts(self) -> set[str]:
@@ -45,43 +44,10 @@ class Holdings:
         """By the names of the functions that it calls."""
         return any(map(_READERS.fullmatch, self._survey.names))
 
-    def seeded(
-        self, seed: int, purpose: str, *index: int, device: torch.device | None = None
-    ) -> AbstractContextManager[Reseed]:
-        """As `globally_seeded`, with the generators that the code holds too."""
-        if not self.has_code:
-            return nullcontext(lambda item: None)
-        return self._seeded(seed, purpose, index, device)
-
-    @contextmanager
-    def _seeded(
-        self, seed: int, purpose: str, index: tuple[int, ...], device: torch.device | None
-    ) -> Iterator[Reseed]:
-        def reseed_held() -> None:
-            for generator, salt in zip(self._generators, self._salts, strict=True):
-                _seed(generator, random.getrandbits(32) ^ salt)  # so that the user's seed counts
-
-        def reseed(item: int) -> None:
-            reseed_globals(item)
-            reseed_held()
-
-        with (
-            globally_seeded(seed, purpose, *index, device=device) as reseed_globals,
-            self.generators_kept(),
-        ):
-            reseed_held()
-            yield reseed
-
-    @contextmanager
-    def generators_kept(self) -> Iterator[None]:
-        """Afterwards, the generators that it holds are as they were."""
-        with GLOBAL_STATE:
-            states = [*map(generator_state, self._generators)]
-            try:
-                yield
-            finally:
-                for generator, state in zip(self._generators, states, strict=True):
-                    _restore(generator, state)
+    @property
+    def generators(self) -> list[Any]:
+        """Of random numbers."""
+        return list(self._survey.generators.values())
 
     @contextmanager
     def own_globals(self, *, of_any_module: bool = False) -> Iterator[Callable[[], bool]]:
@@ -116,19 +82,10 @@ def _is_of_a_plug_in(module: str) -> bool:
     return module.startswith(plugins.PREFIX) or helpers.is_helper(module)
 
 
-def _seed(generator: Any, seed: int) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = type(generator.bit_generator)(seed).state
-    elif isinstance(generator, torch.Generator):
-        generator.manual_seed(seed)
-    else:
-        generator.seed(seed)
-
-
-def _restore(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif isinstance(generator, random.Random):
-        generator.setstate(state)
-    else:
-        generator.set_state(state)
+def seeded_for(
+    parts: Iterable[Any], seed: int, purpose: str, device: torch.device | None = None
+) -> Seeded:
+    """As `seeded`, with the index still to give. It costs nothing if no part is a user's."""
+    if not has_users_code(*parts):
+        return lambda *index: nullcontext()
+    return partial(seeded, seed, f"users' code in {purpose}", device=device)

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice
@@ -108,6 +108,23 @@ def unchanged(states: Mapping[str, str]) -> bool:
     )
 
 
+def stamps(texts: Iterable[str]) -> dict[str, str]:
+    """Of the files and the folders that these name, by their sizes and times."""
+    found = {}
+    for text in texts:
+        with suppress(OSError, ValueError):
+            if re.search(r"\w", text) and (path := Path(text).expanduser()).exists():
+                found[str(path)] = _state(
+                    str(path / "**" if path.is_dir() else path), by_stamp=True
+                )
+    return found
+
+
+def covered(paths: Iterable[str], by: Container[str]) -> bool:
+    """Whether each is among those files, or under one of those folders."""
+    return all(any(str(own) in by for own in (Path(path), *Path(path).parents)) for path in paths)
+
+
 def _is_settled(path: str) -> bool:
     with suppress(OSError):
         return time.time() - Path(path).stat().st_ctime > _SETTLED_SECONDS
@@ -174,8 +191,10 @@ def _listen() -> None:
         if not getattr(_paused, "is_on", False) and (asker := _asker(sys._getframe(1))):
             for reads in list(_watching):
                 if asker == "user" or not reads._by_users:
-                    reads._hear(event, arguments)
+                    with suppress(OSError, ValueError):  # the caller's own attempt will say so
+                        reads._hear(event, arguments)
 
+    libraries()  # now, since finding them opens files
     sys.addaudithook(hook)
 
 

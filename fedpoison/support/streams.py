@@ -4,15 +4,20 @@ import os
 import random
 import threading
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import torch
 
+from fedpoison.support import generators
+
 GLOBAL_STATE = threading.RLock()
 """Held while a run borrows something that the whole process shares, such as a global generator."""
+_held: ContextVar[Mapping[Any, int]] = ContextVar("held", default=MappingProxyType({}))
 
 if hasattr(os, "register_at_fork"):  # in a child, the thread that held it would never let go
     os.register_at_fork(
@@ -40,18 +45,39 @@ def seeded(
 
     It gives PyTorch's for the device. Runs in other threads wait for their turn.
     """
-    generators = _torch_generators(device)
-    with GLOBAL_STATE:
-        states = [generator.get_state() for generator in generators]
+    of_torch = _torch_generators(device)
+    with GLOBAL_STATE, generators.kept([*of_torch, *_held.get()]):
         python_state, numpy_state = random.getstate(), _numpy_state()
+        # This is where `default_rng()` gets a seed that it was not given.
+        entropy = vars(np.random.bit_generator)
+        systems, entropy["randbits"] = entropy["randbits"], random.getrandbits
         try:
             seed_again(seed, purpose, *index, device=device)
-            yield generators[-1]
+            yield of_torch[-1]
         finally:
-            for generator, state in zip(generators, states, strict=True):
-                generator.set_state(state)
+            entropy["randbits"] = systems
             random.setstate(python_state)
             np.random.set_state(numpy_state)
+
+
+@contextmanager
+def holding(own: Iterable[Any]) -> Iterator[None]:
+    """Within this, `seeded` treats these generators of a user's as it does the global ones.
+
+    Their seeds depend on the state that they have now, so that the user's own seed still counts.
+    """
+    with GLOBAL_STATE:
+        held = {generator: generators.checksum(generator) for generator in own}
+    token = _held.set({**held, **_held.get()})
+    try:
+        yield
+    finally:
+        _held.reset(token)
+
+
+def _seed_held(seed: int) -> None:
+    for generator, checksum in _held.get().items():
+        generators.reseed(generator, seed ^ checksum)
 
 
 def seed_again(seed: int, purpose: str, *index: int, device: torch.device | None = None) -> None:
@@ -62,6 +88,7 @@ def seed_again(seed: int, purpose: str, *index: int, device: torch.device | None
         generator.manual_seed(for_torch)
     np.random.seed(for_numpy)
     random.seed(for_python)
+    _seed_held(for_python)
 
 
 def draws(work: Callable[[], object], device: torch.device | None = None) -> bool:
@@ -69,7 +96,7 @@ def draws(work: Callable[[], object], device: torch.device | None = None) -> boo
 
     def states() -> list[object]:
         of_torch = [generator.get_state().tolist() for generator in _torch_generators(device)]
-        return [of_torch, _numpy_state(), random.getstate()]
+        return [of_torch, _numpy_state(), random.getstate(), *map(generators.checksum, _held.get())]
 
     with seeded(0, "trial", device=device):
         before = states()
@@ -92,6 +119,7 @@ def globally_seeded(
         torch.default_generator.manual_seed(own)
         np.random.seed(own)
         random.seed(own)
+        _seed_held(own)
 
     with seeded(seed, purpose, *index, device=device):
         reseed(0)

@@ -43,6 +43,8 @@ def upgraded(about: Mapping[str, Any], arrays: run_file.Arrays) -> dict[str, Any
     diagnoses = "honest_distance" in about.get("history_columns", ())
     run = StoredRun({**about, "experiment": settings, "diagnoses": diagnoses}, arrays)
     _fill_in_f(run)
+    for poison, key, white in _shades(settings):
+        poison[key] = None if poison[key] == white else poison[key]
     trained = about.get("status", "measured") != "measured"
     return (
         {**run.about, "metrics": [*about["metrics"], *_newer_metrics(run)]}
@@ -57,6 +59,8 @@ def description_of(e: Experiment) -> dict[str, Any]:
     for table, absent in _with_newer_settings(settings):
         for key in [key for key in absent if table[key] == absent[key]]:
             del table[key]
+    for poison, key, white in _shades(settings):
+        poison[key] = white if poison[key] is None else poison[key]
     del settings["poison_data"]["skewed"]
     if not settings["lazy"]:
         del settings["lazy"]
@@ -80,6 +84,15 @@ def _with_newer_settings(settings: dict[str, Any]) -> Iterator[tuple[Link, Mappi
             yield link, _OF_A_BACKDOOR
         elif (name := label(link)) in _BY_NAME:
             yield link, _BY_NAME[name]
+
+
+def _shades(settings: dict[str, Any]) -> Iterator[tuple[Link, str, Any]]:
+    """A trigger's setting that is now None for the data's own white, and its default then."""
+    poison = (settings["attack"] or {}).get("poison")
+    if isinstance(poison, dict) and label(poison) in ("patch", "pixels", "parts"):
+        yield poison, "value", 1.0
+    elif isinstance(poison, dict) and label(poison) == "tuned":
+        yield poison, "box", [0.0, 1.0]
 
 
 def _fill_in_f(run: StoredRun) -> None:

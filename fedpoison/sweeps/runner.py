@@ -13,7 +13,8 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from fedpoison.engines.preflight import check_memory, memory_free, memory_needed
 from fedpoison.engines.tensorboard import Curves
-from fedpoison.experiment.checks import check_runnable
+from fedpoison.experiment.checks import check_batches
+from fedpoison.experiment.idle_keys import check_heard
 from fedpoison.metrics import own
 from fedpoison.settings.component import has_users_code
 from fedpoison.support.files import remove_abandoned
@@ -127,7 +128,8 @@ def preflight(cells: Sequence[Cell], runtime: Runtime, jobs: int | None) -> int:
     # A measurement may stream its data, so only it knows what it needs.
     if trained := [cell.experiment for cell in cells if cell.measure is None]:
         for experiment in trained:
-            check_runnable(experiment)
+            check_batches(experiment)
+            check_heard(experiment)
             own.names(experiment)
         largest = max(trained, key=partial(memory_needed, engine=runtime.engine))
         check_memory(largest, device, runtime.engine)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
-from fedpoison.engines.users_code import UsersCode
 from fedpoison.errors import ConfigError, PluginError, brief
 from fedpoison.experiment import Experiment
+from fedpoison.experiment.users_code import users_parts
 from fedpoison.settings import parsing, plugins
 from fedpoison.settings.holdings import Holdings
 from fedpoison.settings.keys import assign, canonical, labels
@@ -50,7 +50,7 @@ class Cell:
 
     def users_code(self) -> Holdings:
         """All that the user's code among them can reach."""
-        parts = [part for e in self.experiments for part in UsersCode(e).parts]
+        parts = [part for e in self.experiments for part in users_parts(e)]
         own_measure = self.measure and not plugins.is_built_in(self.measure)
         return Holdings(*parts, self.measure) if own_measure else Holdings(*parts)
 

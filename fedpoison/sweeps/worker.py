@@ -5,7 +5,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from fedpoison.engines.loop import Listener
 from fedpoison.errors import FAILURES, ClientError, ConfigError, brief, cause_of
 from fedpoison.result import Result
 from fedpoison.support import trees
+from fedpoison.support.streams import holding, seeded
 from fedpoison.support.surroundings import usual_torch
 from fedpoison.sweeps.files_read import FilesRead
 from fedpoison.sweeps.store import Runtime, Store
@@ -102,8 +103,9 @@ def _branch(
 
 
 def _measured(cell: Cell, measure: Measure) -> Result:
-    code = cell.users_code()
-    with usual_torch(), code.own_globals(), code.seeded(cell.experiment.seed, "measure"):
+    code, seed = cell.users_code(), cell.experiment.seed
+    seeding = seeded(seed, "measure") if code.has_code else nullcontext()
+    with usual_torch(), code.own_globals(), holding(code.generators), seeding:
         values = measure(cell.experiment)
     metrics = {name: float(value) for name, value in values.items()}
     history = pd.DataFrame([metrics])

@@ -83,5 +83,5 @@ def test_a_round_with_too_few_usable_rows_is_recorded_and_skipped(small):
             return Aggregate(gradients.mean())
 
     result = fp.run(small(strategy=Demanding(), attack=attack(lambda view: view.parameters / 0)))
-    assert (result.status, result.rounds) == ("unconverged", 20)
+    assert (result.status, result.rounds) == ("undelivered", 20)
     assert not result.parameters.any()

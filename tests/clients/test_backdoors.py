@@ -222,7 +222,7 @@ def test_edge_cases_are_learnt_and_tested_on_held_out_ones():
     held = run(
         attack=attack | {"training": []}, level="data", poison_data={"fixed": True}, rounds=1
     )
-    assert np.isin(held.poisons.inputs[::2, -1], cases).all()
+    assert np.isin(held.poisons.inputs[:, -1], cases).mean() == pytest.approx(0.5, abs=0.01)
     assert not np.isin(result.triggered.inputs[:, -1], held.poisons.inputs[:, -1]).any()
 
 

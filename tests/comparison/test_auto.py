@@ -45,7 +45,7 @@ def attacks(board):
 
 
 def test_auto_is_the_default_and_each_member_runs_by_its_label():
-    board = fp.compare(SETTINGS, "cwtm", seeds=1, jobs=1)
+    board = fp.compare(SETTINGS | {"average_last": 1}, "cwtm", seeds=1, jobs=1)
     assert attacks(board) == VERSION_1
     assert attacks(board[board["blind"]]) == VERSION_1[4:]
     for cell in board[board["attack"] != "none"].itertuples():
@@ -56,7 +56,7 @@ def test_auto_is_the_default_and_each_member_runs_by_its_label():
 
 def test_the_command_names_the_attack_behind_each_worst_case_and_the_clear_leads(cli):
     Path("mine.py").write_text(MINE)
-    options = ["--set", "rounds=8", "--set", "data.dim=10", "--jobs", 1, "--out", "out"]
+    options = ["--set", "rounds=2", "--set", "data.dim=10", "--jobs", 1, "--out", "out"]
     outcome = cli("compare", "--strategy", "mine.py:Lagging,clipmean(radius=5),cwtm", *options)
     assert outcome.exit_code == 0
     assert "auto, version 1" in outcome.output

@@ -40,13 +40,14 @@ def test_the_board_equals_runs_made_one_by_one():
 
     def errors(**changes):
         runs = (fp.Experiment(**SETTINGS | changes, seed=seed) for seed in range(3))
-        return np.array([fp.run(run).metrics["error"] for run in runs])
+        curves = [fp.run(run).history["error"] for run in runs]
+        return np.array([curve[curve.index > 0.8 * curve.index[-1]].mean() for curve in curves])
 
     board = fp.compare(SETTINGS, ["cwtm", "mean"], [Drift(), "alie"], jobs=2)
     cells = board.set_index(["strategy", "attack"])
     attacked, clean = (
         errors(strategy="cwtm", attack=Drift()),
-        errors(strategy={"name": "cwtm", "f": 2}, poisons=0),
+        errors(strategy="cwtm", attack="benign"),
     )
     cell = cells.loc["cwtm", "Drift"]
     assert cell["mean"] == pytest.approx(attacked.mean())
@@ -57,7 +58,9 @@ def test_the_board_equals_runs_made_one_by_one():
         stats.ttest_rel(attacked, clean).confidence_interval(), rel=1e-5
     )
     assert cells.loc[("cwtm", "none"), "mean"] == pytest.approx(clean.mean())
-    assert cells.loc[("clean mean", "none"), "mean"] == pytest.approx(errors(poisons=0).mean())
+    assert cells.loc[("clean mean", "none"), "mean"] == pytest.approx(
+        errors(attack="benign").mean()
+    )
     assert list(board[board["worst"]]["mean"]) == list(
         board.groupby("strategy", sort=False)["mean"].max()
     )
@@ -110,7 +113,7 @@ def test_report_rebuilds_every_file_without_the_plug_in(cli):
         path.unlink()
     printed = cli("report", "out").output
     assert "Drift(scale=2)" in printed
-    assert "too few for bulyan" in printed
+    assert "the attackers behave" in printed
     assert all(path.suffix == ".pdf" or path.read_bytes() == made[path] for path in made)
     assert "not a result folder" in cli("report", ".").output
 
@@ -176,17 +179,16 @@ def test_an_installed_package_s_attack_is_found_by_name(cli, monkeypatch, tmp_pa
     (about := tmp_path / "theirs-1.dist-info").mkdir()
     (about / "METADATA").write_text("Name: theirs\nVersion: 1")
     (about / "entry_points.txt").write_text(
-        "[fedpoison.attacks]\n"
-        + "".join(f"{n} = their_attacks:Drift\n" for n in ("drift", "dba", "ipm"))
+        "[fedpoison.attacks]\n" + "".join(f"{n} = their_attacks:Drift\n" for n in ("drift", "dba"))
     )
     monkeypatch.syspath_prepend(tmp_path)
     theirs, ours = (fp.run(small(attack={"name": name, "scale": 2})) for name in ("drift", "ipm"))
     assert theirs.history.equals(ours.history)
     assert "their_attacks:Drift" in cli("list").output
-    assert [small(attack=name).attack.title for name in ("dba", "ipm")] == ["Drift", "ipm"]
+    assert small(attack="dba").attack.title == "Drift"
 
 
 def test_a_set_parameter_goes_to_each_attack():
     ((_, design),) = comparing.design(None, ["mean"], ["ipm,alie"], ["attack.scale=7"], 1).designs
     attacks = [cell.experiment.attack for cell in design.plan()]
-    assert [attack.scale for attack in attacks if attack] == [7, 7]
+    assert [attack.scale for attack in attacks if attack.title != "benign"] == [7, 7]

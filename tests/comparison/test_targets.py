@@ -45,7 +45,8 @@ def test_the_second_board_has_each_defence_s_cost_and_the_third_its_lifespans(co
     cost = stats.ttest_rel(seeds("accuracy"), seeds("accuracy", strategy="krum"))
     low, high = cost.confidence_interval()
     (krum,) = (line for line in success.splitlines() if line.startswith("| krum"))
-    assert krum.endswith(f"| {(low + high) / 2:.3f} ± {(high - low) / 2:.3f} |")
+    assert high > 1
+    assert krum.endswith(f"| {(low + high) / 2:.3f} ({low:.3f} to 1.000) |")
     assert "ipm" not in success + lifespans
     assert "| mean | ≥ 2.0 |" in lifespans
 

@@ -10,8 +10,9 @@ from torch.utils.data import Dataset, IterableDataset
 import fedpoison as fp
 from fedpoison.engines.federation import Federation
 from fedpoison.errors import ConfigError
+from tests.spies import Log
 
-READ = []
+READ = Log()
 LOCAL = {"sources": 5, "batch": 4, "local": {"epochs": 2}}
 
 
@@ -27,7 +28,7 @@ class Noisy(Dataset):
     def __getitem__(self, index):
         noise = torch.rand(3) + np.random.rand() + random.random()
         inputs = (index * torch.arange(1.0, 4)).sin() + self.noise * noise
-        READ.append((index, inputs))
+        READ.entries.append((index, inputs))
         return inputs, index % 3
 
 
@@ -55,9 +56,9 @@ def test_without_random_transforms_it_gives_what_one_read_does(changes):
 
 def test_transforms_act_anew_in_each_epoch_and_follow_the_seed():
     e = lazy((Noisy(), Noisy(1)), **LOCAL)
-    READ.clear()
+    READ.entries.clear()
     first, state = fp.run(e), torch.get_rng_state()
-    versions = {tuple(inputs.tolist()) for index, inputs in READ if index == 7}
+    versions = {tuple(inputs.tolist()) for index, inputs in READ.entries if index == 7}
     assert len(versions) == 3 * 2
     assert torch.equal(fp.run(e).parameters, first.parameters)
     assert torch.equal(torch.get_rng_state(), state)
@@ -73,9 +74,9 @@ def test_a_source_reads_the_same_in_any_cohort():
 def test_a_round_reads_only_its_own_data():
     large = Noisy(100_000)
     large.targets = np.arange(100_000) % 3
-    READ.clear()
+    READ.entries.clear()
     fp.run(lazy((large, Noisy(10)), sources=1000, sampled=2, batch=4, local={"steps": 2}))
-    assert len(READ) < 400
+    assert len(READ.entries) < 400
 
 
 def test_what_cannot_be_read_lazily_is_refused():

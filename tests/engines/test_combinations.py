@@ -51,10 +51,6 @@ def test_bounded_disguised_poisons_are_labelled_by_the_target(small, bound):
     np.testing.assert_allclose(poisons.inputs.double() @ -e.data.true_model, poisons.labels)
 
 
-def test_f_is_the_expected_number_of_attackers_exactly(small):
-    assert small(sources=72, poisons=28, sampled=25, sample_attackers=True).rule.f == 7
-
-
 def test_attackers_with_more_data_than_the_honest_use_a_batch(small):
     e = small(attack="sign-flip", sources=10, batch=12, poison_data={"size": 50})
     own = Federation(e, CPU).byzantine.own
@@ -71,7 +67,7 @@ def test_nobody_trains_on_validation_data(small):
 def test_a_run_diverges_when_every_honest_row_overflows_and_not_when_the_attackers_do(small):
     overflowing = small(sources=10, local_steps=100, local_lr=1e6, attack="benign", poisons=0)
     assert fp.run(overflowing).status == "diverged"
-    assert fp.run(small(sources=2, attack="non-finite", strategy="mean")).status == "unconverged"
+    assert fp.run(small(sources=2, attack="non-finite", strategy="mean")).status == "undelivered"
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,7 @@ ANY = [
         **SOURCES,
         "model": f"{plain.__file__}:network",
         "data": plain.experiment(None).data,
+        "partition": "iid",
         "local": {"steps": 2, "optimizer": {"lr": 0.01, "momentum": 0.9}, "clip": 1},
         "attack": "label-flip",
     },

@@ -6,6 +6,7 @@ import torch
 
 import fedpoison as fp
 from fedpoison.clients import IPM, Attack
+from fedpoison.gradients import Dense
 from fedpoison.strategies import Aggregate, FLTrust, Mean
 
 EASY = {"strategy": "mean", "rounds": 200, "tolerance": 1e-3}
@@ -57,7 +58,7 @@ def test_trusting_nobody_is_not_convergence(small):
 
         def aggregate(self, gradients, state, context):
             against = -context.server_gradient.expand(len(gradients), -1)
-            return super().aggregate(type(gradients)(against), state, context)
+            return super().aggregate(Dense(against), state, context)
 
     result = fp.run(small(strategy=Distrustful(), sources=4, poisons=0))
     assert (result.history["aggregate_norm"][1:] == 0).all()

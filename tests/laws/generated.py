@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import fedpoison as fp
@@ -24,8 +24,10 @@ def sampled(count):
     return pytest.mark.parametrize("count", [count, pytest.param(WIDE, marks=pytest.mark.slow)])
 
 
-def seeded(count):
-    return settings(
+def check(law, count, allows=lambda experiment: True):
+    """That `law(settings, chance)` holds for so many experiments, the same ones each time."""
+
+    @settings(
         max_examples=count,
         derandomize=True,
         database=None,
@@ -33,6 +35,11 @@ def seeded(count):
         phases=[Phase.generate],  # the experiments are small already
         suppress_health_check=list(HealthCheck),
     )
+    @given(experiments(allows), st.randoms(use_true_random=True))
+    def holds(drawn, chance):
+        law(drawn, chance)
+
+    holds()
 
 
 def pictures(grouped=False):
@@ -175,31 +182,31 @@ def options(part, prefix=""):
     return found
 
 
-def changed(given, key, value):
+def changed(typed, key, value):
     """The settings with one key changed. A part that was left at its default is named first."""
     parts = key.split(".")
     for length in range(1, len(parts)):
-        own, typed = fp.Experiment(**given), given
+        own, part = fp.Experiment(**typed), typed
         for name in parts[:length]:
-            own, typed = getattr(own, name), typed.get(name) if isinstance(typed, dict) else None
-        if isinstance(own, Component) and not isinstance(typed, dict):
-            given = assign(given, ".".join(parts[:length]), {"name": own})
-    return assign(given, key, value)
+            own, part = getattr(own, name), part.get(name) if isinstance(part, dict) else None
+        if isinstance(own, Component) and not isinstance(part, dict):
+            typed = assign(typed, ".".join(parts[:length]), {"name": own})
+    return assign(typed, key, value)
 
 
-def made(given):
+def made(typed):
     """The experiment, or None if it is refused."""
     with suppress(fp.ConfigError):
-        return fp.Experiment(**given)
+        return fp.Experiment(**typed)
 
 
-def run(given):
+def run(typed):
     """Its result, or None if it is refused before training."""
     rounds = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            experiment = fp.Experiment(**given)
+            experiment = fp.Experiment(**typed)
             return fp.run(experiment, device="cpu", on_round=lambda *now: rounds.append(now))
         except fp.ConfigError:
             if rounds:
@@ -211,19 +218,18 @@ def run(given):
 def experiments(draw, allows=lambda experiment: True):
     """The settings of a task and a federation, after each drawn change that leaves them valid."""
     chance = draw(st.randoms(use_true_random=True))  # evenly, where Hypothesis would favour few
-    given = chance.choice(TASKS) | chance.choice(FEDERATIONS)
-    given |= {"rounds": 4, "dtype": "float64", "attack": "ipm", "poisons": 2}
-    experiment = made(given)
-    if experiment is None:
-        given.pop("batch")
-        experiment = made(given | {"sources": 9})
+    typed = chance.choice(TASKS) | chance.choice(FEDERATIONS)
+    typed |= {"rounds": 4, "dtype": "float64", "attack": "ipm", "poisons": 2}
+    if made(typed) is None:  # its groups are its sources
+        typed.pop("batch")
+    experiment = fp.Experiment(**typed)
     for step in range(draw(st.integers(4, 14))):
         offered = options(experiment)
         key = ("strategy", "attack")[step % 2] if step < 4 else chance.choice(sorted(offered))
-        other = changed(given, key, chance.choice(offered[key]))
+        other = changed(typed, key, chance.choice(offered[key]))
         if (candidate := made(other)) is not None and allows(candidate):
-            given, experiment = other, candidate
-    return given
+            typed, experiment = other, candidate
+    return typed
 
 
 def facts(result):

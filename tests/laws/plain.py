@@ -6,6 +6,7 @@ Of fedpoison it reads the settings, and `Draws`.
 import math
 from collections import defaultdict
 from fractions import Fraction
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -29,7 +30,7 @@ def scores(e, model, inputs):
         features = inputs[:, : e.model.dim]
         return features @ model.view(-1, features.shape[1]).T
     widths = [e.data.width, *[e.model.width] * e.model.depth, e.data.outputs]
-    for depth, (before, after) in enumerate(zip(widths, widths[1:], strict=False)):
+    for depth, (before, after) in enumerate(pairwise(widths)):
         weight, bias, model = model.split(
             [after * before, after, len(model) - after * (before + 1)]
         )
@@ -71,10 +72,10 @@ def assumed_f(e):
 
 
 class Simulator:
-    """`shaken` may change a round's rows in their last digits, to show how much that matters."""
+    """With a `shaker`, the rows' last digits and the ties go at random."""
 
-    def __init__(self, experiment, draws, shaken=lambda rows: rows):
-        self.e, self.draws, self.shaken = experiment, draws, shaken
+    def __init__(self, experiment, draws, shaker=None):
+        self.e, self.draws, self.shaker = experiment, draws, shaker
         self.memory, self.seen = defaultdict(dict), defaultdict(int)
         self.row_rate = 1 if experiment.local else experiment.local_lr or experiment.optimizer.lr
 
@@ -105,6 +106,7 @@ class Simulator:
             f=assumed_f(e),
             memory=self.memory["rule"],
             named=self.draws.named,
+            ties=self.shaker,
             row_rate=self.row_rate,
             generator=self.draws.generator("rule", round),
             attackers_generator=self.draws.generator("attack", round),
@@ -124,7 +126,10 @@ class Simulator:
         if not parts.bears(e.strategy, now.f, len(finite)):
             raise TooFewRows
         now.sizes = np.array([one.size for one in [*honest, *attackers]])[finite]
-        return parts.aggregate(self.shaken(np.array(rows)[finite]), now, e.strategy)
+        rows = np.array(rows)[finite]
+        if self.shaker:
+            rows += 1e-11 * np.abs(rows).mean() * self.shaker.standard_normal(rows.shape)
+        return parts.aggregate(rows, now, e.strategy)
 
     def attacks_in(self, round):
         when = self.e.attack_rounds
@@ -153,6 +158,8 @@ class Simulator:
             self.draws.generator("send", round, one.number),
         )
         for place, link in enumerate(chain(self.e.send)):
+            if self.shaker:
+                row = row * (1 + 1e-11 * self.shaker.standard_normal(len(row)))
             row = parts.send(link, row, self.memory[one.number, place], generator)
         return row
 

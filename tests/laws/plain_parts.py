@@ -96,9 +96,14 @@ RULES = {
 }
 
 
+MAY_TIE = ("krum", "multi-krum", "bulyan", "mda", "dnc", "caf")
+
+
 def aggregate(rows, now, rule):
     """A link's own f holds for it, and for those after it that have none."""
     now.f = now.f if getattr(rule, "f", None) is None else rule.f
+    if now.ties and rule.label() in MAY_TIE:
+        rows = now.ties.permutation(rows)
     return RULES[rule.label()](rows, now, rule)
 
 

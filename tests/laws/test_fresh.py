@@ -1,4 +1,4 @@
-"""Law 4: after any edit to what a run reads, a used folder or process gives what a new one gives."""
+"""Law 4: after an edit to what a run reads, a used folder or process gives what a new one gives."""
 
 import os
 import tempfile
@@ -11,8 +11,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from hypothesis import assume, given
-from hypothesis import strategies as st
+from hypothesis import assume
 from torch.utils.data import Dataset, TensorDataset
 
 import fedpoison as fp
@@ -46,7 +45,7 @@ def writer(path, text="{}"):
 
 def plug_in(folder, body, top=""):
     head = "import os, torch, safetensors.torch\nfrom fedpoison.clients import Attack\n"
-    method = f"    def gradients(self, view):\n        return torch.ones_like(view.parameters) * {body}\n"
+    method = f"    def gradients(self, view): return torch.ones_like(view.parameters) * {body}\n"
     (folder / "mine.py").write_text(f"{head}{top}\nclass Mine(Attack):\n{method}")
     return {"attack": f"{folder}/mine.py:Mine", "level": "gradient", "poison_data": {}}
 
@@ -260,20 +259,17 @@ def test_without_an_edit_nothing_is_trained_again(name, tmp_path):
     assert len(list(tmp_path.glob("out/runs/*.npz"))) == 1
 
 
+def law(settings, chance):
+    with tempfile.TemporaryDirectory() as scratch:
+        scratch = Path(scratch)
+        assume(check(settings, WORLDS[chance.choice(sorted(WORLDS))], scratch))
+        key, values = chance.choice(sorted(generated.options(fp.Experiment(**settings)).items()))
+        other = generated.changed(settings, key, chance.choice(values))
+        if generated.run(settings) and generated.run(other):
+            stored(settings, scratch / "keys")
+            assert_same(stored(other, scratch / "keys"), stored(other, scratch / "other keys"))
+
+
 @generated.sampled(15)
 def test_a_used_folder_or_process_gives_what_a_new_one_gives(count):
-    @generated.seeded(count)
-    @given(generated.experiments(), st.randoms(use_true_random=True))
-    def law(settings, chance):
-        with tempfile.TemporaryDirectory() as scratch:
-            scratch = Path(scratch)
-            assume(check(settings, WORLDS[chance.choice(sorted(WORLDS))], scratch))
-            key, values = chance.choice(
-                sorted(generated.options(fp.Experiment(**settings)).items())
-            )
-            other = generated.changed(settings, key, chance.choice(values))
-            if generated.run(settings) and generated.run(other):
-                stored(settings, scratch / "keys")
-                assert_same(stored(other, scratch / "keys"), stored(other, scratch / "other keys"))
-
-    law()
+    generated.check(law, count)

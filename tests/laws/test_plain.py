@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import assume, given
+from hypothesis import assume
 
 import fedpoison as fp
 from tests.laws import generated, plain, plain_parts
@@ -35,35 +35,29 @@ def is_defined(e):
 def is_settled(experiment, draws, rounds, expected):
     """Whether rounding and ties leave the answer alone. If not, there are several right ones."""
     for seed in range(6):
-        stream = np.random.default_rng(seed)
-
-        def shaken(rows, stream=stream):
-            return rows + 1e-11 * np.abs(rows).mean() * stream.standard_normal(rows.shape)
-
-        other = plain.Simulator(experiment, draws, shaken).run(rounds)
+        other = plain.Simulator(experiment, draws, np.random.default_rng(seed)).run(rounds)
         if not torch.allclose(other, expected, rtol=1e-7, atol=1e-7):
             return False
     return True
 
 
+def law(settings, chance):
+    result = generated.run(settings)
+    assume(result is not None and result.status != "diverged")
+    experiment = fp.Experiment(**settings)
+    draws = Draws(experiment)
+    try:
+        expected = plain.Simulator(experiment, draws).run(result.rounds)
+    except plain.TooFewRows:
+        assume(False)
+    if not torch.allclose(result.parameters, expected, rtol=1e-6, atol=1e-6):
+        assume(is_settled(experiment, draws, result.rounds, expected))
+    torch.testing.assert_close(result.parameters, expected, rtol=1e-6, atol=1e-6)
+    if draws.test:
+        loss = plain.loss(experiment, result.parameters, draws.test.inputs, draws.test.labels)
+        assert result.history["loss"].iloc[-1] == pytest.approx(float(loss))
+
+
 @generated.sampled(60)
 def test_a_run_equals_the_plain_simulator(count):
-    @generated.seeded(count)
-    @given(generated.experiments(is_defined))
-    def law(settings):
-        result = generated.run(settings)
-        assume(result is not None and result.status != "diverged")
-        experiment = fp.Experiment(**settings)
-        draws = Draws(experiment)
-        try:
-            expected = plain.Simulator(experiment, draws).run(result.rounds)
-        except plain.TooFewRows:
-            assume(False)
-        if not torch.allclose(result.parameters, expected, rtol=1e-6, atol=1e-6):
-            assume(is_settled(experiment, draws, result.rounds, expected))
-        torch.testing.assert_close(result.parameters, expected, rtol=1e-6, atol=1e-6)
-        if draws.test:
-            loss = plain.loss(experiment, result.parameters, draws.test.inputs, draws.test.labels)
-            assert result.history["loss"].iloc[-1] == pytest.approx(float(loss))
-
-    law()
+    generated.check(law, count, is_defined)

@@ -5,8 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
-from hypothesis import assume, given
-from hypothesis import strategies as st
+from hypothesis import assume
 
 from tests.laws import dicey, generated
 
@@ -55,26 +54,25 @@ def callers_state():
     )
 
 
+def law(settings, chance):
+    settings = settings | {"dtype": chance.choice(["float32", "float64"])}
+    for change in chance.sample(dicey.plug_ins(chance.choice(dicey.GENERATORS)), 3):
+        settings = settings | change if generated.made(settings | change) else settings
+    first = generated.run(settings)
+    assume(first is not None)
+    generated.run(settings | {"seed": 9, "rounds": 2, "attack_rounds": None})
+    for seed in (torch.manual_seed, np.random.seed, random.seed):
+        seed(chance.getrandbits(32))
+    with ExitStack() as stack:
+        for name in (around := chance.sample(sorted(SURROUNDINGS), 3)):
+            stack.enter_context(SURROUNDINGS[name]())
+        before = callers_state()
+        second = generated.run(settings)
+        is_kept = callers_state() == before
+    assert is_kept, (settings, around)
+    assert generated.facts(second) == generated.facts(first), (settings, around)
+
+
 @generated.sampled(25)
 def test_one_seed_gives_the_same_bits(count):
-    @generated.seeded(count)
-    @given(generated.experiments(), st.randoms(use_true_random=True))
-    def law(settings, chance):
-        settings = settings | {"dtype": chance.choice(["float32", "float64"])}
-        for change in chance.sample(dicey.plug_ins(chance.choice(dicey.GENERATORS)), 3):
-            settings = settings | change if generated.made(settings | change) else settings
-        first = generated.run(settings)
-        assume(first is not None)
-        generated.run(settings | {"seed": 9, "rounds": 2, "attack_rounds": None})
-        for seed in (torch.manual_seed, np.random.seed, random.seed):
-            seed(chance.getrandbits(32))
-        with ExitStack() as stack:
-            for name in (around := chance.sample(sorted(SURROUNDINGS), 3)):
-                stack.enter_context(SURROUNDINGS[name]())
-            before = callers_state()
-            second = generated.run(settings)
-            is_kept = callers_state() == before
-        assert is_kept, (settings, around)
-        assert generated.facts(second) == generated.facts(first), (settings, around)
-
-    law()
+    generated.check(law, count)

@@ -51,7 +51,8 @@ def stepped(module, loss):
 
 
 def one_step(data, model, **changes):
-    settings = {"rounds": 1, "optimizer": {"lr": 0.5}, "dtype": "float64"} | changes
+    settings = {"rounds": 1, "optimizer": {"lr": 0.5}, "dtype": "float64", "partition": "iid"}
+    settings |= changes
     return fp.run(fp.Experiment(data=data, model=model, **settings))
 
 

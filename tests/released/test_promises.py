@@ -51,7 +51,7 @@ def test_a_stored_checkpoint_goes_on_to_the_stored_result():
         stored.runs[-1][1],
         read_toml(FORMAT_1 / "scenario.toml").plan()[-1].experiment,
     )
-    checkpoint = stored.store.load_checkpoint(key, cpu)
+    checkpoint, _ = stored.store.load_checkpoint(key, cpu)
     assert len(checkpoint["history"]) == 4
     listener = Listener(on_result=lambda _, r: results.append(r), resume=lambda _: checkpoint)
     local.run_all([experiment], cpu, listener)
@@ -66,7 +66,7 @@ def test_version_0_2_s_folder_opens_whole_and_its_scenario_gives_it_again(cli):
     command = ["run", HERE / "version-0.2/scenario.toml", "--jobs", 1, "--device", "cpu", "--out"]
     assert "Trained 0 runs, and found 2 stored" in cli(*command, "old").output
     assert cli(*command, "new").exit_code == 0
-    for run in table["run"]:
+    for run in range(len(table)):
         then, now = (fp.load(folder).result(run) for folder in ("old", "new"))
         torch.testing.assert_close(now.state_dict(), then.state_dict())
         pd.testing.assert_frame_equal(now.trace[then.trace.columns], then.trace)

@@ -53,12 +53,12 @@ def test_an_attacker_claims_its_true_count_unless_it_says_otherwise(small, claim
 
     class Counting(Rule):
         def aggregate(self, gradients, state, context):
-            told.append(context.sizes.tolist())
+            told.append(sorted(context.sizes.tolist()))
             return Aggregate(gradients.weighted_sum(context.sizes / 1000))
 
     e = small(strategy=Counting, attack=Boasting, sources=3, poisons=2, poison_data={"size": 7})
     result = fp.run(e.replace(rounds=1))
-    assert told == [[40, 40, 40, *seen]] * 2
+    assert told == [sorted([40, 40, 40, *seen])] * 2
     torch.testing.assert_close(result.parameters, -0.2 * probed[0])
 
 

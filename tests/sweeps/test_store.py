@@ -18,8 +18,9 @@ import torch
 
 from fedpoison.clients import Attack
 from fedpoison.support.files import atomic
+from fedpoison.sweeps import description
 from fedpoison.sweeps.runner import run_cells
-from fedpoison.sweeps.store import Runtime, Store, run_key
+from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import Cell
 
 SCENARIO = f"""
@@ -126,7 +127,9 @@ def test_a_full_disk_is_one_message_and_loses_no_finished_run(cli, monkeypatch):
 
 def test_a_key_follows_parameters_weights_and_a_notebook_s_code(small):
     def key(**changes):
-        return run_key(Cell({}, small(**{"attack": "ipm"} | changes)), Runtime())
+        return description.key(
+            description.described(small(**{"attack": "ipm"} | changes), None, {})
+        )
 
     def notebook(constant="2", blank_lines=0):
         text = "\n" * blank_lines + f"SCALE = {constant}\nclass Mine(Attack):\n"

@@ -11,8 +11,9 @@ from fedpoison.sweeps.store import Runtime, Store
 from fedpoison.sweeps.sweep import Cell
 from fedpoison.sweeps.trunks import trunks
 from tests.pictures import experiment, same
+from tests.spies import Log
 
-PLAYED, FAILING = [], set()
+PLAYED, FAILING = Log(), Log()
 ATTACKS = [
     {"attack": "dba", "attack_rounds": {"first": 7}},
     {"attack": "a3fl(poison=tuned(passes=1))", "attack_rounds": [7, 8]},
@@ -27,8 +28,8 @@ SHARED = {"sampled": 6, "placed": 2, "momentum": 0.5, "rounds": 9, "evaluate_eve
 class Counted(FoolsGold):
     def aggregate(self, gradients, state, context):
         if context.stream == "rule":
-            PLAYED.append(context.round)
-            if len(PLAYED) in FAILING:
+            PLAYED.entries.append(context.round)
+            if len(PLAYED.entries) in FAILING.entries:
                 raise KeyboardInterrupt
         return super().aggregate(gradients, state, context)
 
@@ -54,15 +55,15 @@ def alone(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _forget():
-    PLAYED.clear()
-    FAILING.clear()
+    PLAYED.entries.clear()
+    FAILING.entries.clear()
 
 
 def test_shared_rounds_are_played_once_and_give_the_same_bytes(alone, tmp_path):
-    PLAYED.clear()
+    PLAYED.entries.clear()
     run_cells(cells(), Store(tmp_path), Runtime(), 1)
     assert stored(tmp_path) == alone
-    assert np.bincount(PLAYED)[1:].tolist() == [1, 1, 1, 2, 2, 2, 5, 5, 6]
+    assert np.bincount(PLAYED.entries)[1:].tolist() == [1, 1, 1, 2, 2, 2, 5, 5, 6]
 
 
 @pytest.mark.parametrize("kills", [{3}, {6, 8}, {10, 13, 19}])
@@ -70,14 +71,14 @@ def test_a_stateful_defence_that_is_killed_resumes_in_a_trunk_or_a_branch(
     alone, tmp_path, monkeypatch, kills
 ):
     monkeypatch.setenv("FEDPOISON_CHECKPOINT_SECONDS", "0")
-    PLAYED.clear()
-    FAILING.update(kills)
+    PLAYED.entries.clear()
+    FAILING.entries.extend(kills)
     for _ in kills:
         with pytest.raises(KeyboardInterrupt):
             run_cells(cells(), Store(tmp_path), Runtime(), 1)
     run_cells(cells(), Store(tmp_path), Runtime(), 1)
     assert stored(tmp_path) == alone
-    assert len(PLAYED) == 25 + len(kills)
+    assert len(PLAYED.entries) == 25 + len(kills)
 
 
 def test_six_attacks_from_round_600_of_620_play_725_rounds():

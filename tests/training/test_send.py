@@ -27,6 +27,8 @@ def seen_by_the_server(experiment):
     rounds = []
 
     class Spy(Rule):
+        __module__ = "fedpoison.tests"  # as a built-in rule, it gets the rows in their order
+
         def aggregate(self, gradients, state, context):
             rounds.append((gradients.dense(), context.ids))
             return Aggregate(gradients.mean())

@@ -12,6 +12,7 @@ from torch import Tensor
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Dense
 from fedpoison.settings import Component, chain_of, spelling
+from fedpoison.settings.holdings import seeded_for
 from fedpoison.settings.plugins import blamed
 from fedpoison.support.streams import torch_stream
 from fedpoison.training.reply import Reply
@@ -109,12 +110,13 @@ class Sender:
         if self.send is None:
             return reply
         rows, links = reply.rows.dense(), chain_of(self.send)
+        seeded = seeded_for([self.send], self.seed, "send", rows.device)
         for row, source in zip(rows, map(int, sources), strict=True):
             generator = torch_stream(self.seed, "send", round, source)
             states = state.setdefault("send", {}).setdefault(source, [{} for _ in links])
             sent = row.clone()  # which a link may keep
-            for link, own in zip(links, states, strict=True):
-                with blamed(link, f"in round {round}"):
+            for place, (link, own) in enumerate(zip(links, states, strict=True)):
+                with seeded(round, source, place), blamed(link, f"in round {round}"):
                     sent = _checked(link.apply(sent, own, generator), row)
             row.copy_(sent)
         return replace(reply, rows=Dense(rows))

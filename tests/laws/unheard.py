@@ -1,0 +1,114 @@
+"""The exceptions to law 3: where a key may be without effect, and why it is not refused."""
+
+from fnmatch import fnmatch
+
+from fedpoison.clients import Knowledge
+from fedpoison.data.partitions import IID
+from fedpoison.models import LinearModel
+from fedpoison.models.parameters import with_true_model
+
+
+def no_attack(e):
+    return not (e.attack and e.poisons and e.attacked_rounds)
+
+
+def has_no_data(e):
+    return not e.attackers_train and e.level == "gradient"
+
+
+def one_local_step(e):
+    return e.local.steps_for(e.honest_data // e.sources, e.batch) == 1
+
+
+def named(*names):
+    return lambda e: e.attack and e.attack.title.rpartition("+")[2] in names
+
+
+OF_ATTACKERS = (
+    "attack attack.* attack_rounds level poison_data.* placed sample_attackers compromised"
+)
+EXCEPTIONS = [
+    (
+        OF_ATTACKERS,
+        no_attack,
+        "poisons = 0, or attackers that behave, was asked for: it is a sweep's baseline",
+    ),
+    (
+        "poison_data.size poison_data.skewed poison_data.fixed",
+        has_no_data,
+        "a comparison gives them to all its attacks, of which some use no data",
+    ),
+    (
+        "poison_data.skewed",
+        lambda e: (
+            e.compromised or type(e.partition) is IID or Knowledge.OWN_DATA not in e.attack.knows
+        ),
+        "the attackers' data are the same either way, where sources are alike or were taken over",
+    ),
+    (
+        "poison_data.fixed level",
+        lambda e: e.attack.data_only,
+        "an attack that poisons each datum alike gives the same data in every round, at any level",
+    ),
+    ("buffers", lambda e: True, "these models have none, and a sweep may set one beside a ResNet"),
+    ("lazy", lambda e: True, "false is what these data have anyway"),
+    (
+        "local_lr",
+        lambda e: e.local_steps == 1,
+        "one local step is the baseline of a sweep over local_steps. Without that key it is refused",
+    ),
+    (
+        "local.proximal local.optimizer.momentum",
+        one_local_step,
+        "they act from the second local step on",
+    ),
+    (
+        "tolerance",
+        lambda e: not e.tests_convergence,
+        "a run on batches has no test of convergence, and a sweep over `batch` has both kinds",
+    ),
+    (
+        "average_last",
+        lambda e: (e.evaluate_every or 1) >= e.rounds or e.tolerance > 0.1 or e.stop_norm,
+        "the run has one evaluation, and a script's quick version shortens its runs",
+    ),
+    (
+        "strategy.f strategy.*.f",
+        lambda e: e.rule._assumed_f is None,
+        "bucketing only passes f on, and the next rule has none",
+    ),
+    (
+        "*.weighted",
+        lambda e: not e.sources or e.partition.label() == "groups" or "bucketing" in e.rule.title,
+        "all participants hold equally many data",
+    ),
+    ("attack.value", named("non-finite"), "NaN and infinity are dropped alike"),
+    (
+        "*.target attack.near",
+        lambda e: with_true_model(e.data, e.model) is None,
+        "only 'untrained' exists here, which is the default",
+    ),
+    (
+        "attack.know_start",
+        lambda e: isinstance(e.model, LinearModel),
+        "a linear model starts from zero under every seed",
+    ),
+    (
+        "constraint",
+        lambda e: e.constraint is None or e.constraint.radius >= 1,
+        "a ball that training does not reach changes nothing",
+    ),
+    (
+        "attack.warmup attack.poison.weight strategy.draws strategy.samples strategy.window",
+        lambda e: True,
+        "they tune an estimate from which one choice is made, and the choice may stay",
+    ),
+]
+
+
+def excuse(key, experiment):
+    """The reason why this key need not be heard in this experiment, if there is one."""
+    for patterns, applies, reason in EXCEPTIONS:
+        if any(fnmatch(key, pattern) for pattern in patterns.split()) and applies(experiment):
+            return reason
+    return None
