@@ -50,6 +50,17 @@ EXCEPTIONS = [
         lambda e: e.attack.data_only,
         "an attack that poisons each datum alike gives the same data in every round, at any level",
     ),
+    (
+        "poison_data.fixed",
+        lambda e: e.attack.uses_data and (e.batch or 99) >= e.data_per_attacker,
+        "attackers that use all their data in each step poison the same ones anyway",
+    ),
+    ("sample_attackers", lambda e: e.compromised or e.placed, "true is implied. False is refused"),
+    (
+        "strategy.iterations strategy.*.iterations",
+        lambda e: "dnc" in e.rule.title,
+        "each of DnC's iterations takes the same coordinates, where it takes them all",
+    ),
     ("buffers", lambda e: True, "these models have none, and a sweep may set one beside a ResNet"),
     ("lazy", lambda e: True, "false is what these data have anyway"),
     (
