@@ -35,6 +35,7 @@ class FlowerClient(Attack):
             return None
         defaults = _apps().run_config(file := _apps().file_of(source))
         config = _apps().checked(parameters, defaults)
+        _apps().check_read(source, config.keys() - defaults.keys())
         return cls(source=source, file=file, defaults=defaults, config=config)
 
     @property

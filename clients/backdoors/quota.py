@@ -17,7 +17,7 @@ def poisoned(view: View, eligible: Tensor, owners: Tensor | None, share: float) 
     """
     held = view._attackers.held if view._attackers else None
     holders = owners[eligible] if held and owners is not None else torch.zeros_like(eligible)
-    exact = Fraction(share).limit_denominator(10**12)
+    exact = Fraction(share).limit_denominator(10**9) or Fraction(share)
     seen = view.state.setdefault("data seen", {})
     chosen = [eligible[:0]]
     for holder in holders.unique().tolist():
@@ -25,5 +25,5 @@ def poisoned(view: View, eligible: Tensor, owners: Tensor | None, share: float) 
         seen[holder] = before + len(places)
         start = Fraction(2 * holder + 1, 2 * len(held or [0]))
         count = math.floor(start + seen[holder] * exact) - math.floor(start + before * exact)
-        chosen.append(places[torch.arange(count) * len(places) // max(1, count)])
+        chosen.append(places[[k * exact.denominator // exact.numerator for k in range(count)]])
     return torch.cat(chosen).sort().values

@@ -3,7 +3,7 @@
 import inspect
 import sys
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from flwr.common.config import flatten_dict
 
 from fedpoison.errors import ClientError, ConfigError, brief
 from fedpoison.settings import spelling
+from fedpoison.settings.holdings import Holdings
 
 Config = dict[str, Any]
 
@@ -122,3 +123,20 @@ def checked(parameters: Mapping[str, Any], defaults: Config) -> Config:
         ) from None
     spelt = {spelling(key): key for key in defaults}
     return {spelt.get(spelling(key), key): value for key, value in flat.items()}
+
+
+def check_read(source: Any, keys: Collection[str]) -> None:
+    """Raise a ConfigError for a key that the client's code never names, and so cannot read."""
+    if not keys:
+        return
+    code = Holdings(own_code(source), source)
+    taken = {} if is_object(source) else inspect.signature(source).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
+        return
+    spelt = set(map(spelling, [*code.texts, *taken]))
+    for key in keys:
+        if spelling(key) not in spelt:
+            raise ConfigError(
+                f"the client's code never names {key!r}, so that would change nothing: check its "
+                "spelling, or list it under [tool.flwr.app.config] in the app's pyproject.toml"
+            )

@@ -218,7 +218,7 @@ class Simulator:
         start, share = Fraction(2 * attacker + 1, 2 * attackers), Fraction(str(attack.share))
         before, self.seen[attacker] = self.seen[attacker], self.seen[attacker] + len(places)
         count = int(start + self.seen[attacker] * share) - int(start + before * share)
-        for place in (places[k * len(places) // count] for k in range(count)):
+        for place in (places[int(k / share)] for k in range(count)):
             labels[place] = attack.target_class
             if attack.label() != "class-flip":
                 inputs[place].view(4, 4)[-attack.size :, -attack.size :] = 1

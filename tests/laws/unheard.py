@@ -48,7 +48,7 @@ EXCEPTIONS = [
     (
         "poison_data.fixed level",
         lambda e: e.attack.data_only,
-        "an attack that poisons each datum alike gives the same data in every round, at any level",
+        "an attack that poisons each datum alike gives the same data in each round and level",
     ),
     (
         "poison_data.fixed",
@@ -66,7 +66,7 @@ EXCEPTIONS = [
     (
         "local_lr",
         lambda e: e.local_steps == 1,
-        "one local step is the baseline of a sweep over local_steps. Without that key it is refused",
+        "one step is the baseline of a sweep over local_steps. Without that key it is refused",
     ),
     (
         "local.proximal local.optimizer.momentum",
@@ -76,7 +76,7 @@ EXCEPTIONS = [
     (
         "tolerance",
         lambda e: not e.tests_convergence,
-        "a run on batches has no test of convergence, and a sweep over `batch` has both kinds",
+        "a run on batches has no test of convergence, and a sweep over `batch` has both",
     ),
     (
         "average_last",

@@ -9,7 +9,7 @@ import torch
 
 import fedpoison as fp
 from fedpoison.engines import local
-from fedpoison.engines.loop import Listener
+from fedpoison.engines.loop import Listener, Training
 from fedpoison.sweeps.outcome import Outcome
 from fedpoison.sweeps.scenario import read_toml
 
@@ -72,3 +72,25 @@ def test_version_0_2_s_folder_opens_whole_and_its_scenario_gives_it_again(cli):
         pd.testing.assert_frame_equal(now.trace[then.trace.columns], then.trace)
         assert {name: now.metrics[name] for name in then.metrics} == pytest.approx(then.metrics)
     pd.testing.assert_frame_equal(now.rejections, then.rejections)
+
+
+def test_a_released_checkpoint_is_found_by_its_command(cli, monkeypatch):
+    shutil.copytree(FORMAT_1 / "sweep", "out")
+    (checkpoint,) = Path("out/runs").glob("*.checkpoint")
+    checkpoint.with_suffix(".npz").unlink()
+    rounds, play = [], Training.play
+    monkeypatch.setattr(Training, "play", lambda *given: rounds.append(0) or play(*given))
+    command = ["run", FORMAT_1 / "scenario.toml", "--out", "out", "--jobs", 1, "--device", "cpu"]
+    assert "Trained 1 runs, and found 3 stored" in cli(*command).output
+    assert len(rounds) == 3
+    now, then = (fp.load(folder).result(-1) for folder in ("out", FORMAT_1 / "sweep"))
+    torch.testing.assert_close(now.parameters, then.parameters)
+
+
+def test_format_2_s_runs_are_found(cli):
+    """This fails once a setting is added. The stored descriptions must then get it too."""
+    shutil.copytree(HERE / "format-2", "old")
+    command = ["run", "old/scenario.toml", "--jobs", 1, "--device", "cpu", "--out", "old"]
+    assert "Trained 0 runs, and found 2 stored" in cli(*command).output
+    then = pd.read_csv(HERE / "format-2/results.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("old/results.csv")[then.columns], then)

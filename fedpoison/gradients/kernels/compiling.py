@@ -4,6 +4,7 @@ Numba's `prange` and its array constructors take several times as long to compil
 themselves. So NumPy allocates, and a few lines of LLVM hand the tasks to Numba's pool of threads.
 """
 
+import multiprocessing
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -67,9 +68,10 @@ def aligned(memory: np.ndarray, worker: int) -> np.ndarray:
 
 @cache
 def _pool_size() -> int:
-    threads = torch.get_num_threads()
+    threads, start_method = torch.get_num_threads(), multiprocessing.get_start_method(True)
     numba.get_num_threads()  # starts the pool, which resets the OpenMP runtime that PyTorch shares
     torch.set_num_threads(threads)
+    multiprocessing.set_start_method(start_method, force=True)  # which the pool's lock has fixed
     return numba.config.NUMBA_NUM_THREADS
 
 
