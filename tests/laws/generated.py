@@ -229,6 +229,11 @@ def experiments(draw, allows=lambda experiment: True):
         other = changed(typed, key, chance.choice(offered[key]))
         if (candidate := made(other)) is not None and allows(candidate):
             typed, experiment = other, candidate
+    if chance.random() < 0.15:  # as a user may forget one
+        forgotten = chance.choice(["poisons", *sorted(typed)])
+        fewer = {key: value for key, value in typed.items() if key != forgotten or key == "rounds"}
+        if (candidate := made(fewer)) is not None and allows(candidate):
+            return fewer
     return typed
 
 

@@ -9,7 +9,8 @@ from fedpoison.models.parameters import with_true_model
 
 
 def no_attack(e):
-    return not (e.attack and e.poisons and e.attacked_rounds)
+    is_meant = "poisons" in e.model_fields_set or e.attack is None
+    return is_meant and not (e.attack and e.poisons and e.attacked_rounds)
 
 
 def has_no_data(e):
