@@ -1,18 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+IN_PARALLEL := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 SCENARIOS := $(subst _,-,$(basename $(notdir $(wildcard scenarios/[a-z]*.py))))
 # The whole of bucketing's table would take four hours.
 SOME_CELLS := --set partition=shards(each=1) \
   --set strategy=[mean,bucketing+mean,krum,bucketing+krum,cwmed,bucketing+cwmed]
 
-.PHONY: run test test-slow lint docs tutorial-figures reproduce benchmark gpu
+.PHONY: run test test-long test-slow lint docs tutorial-figures reproduce benchmark gpu
 
 run: .venv/.has-test
 	$(BIN)/fedpoison run quickstart
 
 test: .venv/.has-test
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m 'not slow'
+	$(IN_PARALLEL) -m 'not (long or flower or slow)'
+
+test-long: .venv/.has-test
+	$(IN_PARALLEL) -m '(long or flower) and not slow'
 
 test-slow: .venv/.has-test
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow

@@ -83,6 +83,7 @@ class Context:
     shapes: Mapping[str, tuple[int, ...]] | None = None  # of each parameter, in a row's order
     rate: float = 1.0
     evaluate: Evaluator | None = None
+    faulty: int = 0  # how many rows the server left out as malformed
 
     @cached_property
     def generator(self) -> torch.Generator:

@@ -1,5 +1,6 @@
 """The interface of an aggregation rule."""
 
+import operator
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from torch import Tensor
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, kept, linalg
 from fedpoison.gradients.convert import as_gradients
-from fedpoison.settings import Component, Count
+from fedpoison.settings import Component, Count, chain_of
 from fedpoison.strategies.context import Context, Needs
 from fedpoison.support.records import STRATEGY
 
@@ -131,8 +132,19 @@ class Rule(Component):
         return self
 
     def fitted_to(self, n: int) -> Self:
-        """The rule for a round in which only n rows were usable."""
+        """The rule with the largest f that n rows allow."""
         return self
+
+    def _for_a_round(self, n: int, faulty: int) -> "Rule | None":
+        """For n usable rows. f may fall by one for each row that was `faulty`, and no further.
+
+        A row that is only missing may be honest, and all the attackers would still be there.
+        """
+        if self.accepts(n):
+            return self
+        fitted = self.fitted_to(n)
+        falls = map(operator.sub, _each_f(self), _each_f(fitted))
+        return fitted if fitted.accepts(n) and max(falls, default=0) <= faulty else None
 
     def apply(self, gradients: Gradients, state: Any, context: Context) -> Aggregate | None:
         """`aggregate` without the rows that hold NaN or infinity. None if too few are left."""
@@ -150,11 +162,8 @@ class Rule(Component):
     def _applied(
         self, gradients: Gradients, state: Any, context: Context, dropped: int
     ) -> Aggregate | None:
-        rule = self
-        if not rule.accepts(len(gradients)):
-            rule = self.fitted_to(len(gradients))
-            if not rule.accepts(len(gradients)):
-                return None
+        if (rule := self._for_a_round(len(gradients), dropped + context.faulty)) is None:
+            return None
         result = checked(rule.aggregate(gradients, state, context), gradients)
         diagnostics = {"dropped": dropped, **result.diagnostics}
         if "dropped" in result.diagnostics:  # the rule's own keeps its place under its owner's name
@@ -186,6 +195,13 @@ class Rule(Component):
             raise ConfigError(f"too few rows without NaN or infinity for {self.label()}")
         from_torch = isinstance(vectors, Gradients | Tensor) or isinstance(vectors[0], Tensor)
         return result.vector if from_torch else result.vector.numpy()
+
+
+def _each_f(rule: Rule) -> list[int]:
+    """Along a chain, whose links take the first f that is given unless they have their own."""
+    given = [link.f for link in chain_of(rule) if isinstance(link, TolerantRule)]
+    first = next((f for f in given if f is not None), 0)
+    return [first if f is None else f for f in given]
 
 
 def checked(result: Any, gradients: Gradients) -> Aggregate:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -51,6 +52,7 @@ class Server:
         self._project()
         self.norms: list[float] = []  # of past aggregates, which the loop adds as it reads them
         self.overflowed = False  # whether the last round had honest rows, and no finite one
+        self.faulty = 0  # rows of the coming round that were left out as malformed
         self.rule_state: Any = None
         self._rule, self._schedule, self._ridge = rule, optimizer.schedule, ridge
         self._context, self._diagnose = context, diagnose
@@ -76,12 +78,14 @@ class Server:
         replies = [honest] if poisons is None else [honest, poisons]
         ids, sizes = (_joined([getattr(r, key) for r in replies]) for key in ("ids", "sizes"))
         context = self._context(self.parameters, round).with_senders(ids, sizes)
+        if self.faulty:
+            context = replace(context, faulty=self.faulty)
         with blamed(self._rule, f"in round {round}"):
             aggregate = apply_blindly(self._rule, gradients, self.rule_state, context)
             notes = dict(aggregate.diagnostics) if aggregate else {}
             dropped = notes.pop("dropped") if aggregate else (~gradients.finite()).sum()
             record = {"dropped": dropped, **numbers(notes, STRATEGY)}
-            if not self._rule.accepts(len(gradients)):
+            if aggregate is None and not self._rule.accepts(len(gradients)):
                 record[TOO_FEW] = 1.0
         self.overflowed = bool(dropped and _none_finite(honest))
         if dropped and poisons and _none_finite(poisons):

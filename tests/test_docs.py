@@ -30,6 +30,7 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.long
 def test_a_page_s_examples_run(page, cli):
     """A block that opens with a file's name is that file. `console` blocks take too long."""
     names = {"__name__": "__main__"}  # a block may go on from the one before

@@ -65,6 +65,7 @@ class Oracle:
             context=self.context,
             diagnose=False,
         )
+        server.faulty = e.poisons  # no attacker is there, so f may fall as far as the rule needs
         honest = self.honest_client(self._roster.cohort(0, 1))
         for round in range(1, e.rounds + 1):
             rows = honest.reply(server.parameters, round).rows

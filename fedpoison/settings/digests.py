@@ -183,6 +183,8 @@ def _state(thing: Any) -> str:
     if isinstance(thing, _STATELESS) or (isinstance(thing, io.IOBase) and thing.writable()):
         return ""
     if isinstance(thing, generators.KINDS):
+        if generators.is_global(thing):  # a run seeds it, so its state says nothing
+            return ""
         if survey := _survey.get():
             survey.generators[id(thing)] = thing
         return digest(generators.state_of(thing))

@@ -12,6 +12,14 @@ import torch
 KINDS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 
 
+def is_global(generator: Any) -> bool:
+    """Code holds one of these through a bound method, such as an imported `numpy.random.rand`."""
+    methods: tuple[Any, ...] = (np.random.rand, random.random)
+    return any(
+        generator is own for own in (torch.default_generator, *(m.__self__ for m in methods))
+    )
+
+
 def state_of(generator: Any) -> Any:
     """A copy, for `kept` or for a hash."""
     if isinstance(generator, np.random.Generator):

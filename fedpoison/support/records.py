@@ -17,7 +17,7 @@ WITHHELD = "attack_withheld"
 TOO_FEW = "too_few_rows"
 CAUTIONS = {
     ALL_DROPPED: "every poison held NaN or infinity, and was dropped before the rule,",
-    TOO_FEW: "too few participants answered for the rule, which lowered its f or took no step,",
+    TOO_FEW: "too few participants answered for the rule, so the model stayed as it was,",
 }
 """A history's columns that make a result doubtful, and what a user is told of each."""
 

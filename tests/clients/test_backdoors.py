@@ -222,7 +222,9 @@ def test_edge_cases_are_learnt_and_tested_on_held_out_ones():
     held = run(
         attack=attack | {"training": []}, level="data", poison_data={"fixed": True}, rounds=1
     )
-    assert np.isin(held.poisons.inputs[:, -1], cases).mean() == pytest.approx(0.5, abs=0.01)
+    assert np.isin(held.poisons.inputs[:, -1], cases).sum() * 2 == pytest.approx(
+        len(held.poisons), abs=1
+    )
     assert not np.isin(result.triggered.inputs[:, -1], held.poisons.inputs[:, -1]).any()
 
 

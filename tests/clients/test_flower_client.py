@@ -108,6 +108,7 @@ def test_a_node_gets_the_state_dict_its_own_id_and_the_config(small):
     seen = []
 
     def answer(message, context):
+        assert context.run_config["boost"] == 3
         seen.append((message.content, context))
         return Message(message.content, reply_to=message)
 

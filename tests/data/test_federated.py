@@ -115,6 +115,7 @@ def test_the_diagnostics_of_a_known_round(small):
 @pytest.mark.parametrize("sources", [None, 15])
 @pytest.mark.parametrize("strategy", RULES)
 @pytest.mark.filterwarnings("ignore:every poison held NaN")
+@pytest.mark.long
 def test_every_rule_meets_every_attack(small, strategy, sources):
     names = ATTACKS_ON_ANY_DATA - {"stationary"}
     for attack in [*sorted(names), "optimal+alie", "gradient-cancelling(steps=1)"]:

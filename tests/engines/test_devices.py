@@ -129,6 +129,7 @@ def test_a_round_reads_its_device_once(small, changes):
     assert agree(small(**changes), remote.DEVICE)[0] == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("changes", ANY, ids=brief)
 def test_no_tensor_strays(small, changes):
     assert agree(small(**changes), remote.DEVICE)[0] >= 1

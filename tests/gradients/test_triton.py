@@ -16,6 +16,7 @@ from fedpoison.gradients import Dense, kernels
 from tests.forms import FORMS, KINDS, make
 
 triton = pytest.importorskip("triton")
+pytestmark = pytest.mark.long
 
 ROOT = Path(__file__).parents[2]
 NAME = "fedpoison.gradients.kernels.bisection"

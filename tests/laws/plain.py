@@ -18,7 +18,7 @@ from tests.laws import plain_parts as parts
 
 
 class TooFewRows(Exception):
-    """A round in which the rule must lower its f, which has tests of its own."""
+    """A round in which rows that are not finite lower f, which has tests of its own."""
 
 
 def chain(link):
@@ -124,6 +124,8 @@ class Simulator:
         if not finite:
             return None
         if not parts.bears(e.strategy, now.f, len(finite)):
+            if len(finite) == len(rows):
+                return None
             raise TooFewRows
         now.sizes = np.array([one.size for one in [*honest, *attackers]])[finite]
         rows = np.array(rows)[finite]

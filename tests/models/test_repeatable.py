@@ -1,6 +1,7 @@
 """Modules that draw from a global generator, or are changed between runs."""
 
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,7 +14,11 @@ from fedpoison.engines.federation import Federation
 
 X = torch.randn(60, 6, generator=torch.Generator().manual_seed(0))
 DATA = Arrays(inputs=X, labels=X[:, :3].argmax(1))
-DRAWS = {"numpy": np.random.rand, "python": random.random, "torch": lambda: torch.rand(()).item()}
+DRAWS = {
+    "numpy": np.random.rand,
+    "python": partial(random.uniform, 0, 1),
+    "torch": lambda: torch.rand((), generator=torch.default_generator).item(),
+}
 WAYS = [{}, {"sources": 4}, {"sources": 4, "local": {"epochs": 2}}]
 
 

@@ -13,6 +13,8 @@ import fedpoison as fp
 from fedpoison import scenarios, thresholds
 from fedpoison.gradients import Dense
 
+pytestmark = pytest.mark.long
+
 
 def cells(name, **where):
     every = scenarios.load(name).scenario(False).plan()

@@ -18,6 +18,7 @@ ON_FASHION = {  # what else makes each small, or fits it to these images
 
 
 @pytest.mark.parametrize("name", sorted({*scenarios.built_in()} - {"pretrained-threshold"}))
+@pytest.mark.long
 def test_a_script_plans_its_full_size_and_draws_its_quick_one(name, cli):
     if (
         name in ON_FASHION

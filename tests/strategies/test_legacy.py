@@ -100,6 +100,7 @@ def test_the_wrong_one_of_the_two_names_the_right_one():
         robust("geomed", evaluate_metrics_aggregation_fn=max)
 
 
+@pytest.mark.flower
 def test_an_app_with_a_server_fn_survives_two_attackers_among_eight():
     """Both apps are Flower's own, and its messages are passed in this process."""
     app = runpy.run_path(Path(__file__).parents[2] / "examples/legacy-app/app.py")

@@ -91,6 +91,25 @@ def test_f_falls_only_as_far_as_the_precondition_needs():
     assert CwTM(f=3).fitted_to(5).f == 2
 
 
+@pytest.mark.parametrize(
+    "name", [*TOLERANT, "nnm+krum", "bucketing+cwtm", "rlr(threshold=1)+bulyan"]
+)
+def test_f_falls_for_faulty_rows_and_never_for_missing_ones(name):
+    rule = Rule.resolve(name).assuming(2)
+    least = next(n for n in range(1, 30) if rule.accepts(n))
+    rows = Dense(torch.arange(least - 1.0)[:, None].expand(-1, 2))
+    assert rule.apply(rows, None, Context()) is None
+    assert least == 1 or rule.apply(rows, None, Context(faulty=1)) is not None
+
+
+def test_missing_sources_let_no_attacker_through(small):
+    keys = {"sources": 6, "poisons": 1, "availability": 0.8, "attack": "gaussian(scale=1e6)"}
+    with pytest.warns(UserWarning, match="too few participants"):
+        history = fp.run(small(strategy="bulyan", **keys)).history
+    assert history["aggregate_norm"].max() < 100
+    assert (history["aggregate_norm"].isna() == history["too_few_rows"].notna())[1:].all()
+
+
 @pytest.mark.parametrize("rule", DETERMINISTIC, ids=lambda rule: rule.title)
 def test_ties_do_not_go_by_the_order(rule):
     rng = np.random.default_rng(0)

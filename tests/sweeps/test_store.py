@@ -17,6 +17,7 @@ import pytest
 import torch
 
 from fedpoison.clients import Attack
+from fedpoison.engines import loop
 from fedpoison.support.files import atomic
 from fedpoison.sweeps import description
 from fedpoison.sweeps.runner import run_cells
@@ -39,7 +40,6 @@ seeds = 3
 strategy = ["bucketing+centered-clipping"]
 attack = ["gaussian", "label-flip", "{Path(__file__).parents[2] / "examples/attacks.py"}:Replay"]
 """
-PLAYED = []
 
 
 def start(folder, out):
@@ -93,17 +93,18 @@ def test_a_sweep_killed_ten_times_ends_as_one_never_stopped(folder):
 
 
 def test_a_run_goes_on_from_its_checkpoint(small, tmp_path, monkeypatch):
-    class Crashing(Attack):
-        def gradients(self, view):
-            PLAYED.append(view.round)
-            assert len(PLAYED) != 12
-            return view.parameters
+    def crashing(link, round, step, real=loop.play_round):
+        played.append(round)
+        assert len(played) != 12
+        return real(link, round, step)
 
+    played = []
+    monkeypatch.setattr(loop, "play_round", crashing)
     monkeypatch.setenv("FEDPOISON_CHECKPOINT_SECONDS", "0")
-    cells = [Cell({"seed": 0}, small(attack=Crashing()))]
+    cells = [Cell({"seed": 0}, small(attack="gaussian"))]
     assert run_cells(cells, Store(tmp_path), Runtime(), 1).failures
     assert not run_cells(cells, Store(tmp_path), Runtime(), 1).failures
-    assert [*range(1, 13), *range(12, 21)] == PLAYED
+    assert played == [*range(1, 13), *range(12, 21)]
 
 
 def test_a_full_disk_is_one_message_and_loses_no_finished_run(cli, monkeypatch):

@@ -93,7 +93,8 @@ def test_attackers_that_behave_send_as_the_honest_do(small):
 
 @pytest.mark.parametrize("more", [{}, {"local": {"steps": 2}, "sampled": 5, "compromised": True}])
 def test_a_run_resumes_exactly(small, more):
-    run = small(sources=8, send=CHAIN, availability=0.7, trace=True, attack_rounds=[2, 9], **more)
+    attacked = {"attack": "sign-flip", "attack_rounds": [2, 9]}
+    run = small(sources=8, send=CHAIN, availability=0.7, trace=True, **attacked, **more)
     cpu, results, saved = torch.device("cpu"), [], {}
 
     def keep(_, round, checkpoint):

@@ -92,6 +92,11 @@ def was_undelivered(run: StoredRun) -> bool:
     return all(2 * some == honest or some >= honest for some, honest in won)
 
 
+def lowered_f(run: StoredRun) -> bool:
+    short = run.history.reindex(columns=["too_few_rows", "aggregate_norm"])
+    return bool(short.notna().all(axis=1).any())
+
+
 def did_not_replace(run: StoredRun) -> bool:
     if not any(label(link["sending"]) == "replacement" for link in _backdoors(run)):
         return False
