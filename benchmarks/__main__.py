@@ -8,6 +8,7 @@ from benchmarks import (
     defences,
     dense,
     fedavg,
+    flower_side,
     growth,
     memory,
     networks,
@@ -31,6 +32,8 @@ RACES = [
 ]
 OTHERS = [
     fedavg.flower,
+    flower_side.strategies,
+    flower_side.clients,
     scaling.overhead,
     scaling.million,
     memory.sources,

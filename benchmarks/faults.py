@@ -43,7 +43,7 @@ def vast(values: np.ndarray) -> Array:
 FAULTS: dict[str, Fault] = {
     "wrong shape": lambda key, v: [content(key, v[..., 1:])],
     "wrong key": lambda key, v: [content("other", v)],
-    "wrong dtype": lambda key, v: [content(key, v.astype(np.float64))],
+    "wrong dtype": lambda key, v: [content(key, v.astype(np.complex64))],
     "junk bytes": lambda key, v: [
         content(key, Array("float32", v.shape, "numpy.ndarray", b"junk"))
     ],

@@ -12,7 +12,7 @@ from fedpoison.training.reply import Reply
 
 
 def aggregated(rule: Rule, replies: Sequence[Reply]) -> Tensor | None:
-    """Their mean under the mean, and else their median. None if no finite ones were sent.
+    """`combined`, or None if no finite ones were sent.
 
     A participant whose row is not finite is left out here too.
     """
@@ -24,7 +24,12 @@ def aggregated(rule: Rule, replies: Sequence[Reply]) -> Tensor | None:
             sizes.append(reply.sizes[finite])
     if not sum(map(len, kept)):
         return None
-    buffers = Dense(torch.cat(kept))
+    return combined(rule, torch.cat(kept), torch.cat(sizes))
+
+
+def combined(rule: Rule, buffers: Tensor, sizes: Tensor | None) -> Tensor:
+    """From a finite row for each participant: their mean under the mean, and else their median."""
+    rows = Dense(buffers)
     if rule._weighs_by_size and not rule.wraps:
-        return buffers.weighted_sum(shares(torch.cat(sizes)))
-    return buffers.mean() if isinstance(rule, Mean) else buffers.median()
+        return rows.mean() if sizes is None else rows.weighted_sum(shares(sizes))
+    return rows.mean() if isinstance(rule, Mean) else rows.median()

@@ -14,6 +14,7 @@ class CwMed(Rule):
     name = "cwmed"
     claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
+    _by_coordinate = True
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         return trimmed(gradients, (len(gradients) - 1) // 2)

@@ -14,6 +14,7 @@ class MeaMed(TolerantRule):
     name = "meamed"
     claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
+    _by_coordinate = True
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         return around_median(gradients, len(gradients) - self.tolerated)

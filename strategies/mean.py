@@ -17,6 +17,7 @@ class Mean(Rule):
 
     name = "mean"
     same_each_round = True
+    _by_coordinate = True
     claims = Claims.UNANIMOUS
     weighted: bool = False
 

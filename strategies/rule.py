@@ -94,6 +94,7 @@ class Rule(Component):
     draws_at_random: ClassVar[bool] = False  # so that its result may depend on the rows' order
     _writes_rows_out: ClassVar[bool] = False  # for the estimate of memory
     _rejects_rows: ClassVar[bool] = False  # so that its runs have detection rates
+    _by_coordinate: ClassVar[bool] = False  # it has no state, and takes each coordinate by itself
     _leans_on_order: ClassVar[bool] = False  # a built-in rule that must get shuffled rows
     read_only_hint = (
         "declare a parameter like `radius: float = 1.0`, and return state in the Aggregate"
@@ -143,7 +144,7 @@ class Rule(Component):
         if self.accepts(n):
             return self
         fitted = self.fitted_to(n)
-        falls = map(operator.sub, _each_f(self), _each_f(fitted))
+        falls = map(operator.sub, each_f(self), each_f(fitted))
         return fitted if fitted.accepts(n) and max(falls, default=0) <= faulty else None
 
     def apply(self, gradients: Gradients, state: Any, context: Context) -> Aggregate | None:
@@ -197,7 +198,7 @@ class Rule(Component):
         return result.vector if from_torch else result.vector.numpy()
 
 
-def _each_f(rule: Rule) -> list[int]:
+def each_f(rule: Rule) -> list[int]:
     """Along a chain, whose links take the first f that is given unless they have their own."""
     given = [link.f for link in chain_of(rule) if isinstance(link, TolerantRule)]
     first = next((f for f in given if f is not None), 0)

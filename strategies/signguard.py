@@ -9,7 +9,7 @@ from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import NonNegative, Positive
 from fedpoison.strategies.clusters import bandwidth, mean_shift
 from fedpoison.strategies.context import Context
-from fedpoison.strategies.rule import Aggregate, Claims, Rule
+from fedpoison.strategies.rule import Aggregate, Claims, Rule, Unusable
 from fedpoison.strategies.screening import Share, clipped_mean, median
 
 _SAMPLE = 50  # rows, from which the bandwidth is estimated
@@ -30,6 +30,11 @@ class SignGuard(Rule):
     lower: NonNegative = 0.1
     upper: Positive = 3.0
     share: Share = 0.1
+
+    def check(self, n: int) -> None:
+        super().check(n)
+        if self.lower >= self.upper:
+            raise Unusable("signguard needs lower < upper, or it rejects every row")
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         scaled = balanced(gradients)

@@ -3,47 +3,18 @@
 import inspect
 import sys
 from copy import deepcopy
-from typing import Any, ClassVar
+from importlib import import_module
+from typing import Any, ClassVar, Self
 
 import torch
-from torch import Tensor
 
 from fedpoison.gradients import Gradients
 from fedpoison.strategies.context import Context
 from fedpoison.strategies.rule import Aggregate, Claims, Rule, TolerantRule
-from fedpoison.support.streams import seeded
 
 
-def _examples(context: Context, rows: int) -> list[float]:
-    """Each node's `num-examples`. They are equal where the rows have no sizes, or all claim 0."""
-    if context.sizes is None or not context.sizes.any():
-        return [1] * rows
-    return [int(size) if size.is_integer() else size for size in context.sizes.tolist()]
-
-
-def _play(strategy: Any, model: Tensor, gradients: Gradients, context: Context) -> Tensor:
-    """Each row is a node, which returns the model less that row, and claims its count of data."""
-    from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
-
-    from fedpoison.strategies.flower.in_process import InProcessGrid, in_process
-
-    weights, first = (model - gradients.dense().cpu()).numpy(), 2  # node 1 is the SuperLink
-    examples, round = _examples(context, len(weights)), context.round
-
-    def answer(message: Message) -> list[Message]:
-        place = message.metadata.dst_node_id - first
-        metrics = MetricRecord({"num-examples": examples[place]})
-        content = RecordDict({"arrays": ArrayRecord([weights[place]]), "metrics": metrics})
-        return [Message(content, reply_to=message)]
-
-    grid = InProcessGrid(range(first, first + len(weights)), answer)
-    for least in ("min_available_nodes", "min_train_nodes"):  # else it would wait for ever
-        setattr(strategy, least, min(getattr(strategy, least, 1), len(weights)))
-    with in_process(), seeded(context.seed, f"Flower's {context.stream}", round):  # it samples
-        asked = strategy.configure_train(round, ArrayRecord([model.numpy()]), ConfigRecord(), grid)
-        in_order = sorted(asked, key=lambda message: message.metadata.dst_node_id)
-        arrays, _ = strategy.aggregate_train(round, grid.send_and_receive(in_order))
-    return model if arrays is None else torch.from_numpy(*arrays.to_numpy_ndarrays())
+def _hosting() -> Any:
+    return import_module("fedpoison.strategies.flower.hosting")
 
 
 class _Stock(Rule):
@@ -58,8 +29,10 @@ class _Stock(Rule):
         from flwr.serverapp import strategy
 
         made = getattr(strategy, self.flower_name)(**self.options(len(gradients)))
-        zero = torch.zeros(gradients.dim, dtype=gradients.dtype)
-        return Aggregate(-_play(made, zero, gradients, context).to(gradients.device))
+        # These move as their rows do, so they can start from zero, where nothing is rounded away.
+        zero, rows = torch.zeros(gradients.dim, dtype=gradients.dtype), gradients.dense().cpu()
+        moved = _hosting().play(made, zero, -rows, {"0": (gradients.dim,)}, context)
+        return Aggregate(-moved.to(gradients.device))
 
 
 class _TolerantStock(_Stock, TolerantRule):
@@ -166,10 +139,21 @@ class _Adopted(_TolerantStock):
         return self.code.aggregate_train is FedAvg.aggregate_train
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        zero = torch.zeros(gradients.dim, dtype=torch.float64)
+        zero, rate = torch.zeros(gradients.dim, dtype=torch.float64), context.rate or 1.0
         strategy, model = deepcopy(state) if state else (self._made(), zero)
-        moved = _play(strategy, model, gradients, context).double()
-        return Aggregate((model - moved).to(gradients.device), state=(strategy, moved))
+        if context.parameters is not None:
+            model = context.parameters.to(zero, copy=True)
+        returned = model - rate * gradients.dense().to(zero)
+        shapes = context.shapes or {"0": (gradients.dim,)}
+        if (moved := _hosting().play(strategy, model, returned, shapes, context)) is None:
+            nobody = 0 * gradients.equal_weights()  # so that the run does not count as converged
+            return Aggregate(zero.to(gradients.device), (strategy, model), weights=nobody)
+        return Aggregate(((model - moved) / rate).to(gradients.device), (strategy, moved.double()))
+
+    def assuming(self, poisons: int) -> Self:
+        told = super().assuming(poisons)
+        _hosting().check_known(told._made())
+        return told
 
     def _made(self) -> Any:
         if not isinstance(self.source, type):

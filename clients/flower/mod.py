@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from flwr.app import Array, ArrayRecord, Context, Message
 
@@ -43,11 +44,13 @@ def byzantine_mod(
         if not (message.metadata.message_type.startswith("train") and when(context)):
             return handle(message, context)
         (given,) = message.content.array_records.values()
-        layers = Layers({key: array.numpy() for key, array in given.items()})
+        model = {key: array.numpy() for key, array in given.items()}
         reply = handle(message, context)
         if reply.has_error():
             return reply
         (trained,) = reply.content.array_records.values()
+        real = [k for k, a in model.items() if a.dtype.kind in "fc" and np.isfinite(a).all()]
+        layers = Layers(model, [key for key in real if key in trained])
         own = Dense(layers.changes([{key: array.numpy() for key, array in trained.items()}]))
         for key, array in layers.changed(_sent(carried.value, layers, own, context)).items():
             trained[key] = Array(array)

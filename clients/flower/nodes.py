@@ -1,80 +1,129 @@
 """One round of a user's Flower client, with a node for each attacker."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
-from flwr.common import Code, FitIns, ndarrays_to_parameters, serde
+from flwr.common import Code, FitIns, Parameters, serde
 from flwr.compat.common import recorddict_compat
 from flwr.proto.recorddict_pb2 import RecordDict as RecordDictProto
 from torch import Tensor
 
-from fedpoison.clients.flower import apps
+from fedpoison.clients.flower import apps, briefing
 from fedpoison.clients.flower.apps import Config
-from fedpoison.clients.view import View
+from fedpoison.clients.view import Attackers, View
 from fedpoison.errors import ClientError
+from fedpoison.strategies.flower.arrays import packed, record_of, viewed
 from fedpoison.strategies.flower.in_process import in_process
 from fedpoison.strategies.flower.replies import claimed_size
-from fedpoison.support.streams import globally_seeded
+from fedpoison.support.streams import seed_globally
 
 Arrays = Mapping[str, np.ndarray]
 
 _FIRST_NODE = 2  # node 1 is the SuperLink
 
 
-def updates(source: Any, defaults: Config, given: Config, view: View) -> Tensor:
-    """A row for each attacker: from the model less the one that it returns."""
-    attackers = view._attackers
-    assert attackers is not None
-    trainer = attackers.trainer
-    learner, rate = trainer.learner, trainer.rate(view.round)
-    model = {k: t.cpu().numpy() for k, t in learner.state_dict(view.parameters).items()}
-    round = {"server-round": view.round, "server_round": view.round}
-    start, sizes, rows, buffers = view.parameters.double(), attackers.sizes.tolist(), [], []
-    for place, partition in enumerate(attackers.present):
+@dataclass(frozen=True, kw_only=True)
+class Nodes:
+    """If they `collude`, node 0 answers for all."""
+
+    source: Any
+    defaults: Config
+    given: Config
+    collude: bool
+    knows: Sequence[str]
+
+    def updates(self, view: View) -> Tensor:
+        """A row for each attacker, or one for all: from the model less the one that it returns."""
+        attackers, device = view._attackers, view.parameters.device
+        assert attackers is not None
+        learner = attackers.trainer.learner
+        model = {k: t.cpu().numpy() for k, t in learner.state_dict(view.parameters).items()}
+        arrays = record_of({name: packed(array) for name, array in model.items()})
+        told = {"arrays": arrays, **briefing.for_all(view, self.knows)}
+        rate, round = attackers.trainer.rate(view.round), view.round
+        config = {"lr": rate, **self.defaults, **self.given}
+        config |= {"server-round": round, "server_round": round}
+        states, claims = [], []
+        with in_process():  # the attackers' client puts the generators back
+            for partition in [0] if self.collude else attackers.present:
+                seed_globally(view._seed, "client", round, partition, device=device)
+                reply = self._asked(view, partition, told, config)
+                try:
+                    returned = _matched(_arrays(reply), model)
+                except ClientError as error:
+                    raise ClientError(f"partition-id {partition} {error}") from None
+                states.append({name: torch.from_numpy(a.copy()) for name, a in returned.items()})
+                claims.append(claimed_size(reply.content, "num-examples", "num_examples"))
+        _send_beside(view, attackers, states, claims)
+        start = view.parameters.double()
+        models = torch.stack([learner.flat(state).to(start) for state in states])
+        rows = (start - models) / attackers.trainer.row_rate
+        return rows[0] if self.collude else rows
+
+    def _asked(self, view: View, partition: int, told: briefing.Records, config: Config) -> Message:
+        assert view._attackers is not None
         kept = view.state.setdefault(str(partition), {})
-        if apps.is_object(source) and not isinstance(source, ClientApp):
-            kept["client"] = kept.get("client") or deepcopy(source)
+        if apps.is_object(self.source) and not isinstance(self.source, ClientApp):
+            kept["client"] = kept.get("client") or deepcopy(self.source)
         context = Context(
             run_id=1,
             node_id=_FIRST_NODE + partition,
-            node_config={"partition-id": partition, "num-partitions": attackers.count},
+            node_config={"partition-id": partition, "num-partitions": view._attackers.count},
             state=_restored(kept.get("state")),
-            run_config=defaults | given,
+            run_config=self.defaults | self.given,
         )
-        with (
-            in_process(),
-            globally_seeded(view._seed, "client", view.round, partition, device=start.device),
-        ):
-            app = apps.as_app(kept.get("client", source), given)
-            reply = _reply(app, context, model, {"lr": rate, **context.run_config, **round})
+        records = told if self.collude else {name: _own_copy(own) for name, own in told.items()}
+        if "own-data" in self.knows:
+            holders = view.attackers if self.collude else [partition]
+            records["own-data"] = briefing.own_data(view, holders)
+        reply = _reply(
+            apps.as_app(kept.get("client", self.source), self.given), context, records, config
+        )
         kept["state"] = _stored(context.state)
-        try:
-            returned = {k: torch.from_numpy(a) for k, a in _matched(_arrays(reply), model).items()}
-        except ClientError as error:
-            raise ClientError(f"partition-id {partition} {error}") from None
-        rows.append((start - learner.flat(returned).to(start)) / trainer.row_rate)
-        buffers.append(learner.flat_buffers(returned))
-        size = claimed_size(reply.content, "num-examples", "num_examples")
-        sizes[place] = sizes[place] if size is None else size
-    view.claim(torch.tensor(sizes, dtype=torch.float64).nan_to_num(0))
+        return reply
+
+
+def _send_beside(
+    view: View,
+    attackers: Attackers,
+    states: Sequence[Mapping[str, Tensor]],
+    claims: list[float | None],
+) -> None:
+    """Their buffers, and the counts of data that they claim."""
+    if any(claim is not None for claim in claims):
+        each = zip(attackers.sizes.tolist(), claims, strict=False)  # one claim may stand for all
+        sizes = np.nan_to_num([size if claim is None else claim for size, claim in each])
+        view.claim(torch.from_numpy(sizes).expand(view.poisons))
+    buffers = map(attackers.trainer.learner.flat_buffers, states)
     sent = [own for own in buffers if own is not None]
-    attackers.buffers = torch.stack(sent) if sent else None
-    return torch.stack(rows)
+    attackers.buffers = torch.stack(sent).expand(view.poisons, -1) if sent else None
 
 
-def _reply(app: ClientApp, context: Context, model: Arrays, config: Config) -> Message:
+def _own_copy(record: ArrayRecord | ConfigRecord) -> ArrayRecord | ConfigRecord:
+    """It shares only bytes, which no client can change."""
+    if isinstance(record, ConfigRecord):
+        return ConfigRecord(dict(record))
+    return record_of({k: Array(a.dtype, a.shape, a.stype, a.data) for k, a in record.items()})
+
+
+def _reply(app: ClientApp, context: Context, records: briefing.Records, config: Config) -> Message:
     if apps.takes_messages(app):
-        arrays = ArrayRecord({name: Array(array) for name, array in model.items()})
-        content = RecordDict({"arrays": arrays, "config": ConfigRecord(config)})
-    else:
-        order = FitIns(ndarrays_to_parameters(list(model.values())), config)
-        content = recorddict_compat.fitins_to_recorddict(order, keep_input=False)
-    return app(Message(content, context.node_id, "train"), context)
+        content = RecordDict({**records, "config": ConfigRecord(config)})
+        return app(Message(content, context.node_id, "train"), context)
+    arrays: Any = records.pop("arrays")
+    order = FitIns(Parameters([own.data for own in arrays.values()], "numpy.ndarray"), config)
+    content = recorddict_compat.fitins_to_recorddict(order, keep_input=False)
+    context.state.update(records)  # since `fit` is not shown the message
+    reply = app(Message(content, context.node_id, "train"), context)
+    for name in records:
+        context.state.pop(name, None)
+    return reply
 
 
 def _arrays(reply: Any) -> Arrays:
@@ -82,14 +131,14 @@ def _arrays(reply: Any) -> Arrays:
         raise ClientError(f"returned {type(reply).__name__}, not a Message")
     if reply.has_error():
         raise ClientError(f"replied with an error: {reply.error.reason}")
-    status = reply.content.config_records.get("fitres.status")
+    status: Any = reply.content.get("fitres.status")
     if status and status["code"] != Code.OK.value:
         raise ClientError(f"did not fit: {status['message']!s}")
-    records = reply.content.array_records
+    records = {k: own for k, own in reply.content.items() if isinstance(own, ArrayRecord)}
     if len(records) != 1 and "arrays" not in records:
         raise ClientError(f"returned {len(records)} ArrayRecords, and none is named 'arrays'")
     record = records["arrays"] if "arrays" in records else next(iter(records.values()))
-    return {name: array.numpy() for name, array in record.items() if array.data}
+    return {name: viewed(name, array) for name, array in record.items() if array.data}
 
 
 def _matched(returned: Arrays, model: Arrays) -> Arrays:
@@ -111,9 +160,11 @@ def _matched(returned: Arrays, model: Arrays) -> Arrays:
 
 def _stored(state: RecordDict) -> np.ndarray:
     """As an array, which a checkpoint can hold."""
-    return np.frombuffer(serde.recorddict_to_proto(state).SerializeToString(), np.uint8)
+    content = serde.recorddict_to_proto(state).SerializeToString() if state else b""
+    return np.frombuffer(content, np.uint8)
 
 
 def _restored(stored: np.ndarray | None) -> RecordDict:
-    content = b"" if stored is None else stored.tobytes()
-    return serde.recorddict_from_proto(RecordDictProto.FromString(content))
+    if stored is None or not len(stored):
+        return RecordDict()
+    return serde.recorddict_from_proto(RecordDictProto.FromString(stored.tobytes()))

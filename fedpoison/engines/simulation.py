@@ -62,8 +62,10 @@ def simulate(server: ServerApp, client: ClientApp, nodes: int, workers: int = 1)
         stack.enter_context(patch("flwr.supercore.telemetry.FLWR_TELEMETRY_ENABLED", "0"))
         stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
         stack.enter_context(_without_deprecation_notice())
-        stack.callback(ray.shutdown)
-        if not ray.is_initialized():
+        if ray.is_initialized():  # Flower would leave the cluster, on which more may have to run
+            stack.enter_context(patch("ray.shutdown"))
+        else:
+            stack.callback(ray.shutdown)
             _start_ray(Path(stack.enter_context(tempfile.TemporaryDirectory())), workers)
         resources: dict[str, float] = {
             "num_cpus": 1,

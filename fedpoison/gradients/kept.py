@@ -6,16 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedpoison.gradients import kernels
 from fedpoison.gradients.base import Gradients
+from fedpoison.gradients.kernels import ranks
 from fedpoison.gradients.order import window_around_median
 
 
 def after_trimming(gradients: Gradients, trim: int) -> Tensor:
     """Each row's share of the values that `trimmed_mean` keeps."""
+    keep = len(gradients) - 2 * trim
+    if len(gradients) <= ranks.MOST_ROWS and kernels.serve(gradients.coordinates(slice(0, 1))):
+        counts = sum(kernels.call(ranks.kept, span.numpy(), trim) for span in gradients.spans())
+        return torch.as_tensor(counts) / (keep * gradients.dim)
     return _shares(
-        gradients,
-        len(gradients) - 2 * trim,
-        lambda ordered: ordered.new_full((len(ordered), 1), trim, dtype=torch.long),
+        gradients, keep, lambda ordered: ordered.new_full((len(ordered), 1), trim, dtype=torch.long)
     )
 
 

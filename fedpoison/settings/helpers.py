@@ -36,7 +36,7 @@ def importable(file: Path) -> Iterator[None]:
             if sys.modules.get(name) is others[name] and _offered(name, places):
                 del sys.modules[name]
     sys.modules.update(own)
-    before = set(sys.modules)
+    before = _mark()
     sys.path += map(str, places)
     # Python would trust compiled code after an edit that keeps a file's size within its second.
     writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
@@ -46,12 +46,22 @@ def importable(file: Path) -> Iterator[None]:
         sys.dont_write_bytecode = writes_none
         for place in places:
             sys.path.remove(str(place))
-        for name in sys.modules.keys() - before:
+        for name in _imported_since(*before):
             if is_local(module := sys.modules[name], places):
                 own[name] = module
                 cloudpickle.register_pickle_by_value(module)  # workers cannot import it
                 if source := getattr(module, "__file__", None):
                     reads_of(file).note(source)
+
+
+def _mark() -> tuple[int, str]:
+    """A round of a small run takes less time than a copy of the modules' names."""
+    return len(sys.modules), next(reversed(sys.modules))
+
+
+def _imported_since(count: int, last: str) -> list[str]:
+    names = [] if _mark() == (count, last) else list(sys.modules)
+    return names[names.index(last) + 1 if last in names else count :]
 
 
 def reads_of(file: Path) -> Reads:

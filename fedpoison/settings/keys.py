@@ -59,6 +59,14 @@ def _chain(component: Component) -> str:
     return "+".join(show({"name": name, **own}) for name, own in zip(names, given, strict=True))
 
 
+def _short(name: str, files: bool) -> str:
+    """Of `folder/file.py:Name`. Nearly every Flower client is `app`, so that goes by its file."""
+    if not files and not name.endswith(".py:app"):
+        return re.sub(r".*\.py:", "", name)
+    in_file = re.sub(r".*[/\\]", "", name)
+    return in_file if files else in_file.removesuffix(".py:app")
+
+
 def labels(what: str, values: Sequence[Any]) -> list[Any]:
     """What a table calls each of some values. Two that differ never share a cell."""
     names = [show(value) for value in values]
@@ -94,7 +102,7 @@ def show(value: Any, *, files: bool = False) -> Any:
         return f"[{', '.join(str(show(item)) for item in value)}]"
     if isinstance(value, str):
         return "+".join(
-            re.sub(r".*[/\\]" if files else r".*\.py:", "", name) + brackets
+            _short(name, files) + brackets
             for name, brackets in map(parsing.split_brackets, parsing.links(value))
         )
     if value is None or isinstance(value, Real):

@@ -112,18 +112,28 @@ def globally_seeded(
 
     What it gives seeds the CPU's three again for one item, far faster than a new context.
     """
-    first = int(numpy_stream(seed, purpose, *index).integers(2**32))
-
-    def reseed(item: int) -> None:
-        own = (first + 2654435761 * item) % 2**32
-        torch.default_generator.manual_seed(own)
-        np.random.seed(own)
-        random.seed(own)
-        _seed_held(own)
-
+    first = _first_seed(seed, purpose, index)
     with seeded(seed, purpose, *index, device=device):
-        reseed(0)
-        yield reseed
+        _seed_cpu(first)
+        yield lambda item: _seed_cpu((first + 2654435761 * item) % 2**32)
+
+
+def seed_globally(seed: int, purpose: str, *index: int, device: torch.device | None = None) -> None:
+    """Within `seeded`: start the numbers that `globally_seeded` would give."""
+    if device is not None and device.type != "cpu":
+        seed_again(seed, purpose, *index, device=device)
+    _seed_cpu(_first_seed(seed, purpose, index))
+
+
+def _first_seed(seed: int, purpose: str, index: tuple[int, ...]) -> int:
+    return int(numpy_stream(seed, purpose, *index).integers(2**32))
+
+
+def _seed_cpu(seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
+    _seed_held(seed)
 
 
 def _numpy_state() -> dict[str, Any]:

@@ -1,46 +1,60 @@
 """A rule at work on the models that clients return, for either of Flower's two interfaces."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
 from logging import WARNING
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from flwr.app import MetricRecord, RecordDict
+from flwr.app import Array, MetricRecord, RecordDict
 from flwr.common import log
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedpoison.errors import ConfigError, unknown
-from fedpoison.gradients import Dense
 from fedpoison.gradients.layers import Arrays, Layers
 from fedpoison.strategies.context import Context, Needs
+from fedpoison.strategies.flower import returned, roles, step
+from fedpoison.strategies.flower.arrays import viewed
 from fedpoison.strategies.flower.evaluator import Evaluate, UsersEvaluator
+from fedpoison.strategies.flower.medians import medians
+from fedpoison.strategies.flower.quorum import Stall, enough, quorum
 from fedpoison.strategies.flower.replies import (
     Answer,
     Refusal,
     Refused,
+    Sifted,
+    Unused,
     claimed_size,
-    enough,
-    numbers,
     sift,
-    the_arrays,
+    the_record,
 )
-from fedpoison.strategies.rule import Rule, Unusable
-from fedpoison.strategies.shuffling import apply_blindly
+from fedpoison.strategies.rule import Rule, Unusable, each_f
 
 _SOME_NODES = 10
+_JOINING_SECONDS = 5.0  # for which nodes that are too few may still be connecting
 
 Sizes = Literal["claimed"] | Mapping[int, float] | Callable[[int], float]
+Order = TypeVar("Order")
+
+
+class Valid(NamedTuple):
+    """A reply that may go to the rule."""
+
+    model: Arrays
+    size: float
+    content: RecordDict
 
 
 class RobustAggregation:
     """`sampling` holds the keywords that are for Flower's own FedAvg."""
 
     _fraction: ClassVar[str]  # its keyword for the share of nodes that train
+    _fewest: ClassVar[str]  # and for the least number of them
     _size_key = "num-examples"
-    _layers: Layers  # the model that was sent last
+    _expected: returned.Expected  # of the model that was sent last
 
     def __init__(
         self,
@@ -49,6 +63,8 @@ class RobustAggregation:
         seed: int,
         sizes: Sizes | None,
         evaluate: Evaluate | None,
+        module: nn.Module | None,
+        buffers: Collection[str | int] | None,
         sampling: Mapping[str, Any],
     ) -> None:
         self.rule = Rule.resolve(rule)
@@ -82,105 +98,164 @@ class RobustAggregation:
             pass
         if "f" in sampling:
             raise ConfigError(f"f belongs to the rule, as in {type(self).__name__}(CwTM(f=2))")
+        if not isinstance(module, nn.Module | None):
+            raise ConfigError(f"module must be a torch module, not {type(module).__name__}")
+        if isinstance(buffers, str):
+            raise ConfigError(f"buffers is a list of names or places, such as [{buffers!r}]")
         self.refused: list[Refusal] = []
         self.rejected: list[tuple[int, int]] = []
         self.weights: dict[int, dict[int, float]] = {}
         self._min_replies, self._seed = min_replies, seed
         self._sizes, self._evaluate = sizes, evaluate
+        self._module, self._buffers = module, buffers
         self._asked: list[int] = []
+        self._connected = 0
         self._state: Any = None
+        self._roles: dict[tuple[Any, ...], roles.Roles] = {}
+        self._stall: Stall | None = Stall()  # until the first step
+        self._stayed_in: int | None = None  # the last round that took no step
+        self._kept: set[str] = set()  # arrays that the clients keep to themselves
 
-    def _trained(self, round: int, answers: Iterable[Answer]) -> tuple[Arrays, MetricRecord]:
-        """The model after a round, and its metrics."""
-        before = len(self.refused)
-        valid = sift(answers, self._asked, self._model_of, round, self.refused)
-        metrics = self._medians([content for _, content in valid.values()])
-        metrics["refused"] = len(self.refused) - before
-        sizes = None
-        if self._sizes is not None:
-            counts = [self._size(node, content) for node, (_, content) in valid.items()]
-            sizes = torch.tensor(counts, dtype=torch.float64).nan_to_num(0).clamp(min=0)
-        models, excluded = {node: own for node, (own, _) in valid.items()}, len(self.rejected)
-        model = self._aggregate(models, sizes, round)
+    def _begin(self, arrays: Mapping[str, Array]) -> None:
+        """Note the model of a round. The first one decides the roles, since values change."""
+        model = {key: viewed(key, array) for key, array in arrays.items()}
+        form = tuple((key, array.shape, array.dtype) for key, array in model.items())
+        if form not in self._roles:
+            self._roles, self._kept = {form: roles.found(model, self._module, self._buffers)}, set()
+        self._expected = returned.Expected(model, self._roles[form], list(self._shared(arrays)))
+        self._layers = Layers(model, self._roles[form].weights)
+
+    def _shared(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """As under FedAvg, what the clients do not return is not sent to them again."""
+        return {key: array for key, array in arrays.items() if key not in self._kept}
+
+    def _sampled(self, sample: Callable[[], list[Order]]) -> list[Order]:
+        """Raise a ConfigError if, from the start, too few nodes are asked for any step."""
+        deadline = time.monotonic() + _JOINING_SECONDS
+        while (orders := sample()) and self._stall and (why := self._too_few(len(orders))):
+            if time.monotonic() >= deadline:
+                raise ConfigError(
+                    f"no round can take a step: {len(orders)} nodes are asked, and {why}. Give "
+                    f"{self._fewest}= to wait for more, or a larger {self._fraction}, or ask less"
+                )
+            time.sleep(_JOINING_SECONDS / 5)
+        return orders
+
+    def _too_few(self, asked: int) -> str | None:
+        if asked < (self._min_replies or 0):
+            return f"min_replies = {self._min_replies}"
+        try:
+            self.rule.check(asked)
+        except ValueError as error:
+            return str(error)
+        return None
+
+    def _trained(
+        self, round: int, answers: Iterable[Answer]
+    ) -> tuple[dict[str, Array], MetricRecord]:
+        """The model after a round, and its metrics. The clients' count only if it took a step."""
+        refused, rejected = len(self.refused), len(self.rejected)
+        sifted = sift(answers, self._asked, self._read, round, self.refused)
+        sifted = self._complete(sifted, round)
+        model, metrics = self._aggregate(sifted, round), MetricRecord()
+        if model is None:
+            model, self._stayed_in = dict(self._expected.model), round
+            if self._stall:
+                self._stall.note(self._asked, sifted, self._connected)
+        else:
+            metrics = medians([own.content for own in sifted.valid.values()], but=self._size_key)
+            self._stall = None
+        metrics["refused"] = len(self.refused) - refused
         if self.rejected:
-            metrics["rejected"] = len(self.rejected) - excluded
-        return model or self._layers.model, metrics
+            metrics["rejected"] = len(self.rejected) - rejected
+        # Each is let go once it is packed, so that the model is never held twice.
+        return {key: Array(model.pop(key)) for key in self._expected.model}, metrics
 
     def _evaluated(self, round: int, answers: Iterable[Answer]) -> MetricRecord:
-        valid = sift(answers, self._asked, lambda _, content: content, round, self.refused)
-        return self._medians(list(valid.values()))
+        """Nothing unless the replies are a quorum, in which f attackers are a minority."""
+        valid = sift(answers, self._asked, lambda _, content: content, round, self.refused).valid
+        f = max(each_f(self.rule), default=0)
+        needed = max(quorum(len(self._asked), self._min_replies), 2 * f + 1)
+        if round == self._stayed_in or len(valid) < min(needed, len(self._asked)):
+            return MetricRecord()
+        return medians(valid.values(), but=self._size_key)
 
-    def _model_of(self, node: int, content: RecordDict) -> tuple[Arrays, RecordDict]:
-        model = self._layers.model
-        arrays = the_arrays(content, [model])
-        weights = {k: numbers(k, arrays[k], a.dtype, a.shape.__eq__) for k, a in model.items()}
-        if not _finite(weights):
-            raise Refused("it holds NaN or infinity")
-        return weights, content
-
-    def _size(self, node: int, content: RecordDict) -> float:
-        if callable(self._sizes):
-            return self._sizes(node)
-        if isinstance(self._sizes, Mapping):
-            return self._sizes[node]
-        return claimed_size(content, self._size_key) or 0
-
-    def _aggregate(self, sent: Mapping[int, Arrays], sizes: Tensor | None, round: int) -> Arrays:
-        """The new model, from each node's. Nothing if the old one stays."""
-        models = list(sent.values())
-        if not enough(len(models), len(self._asked), self._min_replies, round):
-            return {}
+    def _read(self, node: int, content: RecordDict) -> Valid:
+        model = self._expected.read(the_record(content))
+        if self._sizes is None or isinstance(self._sizes, str):
+            return Valid(model, claimed_size(content, self._size_key) or 0, content)
         try:
-            self.rule.check(len(self._asked))
-        except ValueError as error:
-            return _stay(round, str(error))
-        context = self._context(list(sent), sizes, round)
-        result = apply_blindly(self.rule, Dense(self._layers.changes(models)), self._state, context)
-        if result is None:
-            return _stay(round, f"{len(models)} valid replies are too few for {self.rule.title}")
-        if result.rejected is not None:
-            self.rejected += [(round, node) for node in compress(sent, result.rejected.tolist())]
-        if (weights := result._weights_or_shares(len(sent))) is not None:
-            self.weights[round] = dict(zip(sent, weights.tolist(), strict=True))
-        real = self._layers.changed(result.vector)
-        if not _finite(real):
-            return _stay(round, "the aggregate is not finite")
-        self._state, model = result.state, {}
-        for key in self._layers.model:
-            if key not in real:
-                model[key] = np.sort([theirs[key] for theirs in models], axis=0)[len(models) // 2]
-            else:
-                model[key] = real[key].clip(min=0) if key.endswith("running_var") else real[key]
-        return {key: np.asarray(array) for key, array in model.items()}
+            size = self._sizes(node) if callable(self._sizes) else self._sizes[node]
+        except LookupError:
+            size = None
+        if size is None:
+            raise Unused("`sizes` has no count of data for it")
+        return Valid(model, size, content)
+
+    def _complete(self, sifted: Sifted[Valid], round: int) -> Sifted[Valid]:
+        """Without the replies that lack an array which most nodes train."""
+        model, asked = self._expected.model, len(self._asked)
+        models = [own.model for own in sifted.valid.values()]
+        lacking = [key for key in model if not all(key in own for own in models)]
+        needed = [k for k in lacking if returned.changed_by_most(models, k, model[k], asked)]
+
+        def whole(node: int, _: RecordDict) -> Valid:
+            if missing := [key for key in needed if key not in sifted.valid[node].model]:
+                raise Refused(f"it has wrong keys: {missing[:3]} are missing")
+            return sifted.valid[node]
+
+        again = [Answer(node, own.content) for node, own in sifted.valid.items()]
+        rest = sift(again, list(sifted.valid), whole, round, self.refused)
+        return Sifted(rest.valid, sifted.faulty | rest.faulty, sifted.reasons | rest.reasons)
+
+    def _aggregate(self, sifted: Sifted[Valid], round: int) -> dict[str, np.ndarray] | None:
+        """The new model, or None if the old one stays."""
+        nodes, valid = list(sifted.valid), sifted.valid.values()
+        if not enough(len(nodes), len(self._asked), self._min_replies, round):
+            return None
+        if why := self._too_few(len(self._asked)):
+            _stays(round, why)
+            return None
+        ours, own_roles = self._expected.model, self._expected.roles
+        kept = returned.left_out([own.model for own in valid], list(ours), len(self._asked))
+        unchanged = {key: ours[key] for key in kept}
+        models = [{**ours, **own.model, **unchanged} for own in valid]
+        sizes = self._sizes_of(valid)
+        context = replace(self._context(nodes, sizes, round), faulty=len(sifted.faulty))
+        taken = step.of_weights(self.rule, self._layers, models, self._state, context)
+        if taken is None:
+            _stays(round, f"{len(nodes)} valid replies are too few for {self.rule.title}")
+            return None
+        if taken.rejected is not None:
+            self.rejected += [(round, node) for node in compress(nodes, taken.rejected.tolist())]
+        if taken.weights is not None:
+            self.weights[round] = dict(zip(nodes, taken.weights.tolist(), strict=True))
+        if not all(np.isfinite(array).all() for array in taken.arrays.values()):
+            _stays(round, "the aggregate is not finite")
+            return None
+        self._state, self._kept = taken.state, kept
+        model = {**ours, **taken.arrays, **unchanged}
+        for key in own_roles.buffers:
+            model[key] = step.of_buffer(self.rule, key, ours[key], own_roles, models, sizes)
+        return model | {key: model[first] for key, first in own_roles.ties.items()}
+
+    def _sizes_of(self, valid: Iterable[Valid]) -> Tensor | None:
+        if self._sizes is None:
+            return None
+        sizes = torch.tensor([own.size for own in valid], dtype=torch.float64)
+        return sizes.nan_to_num(0).clamp(min=0)
 
     def _context(self, nodes: Sequence[int], sizes: Tensor | None, round: int) -> Context:
-        layers = self._layers
+        layers, names = self._layers, self._expected.roles.names
         return Context(
             seed=self._seed,
             round=round,
             sizes=sizes,
             ids=torch.from_numpy(np.array(nodes, np.uint64).view(np.int64)),  # PyTorch's are signed
-            parameters=layers.flat(),
-            shapes=layers.shapes,
+            shapes={names[key]: shape for key, shape in layers.shapes.items()},
             evaluate=UsersEvaluator(self._evaluate, layers) if self._evaluate else None,
         )
 
-    def _medians(self, contents: Sequence[RecordDict]) -> MetricRecord:
-        """Of each metric that most replies give, as finite numbers of one length."""
-        given = defaultdict(list)
-        for content in contents:
-            own = {k: v for record in content.metric_records.values() for k, v in record.items()}
-            for key, value in own.items():
-                if key != self._size_key and np.isfinite(values := np.array(value, float)).all():
-                    given[key, values.shape].append(values)
-        common = {key: v for (key, _), v in given.items() if 2 * len(v) > len(contents)}
-        return MetricRecord({key: np.median(v, axis=0).tolist() for key, v in common.items()})
 
-
-def _finite(arrays: Arrays) -> bool:
-    return all(np.isfinite(array).all() for array in arrays.values() if array.dtype.kind == "f")
-
-
-def _stay(round: int, reason: str) -> Arrays:
+def _stays(round: int, reason: str) -> None:
     log(WARNING, "Round %d: %s. The model stays.", round, reason)
-    return {}

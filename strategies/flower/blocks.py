@@ -11,7 +11,8 @@ from torch import Tensor
 
 from fedpoison.gradients import Dense, Gradients, Outer, Repeated, Stacked
 from fedpoison.gradients.features import Features
-from fedpoison.strategies.flower.replies import Refused, numbers, the_arrays
+from fedpoison.strategies.flower.arrays import numbers
+from fedpoison.strategies.flower.replies import Refused, the_arrays
 
 Block = dict[str, Tensor]
 
@@ -49,7 +50,7 @@ class Reader:
                 pairs = zip(shape, found, strict=False)
                 return len(found) == len(shape) and all(n in (None, m) for n, m in pairs)
 
-            return torch.from_numpy(numbers(key, arrays[key], dtype, fits).copy())
+            return torch.from_numpy(numbers(key, arrays[key], dtype.__eq__, fits).copy())
 
         if "rows" in arrays:
             block = {"rows": read("rows", None, dim)}

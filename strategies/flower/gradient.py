@@ -16,7 +16,8 @@ from torch import Tensor
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Gradients, Outer, wire
 from fedpoison.strategies.flower.blocks import Block, Reader, row_count
-from fedpoison.strategies.flower.replies import Refusal, answers, enough, sift
+from fedpoison.strategies.flower.quorum import enough
+from fedpoison.strategies.flower.replies import Refusal, answers, sift
 from fedpoison.strategies.server import Server
 from fedpoison.support.records import Record
 from fedpoison.training.reply import Reply
@@ -95,6 +96,7 @@ class GradientStrategy(Strategy):
             len(self.refused),
             self._terms.shares(self._order.round),
         )
+        self._server.faulty = 0
         self._blocks = self._sift(replies, self._terms.honest, self._reader)
         arrived = self._arrived()
         return Reply(
@@ -149,7 +151,9 @@ class GradientStrategy(Strategy):
             return reader.parse(node, content, self._shares[node])
 
         replies = map(checked, replies) if self._terms.simulated else replies
-        return sift(answers(replies), asked, parse, self._order.round, self.refused)
+        sifted = sift(answers(replies), asked, parse, self._order.round, self.refused)
+        self._server.faulty += sum(self._shares[node] for node in sifted.faulty)
+        return sifted.valid
 
     def _due(self, of: Callable[[int], Tensor] | None, arrived: list[int] | None) -> Tensor | None:
         """What the terms say of this round's rows, for those that came."""

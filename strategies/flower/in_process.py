@@ -2,14 +2,20 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
+from types import SimpleNamespace
 from unittest.mock import patch
 
 from flwr.app import Message
+from flwr.app.message import arrayrecord
 from flwr.supercore.task_identity import TaskIdentity
 
 from fedpoison.support.streams import GLOBAL_STATE
+
+_IDENTITY = ("_task_id", "_run_id", "_node_id")
+# Flower's Bulyan would collect garbage once for each row, which takes most of a second.
+_NO_COLLECTION = SimpleNamespace(collect=lambda: 0)
 
 
 @dataclass(frozen=True)
@@ -32,12 +38,18 @@ class InProcessGrid:
 def in_process(log_level: int = logging.ERROR) -> Iterator[None]:
     """A message needs its process to have an identity, which a runtime would have given it."""
     logger = logging.getLogger("flwr")
-    with GLOBAL_STATE, ExitStack() as stack:
-        for part in ("_task_id", "_run_id", "_node_id"):
-            if getattr(TaskIdentity, part) is None:
-                stack.enter_context(patch.object(TaskIdentity, part, 1))
-        # Flower's Bulyan would collect garbage once for each row, which takes most of a second.
-        stack.enter_context(patch("flwr.app.message.arrayrecord.gc"))
-        stack.callback(logger.setLevel, logger.level)
-        logger.setLevel(log_level)
-        yield
+
+    def is_told(record: logging.LogRecord) -> bool:
+        return record.levelno >= log_level
+
+    with GLOBAL_STATE, patch.object(arrayrecord, "gc", _NO_COLLECTION):
+        unset = [part for part in _IDENTITY if getattr(TaskIdentity, part) is None]
+        for part in unset:
+            setattr(TaskIdentity, part, 1)
+        logger.addFilter(is_told)
+        try:
+            yield
+        finally:
+            logger.removeFilter(is_told)
+            for part in unset:
+                setattr(TaskIdentity, part, None)

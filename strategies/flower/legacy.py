@@ -1,7 +1,8 @@
 """The strategy for Flower apps on the older interface: `server_fn`, and `NumPyClient`."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
@@ -15,22 +16,23 @@ from flwr.common import (
     FitRes,
     Parameters,
     Scalar,
-    ndarrays_to_parameters,
-    parameters_to_ndarrays,
 )
 from flwr.server.client_manager import ClientManager
 from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import FedAvg, Strategy
+from torch import nn
 
 from fedpoison.errors import ConfigError
-from fedpoison.gradients.layers import Layers
 from fedpoison.strategies.flower.aggregation import RobustAggregation, Sizes
-from fedpoison.strategies.flower.replies import Answer
+from fedpoison.strategies.flower.arrays import described
+from fedpoison.strategies.flower.replies import Answer, as_float
 from fedpoison.strategies.rule import Rule
 
 Order = TypeVar("Order")
 
 _LOSS = "the reply's loss"  # among its metrics
+_SECURE = "flwr.server.workflow.secure_aggregation"
+_TIMED_OUT = "Expected one Message but got: 0"  # as Flower's proxy for a node says it
 
 
 class LegacyRobustStrategy(RobustAggregation, Strategy):
@@ -43,7 +45,7 @@ class LegacyRobustStrategy(RobustAggregation, Strategy):
         >>> strategy = LegacyRobustStrategy("geomed", fraction_fit=0.5)
     """
 
-    _fraction = "fraction_fit"
+    _fraction, _fewest = "fraction_fit", "min_fit_clients"
 
     def __init__(
         self,
@@ -53,10 +55,12 @@ class LegacyRobustStrategy(RobustAggregation, Strategy):
         seed: int = 0,
         sizes: Sizes | None = None,
         evaluate: Callable[[list[np.ndarray]], Any] | None = None,
+        module: nn.Module | None = None,
+        buffers: Collection[str | int] | None = None,
         **sampling: Any,
     ) -> None:
         on_record = None if evaluate is None else partial(_on_arrays, evaluate)
-        super().__init__(rule, min_replies, seed, sizes, on_record, sampling)
+        super().__init__(rule, min_replies, seed, sizes, on_record, module, buffers, sampling)
         self._sampler = FedAvg(**sampling)
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters | None:
@@ -65,11 +69,13 @@ class LegacyRobustStrategy(RobustAggregation, Strategy):
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
-        arrays = parameters_to_ndarrays(parameters)
-        self._layers = Layers({str(place): array for place, array in enumerate(arrays)})
+        _refuse_secure_aggregation()
+        self._begin(_record(parameters))
         # FedAvg counts the clients before it waits for them.
         client_manager.wait_for(self._sampler.min_available_clients, timeout=86_400)
-        return self._noted(self._sampler.configure_fit(server_round, parameters, client_manager))
+        self._connected, shared = client_manager.num_available(), self._for_clients(parameters)
+        sample = partial(self._sampler.configure_fit, server_round, shared, client_manager)
+        return self._noted(self._sampled(sample))
 
     def aggregate_fit(
         self,
@@ -78,13 +84,13 @@ class LegacyRobustStrategy(RobustAggregation, Strategy):
         failures: list[tuple[ClientProxy, FitRes] | BaseException],
     ) -> tuple[Parameters | None, dict[str, Scalar]]:
         model, metrics = self._trained(server_round, self._answers([*results, *failures]))
-        return ndarrays_to_parameters(list(model.values())), dict(metrics)  # type: ignore[arg-type]
+        return _parameters(model), dict(metrics)  # type: ignore[arg-type]
 
     def configure_evaluate(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, EvaluateIns]]:
-        orders = self._sampler.configure_evaluate(server_round, parameters, client_manager)
-        return self._noted(orders)
+        shared = self._for_clients(parameters)
+        return self._noted(self._sampler.configure_evaluate(server_round, shared, client_manager))
 
     def aggregate_evaluate(
         self,
@@ -108,12 +114,16 @@ class LegacyRobustStrategy(RobustAggregation, Strategy):
             "RobustStrategy, from the same module"
         )
 
+    def _for_clients(self, parameters: Parameters) -> Parameters:
+        return _parameters(self._shared(_record(parameters))) if self._kept else parameters
+
     def _noted(self, orders: list[tuple[ClientProxy, Order]]) -> list[tuple[ClientProxy, Order]]:
         self._asked = sorted(_node(client) for client, _ in orders)
         return orders
 
     def _answers(self, replies: Sequence[Any]) -> Iterator[Answer]:
-        """As the Message API would give them. A bare exception does not tell whose it is."""
+        """As the Message API would give them."""
+        yield from _failures(replies, self._asked)
         for client, reply in (own for own in replies if not isinstance(own, BaseException)):
             if reply.status.code != Code.OK:
                 yield Answer(_node(client), str(reply.status.message))
@@ -122,17 +132,47 @@ class LegacyRobustStrategy(RobustAggregation, Strategy):
             if isinstance(reply, EvaluateRes):
                 content = RecordDict({"metrics": _numbers({**told, _LOSS: reply.loss})})
             else:
-                arrays = self._arrays(reply.parameters.tensors)
+                arrays = ArrayRecord(_record(reply.parameters))
                 content = RecordDict({"metrics": _numbers(told), "arrays": arrays})
             yield Answer(_node(client), content)
 
-    def _arrays(self, tensors: Sequence[bytes]) -> ArrayRecord:
-        """Each is declared to be as the model's, and its own header is then held to that."""
-        model, record = self._layers.model, ArrayRecord()
-        for key, data in ((str(place), data) for place, data in enumerate(tensors)):
-            like = model.get(key, np.empty(0))
-            record[key] = Array(str(like.dtype), like.shape, "numpy.ndarray", data)
-        return record
+
+def _record(parameters: Parameters) -> dict[str, Array]:
+    return {str(place): described(data) for place, data in enumerate(parameters.tensors)}
+
+
+def _parameters(arrays: Mapping[str, Array]) -> Parameters:
+    return Parameters([array.data for array in arrays.values()], "numpy.ndarray")
+
+
+def _refuse_secure_aggregation() -> None:
+    """Its workflow tells a strategy nothing, and then hands it the mean as every client's reply."""
+    if any(
+        _SECURE in frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)
+    ):
+        raise ConfigError(
+            "secure aggregation hides each client's update, so no rule could leave an attacker's "
+            "out, and the result would be the plain mean. Use DefaultWorkflow() without it"
+        )
+
+
+def _failures(replies: Sequence[Any], asked: Collection[int]) -> Iterator[Answer]:
+    """A bare exception tells whose it is only if it was raised in a call to that client."""
+    unheard = set(asked) - {_node(own[0]) for own in replies if isinstance(own, tuple)}
+    unplaced = set()
+    for error in (own for own in replies if isinstance(own, BaseException)):
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        held = (value for frame in frames for value in frame.f_locals.values())
+        cause = f"{type(error).__name__}: {error}"
+        if (client := next((own for own in held if isinstance(own, ClientProxy)), None)) is None:
+            unplaced.add(cause)
+            continue
+        unheard.discard(_node(client))
+        if _TIMED_OUT not in cause:
+            yield Answer(_node(client), cause)
+    if unplaced:
+        doubt = "" if len(replies) >= len(asked) else ", or else it did not reply in time"
+        yield from (Answer(node, " or ".join(sorted(unplaced)) + doubt) for node in sorted(unheard))
 
 
 def _on_arrays(evaluate: Callable[[list[np.ndarray]], Any], record: ArrayRecord) -> Any:
@@ -140,8 +180,12 @@ def _on_arrays(evaluate: Callable[[list[np.ndarray]], Any], record: ArrayRecord)
 
 
 def _numbers(metrics: Mapping[str, Any]) -> MetricRecord:
-    numbers = {k: v for k, v in metrics.items() if isinstance(v, int | float | np.number)}
-    return MetricRecord({key: float(value) for key, value in numbers.items()})
+    numbers = {
+        k: v for k, v in metrics.items() if isinstance(v, int | float | np.integer | np.floating)
+    }
+    return MetricRecord(
+        {key: as_float(value) for key, value in numbers.items()}  # type: ignore[arg-type]
+    )
 
 
 def _node(client: ClientProxy) -> int:

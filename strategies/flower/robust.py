@@ -1,17 +1,18 @@
 """The strategy for ordinary Flower apps on the Message API, whose clients return weights."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from functools import partial
 from logging import INFO
 from typing import Any, NoReturn
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Strategy
 from flwr.serverapp.strategy.strategy_utils import sample_nodes
+from torch import nn
 
 from fedpoison.errors import ConfigError
-from fedpoison.gradients.layers import Layers
 from fedpoison.strategies.flower.aggregation import RobustAggregation, Sizes
 from fedpoison.strategies.flower.evaluator import Evaluate
 from fedpoison.strategies.flower.replies import answers, attributed
@@ -21,9 +22,10 @@ from fedpoison.strategies.rule import Rule
 class RobustStrategy(RobustAggregation, Strategy):
     """In place of FedAvg: `rule` aggregates the clients' differences from the global model.
 
-    Every valid reply counts once, whatever its example count. Integer arrays take their median,
-    and so do the clients' metrics. `refused` lists the replies that were left out, and why.
-    With fewer than `min_replies` valid ones, by default half of those asked, the model stays.
+    Every valid reply counts once, whatever its example count. Buffers and the clients' metrics take
+    their median. BatchNorm's are known by their names: for others give the `module`, or list them
+    as `buffers`. `refused` lists the replies that were left out, and why. The model stays unless
+    `min_replies` are valid, by default more than half of those asked.
     A rule that needs each node's count of data gets it from `sizes`: by node id, or "claimed"
     to trust the replies. One that tries models gets `evaluate`, a function from an ArrayRecord to
     its (loss, outputs) on the server's data. A participant's id is its node's, and `rejected` lists
@@ -34,7 +36,7 @@ class RobustStrategy(RobustAggregation, Strategy):
         >>> strategy = RobustStrategy("nnm+cwtm(f=2)", fraction_train=0.5)
     """
 
-    _fraction = "fraction_train"
+    _fraction, _fewest = "fraction_train", "min_train_nodes"
 
     def __init__(
         self,
@@ -44,9 +46,11 @@ class RobustStrategy(RobustAggregation, Strategy):
         seed: int = 0,
         sizes: Sizes | None = None,
         evaluate: Evaluate | None = None,
+        module: nn.Module | None = None,
+        buffers: Collection[str | int] | None = None,
         **sampling: Any,
     ) -> None:
-        super().__init__(rule, min_replies, seed, sizes, evaluate, sampling)
+        super().__init__(rule, min_replies, seed, sizes, evaluate, module, buffers, sampling)
         self._sampler = FedAvg(**sampling)
         self._size_key = self._sampler.weighted_by_key
         self._sent: list[Message] = []
@@ -57,10 +61,12 @@ class RobustStrategy(RobustAggregation, Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._layers = Layers({key: array.numpy() for key, array in arrays.items()})
+        self._begin(arrays)
+        shared = ArrayRecord(self._shared(arrays))
         # FedAvg counts the nodes before it waits for them.
-        sample_nodes(grid, self._sampler.min_available_nodes, 0)
-        return self._noted(self._sampler.configure_train(server_round, arrays, config, grid))
+        self._connected = len(sample_nodes(grid, self._sampler.min_available_nodes, 0)[1])
+        sample = partial(self._sampler.configure_train, server_round, shared, config, grid)
+        return self._noted(self._sampled(lambda: list(sample())))
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -68,12 +74,13 @@ class RobustStrategy(RobustAggregation, Strategy):
         if not self._asked:
             return None, None
         model, metrics = self._trained(server_round, answers(attributed(replies, self._sent)))
-        return ArrayRecord({key: Array(array) for key, array in model.items()}), metrics
+        return ArrayRecord(model), metrics
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        return self._noted(self._sampler.configure_evaluate(server_round, arrays, config, grid))
+        shared = ArrayRecord(self._shared(arrays))
+        return self._noted(self._sampler.configure_evaluate(server_round, shared, config, grid))
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]

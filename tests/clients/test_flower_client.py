@@ -200,7 +200,7 @@ def test_two_files_apps_share_a_comparison_and_their_runs_are_kept(cli):
     command = ["compare", "attacked.toml", "--strategy", "mean", "--attack", attacks, "--seeds", 1]
     assert cli(*command, "--jobs", 2).exit_code == 0
     accuracy = pd.read_csv("results/attacked/results.csv").set_index("attack")["accuracy"]
-    assert accuracy["client.py:app"] == accuracy["other.py:app"] < 0.6 < accuracy["app(boost=1)"]
+    assert accuracy["client"] == accuracy["other"] < 0.6 < accuracy["client(boost=1)"]
     again = [sys.executable, "-m", "fedpoison", *map(str, command), "--dry-run"]
     assert "0 runs to do" in subprocess.check_output(again, text=True)
     Path("pyproject.toml").write_text(Path("pyproject.toml").read_text().replace("5.0", "6.0"))

@@ -18,6 +18,7 @@ from fedpoison.engines import flower
 from fedpoison.engines.loop import Listener
 from tests import pictures
 from tests.clients.test_flower_client import CLIENTS
+from tests.clients.test_informed_clients import Alie
 from tests.training import plain
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -113,6 +114,12 @@ def experiments():
             f"a Flower client: {name}": omniscient.replace(attack=client, sources=8, rounds=3)
             for name, client in CLIENTS.items()
         },
+        "the antimodel app": omniscient.replace(
+            attack=f"{EXAMPLES}/antimodel_app.py:app(knows=true-model, collude=true)", rounds=3
+        ),
+        "an informed client": omniscient.replace(
+            attack={"name": Alie, "knows": "honest-gradients"}, sources=8, rounds=3
+        ),
         "a Flower client's file": omniscient.replace(
             data=f"{EXAMPLES}/flower-attack/client.py:clusters",
             model=f"{EXAMPLES}/flower-attack/client.py:network",

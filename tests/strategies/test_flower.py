@@ -95,7 +95,8 @@ def test_the_rule_sees_differences_across_all_layers_and_no_counts():
 
 def test_a_variance_stays_non_negative():
     bodies = [[RecordDict({"a": record(**{"bn.running_var": [v]})})] for v in (1.0, 1.0, -90.0)]
-    arrays, _ = one_round(RobustStrategy(Mean()), record(**{"bn.running_var": [1.0]}), bodies)
+    model = record(w=[0.0], **{"bn.running_var": [1.0]})
+    arrays, _ = one_round(RobustStrategy(Mean()), model, bodies)
     assert arrays["bn.running_var"].numpy() == [0]
 
 
@@ -110,7 +111,7 @@ def test_a_fraction_of_the_nodes_is_sampled():
 
 @pytest.mark.parametrize(
     ("rule", "valid", "message"),
-    [(GeoMed(), 0, "0 of 6 replies"), (GeoMed(), 2, "3 are needed"), (CwTM(f=3), 6, "2f < n")],
+    [(GeoMed(), 0, "0 of 6 replies"), (GeoMed(), 3, "4 are needed")],
 )
 def test_too_few_valid_replies_leave_the_model_intact(rule, valid, message, caplog):
     bodies = [[RecordDict({"a": record(w=[5.0 if i < valid else np.nan])})] for i in range(6)]

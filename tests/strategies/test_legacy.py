@@ -75,11 +75,11 @@ def test_it_trims_and_takes_medians_where_fedavg_is_led_astray():
     ("returned", "reason"),
     [
         (lambda: [np.ones(3, np.float32), START[1]], r"wrong shape: (3,)"),
-        (lambda: [np.ones((2, 2)), START[1]], "wrong dtype"),
+        (lambda: [np.ones((2, 2), complex), START[1]], "wrong dtype"),
         (lambda: START[:1], "wrong keys"),
         (lambda: [*START, START[0]], "wrong keys"),
         (lambda: [START[0] + np.nan, START[1]], "NaN"),
-        (lambda: 1 / 0, "no reply"),
+        (lambda: 1 / 0, "it failed: ZeroDivisionError"),
     ],
 )
 def test_a_faulty_reply_is_refused(returned, reason):
@@ -89,6 +89,18 @@ def test_a_faulty_reply_is_refused(returned, reason):
     assert (weights == 2).all()
     (refusal,) = strategy.refused
     assert (refusal.node, reason in refusal.reason) == (1, True)
+
+
+@pytest.mark.parametrize(("silent", "doubt"), [(0, ""), (1, ", or else it did not reply in time")])
+def test_a_failure_that_a_workflow_does_not_place_is_no_timeout(silent, doubt):
+    strategy, manager = robust("geomed"), SimpleClientManager()
+    for cid in range(4):
+        manager.register(Proxy(str(cid), Adding(1)))
+    orders = strategy.configure_fit(1, ndarrays_to_parameters(START), manager)
+    results = [(proxy, proxy.fit(order, None, 1)) for proxy, order in orders[1 + silent :]]
+    strategy.aggregate_fit(1, results, [Exception("out of memory")])
+    reasons = [refusal.reason for refusal in strategy.refused]
+    assert reasons == [f"it failed: Exception: out of memory{doubt}"] * (1 + silent)
 
 
 def test_the_wrong_one_of_the_two_names_the_right_one():

@@ -31,6 +31,20 @@ class Slow(Drift):
         time.sleep(0.05)
         return super().gradients(view)
 """
+WHERE = """
+from pathlib import Path
+
+import ray
+
+from fedpoison.clients import Attack
+
+
+class Where(Attack):
+    def gradients(self, view):
+        if ray.is_initialized():
+            Path(__file__).with_name("nodes.txt").write_text(str(len(ray.nodes())))
+        return view.parameters
+"""
 
 
 @pytest.fixture(scope="module")
@@ -61,10 +75,15 @@ def start(*options):
 
 
 def test_the_flower_engine_uses_the_cluster(cluster, cli, files):
-    assert start("--ray", cluster.address, "--engine", "flower", "--out", "far").wait() == 0
-    cli("run", "s.toml", "--device", "cpu", "--out", "near")
-    far, near = (pd.read_csv(f"{out}/results.csv")["error"][0] for out in ("far", "near"))
-    assert far == pytest.approx(near, rel=1e-10)
+    """Also after the rounds that its runs share, which are a simulation of their own."""
+    Path("where.py").write_text(WHERE)
+    late = ["--set", "attack_rounds=[6,7]", "--set", "attack=[ipm,where.py:Where]"]
+    far = ["--ray", cluster.address, "--engine", "flower", "--out", "far"]
+    assert start(*late, *far).wait() == 0
+    assert Path("nodes.txt").read_text() == "2"
+    cli("run", "s.toml", *late, "--device", "cpu", "--out", "near")
+    far, near = (pd.read_csv(f"{out}/results.csv")["error"] for out in ("far", "near"))
+    assert list(far) == pytest.approx(list(near), rel=1e-10)
 
 
 def test_a_sweep_equals_the_local_one_though_a_node_is_killed(cluster, cli, files):

@@ -122,6 +122,7 @@ CORRECTIONS = [
         may_differ=True,
     ),
     Correction(3, "honest sources that were missing lowered the rule's f", signs.lowered_f),
+    Correction(3, "the sources ignored their Flower strategy's settings", signs.dropped_config),
     Correction(3, "its attack was not delivered", signs.was_undelivered),
     Correction(3, "model replacement did not replace the model", signs.did_not_replace),
     Correction(3, "the backdoor poisoned far more than its share", signs.poisoned_too_much),

@@ -92,6 +92,11 @@ def was_undelivered(run: StoredRun) -> bool:
     return all(2 * some == honest or some >= honest for some, honest in won)
 
 
+def dropped_config(run: StoredRun) -> bool:
+    names = [str(link.get("name")) for link in run.rules if "keywords" in link]
+    return any(name == "FedProx" or "ClientSide" in name for name in names)
+
+
 def lowered_f(run: StoredRun) -> bool:
     short = run.history.reindex(columns=["too_few_rows", "aggregate_norm"])
     return bool(short.notna().all(axis=1).any())
