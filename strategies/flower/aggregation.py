@@ -13,10 +13,10 @@ from flwr.app import Array, MetricRecord, RecordDict
 from flwr.common import log
 from torch import Tensor, nn
 
-from fedpoison.errors import ConfigError, unknown
+from fedpoison.errors import ConfigError
 from fedpoison.gradients.layers import Arrays, Layers
-from fedpoison.strategies.context import Context, Needs
-from fedpoison.strategies.flower import returned, roles, step
+from fedpoison.strategies.context import Context
+from fedpoison.strategies.flower import keywords, returned, roles, step
 from fedpoison.strategies.flower.arrays import viewed
 from fedpoison.strategies.flower.evaluator import Evaluate, UsersEvaluator
 from fedpoison.strategies.flower.medians import medians
@@ -31,9 +31,8 @@ from fedpoison.strategies.flower.replies import (
     sift,
     the_record,
 )
-from fedpoison.strategies.rule import Rule, Unusable, each_f
+from fedpoison.strategies.rule import Rule, each_f
 
-_SOME_NODES = 10
 _JOINING_SECONDS = 5.0  # for which nodes that are too few may still be connecting
 
 Sizes = Literal["claimed"] | Mapping[int, float] | Callable[[int], float]
@@ -68,40 +67,8 @@ class RobustAggregation:
         sampling: Mapping[str, Any],
     ) -> None:
         self.rule = Rule.resolve(rule)
-        if Needs.EVALUATE in self.rule.needs and evaluate is None:
-            raise ConfigError(
-                f"{self.rule.title} needs {Needs.EVALUATE}: pass evaluate= a function from a "
-                "model's arrays to its (loss, outputs)"
-            )
-        if Needs.EVERYONE in self.rule.needs and sampling.get(self._fraction, 1) < 1:
-            raise ConfigError(
-                f"{self.rule.title} needs {Needs.EVERYONE}: leave out {self._fraction}"
-            )
-        if self.rule.server_data and Needs.EVALUATE not in self.rule.needs:
-            raise ConfigError(f"{self.rule.title} needs data on the server, which has none here")
-        if Needs.SIZES in self.rule.needs and sizes is None:
-            raise ConfigError(
-                f"{self.rule.title} needs each node's count of data: pass sizes= a table or a "
-                "function by node id, or 'claimed' to trust the replies"
-            )
-        if isinstance(sizes, str) and sizes != "claimed":
-            raise unknown("sizes", sizes, ["claimed"])
-        if own := [key for key in sampling if key.endswith(("aggr_fn", "aggregation_fn"))]:
-            raise ConfigError(
-                f"{own[0]} would trust the clients: leave it out, and metrics take the median"
-            )
-        try:
-            self.rule.check(_SOME_NODES)
-        except Unusable:
-            raise
-        except ValueError:  # each round checks its own count
-            pass
-        if "f" in sampling:
-            raise ConfigError(f"f belongs to the rule, as in {type(self).__name__}(CwTM(f=2))")
-        if not isinstance(module, nn.Module | None):
-            raise ConfigError(f"module must be a torch module, not {type(module).__name__}")
-        if isinstance(buffers, str):
-            raise ConfigError(f"buffers is a list of names or places, such as [{buffers!r}]")
+        keywords.check_needs(self.rule, sizes, evaluate, self._fraction, sampling)
+        keywords.check_values(type(self).__name__, sizes, module, buffers, sampling)
         self.refused: list[Refusal] = []
         self.rejected: list[tuple[int, int]] = []
         self.weights: dict[int, dict[int, float]] = {}
@@ -116,11 +83,11 @@ class RobustAggregation:
         self._stayed_in: int | None = None  # the last round that took no step
         self._kept: set[str] = set()  # arrays that the clients keep to themselves
 
-    def _begin(self, arrays: Mapping[str, Array]) -> None:
+    def _begin(self, round: int, arrays: Mapping[str, Array]) -> None:
         """Note the model of a round. The first one decides the roles, since values change."""
         model = {key: viewed(key, array) for key, array in arrays.items()}
         form = tuple((key, array.shape, array.dtype) for key, array in model.items())
-        if form not in self._roles:
+        if round == 1 or form not in self._roles:
             self._roles, self._kept = {form: roles.found(model, self._module, self._buffers)}, set()
         self._expected = returned.Expected(model, self._roles[form], list(self._shared(arrays)))
         self._layers = Layers(model, self._roles[form].weights)
@@ -164,7 +131,7 @@ class RobustAggregation:
                 self._stall.note(self._asked, sifted, self._connected)
         else:
             metrics = medians([own.content for own in sifted.valid.values()], but=self._size_key)
-            self._stall = None
+            self._stall = self._stayed_in = None
         metrics["refused"] = len(self.refused) - refused
         if self.rejected:
             metrics["rejected"] = len(self.rejected) - rejected

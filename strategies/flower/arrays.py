@@ -49,10 +49,15 @@ def numbers(
     return np.asarray(values.reshape(shape, order="F" if by_column else "C"), order="C")
 
 
+def is_numeric(dtype: np.dtype) -> bool:
+    """Booleans and complex numbers included."""
+    return dtype.kind in "biufc"
+
+
 def viewed(name: str, array: Array) -> np.ndarray:
     """One that is trusted, without the copy that `Array.numpy` makes."""
     try:
-        return numbers(name, array, lambda dtype: dtype.kind in "biufc", lambda _: True)
+        return numbers(name, array, is_numeric, lambda _: True)
     except Refused:
         return array.numpy()
 
@@ -66,7 +71,7 @@ def described(data: bytes) -> Array:
 
 def packed(array: np.ndarray) -> Array:
     """As `Array(array)`, in a fifth of the time for a small one."""
-    if array.dtype.kind not in "biufc":
+    if not is_numeric(array.dtype):
         return Array(array)
     name, header = _written(array.dtype, array.shape)
     data = b"".join([header, np.ascontiguousarray(array).reshape(-1).data])

@@ -25,6 +25,7 @@ from torch import nn
 from fedpoison.errors import ConfigError
 from fedpoison.strategies.flower.aggregation import RobustAggregation, Sizes
 from fedpoison.strategies.flower.arrays import described
+from fedpoison.strategies.flower.first_model import median_of_clients
 from fedpoison.strategies.flower.replies import Answer, as_float
 from fedpoison.strategies.rule import Rule
 
@@ -64,15 +65,17 @@ class LegacyRobustStrategy(RobustAggregation, Strategy):
         self._sampler = FedAvg(**sampling)
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters | None:
-        return self._sampler.initialize_parameters(client_manager)
+        if (given := self._sampler.initialize_parameters(client_manager)) is not None:
+            return given
+        self._wait(client_manager)
+        return median_of_clients(client_manager)
 
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
         _refuse_secure_aggregation()
-        self._begin(_record(parameters))
-        # FedAvg counts the clients before it waits for them.
-        client_manager.wait_for(self._sampler.min_available_clients, timeout=86_400)
+        self._begin(server_round, _record(parameters))
+        self._wait(client_manager)
         self._connected, shared = client_manager.num_available(), self._for_clients(parameters)
         sample = partial(self._sampler.configure_fit, server_round, shared, client_manager)
         return self._noted(self._sampled(sample))
@@ -113,6 +116,10 @@ class LegacyRobustStrategy(RobustAggregation, Strategy):
             "LegacyRobustStrategy is for server_fn and start_server. With the Message API, use "
             "RobustStrategy, from the same module"
         )
+
+    def _wait(self, manager: ClientManager) -> None:
+        """FedAvg counts the clients before it waits for them."""
+        manager.wait_for(self._sampler.min_available_clients, timeout=86_400)
 
     def _for_clients(self, parameters: Parameters) -> Parameters:
         return _parameters(self._shared(_record(parameters))) if self._kept else parameters

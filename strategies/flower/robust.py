@@ -61,7 +61,7 @@ class RobustStrategy(RobustAggregation, Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._begin(arrays)
+        self._begin(server_round, arrays)
         shared = ArrayRecord(self._shared(arrays))
         # FedAvg counts the nodes before it waits for them.
         self._connected = len(sample_nodes(grid, self._sampler.min_available_nodes, 0)[1])

@@ -9,6 +9,7 @@ from torch import nn
 
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.gradients.layers import Arrays
+from fedpoison.strategies.flower.arrays import is_numeric
 
 _BUFFER = re.compile(
     r"(.*[./])?((running|moving)_(mean|var|variance)|(min|max)_val|weight_[uv]|_[uv])(:\d+)?"
@@ -50,7 +51,7 @@ def found(model: Arrays, module: nn.Module | None, buffers: Collection[str | int
         if buffers is None and are_numbered(list(model)):
             _check_for_keras(model, apart)
     apart |= {_key(given, names) for given in buffers or ()}
-    numeric = [key for key, array in model.items() if array.dtype.kind in "biufc"]
+    numeric = [key for key, array in model.items() if is_numeric(array.dtype)]
     ordered = [key for key in numeric if not _can_be_averaged(model[key])]
     apart |= {*ordered, *(key for key in numeric if model[key].dtype.kind not in "fc")}
     return Roles(

@@ -32,7 +32,10 @@ class Proxy(ClientProxy):
     def evaluate(self, ins, timeout, group_id):
         return self.client.evaluate(ins)
 
-    get_properties = get_parameters = reconnect = None
+    def get_parameters(self, ins, timeout, group_id):
+        return self.client.get_parameters(ins)
+
+    get_properties = reconnect = None
 
 
 class Adding(NumPyClient):
@@ -101,6 +104,18 @@ def test_a_failure_that_a_workflow_does_not_place_is_no_timeout(silent, doubt):
     strategy.aggregate_fit(1, results, [Exception("out of memory")])
     reasons = [refusal.reason for refusal in strategy.refused]
     assert reasons == [f"it failed: Exception: out of memory{doubt}"] * (1 + silent)
+
+
+def test_no_one_client_sets_the_first_model():
+    class Offering(Adding):
+        def get_parameters(self, config):
+            return [START[0] + np.float32(self.step), START[1]] if self.step else 1 / 0
+
+    clients = [Offering(step) for step in (1e6, 0, 1, 1, 1)]
+    for _ in range(8):
+        assert (served(LegacyRobustStrategy("cwmed"), clients)[0][0] == 2).all()
+    with pytest.raises(fp.ConfigError, match="give initial_parameters: only 1 of 3"):
+        served(LegacyRobustStrategy("cwmed"), [Offering(1e6), Adding(1), Adding(1)])
 
 
 def test_the_wrong_one_of_the_two_names_the_right_one():
