@@ -35,7 +35,7 @@ def unmasked(settings, key):
     be reached.
     """
     yield settings
-    changes = [{"availability": 1.0, "rounds": 8, "tolerance": 0}, {"seed": 5}]
+    changes = [{"availability": 1.0, "rounds": 8, "tolerance": 0, "stop_norm": 0}, {"seed": 5}]
     if key.startswith("strategy."):
         changes += [
             {"partition": "iid(spread=3)"},

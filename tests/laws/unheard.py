@@ -56,6 +56,16 @@ EXCEPTIONS = [
         lambda e: e.attack.uses_data and (e.batch or 99) >= e.data_per_attacker,
         "attackers that use all their data in each step poison the same ones anyway",
     ),
+    (
+        "poison_data.fixed",
+        lambda e: len(e.attacked_rounds) == 1,
+        "poisons that are used in one round are the same whether or not they are kept",
+    ),
+    (
+        "optimizer.momentum",
+        lambda e: getattr(e.optimizer.schedule, "t_max", None) == 1,
+        "momentum acts from the second step on, and this schedule has ended by then",
+    ),
     ("sample_attackers", lambda e: e.compromised or e.placed, "true is implied. False is refused"),
     (
         "strategy.iterations strategy.*.iterations",
@@ -111,7 +121,8 @@ EXCEPTIONS = [
         "a ball that training does not reach changes nothing",
     ),
     (
-        "attack.warmup attack.poison.weight strategy.draws strategy.samples strategy.window",
+        "attack.warmup attack.poison.weight attack.poison.epochs strategy.draws strategy.samples "
+        "strategy.window",
         lambda e: True,
         "they tune an estimate from which one choice is made, and the choice may stay",
     ),
