@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
 
 import fedpoison as fp
@@ -37,8 +37,11 @@ def check(law, count, allows=lambda experiment: True):
     )
     @given(experiments(allows), st.randoms(use_true_random=True))
     def holds(drawn, chance):
+        assume((text := repr(drawn)) not in passed)  # so that each of them counts once
         law(drawn, chance)
+        passed.add(text)
 
+    passed = set()
     holds()
 
 

@@ -47,9 +47,9 @@ EXCEPTIONS = [
         "the attackers' data are the same either way, where sources are alike or were taken over",
     ),
     (
-        "poison_data.fixed level",
+        "poison_data.fixed level poison_data.inversion*",
         lambda e: e.attack.data_only,
-        "an attack that poisons each datum alike gives the same data in each round and level",
+        "an attack on data alone inverts nothing, and gives the same data in each round and level",
     ),
     (
         "poison_data.fixed",
@@ -122,9 +122,9 @@ EXCEPTIONS = [
     ),
     (
         "attack.warmup attack.poison.weight attack.poison.epochs strategy.draws strategy.samples "
-        "strategy.window",
+        "strategy.window strategy.penalty strategy.suspects",
         lambda e: True,
-        "they tune an estimate from which one choice is made, and the choice may stay",
+        "they tune a score or an estimate from which one choice is made, and the choice may stay",
     ),
 ]
 
