@@ -103,7 +103,7 @@ class RobustAggregation:
             if time.monotonic() >= deadline:
                 raise ConfigError(
                     f"no round can take a step: {len(orders)} nodes are asked, and {why}. Give "
-                    f"{self._fewest}= to wait for more, or a larger {self._fraction}, or a smaller f"
+                    f"{self._fewest}= to wait for more, a larger {self._fraction}, or a smaller f"
                 )
             time.sleep(_JOINING_SECONDS / 5)
         return orders

@@ -66,6 +66,12 @@ EXCEPTIONS = [
         lambda e: getattr(e.optimizer.schedule, "t_max", None) == 1,
         "momentum acts from the second step on, and this schedule has ended by then",
     ),
+    (
+        "poison_data.fixed",
+        lambda e: e.level == "gradient" and not e.attack.defines("data"),
+        "a comparison gives it to all its attacks, of which some train on clean data",
+    ),
+    ("attack.poison.data", lambda e: True, "it is an upper limit, and the attackers hold fewer"),
     ("sample_attackers", lambda e: e.compromised or e.placed, "true is implied. False is refused"),
     (
         "strategy.iterations strategy.*.iterations",
