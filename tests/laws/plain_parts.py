@@ -79,7 +79,7 @@ RULES = {
     "fedavg": lambda rows, now, rule: np.average(rows, 0, now.sizes),
     "cwmed": lambda rows, now, rule: np.median(rows, axis=0),
     "fedmedian": lambda rows, now, rule: np.median(rows, axis=0),
-    "geomed": lambda rows, now, rule: geomed(rows),
+    "geomed": lambda rows, now, rule: rows.mean(0) if len(rows) == 2 else geomed(rows),
     "clipmean": lambda rows, now, rule: clipped(rows, rule.radius).mean(0),
     "fedtrimmedavg": with_f(definitions.cwtm),
     **{
