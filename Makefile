@@ -38,7 +38,7 @@ tutorial-figures: .venv/.has-test
 	  cp looked/trace.png $$to/tutorial-trace.png; \
 	  cp board/heat-map.png $$to/tutorial-board.png; \
 	  cd .. && pdflatex -interaction batchmode paper.tex; \
-	  pdftoppm -png -singlefile -r 170 -x 320 -y 110 -W 805 -H 480 paper.pdf $$to/tutorial-table
+	  pdftoppm -png -singlefile -r 170 -x 120 -y 110 -W 1205 -H 700 paper.pdf $$to/tutorial-table
 
 # Finished runs are kept in results/, so this goes on from where it stopped.
 reproduce: .venv/.has-test .venv/.has-lora tutorial-figures

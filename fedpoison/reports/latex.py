@@ -14,6 +14,7 @@ _BOXED = r"""{\footnotesize\setlength{\tabcolsep}{3pt}\sbox0{%%
 %s}%%
 \noindent\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi
 \usebox0\par\medskip}"""
+_NOTES = r"\par\smallskip{\footnotesize\noindent\parbox{\linewidth}{%s}\par}"
 
 
 def escaped(text: str) -> str:
@@ -36,13 +37,12 @@ def fitted(
         [_cell(cell, "r" if j else "l", (i, j) in strong) for i, cell in enumerate(column, -1)]
         for j, column in enumerate(lines)
     ]
+    # Within the tabular, a long note would stretch its last column.
+    notes = [_NOTES % r"\par ".join(map(escaped, legend))] if legend else []
     if not wide:
-        return _tabular(cells, legend)
+        return "\n".join([_tabular(cells), *notes])
     blocks = fitting.blocks(lines, _SMALL, _GAP)
-    return "\n".join(
-        _BOXED % _tabular([cells[j] for j in block], legend if block is blocks[-1] else ())
-        for block in blocks
-    )
+    return "\n".join([*(_BOXED % _tabular([cells[j] for j in block]) for block in blocks), *notes])
 
 
 def _cell(lines: Sequence[str], side: str, is_strong: bool) -> str:
@@ -52,10 +52,9 @@ def _cell(lines: Sequence[str], side: str, is_strong: bool) -> str:
     return rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}" + r"\\".join(texts) + r"\end{tabular}"
 
 
-def _tabular(columns: Sequence[Sequence[str]], legend: Sequence[str]) -> str:
+def _tabular(columns: Sequence[Sequence[str]]) -> str:
     header, *rows = (" & ".join(row) + r" \\" for row in zip(*columns, strict=True))
     start = r"\begin{tabular}{l" + "r" * (len(columns) - 1) + "}"
-    across = rf"\multicolumn{{{len(columns)}}}{{l}}"
-    notes = [rf"{across}{{\footnotesize {escaped(text)}}} \\" for text in legend]
-    body = [start, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", *notes]
-    return "\n".join([*body, r"\end{tabular}"])
+    return "\n".join(
+        [start, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
+    )
