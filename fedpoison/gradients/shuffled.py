@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from fedpoison.gradients.base import Gradients
@@ -13,7 +14,9 @@ class Shuffled(Gradients):
 
     def __init__(self, rows: Gradients, order: Tensor) -> None:
         super().__init__(len(rows), rows.dim, rows)
-        self._rows, self._order, self._back = rows, order, order.argsort()
+        self._rows, self._order = rows, order
+        places = torch.arange(len(order), device=order.device)
+        self._back = torch.empty_like(order).scatter_(0, order, places)  # quicker than a sort
 
     def unshuffled(self, values: Tensor) -> Tensor:
         """From a value for each of these rows, those for the rows in their first order."""
