@@ -206,7 +206,7 @@ def test_few_rows_of_the_smallest_model_at_zero(name, count):
         ("foolsgold", normal(0, 1, 12) * torch.arange(1, 5)[:, None]),
         ("foolsgold(normalize=true)", normal(0, 1, 12).repeat(3, 1)),
         ("alignins", normal(0, 2, 12)),
-        ("signguard(lower=50)", normal(0, 9, 12)),
+        ("signguard(lower=50, upper=60)", normal(0, 9, 12)),
     ],
 )
 def test_with_every_row_rejected_there_is_no_step(name, rows):
