@@ -70,6 +70,7 @@ def test_a_changed_setting_is_named_in_the_reports(run, cli):
     assert "strategy=cwmed" in Path("out/report.html").read_text()
 
 
+@pytest.mark.long
 def test_jobs_do_not_change_a_result_even_of_a_plug_in(run):
     Path("drift.py").write_text(DRIFT)
     for jobs in (1, 2):

@@ -16,6 +16,7 @@ from fedpoison.reports import papers
 from fedpoison.settings.digests import as_json
 
 
+@pytest.mark.long
 def test_a_new_study_passes_its_tests_and_its_report_tells_its_origin(cli):
     assert cli("new", "my study").exit_code == 0
     tests = runpy.run_path(Path("my study/test_study.py").resolve())

@@ -274,6 +274,7 @@ CRAFTED = [
 
 @pytest.mark.parametrize("settings", SETTINGS)
 @pytest.mark.parametrize("crafted", CRAFTED)
+@pytest.mark.long
 def test_crafted_poisons_go_with_other_settings(settings, crafted, device):
     run = experiment(**settings, **crafted)
     first, second = (fp.run(run, device=device) for _ in range(2))

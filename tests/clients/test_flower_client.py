@@ -193,6 +193,7 @@ def test_an_app_that_cannot_train_is_refused_before_training(small):
         small(attack=ClientApp())
 
 
+@pytest.mark.long
 def test_two_files_apps_share_a_comparison_and_their_runs_are_kept(cli):
     shutil.copytree(EXAMPLES / "flower-attack", ".", dirs_exist_ok=True)
     shutil.copy("client.py", "other.py")

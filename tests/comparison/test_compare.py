@@ -81,6 +81,7 @@ def test_tuning_picks_the_best_worst_case_from_one_grid(tmp_path):
             assert (used["optimizer"]["lr"], radius) == worst.idxmin()
 
 
+@pytest.mark.long
 def test_the_examples_run(cli):
     outcome = cli("compare", EXAMPLES / "spirals.toml", *SMALL)
     board = pd.read_csv("out/leaderboard.csv")

@@ -42,6 +42,7 @@ assert work(0) == alone[0]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.long
 def test_a_process_that_is_forked_after_a_kernel_gives_the_same_results():
     environment = {**os.environ, "OMP_NUM_THREADS": "2"}
     subprocess.run([sys.executable, "-c", FORKING], env=environment, check=True, timeout=400)

@@ -47,6 +47,7 @@ def experiment(model, **changes):
     ["mlp", "cnn", "resnet-18", Recurrent, with_batch_norm],
     ids=lambda value: str(value).partition(" at 0x")[0],
 )
+@pytest.mark.long
 def test_gradients_equal_autograd_s_on_a_plain_module(model, sizes):
     if model is with_batch_norm and 1 in sizes:
         sizes = [2, 2, 2]
