@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 import fedpoison as fp
 from fedpoison.cli import app
 from fedpoison.data.images import data_root
+from fedpoison.reports import style
 
 
 def pytest_runtest_setup(item):
@@ -50,3 +51,17 @@ def cli(tmp_path, monkeypatch):
     """Runs the command in an empty folder."""
     monkeypatch.chdir(tmp_path)
     return lambda *words: CliRunner().invoke(app, [str(w) for w in words], catch_exceptions=False)
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The latest figure of each name, laid out and not written."""
+    figures = {}
+
+    def save(figure, folder, name="figure"):
+        figures[name] = figure
+        (folder / f"{name}.png").write_bytes(b"")
+        return []
+
+    monkeypatch.setattr(style, "save", save)
+    return figures

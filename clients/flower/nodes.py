@@ -1,6 +1,6 @@
 """One round of a user's Flower client, with a node for each attacker."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -18,14 +18,12 @@ from fedpoison.clients.flower import apps, briefing
 from fedpoison.clients.flower.apps import Config
 from fedpoison.clients.view import Attackers, View
 from fedpoison.errors import ClientError
+from fedpoison.gradients.layers import Arrays
 from fedpoison.strategies.flower.arrays import packed, record_of, viewed
-from fedpoison.strategies.flower.in_process import in_process
+from fedpoison.strategies.flower.in_process import FIRST_NODE, in_process
 from fedpoison.strategies.flower.replies import claimed_size
+from fedpoison.strategies.flower.roles import are_numbered
 from fedpoison.support.streams import seed_globally
-
-Arrays = Mapping[str, np.ndarray]
-
-_FIRST_NODE = 2  # node 1 is the SuperLink
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +47,7 @@ class Nodes:
         rate, round = attackers.trainer.rate(view.round), view.round
         config = {"lr": rate, **self.defaults, **self.given}
         config |= {"server-round": round, "server_round": round}
-        states, claims = [], []
+        start, models, buffers, claims = view.parameters.double(), [], [], []
         with in_process():  # the attackers' client puts the generators back
             for partition in [0] if self.collude else attackers.present:
                 seed_globally(view._seed, "client", round, partition, device=device)
@@ -58,12 +56,12 @@ class Nodes:
                     returned = _matched(_arrays(reply), model)
                 except ClientError as error:
                     raise ClientError(f"partition-id {partition} {error}") from None
-                states.append({name: torch.from_numpy(a.copy()) for name, a in returned.items()})
+                state = {name: torch.from_numpy(a.copy()) for name, a in returned.items()}
+                models.append(learner.flat(state).to(start))  # frozen weights are let go
+                buffers.append(learner.flat_buffers(state))
                 claims.append(claimed_size(reply.content, "num-examples", "num_examples"))
-        _send_beside(view, attackers, states, claims)
-        start = view.parameters.double()
-        models = torch.stack([learner.flat(state).to(start) for state in states])
-        rows = (start - models) / attackers.trainer.row_rate
+        _send_beside(view, attackers, buffers, claims)
+        rows = (start - torch.stack(models)) / attackers.trainer.row_rate
         return rows[0] if self.collude else rows
 
     def _asked(self, view: View, partition: int, told: briefing.Records, config: Config) -> Message:
@@ -73,7 +71,7 @@ class Nodes:
             kept["client"] = kept.get("client") or deepcopy(self.source)
         context = Context(
             run_id=1,
-            node_id=_FIRST_NODE + partition,
+            node_id=FIRST_NODE + partition,
             node_config={"partition-id": partition, "num-partitions": view._attackers.count},
             state=_restored(kept.get("state")),
             run_config=self.defaults | self.given,
@@ -92,7 +90,7 @@ class Nodes:
 def _send_beside(
     view: View,
     attackers: Attackers,
-    states: Sequence[Mapping[str, Tensor]],
+    buffers: Sequence[Tensor | None],
     claims: list[float | None],
 ) -> None:
     """Their buffers, and the counts of data that they claim."""
@@ -100,7 +98,6 @@ def _send_beside(
         each = zip(attackers.sizes.tolist(), claims, strict=False)  # one claim may stand for all
         sizes = np.nan_to_num([size if claim is None else claim for size, claim in each])
         view.claim(torch.from_numpy(sizes).expand(view.poisons))
-    buffers = map(attackers.trainer.learner.flat_buffers, states)
     sent = [own for own in buffers if own is not None]
     attackers.buffers = torch.stack(sent).expand(view.poisons, -1) if sent else None
 
@@ -143,7 +140,7 @@ def _arrays(reply: Any) -> Arrays:
 
 def _matched(returned: Arrays, model: Arrays) -> Arrays:
     """By name, or in order if they are only numbered."""
-    if list(returned) == [str(place) for place in range(len(returned))]:
+    if are_numbered(list(returned)):
         if len(returned) != len(model):
             raise ClientError(f"returned {len(returned)} arrays, but was sent {len(model)}")
         returned = dict(zip(model, returned.values(), strict=True))

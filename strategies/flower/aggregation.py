@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import compress
 from logging import WARNING
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
@@ -17,7 +16,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients.layers import Arrays, Layers
 from fedpoison.strategies.context import Context
 from fedpoison.strategies.flower import keywords, returned, roles, step
-from fedpoison.strategies.flower.arrays import viewed
+from fedpoison.strategies.flower.arrays import packed, viewed
 from fedpoison.strategies.flower.evaluator import Evaluate, UsersEvaluator
 from fedpoison.strategies.flower.medians import medians
 from fedpoison.strategies.flower.quorum import Stall, enough, quorum
@@ -78,7 +77,7 @@ class RobustAggregation:
         self._asked: list[int] = []
         self._connected = 0
         self._state: Any = None
-        self._roles: dict[tuple[Any, ...], roles.Roles] = {}
+        self._form: list[Any] | None = None  # the keys, shapes and dtypes that `_roles` are of
         self._stall: Stall | None = Stall()  # until the first step
         self._stayed_in: int | None = None  # the last round that took no step
         self._kept: set[str] = set()  # arrays that the clients keep to themselves
@@ -86,11 +85,12 @@ class RobustAggregation:
     def _begin(self, round: int, arrays: Mapping[str, Array]) -> None:
         """Note the model of a round. The first one decides the roles, since values change."""
         model = {key: viewed(key, array) for key, array in arrays.items()}
-        form = tuple((key, array.shape, array.dtype) for key, array in model.items())
-        if round == 1 or form not in self._roles:
-            self._roles, self._kept = {form: roles.found(model, self._module, self._buffers)}, set()
-        self._expected = returned.Expected(model, self._roles[form], list(self._shared(arrays)))
-        self._layers = Layers(model, self._roles[form].weights)
+        form = [(key, array.shape, array.dtype) for key, array in model.items()]
+        if round == 1 or form != self._form:
+            self._roles = roles.found(model, self._module, self._buffers)
+            self._form, self._kept = form, set()
+        self._expected = returned.Expected(model, self._roles, list(self._shared(arrays)))
+        self._layers = Layers(model, self._roles.weights)
 
     def _shared(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """As under FedAvg, what the clients do not return is not sent to them again."""
@@ -136,7 +136,7 @@ class RobustAggregation:
         if self.rejected:
             metrics["rejected"] = len(self.rejected) - rejected
         # Each is let go once it is packed, so that the model is never held twice.
-        return {key: Array(model.pop(key)) for key in self._expected.model}, metrics
+        return {key: packed(model.pop(key)) for key in self._expected.model}, metrics
 
     def _evaluated(self, round: int, answers: Iterable[Answer]) -> MetricRecord:
         """Nothing unless the replies are a quorum, in which f attackers are a minority."""
@@ -188,7 +188,7 @@ class RobustAggregation:
         unchanged = {key: ours[key] for key in kept}
         models = [{**ours, **own.model, **unchanged} for own in valid]
         sizes = self._sizes_of(valid)
-        context = replace(self._context(nodes, sizes, round), faulty=len(sifted.faulty))
+        context = self._context(nodes, sizes, round, len(sifted.faulty))
         taken = step.of_weights(self.rule, self._layers, models, self._state, context)
         if taken is None:
             _stays(round, f"{len(nodes)} valid replies are too few for {self.rule.title}")
@@ -212,12 +212,15 @@ class RobustAggregation:
         sizes = torch.tensor([own.size for own in valid], dtype=torch.float64)
         return sizes.nan_to_num(0).clamp(min=0)
 
-    def _context(self, nodes: Sequence[int], sizes: Tensor | None, round: int) -> Context:
+    def _context(
+        self, nodes: Sequence[int], sizes: Tensor | None, round: int, faulty: int
+    ) -> Context:
         layers, names = self._layers, self._expected.roles.names
         return Context(
             seed=self._seed,
             round=round,
             sizes=sizes,
+            faulty=faulty,
             ids=torch.from_numpy(np.array(nodes, np.uint64).view(np.int64)),  # PyTorch's are signed
             shapes={names[key]: shape for key, shape in layers.shapes.items()},
             evaluate=UsersEvaluator(self._evaluate, layers) if self._evaluate else None,

@@ -12,10 +12,9 @@ from torch import Tensor
 from fedpoison.errors import ConfigError
 from fedpoison.strategies.context import Context
 from fedpoison.strategies.flower.arrays import as_record
-from fedpoison.strategies.flower.in_process import InProcessGrid, in_process
+from fedpoison.strategies.flower.in_process import FIRST_NODE, InProcessGrid, in_process
 from fedpoison.support.streams import seeded
 
-_FIRST_NODE = 2  # node 1 is the SuperLink
 _INSTEAD = {
     "proximal-mu": "give `local` that `proximal`, beside the strategy 'fedavg'",
     "clipping_norm": "give `send` a clip(radius=…), or use Flower's server-side clipping",
@@ -38,12 +37,12 @@ def play(
 
     def answer(message: Message) -> list[Message]:
         _check_order(message.content, sent)
-        place = message.metadata.dst_node_id - _FIRST_NODE
+        place = message.metadata.dst_node_id - FIRST_NODE
         metrics = MetricRecord({"num-examples": examples[place]})
         content = RecordDict({"arrays": as_record(returned[place], shapes), "metrics": metrics})
         return [Message(content, reply_to=message)]
 
-    grid = InProcessGrid(range(_FIRST_NODE, _FIRST_NODE + len(returned)), answer)
+    grid = InProcessGrid(range(FIRST_NODE, FIRST_NODE + len(returned)), answer)
     for link in _chain(strategy):
         for least in ("min_available_nodes", "min_train_nodes"):  # else it would wait for ever
             setattr(link, least, min(getattr(link, least, 1), len(returned)))

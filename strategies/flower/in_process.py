@@ -13,6 +13,8 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from fedpoison.support.streams import GLOBAL_STATE
 
+FIRST_NODE = 2  # node 1 is the SuperLink
+
 _IDENTITY = ("_task_id", "_run_id", "_node_id")
 # Flower's Bulyan would collect garbage once for each row, which takes most of a second.
 _NO_COLLECTION = SimpleNamespace(collect=lambda: 0)

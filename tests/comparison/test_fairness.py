@@ -12,7 +12,6 @@ from scipy import stats
 import fedpoison as fp
 from fedpoison.data import Arrays
 from fedpoison.engines.roster import Roster
-from fedpoison.reports import style
 from fedpoison.strategies import Aggregate, Needs, Rule, TolerantRule
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -21,20 +20,6 @@ LINEAR = {"data": "linear(size=360, dim=5, noise=0.3)", "model": "linear", "sour
 LINEAR |= {"poisons": 2, "rounds": 30}
 INPUTS = np.random.default_rng(0).random((1500, 1, 3, 3))
 CLASSES = Arrays(inputs=INPUTS, labels=INPUTS.reshape(-1, 9)[:, :5].argmax(1))
-
-
-@pytest.fixture
-def figures(monkeypatch):
-    """Keeps them by name, and spares the time of drawing."""
-    kept = {}
-
-    def save(figure, folder, name="figure"):
-        kept[name] = figure
-        (folder / f"{name}.png").write_bytes(b"")
-        return []
-
-    monkeypatch.setattr(style, "save", save)
-    return kept
 
 
 def compare(settings, *given, **keys):
@@ -78,7 +63,7 @@ def test_a_shuffled_row_keeps_its_id_its_size_and_its_place_in_the_record():
 
 
 @pytest.mark.parametrize("attack", ["ipm(scale=1e45)", "alie", "non-finite"])
-def test_an_attack_that_was_not_delivered_is_not_survived(attack, tmp_path, figures):
+def test_an_attack_that_was_not_delivered_is_not_survived(attack, tmp_path, drawn):
     assert fp.run(fp.Experiment(**LINEAR, attack=attack)).status == "undelivered"
     board = compare(LINEAR, ["mean", "cwtm"], [attack], out=tmp_path, seeds=1)
     attacked = board[board["attack"] != "none"]
@@ -131,17 +116,17 @@ def test_f_is_rarely_exceeded_as_far_as_the_rule_allows(rule, most):
 
 
 @pytest.mark.parametrize("command", ["run", "compare"])
-def test_every_table_gives_f_and_the_rounds_that_exceeded_it(cli, command, figures):
+def test_every_table_gives_f_and_the_rounds_that_exceeded_it(cli, command, drawn):
     keys = 'data = "linear(size=60, dim=3)"\nmodel = "linear"\nsources = 8\npoisons = 3\nrounds = 4'
     Path("s.toml").write_text(keys + '\nattack = "ipm"\n[sweep]\nstrategy = ["cwtm", "cwtm(f=1)"]')
     cli(command, "s.toml", "--out", "out", "--jobs", 1)
     for name in ("table.md", "table.tex", "report.html"):
         text = Path("out", name).read_text()
         assert re.search(r"f = 1 for cwtm.f=1., exceeded in up to 4 of 4 rounds; f = 3", text)
-    assert all("ne seed" in figure.get_suptitle() for figure in figures.values())
+    assert all("ne seed" in figure.get_suptitle() for figure in drawn.values())
 
 
-def test_a_noisy_run_counts_by_its_last_evaluations_and_the_table_says_so(tmp_path, figures):
+def test_a_noisy_run_counts_by_its_last_evaluations_and_the_table_says_so(tmp_path, drawn):
     noisy = LINEAR | {"batch": 1, "rounds": 100, "attack": "gaussian"}
     board = compare(noisy, "cwmed", seeds=1, out=tmp_path)
     curve = fp.run(fp.Experiment(**noisy, strategy="cwmed")).history["error"]
@@ -157,7 +142,7 @@ def test_no_mean_spans_the_start_of_an_attack():
     assert compare(late, "mean", seeds=1)["mean"].iloc[-1] == expected
 
 
-def test_a_rule_that_is_still_learning_fast_is_not_ranked_as_finished(tmp_path, figures):
+def test_a_rule_that_is_still_learning_fast_is_not_ranked_as_finished(tmp_path, drawn):
     rules, attacks = ["cwtm", "clipmean(radius=0.05)"], ["ipm", "sign-flip"]
     short = compare(LINEAR | {"rounds": 60}, rules, attacks, out=tmp_path)
     slow = cell(short, rules[1], "ipm")
@@ -171,7 +156,7 @@ def test_a_rule_that_is_still_learning_fast_is_not_ranked_as_finished(tmp_path, 
     assert "Still learning" not in (tmp_path / "table.md").read_text()
 
 
-def test_tuning_widens_its_search_until_the_best_is_inside(tmp_path, figures):
+def test_tuning_widens_its_search_until_the_best_is_inside(tmp_path, drawn):
     timid = LINEAR | {"optimizer": {"lr": 0.002}, "rounds": 10}
     board = compare(timid, "cwtm", "ipm", tune=True, seeds=1, out=tmp_path)
     trials = pd.read_csv(tmp_path / "tuning.csv").query("strategy == 'cwtm'")
@@ -181,7 +166,7 @@ def test_tuning_widens_its_search_until_the_best_is_inside(tmp_path, figures):
     assert cell(board, "cwtm", "ipm")["mean"] < 0.2
 
 
-def test_a_tie_in_tuning_goes_to_the_lower_loss(tmp_path, figures):
+def test_a_tie_in_tuning_goes_to_the_lower_loss(tmp_path, drawn):
     labels = np.zeros(100, int)
     labels[:3] = 1
     easy = {"data": Arrays(inputs=np.ones((100, 1)), labels=labels), "model": "logistic"}
@@ -212,7 +197,7 @@ def test_an_interval_for_a_share_stays_between_0_and_1():
     assert board["high"].max() <= 1
 
 
-def test_a_lifespan_that_was_cut_short_says_so(cli, figures):
+def test_a_lifespan_that_was_cut_short_says_so(cli, drawn):
     Path("task.py").write_text(f"from {__name__} import CLASSES\ndef data(): return CLASSES")
     Path("s.toml").write_text(
         'data = "task.py:data"\nmodel = "softmax"\nsources = 2\npoisons = 2\nrounds = 6\n'

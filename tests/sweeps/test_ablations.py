@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import fedpoison as fp
-from fedpoison.reports import heat_map, style
+from fedpoison.reports import heat_map
 
 FILE = """
 data = { name = "logistic", size = 200, dim = 5 }
@@ -28,20 +28,6 @@ along = "poisons"
 lines = "strategy"
 panels = "partition.alpha"
 """
-
-
-@pytest.fixture
-def drawn(monkeypatch):
-    """The latest figure of each name, laid out and not written."""
-    figures = {}
-
-    def save(figure, folder, name="figure"):
-        figures[name] = figure
-        (folder / f"{name}.png").write_bytes(b"")
-        return []
-
-    monkeypatch.setattr(style, "save", save)
-    return figures
 
 
 @pytest.mark.parametrize(
