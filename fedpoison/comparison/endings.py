@@ -21,7 +21,7 @@ def judged(outcome: Outcome, metric: str | None = None) -> pd.DataFrame:
     runs, store = outcome.table(), outcome.store
     runs[GAIN], runs.attrs["averaged"] = 0.0, False
     unconverged = runs["run"][runs["status"] == "unconverged"]
-    windows = [store.about(key).get("attack_window", ()) for key in unconverged]
+    windows = {tuple(store.about(key).get("attack_window", ())) for key in unconverged}
     for place, key in unconverged.items():
         history = store.history(key)
         since = _since(windows, rounds := int(history.index[-1]))
@@ -37,10 +37,10 @@ def judged(outcome: Outcome, metric: str | None = None) -> pd.DataFrame:
     return runs
 
 
-def _since(windows: Iterable[Iterable[int]], rounds: int) -> int:
+def _since(windows: Iterable[tuple[int, ...]], rounds: int) -> int:
     """The first round after every attack has begun or ended, so that no mean spans that."""
     starts = [1]
-    for first, last in filter(None, map(tuple, windows)):
+    for first, last in filter(None, windows):
         starts.append(last + 1 if last < rounds else first)
     return min(max(starts), rounds)
 
