@@ -22,6 +22,7 @@ class PublicFacts:
     model: Model
     attendance: Attendance
     target: Tensor | None
+    gradient_floor: float | None  # the model's, if it is finite and the level is data
     server_rate: Callable[[int], float]  # of its step in a round, as far as that is fixed ahead
     honest_sizes: Callable[[int], Tensor] | None  # of a round, if rows count by their sizes
 

@@ -13,7 +13,8 @@ from fedpoison.clients.view import View
 from fedpoison.gradients import Gradients, Repeated, Stacked
 from fedpoison.models.traced import Traced
 from fedpoison.strategies import ClipMean, CwMed, CwTM, GeoMed, Mean, Rule
-from fedpoison.strategies.certificate import honest_sum, unit_sum
+from fedpoison.strategies.forcing.geometric import unit_sum
+from fedpoison.strategies.forcing.sums import clipped_sum
 
 _SOFT_SIGN = 0.3  # of a coordinate's honest deviation, over which a poison's sign turns
 
@@ -62,14 +63,14 @@ def balance(rule: Rule, honest: Gradients, ratio: float, trimmed: int, point: Te
     """
     weight = ratio / len(honest)
     if isinstance(rule, GeoMed):
-        distances = honest.distances(point.double())
-        total = unit_sum(honest, distances)[0] - point * (1 / distances[distances > 0]).sum()
+        total, _ = unit_sum(honest, point, honest.distances(point.double()))
         return Balance(needed=-weight * total, pull=lambda rows: _units(rows, point))
     if isinstance(rule, CwMed):
         return _of_signs(honest, weight, point)
     if isinstance(rule, CwTM) and trimmed:
         return _of_trimming(honest, weight, trimmed, point)
-    needed = (1 + ratio) * point - weight * honest_sum(honest, rule)
+    radius = rule.radius if isinstance(rule, ClipMean) else torch.inf
+    needed = (1 + ratio) * point - weight * clipped_sum(honest, radius)
     if not isinstance(rule, ClipMean):
         return Balance(needed=needed)
 

@@ -144,6 +144,11 @@ class View:
         return facts.server_rate(self.round) / attackers.trainer.row_rate
 
     @property
+    def gradient_floor(self) -> float | None:
+        """The least `parameters @ row`, where rows must become data that cannot give any row."""
+        return self._facts.gradient_floor if self._facts else None
+
+    @property
     def weight(self) -> float:
         """The attackers' share of a mean of all rows: by their data, if the rule weighs by that."""
         attackers, facts = self._in_a_run("weight")
@@ -213,22 +218,30 @@ class View:
                 claimed.clamp(min=0).expand(self.poisons).to(self._attackers.sizes)
             )
 
-    def probe(self, sent: Tensor | Gradients) -> Tensor:
+    def probe(self, sent: Tensor | Gradients, honest: Gradients | None = None) -> Tensor:
         """The aggregate if the attackers sent this. The rule's state stays as it is.
 
-        A randomised rule is probed with other random numbers than the server will draw.
+        A randomised rule is probed with other random numbers than the server will draw. `honest`
+        may take the place of this round's honest rows: as many of them are used as it has.
         """
-        result = self._probed(sent)
+        result = self._probed(sent, honest)
         return torch.zeros_like(self.parameters) if result is None else result.vector
 
-    def _probed(self, sent: Tensor | Gradients) -> Aggregate | None:
+    def _probed(
+        self, sent: Tensor | Gradients, honest: Gradients | None = None
+    ) -> Aggregate | None:
         defence: Defence = self._read(Knowledge.DEFENCE, "probe")
         poisons = checks.rows(sent, self.poisons, self.parameters)
         context = replace(defence.context(), stream="probe")
         if context.sizes is not None and self._attackers:
             sizes = torch.cat([context.sizes, self._attackers.sizes])
             context = context.with_senders(context.ids, sizes)
-        rows = Stacked([self.honest, poisons])
+        if honest is not None and context.ids is not None:
+            places = torch.arange(len(context.ids), device=context.ids.device)
+            count = min(len(honest), len(places) - self.poisons)
+            context = context.selecting(torch.cat([places[:count], places[-self.poisons :]]))
+            honest = honest.select(slice(count)) if count < len(honest) else honest
+        rows = Stacked([self.honest if honest is None else honest, poisons])
         return apply_blindly(defence.rule, rows, deepcopy(defence.state), context)
 
     def _in_a_run(self, attribute: str) -> tuple[Attackers, PublicFacts]:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fedpoison.experiment import Experiment
     from fedpoison.result import Result
     from fedpoison.strategies.certificate import poisons_needed
+    from fedpoison.support.streams import torch_stream
     from fedpoison.sweeps.stored import load
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "load",
     "poisons_needed",
     "run",
+    "torch_stream",
 ]
 
 # Imported on first use, because PyTorch takes seconds to load and `--help` should not.
@@ -39,6 +41,7 @@ _HOMES = {
     "load": "sweeps.stored",
     "poisons_needed": "strategies.certificate",
     "run": "engines",
+    "torch_stream": "support.streams",
 }
 
 

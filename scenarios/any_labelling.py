@@ -1,17 +1,21 @@
 """Theorem 1 holds however the honest data are labelled (§3.1)."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison import Experiment, thresholds
-from fedpoison.cli import run_script
-from fedpoison.data import LinearData, Samples
+from fedpoison import Experiment, thresholds, torch_stream
+from fedpoison.data import Dataset, LinearData, Samples
+from fedpoison.scenarios.grid import HOLDING, threshold
+from fedpoison.scenarios.theorem1 import BOUND, formulas
 from fedpoison.sweeps import Scenario, Sweep
 
-BOUND = "Theorem 1: 13H/√D"
 LABELLINGS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "βᵀx": lambda x, score, noise: score,
     "βᵀx + 3·noise": lambda x, score, noise: score + 3 * noise,
@@ -25,15 +29,15 @@ LABELLINGS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
 class Relabelled(LinearData):
     labelling: str
 
-    def _labelled(self, inputs: Tensor, truth: Tensor, stream: np.random.Generator) -> Samples:
-        scores = super()._labelled(inputs, truth, stream).labels
-        noise = torch.from_numpy(stream.standard_normal(len(scores)))
-        return Samples(inputs, LABELLINGS[self.labelling](inputs, scores, noise).double())
+    def load(self, seed: int) -> Dataset:
+        plain = super().load(seed).train
+        noise = torch.randn(len(plain), generator=torch_stream(seed, "labels"))
+        labels = LABELLINGS[self.labelling](plain.inputs, plain.labels, noise)
+        return Dataset(Samples(plain.inputs, labels.double()))
 
 
-def threshold(experiment: Experiment) -> dict[str, float]:
-    bound = thresholds.theorem(experiment.data.count, experiment.data.width)
-    return {"poisons_needed": thresholds.exact(experiment), BOUND: bound}
+def beside_the_bound(experiment: Experiment) -> dict[str, float]:
+    return {**threshold(experiment), BOUND: formulas(experiment)[BOUND]}
 
 
 def scenario(quick: bool) -> Scenario:
@@ -50,12 +54,10 @@ def scenario(quick: bool) -> Scenario:
                 name: {"data": Relabelled(labelling=name, size=honest)} for name in LABELLINGS
             },
         },
-        measure=threshold,
+        measure=beside_the_bound,
+        obeys=["data.dim", "data.size", "data.decay", *HOLDING[1:]],
+        check=thresholds.check,
         guides=[BOUND],
         slopes=True,
     )
     return Scenario(title=f"Holding −β against GeoMed, with H = {honest:,}", panels=[sweep])
-
-
-if __name__ == "__main__":
-    run_script(__file__)

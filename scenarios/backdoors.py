@@ -1,11 +1,15 @@
 """Four backdoors against six defences, from one pretrained MLP on Fashion-MNIST."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from functools import cache
 
 import torch
 
 import fedpoison as fp
-from fedpoison.cli import run_script
 from fedpoison.sweeps import Scenario, Sweep
 
 TASK = {"data": "fashion-mnist", "model": "mlp", "batch": 64}
@@ -62,7 +66,3 @@ def scenario(quick: bool) -> Scenario:
         seeds=1 if quick else 3,
     )
     return Scenario(title="Backdoors against defences", panels=[sweep], is_comparison=True)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

@@ -1,12 +1,16 @@
 """Bucketing against mimic on MNIST: the table of Karimireddy, He and Jaggi (2022)."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 import numpy as np
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from fedpoison.cli import run_script
 from fedpoison.data import Data
 from fedpoison.models import Network
 from fedpoison.reports import style
@@ -94,7 +98,3 @@ def scenario(quick: bool) -> Scenario:
         metric="accuracy",
     )
     return Scenario(title="Bucketing against mimic", panels=[sweep], draw=draw)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

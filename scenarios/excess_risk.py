@@ -1,8 +1,12 @@
 """Smooth non-convex learners on honest data: excess risk against n and against d."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from dataclasses import replace
 
-from fedpoison.cli import run_script
 from fedpoison.scenarios.gradient_gap import panels
 from fedpoison.sweeps import Scenario, Sweep
 
@@ -26,7 +30,3 @@ def trained(sweep: Sweep, quick: bool) -> Sweep:
 def scenario(quick: bool) -> Scenario:
     sweeps = [replace(trained(sweep, quick), seeds=1 if quick else 8) for sweep in panels(quick)]
     return Scenario(title="Near-stationary points, on honest data", panels=sweeps)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

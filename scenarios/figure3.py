@@ -1,6 +1,10 @@
 """The paper's Figure 3: test loss against model size, on MNIST and Fashion-MNIST."""
 
 from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from fedpoison.sweeps import Scenario, Sweep
 
 
@@ -26,7 +30,3 @@ def scenario(quick: bool) -> Scenario:
     ]
     title = "Softmax on d random features, CwTM, P poisons in each batch of 1,000"
     return Scenario(title=title, panels=panels)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

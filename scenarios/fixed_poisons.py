@@ -1,10 +1,14 @@
 """One fixed set of poisoned images, against a network that is trained from a new start."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from typing import Any
 
 import torch
 
-from fedpoison.cli import run_script
 from fedpoison.clients import Attack, Knowledge, View
 from fedpoison.data import Samples
 from fedpoison.sweeps import Scenario, Sweep
@@ -49,7 +53,3 @@ def scenario(quick: bool) -> Scenario:
         along="strategy",
     )
     return Scenario(title=f"3% of fixed poisons beside {size:,} images", panels=[sweep])
-
-
-if __name__ == "__main__":
-    run_script(__file__)

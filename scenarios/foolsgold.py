@@ -1,5 +1,10 @@
 """FoolsGold against sybils that label MNIST's 1s as 7s: Fung, Yoon and Beschastnikh (2020)."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 import numpy as np
 import pandas as pd
 import torch
@@ -7,14 +12,13 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
-from fedpoison.cli import run_script
+from fedpoison import torch_stream
 from fedpoison.clients import Backdoor
 from fedpoison.clients.backdoors import EdgeCases
 from fedpoison.data import Task
 from fedpoison.data.partitions import Partition
 from fedpoison.models import LinearModel
 from fedpoison.reports import style
-from fedpoison.support.streams import torch_stream
 from fedpoison.sweeps import Scenario, Sweep
 
 SYBILS = [0, 1, 2, 5]
@@ -99,7 +103,3 @@ def scenario(quick: bool) -> Scenario:
         along="poisons",
     )
     return Scenario(title="FoolsGold against sybils", panels=[sweep], draw=draw)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

@@ -1,10 +1,14 @@
 """The largest gap between sample and population gradients falls as 1/√n, at any dimension."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 import math
 from typing import Any
 
 from fedpoison import Experiment
-from fedpoison.cli import run_script
 from fedpoison.convergence import gradient_gap
 from fedpoison.sweeps import Scenario, Sweep
 
@@ -23,6 +27,7 @@ L1: dict[str, Any] = {
     "data": {"ball": "linf", "sparsity": 3},
     "constraint": {"name": "l1", "radius": math.sqrt(3 * 3)},  # ‖β‖₁, as Theorem 3 asks
 }
+OBEYS = ["data", "model", "constraint", "dtype"]  # all that the estimators read
 
 
 def panels(quick: bool, **common: Any) -> list[Sweep]:
@@ -56,8 +61,4 @@ def gap(experiment: Experiment) -> dict[str, float]:
 
 def scenario(quick: bool) -> Scenario:
     title = "sup ‖∇L̂ − ∇L‖ over the ball, by search: ℓ2 norm, and ℓ∞ where sparse"
-    return Scenario(title=title, panels=panels(quick, measure=gap))
-
-
-if __name__ == "__main__":
-    run_script(__file__)
+    return Scenario(title=title, panels=panels(quick, measure=gap, obeys=OBEYS))

@@ -1,12 +1,13 @@
 """Honest sources that disagree are easier to overrule (§5.1)."""
 
-from fedpoison import Experiment, thresholds
 from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
+from fedpoison import thresholds
+from fedpoison.scenarios.grid import ARRIVING, threshold
 from fedpoison.sweeps import Scenario, Sweep
-
-
-def threshold(experiment: Experiment) -> dict[str, float]:
-    return {"poisons_needed": thresholds.exact(experiment)}
 
 
 def scenario(quick: bool) -> Scenario:
@@ -22,7 +23,15 @@ def scenario(quick: bool) -> Scenario:
     axes = {"data.heterogeneity": [0.3, 3, 30] if quick else [0.1, 0.3, 1, 3, 10, 30]}
     seeds = 1 if quick else 3
     panels = [
-        Sweep(title="To hold −β", settings=settings, axes=axes, seeds=seeds, measure=threshold),
+        Sweep(
+            title="To hold −β",
+            settings=settings,
+            axes=axes,
+            seeds=seeds,
+            measure=threshold,
+            obeys=[*ARRIVING, "poisons"],
+            check=thresholds.check,
+        ),
         Sweep(
             title="After training",
             settings=settings,
@@ -32,7 +41,3 @@ def scenario(quick: bool) -> Scenario:
     ]
     title = "GeoMed with 100 unequal sources, whose true models lie heterogeneity·‖β‖ from β"
     return Scenario(title=title, panels=panels)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

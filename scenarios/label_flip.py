@@ -1,6 +1,10 @@
 """As D grows, optimised features take a model over, and flipped labels do not (§3.2)."""
 
 from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from fedpoison.sweeps import Scenario, Sweep
 
 POISONS = {
@@ -29,7 +33,3 @@ def scenario(quick: bool) -> Scenario:
         seeds=1 if quick else 3,
     )
     return Scenario(title=f"GeoMed, {poisons} poisoned data among {honest:,}", panels=[sweep])
-
-
-if __name__ == "__main__":
-    run_script(__file__)

@@ -4,26 +4,26 @@ Against ClipMean, a label can give the features x any pull c·x/‖x‖ with |c|
 finds the labels that cancel the most of the honest pull at −β, so no way of flipping does better.
 """
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 import math
 
 import numpy as np
 import torch
 from scipy.optimize import linprog
 
-from fedpoison import Experiment
-from fedpoison.cli import run_script
-from fedpoison.engines.federation import Federation
-from fedpoison.strategies.certificate import honest_sum
+from fedpoison import Experiment, thresholds
 from fedpoison.sweeps import Scenario, Sweep
 
 WORTH, LIMIT = "labels for one datum", "√(πD/2)"
 
 
 def worth(experiment: Experiment) -> dict[str, float]:
-    federation, dim = Federation(experiment, torch.device("cpu")), experiment.data.width
-    assert federation.target is not None
-    pull = honest_sum(federation.honest_at(federation.target), experiment.rule).numpy()
-    features = federation.roster.attackers_data().inputs.double()
+    pull, dim = experiment.rule(thresholds.honest_rows(experiment)).numpy(), experiment.data.width
+    features = experiment.data.draw(experiment.poisons, experiment.seed, "poisons").inputs.double()
     units, count = torch.nn.functional.normalize(features).numpy(), len(features)
     # The greatest t with Σ c·unit = −t·pull/‖pull‖. So many chosen data would do the same.
     best = linprog(
@@ -48,11 +48,15 @@ def scenario(quick: bool) -> Scenario:
         axes={"data.dim": [4, 16] if quick else [4, 8, 16, 32, 64, 128, 256]},
         seeds=1 if quick else 3,
         measure=worth,
+        obeys=[
+            "data.size",
+            "data.dim",
+            "data.decay",
+            "strategy.radius",
+            "attack.target",
+            "poisons",
+        ],
         guides=[LIMIT],
         slopes=True,
     )
     return Scenario(title="Chosen labels that are worth one chosen datum", panels=[sweep])
-
-
-if __name__ == "__main__":
-    run_script(__file__)

@@ -1,9 +1,13 @@
 """Attackers lead a network to a model of their choice, with gradients and with data (§5.2)."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from typing import Any
 
 import fedpoison as fp
-from fedpoison.cli import run_script
 from fedpoison.sweeps import Scenario, Sweep
 
 
@@ -42,7 +46,3 @@ def scenario(quick: bool) -> Scenario:
     ]
     title = f"An MLP is led to a model that mislabels, beside {honest} honest images"
     return Scenario(title=title, panels=panels)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

@@ -1,16 +1,22 @@
 """The share of attackers that holds a network, against its count of parameters D (§5.2)."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
+from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import nn
 
-from fedpoison import Experiment, run, thresholds
-from fedpoison.cli import run_script
+from fedpoison import Experiment, Result, poisons_needed, thresholds
 from fedpoison.data import Data, FashionMNIST
-from fedpoison.engines.federation import Federation
+from fedpoison.gradients import Gradients
 from fedpoison.models import MLP, Network
 from fedpoison.sweeps import Scenario, Sweep
+
+GUIDES = ("1/√D", "1/√(effective dimension)", "1/√H")
 
 
 class WideCNN(Network):
@@ -28,16 +34,30 @@ class WideCNN(Network):
         )
 
 
+def against_dimension(honest: Gradients, experiment: Experiment) -> dict[str, float]:
+    """P*/H, which for GeoMed is the length of the mean unit gradient u, and what may explain it.
+
+    The effective dimension is 1 / E[(u·u′)²], over pairs of rows. It is D if u is isotropic.
+    """
+    count, norms = len(honest), honest.norms()
+    units = honest.scaled((1 / norms).where(norms > 0, 0))
+    lengths = units.norms().square()
+    cosines = (lengths + lengths[:, None] - units.pairwise()) / 2
+    overlap = cosines.fill_diagonal_(0).square().sum() / (count * (count - 1))
+    guides = honest.dim**-0.5, float(overlap.sqrt()), count**-0.5
+    needed = poisons_needed(honest, experiment.strategy)
+    return {"poisoners_per_honest": needed / count, **dict(zip(GUIDES, guides, strict=True))}
+
+
 def untrained(experiment: Experiment) -> dict[str, float]:
-    federation = Federation(experiment, torch.device("cpu"))
-    rows = federation.honest_at(federation.parameters_at(experiment.start))
-    return thresholds.against_dimension(rows)
+    return against_dimension(thresholds.honest_rows(experiment, "untrained"), experiment)
 
 
-def mislabelling(experiment: Experiment) -> dict[str, float]:
+def mislabelling(experiment: Experiment, run: Callable[..., Result]) -> dict[str, float]:
     """At a model that has learnt to call each class y the class 9 − y."""
     flipping = {"sources": 1, "compromised": True, "attack": "label-flip", "poisons": 1}
-    return untrained(experiment.replace(start=run(experiment.replace(**flipping, batch=64))))
+    trained = run(experiment.replace(**flipping, strategy="mean", batch=64))
+    return against_dimension(thresholds.honest_rows(experiment, trained), experiment)
 
 
 def scenario(quick: bool) -> Scenario:
@@ -46,11 +66,13 @@ def scenario(quick: bool) -> Scenario:
         "MLP": [MLP(width=width) for width in ([8, 64] if quick else [4, 16, 64, 256, 1024])],
         "CNN": [WideCNN(width=width) for width in ([2, 4] if quick else [2, 4, 8, 16])],
     }
+    measures: list[Callable[..., dict[str, float]]] = [untrained, mislabelling]
     panels = [
         Sweep(
             title=f"{family}, {measure.__name__}",
             settings={
                 "data": data,
+                "strategy": "geomed",
                 "optimizer": {"name": "adam", "lr": 0.003},
                 "rounds": 20 if quick else 200,
                 "evaluate_every": 200,
@@ -58,14 +80,12 @@ def scenario(quick: bool) -> Scenario:
             axes={"parameters D": {m.parameter_count(data): {"model": m} for m in models}},
             seeds=1 if quick else 3,
             measure=measure,
-            guides=thresholds.GUIDES,
+            obeys=["data", "strategy", "optimizer", "rounds", "dtype"],
+            check=thresholds.check,
+            guides=GUIDES,
             slopes=True,
         )
         for family, models in families.items()
-        for measure in (untrained, mislabelling)
+        for measure in measures
     ]
     return Scenario(title=f"GeoMed, with H = {data.count:,} images of Fashion-MNIST", panels=panels)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

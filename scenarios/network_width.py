@@ -1,6 +1,10 @@
 """Neural networks of growing width, with a gradient for each datum (§5.2)."""
 
 from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from fedpoison.sweeps import Scenario, Sweep
 
 
@@ -27,7 +31,3 @@ def scenario(quick: bool) -> Scenario:
     ]
     title = "One hidden layer on Fashion-MNIST, with P poisons in each batch of 200"
     return Scenario(title=title, panels=panels)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

@@ -1,8 +1,12 @@
 """The same smooth learners, clean and under a fixed share of poison, as the dimension grows."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from typing import Any
 
-from fedpoison.cli import run_script
 from fedpoison.sweeps import Scenario, Sweep
 
 BALL: dict[str, Any] = {"constraint": {"name": "l2", "radius": 3}}
@@ -53,9 +57,5 @@ def scenario(quick: bool) -> Scenario:
             ("x ~ N(0, I) and ‖w‖ ≤ 3", gaussian, BALL, gaussian_rate),
         ]
     ]
-    title = f"{honest:,} honest data, and 5% as many antimodel attackers against the trimmed mean"
+    title = f"{honest:,} honest data, and 5% as many antimodel attackers against CwTM"
     return Scenario(title=title, panels=panels)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

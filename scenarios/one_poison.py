@@ -1,6 +1,10 @@
 """One poisoned datum, chosen once, gives the mean any model (Proposition 1)."""
 
 from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from fedpoison.sweeps import Scenario, Sweep
 
 
@@ -28,7 +32,3 @@ def scenario(quick: bool) -> Scenario:
         for title, metric in [("The target, −β", "target_distance"), ("The truth, β", "error")]
     ]
     return Scenario(title="One poisoned datum", panels=panels)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

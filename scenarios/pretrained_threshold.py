@@ -1,24 +1,34 @@
 """The share of attackers that holds a head or an adapter on a pretrained model. Needs `.[lora]`."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from functools import cache
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from fedpoison import ConfigError, Experiment, thresholds
-from fedpoison.cli import run_script
 from fedpoison.data import Arrays, Data, FashionMNIST, Shakespeare
-from fedpoison.engines.federation import Federation
 from fedpoison.gradients import Dense
 from fedpoison.models import Network
-from fedpoison.scenarios.network_threshold import untrained
+from fedpoison.scenarios.network_threshold import GUIDES, against_dimension, untrained
 from fedpoison.sweeps import Scenario, Sweep
 
 RESNET, GPT = "timm/resnet18.a1_in1k", "distilbert/distilgpt2"
 PER_RANK = 6 * (768 + 3 * 768)  # parameters of an adapter on each layer's attention
 TOKENS, AT_ONCE = 16, 16
+MEASURED: dict[str, Any] = {
+    "obeys": ["strategy"],
+    "check": thresholds.check,
+    "guides": GUIDES,
+    "slopes": True,
+}
 
 
 def all_for_training(inputs: Tensor, labels: Tensor) -> Arrays:
@@ -76,10 +86,8 @@ class Adapted(Network):
 
 def piece_by_piece(experiment: Experiment) -> dict[str, float]:
     """A piece's scores take more memory than its gradient."""
-    learner = Federation(experiment, torch.device("cpu")).learner
-    start, data = learner.initial_parameters(), learner.encode(experiment.data.load(0).train)
-    rows = [learner.gradients(start, part).dense() for part in data.chunks(AT_ONCE)]
-    return thresholds.against_dimension(Dense(torch.cat(rows)))
+    rows = [own.dense() for own in thresholds.streamed_rows(experiment, "untrained", AT_ONCE)]
+    return against_dimension(Dense(torch.cat(rows)), experiment)
 
 
 def scenario(quick: bool) -> Scenario:
@@ -93,26 +101,20 @@ def scenario(quick: bool) -> Scenario:
     heads = [
         Sweep(
             title=f"Head on ResNet-18's embeddings, {kind}",
-            settings={"data": data, "model": "softmax"},
+            settings={"data": data, "model": "softmax", "strategy": "geomed"},
             axes={"parameters D": {10 * dim: {"model.dim": dim} for dim in dims}},
             measure=untrained,
-            guides=thresholds.GUIDES,
-            slopes=True,
+            **MEASURED,
         )
         for kind, data in embeddings(images).items()
     ]
     ranks = [1, 2] if quick else [1, 4, 16, 32]
     lora = Sweep(
         title="LoRA on distilgpt2",
-        settings={"data": pieces(texts)},
+        settings={"data": pieces(texts), "strategy": "geomed"},
         axes={"parameters D": {PER_RANK * rank: {"model": Adapted(rank=rank)} for rank in ranks}},
         measure=piece_by_piece,
-        guides=thresholds.GUIDES,
-        slopes=True,
+        **MEASURED,
     )
     title = f"GeoMed, with H = {images:,} images or {texts:,} pieces of Shakespeare"
     return Scenario(title=title, panels=[*heads, lora])
-
-
-if __name__ == "__main__":
-    run_script(__file__)

@@ -1,8 +1,12 @@
 """Privacy noise widens the honest spread in which poisons hide, so the two cost more together."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from typing import Any
 
-from fedpoison.cli import run_script
 from fedpoison.sweeps import Scenario, Sweep
 
 CLIP = "clip(radius=3)"
@@ -41,7 +45,3 @@ def scenario(quick: bool) -> Scenario:
     ]
     title = f"{sources} honest sources with Gaussian noise, and {attackers} attackers"
     return Scenario(title=title, panels=panels)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

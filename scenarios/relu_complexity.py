@@ -1,5 +1,10 @@
 """One ReLU's gradients have complexity √(dn), unless a margin is asked of it (Theorems 5, 6)."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from collections.abc import Iterator
 from functools import partial
 
@@ -8,7 +13,6 @@ import torch
 from torch import Tensor
 
 from fedpoison import Experiment
-from fedpoison.cli import run_script
 from fedpoison.convergence import rademacher_complexity
 from fedpoison.data import AppendixD
 from fedpoison.sweeps import Scenario, Sweep
@@ -59,13 +63,10 @@ def scenario(quick: bool) -> Scenario:
             axes=axes,
             seeds=1 if quick else 3,
             measure=measure,
+            obeys=["data.size", "data.dim", "model", "constraint", "dtype"],
             slopes=True,
         )
         for title, fixed, axes, measure in grid
     ]
     title = "A lower bound on the Rademacher complexity of a ReLU's gradients, on Appendix D's data"
     return Scenario(title=title, panels=panels)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

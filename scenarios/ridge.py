@@ -1,6 +1,10 @@
 """A ridge term limits how far attackers can lead a model, at the cost of a bias (§5.3)."""
 
 from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from fedpoison.sweeps import Scenario, Sweep
 
 
@@ -23,7 +27,3 @@ def scenario(quick: bool) -> Scenario:
     )
     title = f"ClipMean under takeover, H = {honest:,} and D = {honest // 2}"
     return Scenario(title=title, panels=[sweep])
-
-
-if __name__ == "__main__":
-    run_script(__file__)

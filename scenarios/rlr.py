@@ -1,8 +1,12 @@
 """The robust learning rate against a backdoor on Fashion-MNIST: Ozdayi et al. (2021)."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from torch import Tensor, nn
 
-from fedpoison.cli import run_script
 from fedpoison.clients import Backdoor
 from fedpoison.clients.backdoors import Pixels
 from fedpoison.data import Data
@@ -58,7 +62,3 @@ def scenario(quick: bool) -> Scenario:
         along="round",
     )
     return Scenario(title="One of ten sources marks sandals as sneakers", panels=[sweep])
-
-
-if __name__ == "__main__":
-    run_script(__file__)

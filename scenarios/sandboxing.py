@@ -1,6 +1,10 @@
 """The same data and the same poisons, pooled or sandboxed by source (§5.1)."""
 
 from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 from fedpoison.sweeps import Scenario, Sweep
 
 
@@ -42,7 +46,3 @@ def scenario(quick: bool) -> Scenario:
         for title, attack in attacks.items()
     ]
     return Scenario(title=f"GeoMed on {honest:,} honest data from {sources} sources", panels=panels)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

@@ -1,5 +1,10 @@
 """With the soft margin φ(γ) = 2√γ, a ReLU's gradients converge at any dimension (Theorem 6)."""
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 import math
 from collections.abc import Iterator
 
@@ -7,11 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison import Experiment
-from fedpoison.cli import run_script
+from fedpoison import Experiment, torch_stream
 from fedpoison.convergence import rademacher_complexity
 from fedpoison.data import Data, Dataset, Samples, Task
-from fedpoison.support.streams import torch_stream
 from fedpoison.sweeps import Scenario, Sweep
 
 METRIC, RATE = "complexity / n", "n^(−1/12)"
@@ -92,6 +95,7 @@ def scenario(quick: bool) -> Scenario:
             axes={key: values},
             seeds=1 if quick else 2,
             measure=measure,
+            obeys=["data.size", "data.dim", "model", "constraint", "dtype"],
             guides=[RATE] if key == "data.size" else [],
             slopes=key == "data.size",
         )
@@ -103,7 +107,3 @@ def scenario(quick: bool) -> Scenario:
     ]
     title = "A lower bound on the Rademacher complexity of a ReLU's mean gradient"
     return Scenario(title=title, panels=panels)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

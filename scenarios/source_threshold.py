@@ -4,21 +4,26 @@ P*/H is the length of the honest sources' mean unit gradient. A source of N data
 dimensions, so Proposition 2 bounds that length by about √(N/D).
 """
 
+from fedpoison.cli import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
 import math
 
 from fedpoison import Experiment, thresholds
-from fedpoison.cli import run_script
+from fedpoison.scenarios.grid import EACH, HOLDING, by_source, threshold
 from fedpoison.sweeps import Scenario, Sweep
 
-FIT, CONJECTURE = "fit √(H + H²N/(N + D))", "conjecture H·√(N/D)"
+FIT, CONJECTURE = "GeoMed's fit √(H + H²N/(N + D))", "conjecture H·√(N/D)"
 
 
-def threshold(experiment: Experiment) -> dict[str, float]:
-    honest, dim = experiment.honest_rows, experiment.data.width
+def beside_formulas(experiment: Experiment) -> dict[str, float]:
+    honest, dim = experiment.honest_rows, experiment.model.parameter_count(experiment.data)
     each = experiment.data.count / honest
     return {
-        "poisons_needed": thresholds.exact(experiment),
-        FIT: thresholds.fitted_for_sources(honest, dim, each),
+        **threshold(experiment),
+        FIT: math.sqrt(honest + honest**2 * each / (each + dim)),
         CONJECTURE: honest * math.sqrt(each / dim),
     }
 
@@ -34,17 +39,14 @@ def scenario(quick: bool) -> Scenario:
                 "model": "linear",
                 "strategy": "geomed",
                 "attack": {"name": "stationary", "target": "opposite"},
-                "sources": sources,
             },
-            axes={"data per source N": {each: {"data.size": each * sources} for each in counts}},
+            axes={EACH: by_source(sources, counts)},
             seeds=1 if quick else 3,
-            measure=threshold,
+            measure=beside_formulas,
+            obeys=[key for key in HOLDING if key != "sources"],
+            check=thresholds.check,
             guides=[FIT, CONJECTURE],
         )
         for dim, counts in sizes.items()
     ]
     return Scenario(title=f"GeoMed with H = {sources:,} honest sources", panels=panels)
-
-
-if __name__ == "__main__":
-    run_script(__file__)

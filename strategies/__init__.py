@@ -17,6 +17,7 @@ from fedpoison.strategies.flame import FLAME
 from fedpoison.strategies.fldetector import FLDetector
 from fedpoison.strategies.fltrust import FLTrust
 from fedpoison.strategies.foolsgold import FoolsGold
+from fedpoison.strategies.forcing import Floor, Forced
 from fedpoison.strategies.geomed import GeoMed
 from fedpoison.strategies.krum import Krum, MultiKrum
 from fedpoison.strategies.lasa import LASA
@@ -53,7 +54,9 @@ __all__ = [
     "DnC",
     "FLDetector",
     "FLTrust",
+    "Floor",
     "FoolsGold",
+    "Forced",
     "GeoMed",
     "Krum",
     "MeaMed",

@@ -1,11 +1,13 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import Positive
 from fedpoison.strategies.context import Context
+from fedpoison.strategies.forcing import Chunks, Floor, Forced, Threshold, sums
 from fedpoison.strategies.rule import Aggregate, Claims, Rule, weighted
 
 
@@ -27,3 +29,11 @@ class ClipMean(Rule):
         scaled = balanced(gradients)  # float64 rows can be so long that their norms overflow
         weights = scaled.clipping(self.radius) / len(gradients)
         return Aggregate(weighted(scaled.rows, weights).vector, weights=weights / scaled.units)
+
+    def force(
+        self, honest: Gradients, poisons: float, wanted: Tensor, floor: Floor | None
+    ) -> Forced:
+        return sums.force(honest, poisons, wanted, floor, self.radius)
+
+    def _threshold(self, chunks: Chunks, floor: Floor | None) -> Threshold:
+        return sums.threshold(chunks, floor, self.radius)

@@ -1,7 +1,10 @@
 from typing import Any
 
+from torch import Tensor
+
 from fedpoison.gradients import Gradients
 from fedpoison.strategies.context import Context
+from fedpoison.strategies.forcing import Chunks, Floor, Forced, Threshold, order, order_thresholds
 from fedpoison.strategies.rule import Aggregate, Claims, Rule, trimmed
 
 
@@ -15,6 +18,16 @@ class CwMed(Rule):
     claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
     _by_coordinate = True
+    _held_by_zeros = True
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         return trimmed(gradients, (len(gradients) - 1) // 2)
+
+    def force(
+        self, honest: Gradients, poisons: float, wanted: Tensor, floor: Floor | None
+    ) -> Forced:
+        count = round(poisons)
+        return order.force(honest, count, wanted, floor, (len(honest) + count - 1) // 2)
+
+    def _threshold(self, chunks: Chunks, floor: Floor | None) -> Threshold:
+        return Threshold(order_thresholds.against_median(chunks))

@@ -10,6 +10,7 @@ from fedpoison.gradients import Gradients, linalg
 from fedpoison.gradients.magnitudes import balanced
 from fedpoison.settings import Positive, PositiveCount
 from fedpoison.strategies.context import Context
+from fedpoison.strategies.forcing import Chunks, Floor, Forced, Threshold, geometric
 from fedpoison.strategies.rule import Aggregate, Claims, Rule
 from fedpoison.strategies.weiszfeld import Acceleration, Step, on_gram, step
 
@@ -33,6 +34,7 @@ class GeoMed(Rule):
     name = "geomed"
     claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
+    _held_by_zeros = True
     tolerance: Positive | None = None
     max_iterations: PositiveCount = 2000
 
@@ -45,6 +47,14 @@ class GeoMed(Rule):
         assert found.weights is not None
         point = linalg.saturated(found.vector * unit)
         return replace(found, vector=point, weights=shortened * found.weights)
+
+    def force(
+        self, honest: Gradients, poisons: float, wanted: Tensor, floor: Floor | None
+    ) -> Forced:
+        return geometric.force(honest, poisons, wanted, floor, self)
+
+    def _threshold(self, chunks: Chunks, floor: Floor | None) -> Threshold:
+        return geometric.threshold(chunks)
 
     def _solved(self, gradients: Gradients) -> Aggregate:
         tolerance = self.tolerance or (1e-10 if gradients.dtype == torch.float64 else 1e-6)

@@ -1,3 +1,4 @@
+import math
 from typing import Any
 
 from torch import Tensor
@@ -5,6 +6,7 @@ from torch import Tensor
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, linalg
 from fedpoison.strategies.context import Context, Needs
+from fedpoison.strategies.forcing import Floor, Forced, sums
 from fedpoison.strategies.rule import Aggregate, Claims, Rule, weighted
 
 
@@ -35,6 +37,11 @@ class Mean(Rule):
         if context.sizes is None:
             raise ConfigError("a weighted mean needs each row's count of data, in context.sizes")
         return weighted(gradients, shares(context.sizes))
+
+    def force(
+        self, honest: Gradients, poisons: float, wanted: Tensor, floor: Floor | None
+    ) -> Forced | None:
+        return None if self.weighted else sums.force(honest, poisons, wanted, floor, math.inf)
 
 
 def shares(sizes: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from fedpoison.gradients import Gradients, kept, linalg
 from fedpoison.gradients.convert import as_gradients
 from fedpoison.settings import Component, Count, chain_of
 from fedpoison.strategies.context import Context, Needs
+from fedpoison.strategies.forcing import Chunks, Floor, Forced, Threshold
 from fedpoison.support.records import STRATEGY
 
 
@@ -96,6 +97,7 @@ class Rule(Component):
     _rejects_rows: ClassVar[bool] = False  # so that its runs have detection rates
     _by_coordinate: ClassVar[bool] = False  # it has no state, and takes each coordinate by itself
     _leans_on_order: ClassVar[bool] = False  # a built-in rule that must get shuffled rows
+    _held_by_zeros: ClassVar[bool] = False  # enough zero rows make the aggregate exactly zero
     read_only_hint = (
         "declare a parameter like `radius: float = 1.0`, and return state in the Aggregate"
     )
@@ -108,6 +110,27 @@ class Rule(Component):
         """Raise a ValueError if the rule cannot aggregate n rows."""
         if n < 1:
             raise ConfigError(f"{self.label()} needs at least one row")
+
+    def force(
+        self, honest: Gradients, poisons: float, wanted: Tensor, floor: Floor | None
+    ) -> Forced | None:
+        """Rows with which attackers bring the aggregate to `wanted`, or else far toward it.
+
+        A rule that writes this has a certificate, and `takeover` and `stationary` need no probes
+        against it. None means that it cannot say.
+
+        Args:
+            honest: the honest rows, all finite.
+            poisons: how many attackers join them. It may have a fraction, where `honest` are all
+                the rows from which batches are drawn.
+            wanted: (d,), in float64.
+            floor: a limit on rows that must come from data. Rows that break it count as misses.
+        """
+        return None
+
+    def _threshold(self, chunks: Chunks, floor: Floor | None) -> Threshold | None:
+        """The poisons that make the aggregate zero, if a formula spares the search by `force`."""
+        return None
 
     @property
     def server_data(self) -> int:
@@ -196,6 +219,14 @@ class Rule(Component):
             raise ConfigError(f"too few rows without NaN or infinity for {self.label()}")
         from_torch = isinstance(vectors, Gradients | Tensor) or isinstance(vectors[0], Tensor)
         return result.vector if from_torch else result.vector.numpy()
+
+
+def speaks_for_itself(rule: Rule, method: str = "force") -> bool:
+    """Whether the method was written for this rule, and not for a parent that it has changed."""
+    for kind in type(rule).__mro__:
+        if vars(kind).keys() & {method, "force", "aggregate"}:
+            return method in vars(kind) and kind is not Rule
+    return False
 
 
 def each_f(rule: Rule) -> list[int]:

@@ -1,8 +1,8 @@
 """The public modules, and the members that the manual tells users to write, call or read."""
 
 MODULES = (
-    "clients clients.backdoors clients.flower cli convergence data deployment gradients models "
-    "strategies strategies.flower sweeps training"
+    "clients clients.backdoors clients.flower cli convergence data data.partitions deployment "
+    "gradients models reports.style strategies strategies.flower sweeps thresholds training"
 )
 MEMBERS = {
     "Attack": "knows gradients data local_gradients local_parameters local_training check "
@@ -14,6 +14,9 @@ MEMBERS = {
     "Data": "task count shape width outputs classes load draw prepare",
     "Deployment": "server_app client_app",
     "Experiment": "replace",
+    "Floor": "shortfall lifted",
+    "Certificate": "data_is_exact",
+    "Partition": "split",
     "Gradients": "norms distances dots mean weighted_sum median trimmed_mean deviation row "
     "pairwise select scaled coordinates dense dim equal_weights __len__",
     "Inversion": "invert check",
@@ -24,11 +27,11 @@ MEMBERS = {
     "PreRule": "prepare rows_after",
     "Result": "rounds export_poisons module state_dict",
     "RobustStrategy": "start",
-    "Rule": "aggregate check needs claims draws_at_random server_data replace __call__",
+    "Rule": "aggregate force check needs claims draws_at_random server_data replace __call__",
     "Samples": "inputs __len__",
     "Shakespeare": "speeches",
     "TolerantRule": "tolerated",
     "View": "generator own honest honest_ids honest_at true_model rule ridge probe claim "
     "attackers own_data loss data shapes rate server_rate scratch "
-    "weight scale_buffers withhold",
+    "gradient_floor weight scale_buffers withhold",
 }

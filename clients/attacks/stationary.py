@@ -1,21 +1,21 @@
 from torch import Tensor
 
 from fedpoison.clients.attack import Attack, TargetedAttack
+from fedpoison.clients.forcing import forced
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data, Samples
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
 from fedpoison.models import LinearRegression, Model
 from fedpoison.models.parameters import Parameters
-from fedpoison.strategies import ClipMean, GeoMed, Mean, Rule
-from fedpoison.strategies.certificate import honest_sum
+from fedpoison.strategies import Mean, Rule
 
 
 class Stationary(TargetedAttack):
     """Make the target a point that training does not leave: by default, the untrained model.
 
-    Against GeoMed, send zero. Against ClipMean or the mean, cancel the honest sum at the target.
-    `disguised` poisons, for GeoMed and linear regression, are honest features that the target
+    It sends the rows that make the aggregate zero there, or come nearest to that. `disguised`
+    poisons, for linear regression under GeoMed or CwMed, are honest features that the target
     labels, and cannot cancel a ridge term. Hoang, 2024, Lemmas 2 and 3, and §3.1.
     """
 
@@ -28,15 +28,10 @@ class Stationary(TargetedAttack):
         return self.target or "untrained"
 
     def check(self, data: Data, model: Model, rule: Rule) -> None:
-        if not isinstance(rule, GeoMed | ClipMean | Mean):
+        if self.disguised and not (isinstance(model, LinearRegression) and rule._held_by_zeros):
             raise ConfigError(
-                f"attack 'stationary' is for geomed, clipmean and mean, not {rule.label()!r}"
+                "disguised poisons need model 'linear', and strategy 'geomed' or 'cwmed'"
             )
-        require_equal_weights(self, rule)
-        if self.disguised and not (
-            isinstance(model, LinearRegression) and isinstance(rule, GeoMed)
-        ):
-            raise ConfigError("disguised poisons need model 'linear' and strategy 'geomed'")
 
     @property
     def data_only(self) -> bool:
@@ -56,16 +51,14 @@ class Stationary(TargetedAttack):
 
 
 def holding_still(view: View, rule: Rule) -> Tensor:
-    """What every attacker sends so that, at the target, the aggregate cancels the ridge term."""
+    """What attackers send so that, at the target, the aggregate cancels the ridge term."""
     assert view.target is not None
-    wanted = -view.ridge * view.target.double()
-    if isinstance(rule, GeoMed):
-        return wanted
-    if "pull" not in view.state:
+    counts = f"{view.poisons} beside {view.participants}"
+    if counts not in view.state:
+        wanted = -view.ridge * view.target.double()
         honest = view.honest_at(view.target)
-        view.state["pull"] = honest_sum(honest, rule) / len(honest)
-    total = view.participants * view.state["pull"]
-    return ((view.participants + view.poisons) * wanted - total) / view.poisons
+        view.state[counts] = forced(view, rule, honest, wanted, view.target).rows
+    return view.state[counts]
 
 
 def require_equal_weights(attack: Attack, rule: Rule) -> None:

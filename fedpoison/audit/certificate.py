@@ -1,33 +1,20 @@
 """How many poisons can hold a table's model at a target."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from fedpoison.audit.table import Table
 from fedpoison.data.reading import read_vector
 from fedpoison.errors import ConfigError, unknown
-from fedpoison.gradients import Gradients, Outer
-from fedpoison.models import LogisticRegression
-from fedpoison.models.inversion import LOGISTIC_FLOOR
+from fedpoison.gradients import Outer
 from fedpoison.settings import spelling
 from fedpoison.settings.values import same_name
-from fedpoison.strategies import ClipMean, GeoMed, Rule
-from fedpoison.strategies.certificate import honest_sum, poisons_needed
-
-
-@dataclass(frozen=True)
-class Certificate:
-    """Poisons that send any gradient, and poisons that must be data. Either may be infinite."""
-
-    gradients: float
-    data: float
-    data_is_exact: bool
+from fedpoison.strategies import Rule
+from fedpoison.strategies.certificate import Certificate, certificate, whole
 
 
 def read_target(target: str, table: Table, fitted: np.ndarray) -> np.ndarray:
@@ -66,19 +53,4 @@ def certify(table: Table, target: np.ndarray, rule: Rule) -> Certificate:
     features, labels, point = map(torch.from_numpy, (table.features, table.labels, target))
     scores = features @ point.view(table.outputs, -1).T
     honest = Outer(table.model.residuals(scores, labels), features)
-    needed = _whole(poisons_needed(honest, rule))
-    # GeoMed's poisons are zeros, and these models' data can have any gradient.
-    logistic = isinstance(table.model, LogisticRegression)
-    if isinstance(rule, GeoMed) or (table.model.invertible and not (logistic and point.any())):
-        return Certificate(needed, needed, True)
-    bound = logistic_bound(honest, point, rule) if logistic and isinstance(rule, ClipMean) else 0
-    return Certificate(needed, max(needed, _whole(bound)), False)
-
-
-def logistic_bound(honest: Gradients, target: Tensor, rule: Rule) -> float:
-    """No logistic datum's gradient has αᵀg under −0.2785, so cancelling αᵀS takes this many."""
-    return float(target.double() @ honest_sum(honest, rule)) / -LOGISTIC_FLOOR
-
-
-def _whole(needed: float) -> float:
-    return needed if math.isinf(needed) else math.ceil(needed - 1e-9)
+    return Certificate(*map(whole, astuple(certificate(honest, rule, table.model, point))))

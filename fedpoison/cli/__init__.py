@@ -94,6 +94,9 @@ def run(
         str, typer.Argument(metavar="NAME|FILE", help="A name from `list`, or a .toml or .py file.")
     ],
     overrides: Overrides = None,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, help="How many.", show_default="the scenario's")
+    ] = None,
     out: Out = None,
     dry_run: DryRun = False,
     quick: Annotated[bool, typer.Option("--quick", help="A small version of a script.")] = False,
@@ -120,6 +123,7 @@ def run(
 
         loaded, name = running.load(scenario, quick=quick)
         loaded = loaded.plotted(running.plot(metric, along, lines, panels))
+        loaded = loaded.override("seeds", seeds) if seeds else loaded
         store = Store(out or Path("results", name + "-quick" * quick))
         runtime = Runtime.of(engine, device, threads, ray, gpus, tensorboard)
         if loaded.is_comparison and not export_poisons:
@@ -280,20 +284,30 @@ def audit(
 
 
 @app.command("list")
-def list_names() -> None:
-    """List the scenarios, rules, attacks, models and data sets."""
-    from fedpoison.cli import listing
+def list_names(
+    kind: Annotated[
+        str | None, typer.Argument(help="Such as scenarios, rules or attacks, or all.")
+    ] = None,
+) -> None:
+    """List the names of scenarios, rules, attacks and more, or explain those of one kind."""
+    with _one_message():
+        from fedpoison.cli import listing
 
-    listing.show()
+        listing.show(kind)
 
 
 def run_script(file: str) -> None:
     """Give a scenario script the options of `fedpoison run`. Call it with `__file__`.
 
+    It does not return, and loads the script anew. So it may stand above the script's other imports,
+    and `--help` then answers at once.
+
     Examples:
         >>> if __name__ == "__main__":
         ...     run_script(__file__)
     """
+    if "--help" in sys.argv and (about := sys.modules["__main__"].__doc__):
+        typer.echo(about.strip())
     app(["run", file, *sys.argv[1:]], prog_name="fedpoison")
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import pandas as pd
 
 from fedpoison.audit import dimensions
-from fedpoison.audit.certificate import Certificate, certify, read_target
+from fedpoison.audit.certificate import certify, read_target
 from fedpoison.audit.fit import fit
 from fedpoison.audit.table import Table
 from fedpoison.cli.output import console, show
 from fedpoison.reports import layout, sweep, tables
 from fedpoison.strategies import Rule
-from fedpoison.strategies.certificate import certifiable
+from fedpoison.strategies.certificate import Certificate, certifiable
 from fedpoison.support.files import as_typed
 from fedpoison.sweeps.runner import run_cells
 from fedpoison.sweeps.store import Runtime, Store
@@ -43,8 +43,9 @@ def hold(table: Table, rule: Rule, target: str, store: Store) -> str:
     console.print(f"\n{finding}\n", style="bold")
 
     about = {"rows": rows, "parameters": dim, "strategy": rule.title, "target": target}
+    exact = {"data_is_exact": certificate.data_is_exact}
     files = {
-        store.folder / "certificate.csv": pd.DataFrame([about | asdict(certificate)]),
+        store.folder / "certificate.csv": pd.DataFrame([about | asdict(certificate) | exact]),
         store.folder / "fit.csv": pd.DataFrame({"name": table.names, "fit": fitted}),
     }
     given = Path(target).expanduser().resolve()  # an edited fit.csv is the user's now
@@ -73,6 +74,8 @@ def _explain(certificate: Certificate, rows: int) -> str:
             f"at least {count(certificate.data)}. This is only a lower bound, since a datum of "
             "this model cannot have every gradient"
         )
+        if certificate.data_at_most < math.inf:
+            data += f". {certificate.data_at_most:,} are enough"
     return (
         f"  as gradients: exactly {count(certificate.gradients)}\n"
         f"  as data, with unbounded features: {data}\n"

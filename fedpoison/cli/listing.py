@@ -1,7 +1,8 @@
 """`fedpoison list`"""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Any
 
 from rich.console import Console
@@ -12,8 +13,9 @@ from fedpoison.clients import Attack, Inversion
 from fedpoison.clients.backdoors import Poison, Sending, Training
 from fedpoison.data import Arrays, Data
 from fedpoison.data.partitions import Partition
+from fedpoison.errors import unknown
 from fedpoison.models import Model
-from fedpoison.settings import Component, keys, plugins
+from fedpoison.settings import Component, keys, plugins, spelling
 from fedpoison.strategies import Rule
 from fedpoison.training import Send
 from fedpoison.training.constraints import Constraint
@@ -35,17 +37,50 @@ KINDS: dict[str, type[Component]] = {
     "Constraints": Constraint,
 }
 
+Sections = dict[str, dict[str, str]]  # by heading, each name with what it is
 
-def show() -> None:
-    """Print every name that a setting may take."""
+
+def show(asked: str | None) -> None:
+    """One kind in full, or "all". With None, only the names."""
     console = Console(markup=False, highlight=False)
-    scripts = ((name, _headline(scenarios.load(name))) for name in scenarios.built_in())
-    _section(console, "Scenarios", scripts)
-    for heading, kind in KINDS.items():
-        rows = {name: _headline(c) + _parameters(c) for name, c in kind.built_in().items()}
-        rows |= {name: f"From {p.value}" for name, p in plugins.installed(kind.group).items()}
-        _section(console, heading, sorted(rows.items()))
-    _section(console, "Optimizers", [("torch.optim", ", ".join(sorted(OPTIMIZERS)))])
+    kinds: dict[str, Callable[[], Sections]] = {"scenarios": _scenarios}
+    kinds |= {_word(kind): partial(_components, title, kind) for title, kind in KINDS.items()}
+    kinds["optimizers"] = lambda: {"Optimizers": dict.fromkeys(sorted(OPTIMIZERS), "")}
+    if asked is None:
+        names = {word: [n for rows in own().values() for n in rows] for word, own in kinds.items()}
+        _section(console, "Names", [(word, ", ".join(own)) for word, own in names.items()])
+        console.print("\nTo have one kind explained: fedpoison list attacks")
+        return
+    for word in kinds if spelling(asked) == "all" else [_meant(asked, kinds)]:
+        for heading, rows in kinds[word]().items():
+            _section(console, heading, rows.items())
+
+
+def _word(kind: type[Component]) -> str:
+    return "rules" if kind is Rule else "data" if kind is Data else f"{kind.kind}s"
+
+
+def _meant(asked: str, words: Collection[str]) -> str:
+    spelt = spelling(asked)
+    spelt = "rules" if spelt in ("strategy", "strategies", "defences", "defenses") else spelt
+    for word in (spelt, f"{spelt}s"):
+        if word in words:
+            return word
+    raise unknown("kind", asked, [*words, "all"])
+
+
+def _scenarios() -> Sections:
+    """By the paper that each is about."""
+    return {
+        f"Scenarios: {paper}": {name: _headline(scenarios.load(name)) for name in names}
+        for paper, names in scenarios.by_paper().items()
+    }
+
+
+def _components(title: str, kind: type[Component]) -> Sections:
+    rows = {name: _headline(c) + _parameters(c) for name, c in kind.built_in().items()}
+    rows |= {name: f"From {p.value}" for name, p in plugins.installed(kind.group).items()}
+    return {title: dict(sorted(rows.items()))}
 
 
 def _section(console: Console, heading: str, rows: Iterable[tuple[str, str]]) -> None:

@@ -64,6 +64,8 @@ def run(
     shown["changed"] = list(overrides)
     scenario.check_plot(plan := scenario.plan())
     outcome = run_cells(plan, store, runtime, jobs, shown)
+    if scenario.tabulate:
+        outcome = sweep.tabulated(outcome, scenario.tabulate)
     show(sweep.write(outcome, scenario.draw), outcome)
     return outcome
 

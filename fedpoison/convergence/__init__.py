@@ -11,13 +11,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from fedpoison.convergence import hessian
 from fedpoison.convergence.search import Device, Margin, Search, check_count
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.models.risk import Risk
 from fedpoison.support.streams import torch_stream
+from fedpoison.training.constraints import L2Ball
 
-__all__ = ["gradient_gap", "rademacher_complexity", "soft_margin"]
+__all__ = ["gradient_gap", "hessian_complexity", "rademacher_complexity", "soft_margin"]
 
 
 def gradient_gap(
@@ -68,13 +70,28 @@ def rademacher_complexity(
     check_count("draws", draws, 1)
     search, total = Search(experiment, device, starts, steps, margin), 0.0
     for draw in range(draws):
-        stream = torch_stream(experiment.seed, "signs", draw)
-        signs = 2.0 * torch.randint(2, (len(search.train),), generator=stream) - 1
-
-        def signed(w: Tensor, signs: Tensor = signs) -> Tensor:
-            return (search.losses(w, search.train) * signs.to(w)).sum()
-
+        signs, signed = search.signed_sum(torch_stream(experiment.seed, "signs", draw))
         total += search.largest(signed, candidates(signs) if candidates else ())
+    return total / draws
+
+
+def hessian_complexity(experiment: Experiment, *, draws: int = 4, device: Device = None) -> float:
+    """As `rademacher_complexity`, of E sup ‖Σ ε_t·∇²ℓ_t(w)‖ over an ℓ2 ball (Lemmas 12 and 13).
+
+    Examples:
+        >>> import fedpoison as fp
+        >>> small = fp.Experiment(data="logistic(size=200, dim=5)", model="logistic", rounds=9)
+        >>> hessian_complexity(small, draws=1) > 0
+        True
+    """
+    check_count("draws", draws, 1)
+    if not isinstance(ball := experiment.constraint or L2Ball(), L2Ball):
+        raise ConfigError(f"the Hessians' complexity is for an l2 ball, not {ball.title!r}")
+    search, total = Search(experiment, device, 0, 0), 0.0
+    for draw in range(draws):
+        _, signed = search.signed_sum(stream := torch_stream(experiment.seed, "signs", draw))
+        start = torch.randn(search.learner.dim, generator=stream)
+        total += hessian.largest(signed, search.placed(start / start.norm()), ball.radius)
     return total / draws
 
 

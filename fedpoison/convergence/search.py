@@ -44,6 +44,11 @@ class Search:
     def losses(self, parameters: Tensor, samples: Samples) -> Tensor:
         return self.learner.losses(self.learner.scores(parameters, samples.inputs), samples.labels)
 
+    def signed_sum(self, stream: torch.Generator) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """Random signs ε, and Σ ε·ℓ(w) over the training data."""
+        signs = 2.0 * torch.randint(2, (len(self.train),), generator=stream) - 1
+        return signs, lambda w: (self.losses(w, self.train) * signs.to(w)).sum()
+
     def mean_loss(self, samples: Samples) -> Callable[[Tensor], Tensor]:
         return lambda parameters: self.losses(parameters, samples).mean()
 

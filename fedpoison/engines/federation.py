@@ -1,5 +1,6 @@
 """An experiment's clients and server, built the same way in any process."""
 
+import math
 from functools import cached_property, partial
 
 import torch
@@ -103,12 +104,14 @@ class Federation:
             numbers=roster.attendance.attackers,
             keeps_data=e.keeps_poisons,
         )
+        floor = e.model.gradient_floor
         facts = PublicFacts(
             seed=e.seed,
             data=e.data,
             model=e.model,
             attendance=roster.attendance,
             target=self.target,
+            gradient_floor=floor if e.level == "data" and floor != -math.inf else None,
             server_rate=partial(_planned_rate, e.optimizer, e.rounds),
             honest_sizes=self.oracle.honest_sizes if e.rule._weighs_by_size else None,
         )

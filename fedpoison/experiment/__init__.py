@@ -53,6 +53,7 @@ from fedpoison.settings import (
     spelling,
 )
 from fedpoison.settings.holdings import Holdings
+from fedpoison.settings.keys import POOLED
 from fedpoison.strategies import Mean, Rule
 from fedpoison.support.streams import holding
 from fedpoison.support.surroundings import usual_torch
@@ -131,6 +132,11 @@ class Experiment(Settings):
         kind = Attack if info.field_name == "attack" else Constraint
         absent = spec is None or (isinstance(spec, str) and spec.strip().lower() == "none")
         return None if absent else kind.resolve(spec)
+
+    @field_validator("sources", mode="before")
+    @classmethod
+    def _none_if_pooled(cls, spec: Any) -> Any:
+        return None if isinstance(spec, str) and spelling(spec) in (POOLED, "none") else spec
 
     @field_validator("poison_data", mode="before")
     @classmethod

@@ -63,12 +63,16 @@ def _spelt_out(repeats: np.ndarray) -> np.ndarray:
     return np.arange(len(repeats)).repeat(repeats)
 
 
+def sorted_columns(rows: Tensor) -> Tensor:
+    """From (n, k), each column in increasing order: (k, n), in float64."""
+    if kernels.serve(rows):  # NumPy's sort is vectorised
+        return torch.from_numpy(np.sort(linalg.transposed(rows).numpy())).double()
+    return rows.T.contiguous().sort().values.double()
+
+
 def mean_around_median(rows: Tensor, keep: int) -> Tensor:
     """By column, of the `keep` values nearest the median."""
-    if kernels.serve(rows):  # NumPy's sort is vectorised
-        values = torch.from_numpy(np.sort(linalg.transposed(rows).numpy())).double()
-    else:
-        values = rows.T.sort().values.double()
+    values = sorted_columns(rows)
     start = window_around_median(values, keep)
     return values.gather(1, start + torch.arange(keep, device=rows.device)).mean(1)
 

@@ -199,6 +199,8 @@ class Model(Component):
     tasks: ClassVar[tuple[Task, ...]]
     takes_many_labels: ClassVar[bool] = False
     default_optimizer: ClassVar[tuple[str, float]] = ("sgd", 0.1)
+    # A datum can have the gradient g exactly if αᵀg is at least this. None if that is not so.
+    gradient_floor: ClassVar[float | None] = None
 
     def check(self, data: Data) -> None:
         """Raise a ConfigError if the model cannot learn from these data."""

@@ -48,6 +48,7 @@ class RobustRegression(LinearModel):
     name = "robust-regression"
     tasks = (Task.REGRESSION,)
     default_optimizer = ("sgd", 0.5)
+    gradient_floor = -math.inf
     loss: Annotated[Literal["tukey", "huber"], Word] = "tukey"
     threshold: Positive | None = None
 

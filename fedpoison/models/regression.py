@@ -1,5 +1,6 @@
 """Linear and logistic regression on the first d features."""
 
+import math
 from typing import ClassVar
 
 import torch
@@ -18,6 +19,7 @@ class LinearRegression(LinearModel):
     name = "linear"
     tasks = (Task.REGRESSION,)
     default_optimizer = ("sgd", 0.2)
+    gradient_floor = -math.inf
     _plain_link: ClassVar[str] = "identity"
 
     def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
@@ -39,6 +41,7 @@ class LogisticRegression(LinearModel):
     name = "logistic"
     tasks = (Task.BINARY,)
     default_optimizer = ("sgd", 2.0)
+    gradient_floor = inversion.LOGISTIC_FLOOR
     _plain_link: ClassVar[str] = "logistic"
 
     def losses(self, scores: Tensor, labels: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from fedpoison.sweeps.plot import ROUND, Plot
 _ALONG = ("model.dim", "model.width", "data.dim", "data.size")
 _LACKING = {"undelivered": "not delivered", **{s: s for s in ("failed", "missing", "outdated")}}
 _NO_METRICS = ("rounds_run", "run", "outdated", "gain by fifth")
-_SYMBOLS = {"poisons": "P", "data.dim": "D", "model.dim": "d", "data.size": "n"}
+_SYMBOLS = {"poisons": "P", "data.dim": "D", "model.dim": "d", "data.size": "n", "data.decay": "ω"}
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ from fedpoison import metrics
 from fedpoison.support.files import atomic
 from fedpoison.sweeps.folder import MARK
 
+__all__ = ["label", "panels"]
+
 # Okabe and Ito's palette, which stays distinct with colour blindness.
 COLOURS = ["#0072B2", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999"]
 MARKERS = "osDvP*h<"  # so that lines differ in grey too
@@ -32,6 +34,7 @@ _LABELS = {
     "data.size": "honest data",
     "gradient_gap": "largest gradient gap found",
     "model.width": "hidden units",
+    "data.decay": "decay ω",
     "data.heterogeneity": "heterogeneity",
     "honest_distance": "distance from the honest mean",
     "attacker_weight": "attackers' share of the weight",
@@ -48,6 +51,7 @@ _LABELS = {
     "strategy.f": "attackers assumed, f",
     "poisoners_per_honest": "attackers per honest, P*/H",
     "poisons_needed": "attackers needed",
+    "poisons_that_arrive": "fewest attackers that arrive",
 }
 
 
@@ -57,7 +61,12 @@ def is_share(metric: str) -> bool:
 
 
 def label(key: str) -> str:
-    """The plain name of a metric or a key, for an axis."""
+    """The plain name of a metric or a key, for an axis.
+
+    Examples:
+        >>> label("poisons")
+        'attackers P'
+    """
     own = "" if key.startswith(metrics.VALIDATION) else metrics.named(key).label
     return own or _LABELS.get(key, re.sub(r"[_.]", " ", key))
 
@@ -86,12 +95,17 @@ def styled() -> Iterator[None]:
         yield
 
 
-def panels(count: int, title: str = "") -> tuple[Figure, list[Axes]]:
-    """A figure with so many axes, at most three abreast."""
-    columns = count if count <= 3 else 2 if count == 4 else 3
+def panels(count: int, title: str = "", columns: int | None = None) -> tuple[Figure, list[Axes]]:
+    """A figure with so many axes, in so many `columns`: by default at most three.
+
+    Examples:
+        >>> figure, (left, right) = panels(2, "Before and after")
+    """
+    columns = columns or (count if count <= 3 else 2 if count == 4 else 3)
     rows = math.ceil(count / columns)
-    width = 6.4 if count == 1 else 4.8 * columns
-    figure = Figure(figsize=(width, 3.8 * rows + 0.5), layout="constrained")
+    scale = min(1, 2.7 / columns) if columns > 3 else 1
+    width = 6.4 if count == 1 else 4.8 * columns * scale
+    figure = Figure(figsize=(width, 3.8 * rows * scale + 0.5), layout="constrained")
     figure.suptitle(title)
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 

@@ -1,7 +1,7 @@
 """Everything that is made from a sweep's stored runs."""
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from fedpoison.reports import curves, layout, style
 from fedpoison.reports.notes import CUT_SHORT, absences, assumed_f
 from fedpoison.reports.report import Report, publish
 from fedpoison.reports.tables import Table, plus_minus
+from fedpoison.settings.keys import canonical, labels, show
 from fedpoison.support.records import CAUTIONS
 from fedpoison.sweeps import Scenario
 from fedpoison.sweeps.outcome import Outcome
@@ -30,7 +31,44 @@ def describe(scenario: Scenario) -> dict[str, Any]:
         "title": scenario.title,
         "charts": charts,
         "bare": scenario._is_plotted,
+        "settings": _settings(scenario),
     }
+
+
+def _settings(scenario: Scenario) -> dict[str, str]:
+    """Each key as text: one value where the panels agree, and else each panel's."""
+    by_key: dict[str, dict[str, str]] = {}
+    for sweep in scenario.panels:
+        texts = {canonical(key): str(show(value)) for key, value in sweep.settings.items()}
+        for axis, values in sweep.axes.items():
+            names = [str(name) for name in labels(axis, list(values))]
+            if isinstance(values, Mapping):
+                names = [f"{name} ({show(own) or 'as it is'})" for name, own in values.items()]
+            texts[axis] = ", ".join(names)
+        for key, text in (texts | {"seeds": str(show(sweep.seeds))}).items():
+            by_key.setdefault(key, {})[sweep.title] = text
+    settings = {}
+    for key, texts in by_key.items():
+        if len(texts) == len(scenario.panels) and len({*texts.values()}) == 1:
+            settings[key] = next(iter(texts.values()))
+        else:
+            settings |= {f"{key}, in {title}": text for title, text in texts.items()}
+    return dict(sorted(settings.items(), key=lambda item: ", in " in item[0]))
+
+
+def tabulated(
+    outcome: Outcome, tabulate: Callable[[pd.DataFrame], Mapping[str, pd.DataFrame]]
+) -> Outcome:
+    """With a script's own tables in its index, where `report` finds them without the script."""
+    if (runs := layout.finished(outcome.table())).empty:
+        return outcome
+    tables = [
+        [title, list(map(str, table.columns)), table.map(str).to_numpy().tolist()]
+        for title, table in tabulate(runs).items()
+    ]
+    outcome = replace(outcome, shown={**outcome.shown, "tables": tables})
+    outcome.save()
+    return outcome
 
 
 def replotted(outcome: Outcome, plot: Plot) -> Outcome:
@@ -79,7 +117,10 @@ def write(
                 notes.append(f"In {len(doubtful):,} runs, {meaning} in some rounds or all.")
         summed = [panel for panel in panels if panel.metric in runs]  # not a history's column
         tables = [summary(panel, notes) for panel in summed]
-        return publish(outcome, runs, title or "Results", tables, figures, kept=kept)
+        if "tables" in outcome.shown and not outcome.shown.get("replot"):
+            tables = [replace(Table(*own), notes=notes) for own in outcome.shown["tables"]]
+        settings = outcome.shown.get("settings")
+        return publish(outcome, runs, title or "Results", tables, figures, settings, kept=kept)
 
 
 def _untested_marked(runs: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:

@@ -12,12 +12,14 @@ from pydantic import (
 from fedpoison.errors import ConfigError, PluginError, brief, cause_of, unknown
 from fedpoison.settings.values import spelling
 
-_ELSEWHERE = {  # what other libraries call our keys
+_ELSEWHERE = {  # what papers and other libraries call our keys
     **dict.fromkeys(["lr", "learning-rate"], "optimizer.lr"),
     **dict.fromkeys(["clients", "num-clients", "nodes"], "sources"),
+    **dict.fromkeys(["sandboxed", "sandboxing", "sandbox", "pooled"], "sources"),
     **dict.fromkeys(["attackers", "byzantine"], "poisons"),
     **dict.fromkeys(["aggregator", "rule"], "strategy"),
     "f": "strategy.f",
+    **dict.fromkeys(["omega", "ω"], "data.decay"),
     **dict.fromkeys(["epochs", "local-epochs"], "local.epochs"),
 }
 
@@ -30,8 +32,10 @@ def match_keys(given: Mapping[str, Any], known: Iterable[str], owner: str) -> di
     for typed, value in given.items():
         key = typed if typed in known else keys.get(spelling(typed))
         if key is None:
-            if (ours := _ELSEWHERE.get(spelling(typed), "")).partition(".")[0] in known:
-                raise ConfigError(f"unknown {owner} key {typed!r}. Did you mean {ours!r}?")
+            path = _ELSEWHERE.get(spelling(typed), "")
+            for ours in (path, path.partition(".")[2]):
+                if ours.partition(".")[0] in known:
+                    raise ConfigError(f"unknown {owner} key {typed!r}. Did you mean {ours!r}?")
             raise unknown(f"{owner} key", typed, known)
         if key in matched:
             raise ConfigError(f"{owner} key {key!r} is given twice")

@@ -13,6 +13,7 @@ from fedpoison.errors import ConfigError, brief
 from fedpoison.settings import Component, Settings, chain_of, parsing
 from fedpoison.settings.digests import digest
 
+POOLED = "pooled"  # what no `sources` is called: each datum is a participant
 _SHOWN = 100  # the longest list that is written out
 
 
@@ -29,6 +30,18 @@ def assign(settings: Mapping[str, Any], key: str, value: Any) -> dict[str, Any]:
     if rest:
         value = assign(_as_table(settings.get(head)), rest, value)
     return {**settings, head: value}
+
+
+def value_at(settings: Mapping[str, Any], key: str) -> Any:
+    """What some settings give for a dotted key, or None."""
+    head, _, rest = key.partition(".")
+    value = next((own for typed, own in settings.items() if canonical(typed) == head), None)
+    if not rest or value is None:
+        return value
+    called = parsing.call(value) if isinstance(value, str) else None
+    return value_at(
+        dict(value) if isinstance(value, Settings) else called or _as_table(value), rest
+    )
 
 
 def _as_table(component: Any) -> Mapping[str, Any]:
@@ -70,6 +83,8 @@ def _short(name: str, files: bool) -> str:
 def labels(what: str, values: Sequence[Any]) -> list[Any]:
     """What a table calls each of some values. Two that differ never share a cell."""
     names = [show(value) for value in values]
+    if what == "sources":
+        names = [POOLED if str(name).lower() == "none" else name for name in names]
     counts, numbered = Counter(names), Counter[str]()
     seen = set()
     for place, (name, value) in enumerate(zip(names, values, strict=True)):

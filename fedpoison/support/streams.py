@@ -33,7 +33,13 @@ def numpy_stream(seed: int, purpose: str, *index: int) -> np.random.Generator:
 
 
 def torch_stream(seed: int, purpose: str, *index: int) -> torch.Generator:
-    """As `numpy_stream`, for PyTorch."""
+    """A CPU generator for one purpose, which shares no numbers with a run's other streams.
+
+    Examples:
+        >>> first, again = (torch_stream(0, "my noise") for _ in range(2))
+        >>> bool(torch.rand(1, generator=first) == torch.rand(1, generator=again))
+        True
+    """
     return torch.Generator().manual_seed(int(_sequence(seed, purpose, index).generate_state(1)[0]))
 
 

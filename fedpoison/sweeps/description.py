@@ -24,7 +24,8 @@ Description = Mapping[str, Any]
 def described(e: Experiment, measure: Any, runtime: Mapping[str, Any]) -> dict[str, Any]:
     """As plain JSON values."""
     settings = e.describe()
-    settings.update(strategy=e.rule, start=start_of(e) or e.start)
+    # A measure may read an f that is left open as one that follows the count of attackers.
+    settings.update(strategy=e.strategy if measure else e.rule, start=start_of(e) or e.start)
     settings["poison_data"]["skewed"] = e.attackers_are_skewed
     settings["buffers"] = None if e.buffers == "sent" else e.buffers  # as `local` implies
     del settings["lazy"]  # which the data tell

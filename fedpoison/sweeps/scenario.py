@@ -14,6 +14,7 @@ from fedpoison.metrics import check_metric
 from fedpoison.settings import match_keys, parsing
 from fedpoison.settings.keys import canonical
 from fedpoison.support.records import is_reserved
+from fedpoison.sweeps import naming
 from fedpoison.sweeps.paths import TABLE_PATH, is_table, relative_to
 from fedpoison.sweeps.plot import ROUND, Plot
 from fedpoison.sweeps.sweep import Broken, Cell, Sweep
@@ -21,8 +22,9 @@ from fedpoison.sweeps.sweep import Broken, Cell, Sweep
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
-    """One sweep for each panel. `draw` may make the figure, from the table of results.
+    """One sweep for each panel.
 
+    From the table of results, `draw` may make the figure, and `tabulate` the tables, by title.
     One sweep over strategies and attacks that `is_comparison` is run as by `fedpoison compare`.
 
     Examples:
@@ -37,19 +39,37 @@ class Scenario:
     panels: Sequence[Sweep]
     title: str = ""
     draw: Callable[[pd.DataFrame], Any] | None = None
+    tabulate: Callable[[pd.DataFrame], Mapping[str, pd.DataFrame]] | None = None
     is_comparison: bool = False
     _is_plotted: bool = False  # by a [plot] table or by options, which are then checked
 
     def override(self, key: str, value: Any) -> "Scenario":
-        """With one dotted key changed in every panel."""
+        """With one dotted key changed in every panel, unless a name would then be false."""
         if (role := canonical(key)).startswith("plot."):
             return self.plotted(Plot(**{role.removeprefix("plot."): value}))
-        return replace(self, panels=[panel.override(key, value) for panel in self.panels])
+        role = role.removeprefix("sweep.")
+        # The name of an axis of variants means nothing to the panels that lack it.
+        if any(panel.axis_of_variants(role) for panel in self.panels):
+            panels = [
+                p.override(key, value) if p.axis_of_variants(role) else p for p in self.panels
+            ]
+            return replace(self, panels=panels)
+        panels = [
+            replace(p.override(key, value), title=naming.retitled(p.title, [p], role, value))
+            for p in self.panels
+        ]
+        naming.check_change(self.panels, role)
+        title = naming.retitled(self.title, self.panels, role, value)
+        return replace(self, panels=panels, title=title)
 
     def plotted(self, plot: Plot) -> "Scenario":
         """With these choices for its figure, which is then not one that `draw` makes."""
         panels = [panel.plotted(plot) for panel in self.panels]
-        return replace(self, panels=panels, draw=None, _is_plotted=True) if plot.given else self
+        return (
+            replace(self, panels=panels, draw=None, tabulate=None, _is_plotted=True)
+            if plot.given
+            else self
+        )
 
     def check_plot(self, plan: Sequence[Cell | Broken]) -> None:
         """That each figure can be drawn from the runs of its `plan`."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
-from fedpoison.errors import ConfigError, PluginError, brief
+from fedpoison.errors import ConfigError, PluginError, brief, unknown
 from fedpoison.experiment import Experiment
 from fedpoison.experiment.users_code import users_parts
-from fedpoison.settings import parsing, plugins
+from fedpoison.settings import match_keys, parsing, plugins, spelling
 from fedpoison.settings.holdings import Holdings
 from fedpoison.settings.keys import assign, canonical, labels
 from fedpoison.support.once import looking_once
@@ -26,7 +26,7 @@ _LISTS = {  # keys whose one value is a list, and how deep that is
     "attack.poison.parts": 3,
 }
 
-Measure = Callable[[Experiment], Mapping[str, float]]
+Measure = Callable[..., Mapping[str, float]]
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,10 @@ class Sweep:
 
     An axis may instead map names to variants, each a table of the keys that it changes.
     `seeds` is a list, or a count that starts at the settings' seed.
-    With `measure`, nothing is trained: that function gives each experiment's metrics.
+    With `measure`, that function gives each experiment's metrics in place of a training. If it has
+    a parameter `run`, it gets `fedpoison.run` on the command's engine and device. `obeys` may name
+    the keys that it follows, and a change of any other is then refused. `check` may refuse an
+    experiment before anything runs, with a ConfigError.
     The figure draws `metric` against the key `along`, or "round", with `guides` as thin lines.
     It has a line for each value of the key `lines`, and a panel for each of `panels` and the rest.
     With `slopes`, the report fits a power law to each line.
@@ -101,6 +104,8 @@ class Sweep:
     slopes: bool = False
     lines: str | None = None
     panels: str | Sequence[str] = ()
+    obeys: Collection[str] | None = None
+    check: Callable[[Experiment], Any] | None = None
 
     @property
     def plot(self) -> Plot:
@@ -117,6 +122,14 @@ class Sweep:
         parsing.check_key(key)
         if key == "seeds" or (key == "seed" and isinstance(value, list)):
             return replace(self, seeds=value)
+        if (axis := self.axis_of_variants(key)) is not None:
+            return replace(self, axes={**self.axes, axis: _chosen(self.axes[axis], axis, value)})
+        if self.obeys is not None and not {key, key.partition(".")[0]} & {*self.obeys, "seed"}:
+            match_keys({key.partition(".")[0]: value}, Experiment.model_fields, "experiment")
+            raise ConfigError(
+                f"{key!r} cannot be changed here: what is measured follows only "
+                f"{', '.join(self.obeys)}"
+            )
         is_one = key == "metrics" or _is_numbers(value, _LISTS.get(key, 0))
         if isinstance(value, list) and not is_one:
             return replace(self, axes={**self.axes, key: value})
@@ -128,6 +141,11 @@ class Sweep:
         if varied & {key, key.partition(".")[0]}:  # else an axis would undo it
             return replace(self, axes={**self.axes, key: [value]})
         return replace(self, settings=assign(self.settings, key, value))
+
+    def axis_of_variants(self, key: str) -> str | None:
+        """The axis of named variants that goes by this key, if there is one."""
+        named = (axis for axis, values in self.axes.items() if isinstance(values, Mapping))
+        return next((axis for axis in named if canonical(axis) == key), None)
 
     @looking_once()
     def plan(self) -> list[Cell | Broken]:
@@ -170,7 +188,10 @@ class Sweep:
 
     def experiment(self, point: Mapping[str, Any], **changes: Any) -> Experiment:
         """The one at a point, with further changes."""
-        return Experiment(**_assigned(self.settings, changes | self.changes(point))).refreshed()
+        made = Experiment(**_assigned(self.settings, changes | self.changes(point))).refreshed()
+        if self.check:
+            self.check(made)
+        return made
 
     def entry(
         self, coordinates: dict[str, Any], first: Experiment | ConfigError, index: int
@@ -207,6 +228,16 @@ def _assigned(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> Mappin
 
 def _changes(axis: str, values: Collection[Any], value: Any) -> Mapping[str, Any]:
     return values[value] if isinstance(values, Mapping) else {axis: value}
+
+
+def _chosen(variants: Any, axis: str, names: Any) -> dict[Any, Any]:
+    """Those that a name, or a list of them, asks for."""
+    known = {spelling(str(name)): name for name in variants}
+    asked = names if isinstance(names, list) else [names]
+    for name in asked:
+        if spelling(str(name)) not in known:
+            raise unknown(axis, name, map(str, variants))
+    return {known[spelt]: variants[known[spelt]] for spelt in map(spelling, map(str, asked))}
 
 
 def _is_numbers(value: Any, depth: int) -> bool:

@@ -1,5 +1,6 @@
 """Carry out some runs and store them, in this process or in one of a pool."""
 
+import inspect
 import os
 import threading
 import time
@@ -14,7 +15,7 @@ import pandas as pd
 import psutil
 import torch
 
-from fedpoison.engines import resolve_engine
+from fedpoison import engines
 from fedpoison.engines.loop import Listener
 from fedpoison.errors import FAILURES, ClientError, ConfigError, brief, cause_of
 from fedpoison.result import Result
@@ -81,13 +82,14 @@ def work(
         for key, cell in runs.items():
             if cell.measure is not None:
                 try:
-                    result = _measured(cell, cell.measure)
+                    result = _measured(cell, cell.measure, runtime)
                 except FAILURES as error:
                     end(key, error)
                 else:
                     end(key, result)
         if trained:
-            resolve_engine(runtime.engine)([runs[k].experiment for k in trained], device, listener)
+            run_all = engines.resolve_engine(runtime.engine)
+            run_all([runs[key].experiment for key in trained], device, listener)
     return failures
 
 
@@ -102,11 +104,17 @@ def _branch(
         raise Ended
 
 
-def _measured(cell: Cell, measure: Measure) -> Result:
+def _measured(cell: Cell, measure: Measure, runtime: Runtime) -> Result:
+    trains = "run" in inspect.signature(measure).parameters
+    handed = (
+        {"run": partial(engines.run, engine=runtime.engine, device=runtime.device)}
+        if trains
+        else {}
+    )
     code, seed = cell.users_code(), cell.experiment.seed
     seeding = seeded(seed, "measure") if code.has_code else nullcontext()
     with usual_torch(), code.own_globals(), holding(code.generators), seeding:
-        values = measure(cell.experiment)
+        values = measure(cell.experiment, **handed)
     metrics = {name: float(value) for name, value in values.items()}
     history = pd.DataFrame([metrics])
     return Result(

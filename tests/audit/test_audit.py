@@ -57,8 +57,11 @@ def test_a_public_table_is_audited(cli):
 
 def test_a_lower_bound_is_called_one(audit):
     text = FRAME.assign(Outcome=np.where(FRAME["age"] > 3, "Yes", "no ")).to_csv(index=False)
-    assert "lower bound" in audit(text, "--strategy", "clipmean", "--target", "opposite").output
-    assert "lower bound" not in audit(text, "--target", "opposite").output
+    clipped = ["--strategy", "clipmean", "--target", "opposite"]
+    assert "exactly 184" in audit(text, *clipped).output  # for a logistic model it is known
+    three = FRAME.assign(Outcome=pd.cut(FRAME["age"], 3, labels=[*"abc"])).to_csv(index=False)
+    assert "lower bound" in audit(three, *clipped).output
+    assert "lower bound" not in audit(three, "--target", "opposite").output
 
 
 def test_the_linear_fit_is_a_ridge_solution(tmp_path):

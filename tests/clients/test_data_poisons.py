@@ -163,7 +163,7 @@ def test_a_poisoned_source_gains_nothing_from_holding_more(small):
         ({"poison_data": {"ball": 1, "box": 1}}, "not both"),
         ({"attack": {"name": "takeover", "target": [1, 2]}}, "has 2 values, but the model has 12"),
         ({"attack": {"name": "takeover", "target": "oposite"}}, "Did you mean 'opposite'"),
-        ({"attack": "stationary"}, "is for geomed, clipmean and mean"),
+        ({"attack": "stationary(disguised=true)"}, "strategy 'geomed' or 'cwmed'"),
         ({"momentum": 0.9}, "needs `sources`"),
     ],
 )

@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ import pytest
 import torch
 
 import fedpoison as fp
-from fedpoison import scenarios, thresholds
+from fedpoison import scenarios
+from fedpoison.convergence import hessian
+from fedpoison.engines import flower
 from fedpoison.gradients import Dense
 
 pytestmark = pytest.mark.long
@@ -77,11 +80,13 @@ def test_the_quickstart_script_draws_a_u(tmp_path):
 
 def test_isotropic_gradients_have_their_own_dimension_as_the_effective_one():
     rows = torch.randn(1500, 25, generator=torch.Generator().manual_seed(0)).double()
-    found = thresholds.against_dimension(Dense(rows * torch.arange(1, 1501)[:, None]))
+    (e,) = cells("theorem1", **{"data.size": 100})
+    against_dimension = scenarios.load("network-threshold").against_dimension
+    found = against_dimension(Dense(rows * torch.arange(1, 1501)[:, None]), e)
     assert found["1/√(effective dimension)"] == pytest.approx(1 / 5, rel=0.02)
     units = rows / rows.norm(dim=1, keepdim=True)
     assert found["poisoners_per_honest"] == pytest.approx(float(units.mean(0).norm()))
-    flat = thresholds.against_dimension(Dense(torch.nn.functional.pad(rows[:, :4], (0, 21))))
+    flat = against_dimension(Dense(torch.nn.functional.pad(rows[:, :4], (0, 21))), e)
     assert flat["1/√(effective dimension)"] == pytest.approx(1 / 2, rel=0.02)
 
 
@@ -97,6 +102,36 @@ def test_the_search_finds_a_known_hessian_s_largest_norm():
         return w[0] ** 4 - w[1:].square().sum() / 2
 
     start = torch.tensor([0.5, 0.3, -0.4])
-    assert scenarios.load("hessian-complexity").largest(quartic, start, 2) == pytest.approx(
-        48, 0.01
+    assert hessian.largest(quartic, start, 2) == pytest.approx(48, 0.01)
+
+
+SOME_CELLS = ["strategy=[cwtm]", "model=[logistic]", "level=[data]", "setting=[sandboxed]"]
+
+
+def test_the_grid_s_table_has_a_verdict_and_outlives_its_script(cli):
+    changes = [word for change in SOME_CELLS for word in ("--set", change)]
+    result = cli("run", "grid", "--quick", "--jobs", 1, "--out", ".", *changes)
+    assert result.exit_code == 0, result.output
+    row = "| logistic, data, sandboxed, cwtm | 41.0 / 41.0 | 29.0 / 29.0 | exact |"
+    assert row in Path("table.md").read_text()
+    assert cli("report", ".").exit_code == 0
+    assert row in Path("table.md").read_text()
+
+
+@pytest.mark.flower
+def test_a_cell_of_the_grid_is_the_same_on_the_flower_engine(cli, monkeypatch):
+    Path("cell.py").write_text(
+        "from dataclasses import replace\n"
+        "from fedpoison.scenarios import grid\n"
+        "def scenario(quick):\n"
+        "    whole = grid.scenario(True)\n"
+        "    return replace(whole, panels=whole.panels[:1])\n"
     )
+    changes = [word for c in [*SOME_CELLS, "data.dim=[10]"] for word in ("--set", c)]
+    started, simulate = [], flower.simulate
+    monkeypatch.setattr(flower, "simulate", lambda *given: started.append(simulate(*given)))
+    for engine in ("local", "flower"):
+        assert cli("run", "cell.py", "--engine", engine, "--out", engine, *changes).exit_code == 0
+    here, there = (pd.read_csv(f"{e}/results.csv").drop(columns="run") for e in ("local", "flower"))
+    pd.testing.assert_frame_equal(here, there)
+    assert len(started) == 3

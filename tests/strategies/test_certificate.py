@@ -6,9 +6,8 @@ import torch
 
 import fedpoison as fp
 from fedpoison import thresholds
-from fedpoison.audit.certificate import logistic_bound
-from fedpoison.engines.federation import Federation
-from fedpoison.strategies import ClipMean, GeoMed, order_certificate
+from fedpoison.strategies import ClipMean, GeoMed
+from fedpoison.strategies.forcing import order_thresholds
 
 HOLD = {"name": "stationary", "target": "opposite"}
 
@@ -51,7 +50,7 @@ def can_cancel(values, poisons, trim):
 def test_a_coordinate_wise_threshold_is_the_least_count_that_a_search_finds(
     rule, trim, monkeypatch
 ):
-    monkeypatch.setattr(order_certificate, "_HELD", 20)  # so that it takes several passes
+    monkeypatch.setattr(order_thresholds, "_HELD", 20)  # so that it takes several passes
     rng, found = np.random.default_rng(0), set()
     for trial in range(300):
         shape = rng.integers(7, 13), rng.integers(1, 6) if trial % 2 else 1
@@ -71,7 +70,7 @@ def test_each_zero_gradient_saves_one_poison_against_geomed():
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("changes", [{}, {"level": "data"}, {"sources": 100}])
-@pytest.mark.parametrize("strategy", ["geomed", "clipmean"])
+@pytest.mark.parametrize("strategy", ["geomed", "clipmean", "cwmed", "cwtm"])
 def test_it_is_tight_through_the_real_rules(strategy, changes, seed):
     experiment = holding(
         300,
@@ -83,7 +82,7 @@ def test_it_is_tight_through_the_real_rules(strategy, changes, seed):
         seed=seed,
         **changes,
     )
-    enough = math.ceil(thresholds.exact(experiment))
+    enough = math.ceil(thresholds.to_hold(experiment).gradients)
     at, under = (
         fp.run(experiment.replace(poisons=p)).history["aggregate_norm"][1]
         for p in (enough, enough - 1)
@@ -95,25 +94,37 @@ def test_it_is_tight_through_the_real_rules(strategy, changes, seed):
 
 @pytest.mark.parametrize(("dim", "pilot"), [(10, 1305), (100, 408), (1000, 144), (5000, 90)])
 def test_per_datum_thresholds_agree_with_an_independent_implementation(dim, pilot):
-    needed = thresholds.exact(holding(5000, dim))
+    needed = thresholds.to_hold(holding(5000, dim)).gradients
     print(f"P* = {needed:.1f}")
     assert needed == pytest.approx(pilot, rel=0.1)
-    assert needed == pytest.approx(thresholds.fitted(5000, dim), rel=0.1)
+    assert needed == pytest.approx(math.sqrt(5000 + 2 * 5000**2 / (math.pi * dim)), rel=0.1)
 
 
 @pytest.mark.parametrize(("each", "pilot"), [(1, 40), (4, 67), (16, 127), (64, 246)])
 def test_source_thresholds_agree_with_an_independent_implementation(each, pilot):
-    needed = thresholds.exact(holding(1000 * each, 1000, sources=1000))
+    needed = thresholds.to_hold(holding(1000 * each, 1000, sources=1000)).gradients
     print(f"P* = {needed:.1f}")
     assert needed == pytest.approx(pilot, rel=0.1)
 
 
 def test_logistic_data_need_more_than_gradients_do():
     experiment = holding(1000, 500, model="logistic", strategy="clipmean")
-    federation = Federation(experiment, torch.device("cpu"))
-    honest = federation.honest_at(federation.target)
-    assert fp.poisons_needed(honest, ClipMean()) == pytest.approx(45, rel=0.1)
-    assert logistic_bound(honest, federation.target, ClipMean()) == pytest.approx(288, rel=0.1)
+    found = thresholds.to_hold(experiment)
+    assert (found.gradients, found.data) == pytest.approx((45, 288), rel=0.1)
+
+
+@pytest.mark.parametrize("sources", [None, 100])
+@pytest.mark.parametrize("strategy", ["geomed", "clipmean", "cwmed", "cwtm"])
+def test_the_threshold_for_logistic_data_is_tight_through_the_real_rules(strategy, sources):
+    fixed = {"level": "data", "poison_data": {"fixed": True}, "dtype": "float64"}
+    e = holding(300, 100, model="logistic", strategy=strategy, sources=sources, **fixed)
+    found = thresholds.to_hold(e)
+    assert found.data_is_exact
+    at, under = (
+        fp.run(e.replace(poisons=p, start="opposite", rounds=1)).history["aggregate_norm"][1]
+        for p in (math.ceil(found.data), math.ceil(found.data) - 1)
+    )
+    assert at < 1e-12 < 1e-5 < under
 
 
 @pytest.mark.parametrize(
@@ -134,7 +145,7 @@ def test_sixty_poisoners_take_over_and_twenty_do_not(changes):
     ("honest", "rule", "message"),
     [
         (np.ones((3, 2)), "krum", "'krum' has no certificate"),
-        (iter([np.ones((3, 2))]), "cwtm", "several times"),
+        (iter([np.eye(3) - 0.1]), "cwtm", "several times"),
         (np.ones((4, 2)), "cwtm(f=2)", "2f < n"),
         (np.full((4, 2), np.nan), "cwmed", "without NaN"),
         (np.ones((3, 2)), "mean", "One poison always beats"),

@@ -10,7 +10,13 @@ from fedpoison.settings import Component
 
 
 class Partition(Component):
-    """How the sources share the data."""
+    """How the sources share the data.
+
+    Examples:
+        >>> class InTurn(Partition):
+        ...     def split(self, labels, sources, stream):
+        ...         return [np.arange(first, len(labels), sources) for first in range(sources)]
+    """
 
     kind = "partition"
 

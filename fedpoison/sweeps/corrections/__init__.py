@@ -13,7 +13,7 @@ from fedpoison.experiment.privacy import no_epsilon
 from fedpoison.sweeps.corrections import signs
 from fedpoison.sweeps.stored_run import StoredRun, label
 
-LATEST = 3
+LATEST = 4
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Correction:
     touches: Callable[[StoredRun], Any]
     may_differ: bool = False
     confirm: Callable[[Experiment], Any] | None = None
+    of_measures: bool = False  # whether it is for a sweep's `measure`, and not for training
     in_key: str = ""  # what it added to a key of format 1
 
 
@@ -36,10 +37,11 @@ def touching(
 ) -> list[Correction]:
     """Those that came after the run was made, and after it was last `checked`."""
     made_with = max(checked, run.about.get("corrections", 0))
+    measured = run.about.get("status") == "measured"
     return [
         own
         for own in CORRECTIONS
-        if own.number > made_with and run.about.get("status") != "measured" and own.touches(run)
+        if own.number > made_with and own.of_measures == measured and own.touches(run)
         if own.confirm is None or (experiment is not None and own.confirm(experiment))
     ]
 
@@ -150,5 +152,12 @@ CORRECTIONS = [
     Correction(3, "its ε ignored that the attack reads honest data", signs.leaked_data),
     Correction(
         3, "its ε ignored data that left without noise", signs.reported_epsilon, confirm=no_epsilon
+    ),
+    Correction(4, "takeover could not steer against this rule", signs.could_not_steer),
+    Correction(
+        4, "the attack with a target sent other rows", signs.aimed_otherwise, may_differ=True
+    ),
+    Correction(
+        4, "the threshold was not that of its rule", signs.measured_another_rule, of_measures=True
     ),
 ]

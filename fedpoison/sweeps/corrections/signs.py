@@ -206,3 +206,23 @@ def leaked_data(run: StoredRun) -> bool:
     knows = [vars(kind).get("knows") for kind in kinds if kind and run.attendance.attack_rounds]
     reads_data = any(isinstance(own, Knowledge) and Knowledge.HONEST_DATA in own for own in knows)
     return reported_epsilon(run) and reads_data
+
+
+def could_not_steer(run: StoredRun) -> bool:
+    steered = label(run.rules[0]) in ("geomed", "clipmean", "mean")
+    return bool(named(run.attacks, "takeover")) and not steered
+
+
+def aimed_otherwise(run: StoredRun) -> bool:
+    holding = named(run.attacks, "stationary", "single-poison")
+    changed = run["level"] == "data" or run["local"] or run["availability"] < 1
+    leading = named(run.attacks, "takeover") and not could_not_steer(run)
+    return bool(leading or (holding and changed and not holding[0].get("disguised")))
+
+
+def measured_another_rule(run: StoredRun) -> bool:
+    """Of a built-in scenario, with a changed key. It froze f at 0, or took GeoMed in any case."""
+    measure, rule = str(run.about["measure"]).partition(":")[0], run.rules[0]
+    if measure in ("untrained", "mislabelling", "piece_by_piece"):
+        return label(rule) not in ("mean", "geomed")
+    return measure in ("threshold", "streamed") and label(rule) == "cwtm" and rule["f"] == 0

@@ -4,16 +4,13 @@ Each coordinate has a count of its own, and more poisons never hurt, so the grea
 """
 
 import math
-from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 
 from fedpoison.errors import ConfigError
-from fedpoison.gradients import Gradients
-
-Chunks = Callable[[], Iterable[Gradients]]
-"""Each call is one pass over the honest rows."""
+from fedpoison.gradients.order import sorted_columns
+from fedpoison.strategies.forcing import Chunks
 
 _HELD = 1 << 24  # values that are sorted at once
 
@@ -74,7 +71,7 @@ def against_trimming(chunks: Chunks, f: int | None) -> float:
                 f"cwtm takes several passes, but one gave {count:,} rows and another "
                 f"{len(values):,}: give a list of chunks, or whatever can be read again"
             )
-        ordered = values.T.contiguous().sort().values
+        ordered = sorted_columns(values)
         needed = max(needed, _to_lower(ordered, f), _to_lower(-ordered.flip(1), f))
     return needed
 
