@@ -49,6 +49,7 @@ nav:
       - Write a rule or an attack: extending.md
       - Use a Flower client as an attack: flower-attack.md
       - Make a sweep of your own: sweeps.md
+      - Write a scenario: scripts.md
       - Compare rules: compare.md
       - See why a defence lost: trace.md
       - Read results in pandas: pandas.md

@@ -149,6 +149,8 @@ def _split(
     keys = [key for key in swept if key != "panel" and runs[key].nunique() > 1]
     free = [key for key in keys if key != lines and key not in panels]
     x = along if along in keys else max(free, key=fitness_for_x, default=None)
+    if x is None and (runs["status"] == "measured").any():  # there are no rounds to go along
+        x = next((key for key in swept if key != "panel" and runs[key].notna().all()), None)
     x = None if along == ROUND else x
     others = sorted((key for key in free if key != x), key=lambda key: key != "poisons")
     line = lines or (others.pop(0) if others else None)

@@ -170,5 +170,5 @@ def _cell(runs: pd.DataFrame, metric: str) -> str:
     values, decimals = runs[metric], metrics.named(metric).decimals
     if values.isna().all():
         return "–"
-    text = plus_minus(values.mean(), values.std(), decimals)
+    text = plus_minus(values.mean(), values.std() * (values.nunique() > 1), decimals)
     return f"≥ {text}" if layout.cut_short(runs, metric).any() else text
