@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
-IN_PARALLEL := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+WORKERS := --numprocesses auto --maxprocesses 4 --dist loadfile
+IN_PARALLEL := OMP_NUM_THREADS=1 $(BIN)/pytest $(WORKERS)
 
 SCENARIOS := $(subst _,-,$(basename $(notdir $(wildcard scenarios/[a-z]*.py))))
 # The whole of bucketing's table would take four hours.
 SOME_CELLS := --set partition=shards(each=1) \
   --set strategy=[mean,bucketing+mean,krum,bucketing+krum,cwmed,bucketing+cwmed]
 
-.PHONY: run test test-long test-slow lint docs tutorial-figures reproduce benchmark gpu
+.PHONY: run test test-long test-slow test-standin lint docs tutorial-figures reproduce benchmark gpu
 
 run: .venv/.has-test
 	$(BIN)/fedpoison run quickstart
@@ -20,6 +21,10 @@ test-long: .venv/.has-test
 
 test-slow: .venv/.has-test
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow
+
+# Any command runs on the stand-in for a GPU after `python -m tests.standin`.
+test-standin: .venv/.has-test
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.standin pytest $(WORKERS) -m 'cuda and not (long or flower or slow)'
 
 lint: .venv/.has-lint
 	$(BIN)/ruff check .
@@ -65,7 +70,7 @@ benchmark: .venv/.has-benchmark
 
 gpu: .venv/.has-test .venv/.has-benchmark
 	$(BIN)/python -c 'import torch; torch.zeros(1, device="cuda")'
-	$(BIN)/pytest -m cuda
+	$(BIN)/pytest -m 'cuda and not standin'
 	$(BIN)/python -m benchmarks --device cuda
 
 # Installs the project with the extra that the file's name gives.

@@ -17,7 +17,7 @@ class CwMed(Rule):
     name = "cwmed"
     claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
-    _by_coordinate = True
+    _by_coordinate = _sorts = True
     _held_by_zeros = True
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:

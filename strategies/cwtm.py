@@ -17,7 +17,7 @@ class CwTM(TolerantRule):
     name = "cwtm"
     claims = Claims.BOUNDED | Claims.UNANIMOUS
     same_each_round = True
-    _by_coordinate = True
+    _by_coordinate = _sorts = True
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         return trimmed(gradients, self.tolerated)

@@ -12,7 +12,8 @@ from fedpoison.settings import Positive, PositiveCount
 from fedpoison.strategies.context import Context
 from fedpoison.strategies.forcing import Chunks, Floor, Forced, Threshold, geometric
 from fedpoison.strategies.rule import Aggregate, Claims, Rule
-from fedpoison.strategies.weiszfeld import Acceleration, Step, on_gram, step
+from fedpoison.strategies.weiszfeld import Acceleration, Step, in_bursts, on_gram, step
+from fedpoison.support.backends import backend
 
 _RESOLUTION = 4 * torch.finfo(torch.float64).eps
 _MANY = 100
@@ -56,6 +57,9 @@ class GeoMed(Rule):
     def _threshold(self, chunks: Chunks, floor: Floor | None) -> Threshold:
         return geometric.threshold(chunks)
 
+    def _pair_matrices(self, n: int, *, products_are_cheap: bool) -> int:
+        return 3 if products_are_cheap and n <= _GRAM_ROWS else 0
+
     def _solved(self, gradients: Gradients) -> Aggregate:
         tolerance = self.tolerance or (1e-10 if gradients.dtype == torch.float64 else 1e-6)
         start, iterations = None, 1
@@ -63,6 +67,11 @@ class GeoMed(Rule):
             most = min(_GRAM_STEPS, self.max_iterations)
             weights, steps, solved = on_gram(gradients._gram, tolerance, most)
             start = gradients.weighted_sum(weights)
+            if solved:
+                return _answer(start, weights, steps, solved)
+            iterations = min(steps + 1, self.max_iterations)
+        elif not backend(gradients.device).reads_freely:
+            start, weights, steps, solved = in_bursts(gradients, tolerance, self.max_iterations)
             if solved:
                 return _answer(start, weights, steps, solved)
             iterations = min(steps + 1, self.max_iterations)

@@ -11,6 +11,7 @@ from fedpoison.strategies.context import Context, Needs
 from fedpoison.strategies.requirements import given
 from fedpoison.strategies.rule import Aggregate, Claims, Rule
 from fedpoison.strategies.screening import shares_among, typical
+from fedpoison.support.backends import backend
 
 
 class LASA(Rule):
@@ -54,7 +55,7 @@ class LASA(Rule):
         for pieces in zip(*matrices, strict=True):
             sizes = torch.cat(pieces).abs_()
             keep = max(1, int(len(sizes) * (1 - self.sparsity)))
-            cut = sizes.kthvalue(len(sizes) - keep + 1).values
+            cut = backend(sizes).kth_least(sizes, len(sizes) - keep + 1)
             for piece in pieces:
                 piece.masked_fill_(piece.abs() <= cut, 0)
 

@@ -16,6 +16,7 @@ from fedpoison.settings import chain_of
 from fedpoison.strategies.context import OF_PARTICIPANTS, Context, Needs
 from fedpoison.strategies.mean import Mean
 from fedpoison.strategies.rule import Aggregate, Claims, Rule, TolerantRule, Unusable, checked
+from fedpoison.support.backends import backend
 
 
 class PreRule(TolerantRule):
@@ -49,6 +50,7 @@ class PreRule(TolerantRule):
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         prepared, mixing = self.prepare(gradients._followed(), context)
+        mixing = None if mixing is None else mixing.to(gradients.device)
         context = self._context_after(context, gradients, prepared)
         following = self._next
         try:
@@ -165,7 +167,7 @@ def _shares(
 
 def mixed(gradients: Gradients, weights: Tensor) -> tuple[Gradients, Tensor]:
     """The rows `weights @ gradients`, and those weights."""
-    if not weights.is_cpu:  # finding equal rows would mean waiting for the device
+    if not backend(weights).reads_freely:
         return Dense(linalg.saturated(gradients.mixed(weights))), weights
     # Neighbours often share all their neighbours, and each mixture is then made once.
     places: dict[bytes, int] = {}

@@ -94,6 +94,7 @@ class Rule(Component):
     claims: ClassVar[Claims] = Claims.NOTHING
     draws_at_random: ClassVar[bool] = False  # so that its result may depend on the rows' order
     _writes_rows_out: ClassVar[bool] = False  # for the estimate of memory
+    _sorts: ClassVar[bool] = False  # each coordinate's values, for the estimate of memory
     _rejects_rows: ClassVar[bool] = False  # so that its runs have detection rates
     _by_coordinate: ClassVar[bool] = False  # it has no state, and takes each coordinate by itself
     _leans_on_order: ClassVar[bool] = False  # a built-in rule that must get shuffled rows
@@ -149,6 +150,10 @@ class Rule(Component):
 
     def _remembered(self, participants: int, dim: int) -> int:
         """The most numbers that its state holds, for the estimate of memory."""
+        return 0
+
+    def _pair_matrices(self, n: int, *, products_are_cheap: bool) -> int:
+        """How many (n, n) matrices it holds at once, for the estimate of memory."""
         return 0
 
     def assuming(self, poisons: int) -> Self:
@@ -237,7 +242,7 @@ def each_f(rule: Rule) -> list[int]:
 
 
 def checked(result: Any, gradients: Gradients) -> Aggregate:
-    """A rule's answer, with any weights in float64."""
+    """A rule's answer on the rows' device, with any weights in float64."""
     if not isinstance(result, Aggregate):
         raise TypeError(f"`aggregate` returned {type(result).__name__}, not Aggregate(vector)")
     _check_shape(result.vector, "a vector", gradients.dim)
@@ -245,10 +250,17 @@ def checked(result: Any, gradients: Gradients) -> Aggregate:
         _check_shape(result.rejected, "rejected", len(gradients))
         if result.rejected.dtype != torch.bool:
             raise TypeError(f"`aggregate` gave {result.rejected.dtype} for rejected, not a mask")
-    if result.weights is None:
-        return result
-    _check_shape(result.weights, "weights", len(gradients))
-    return replace(result, weights=result.weights.double())
+    if result.weights is not None:
+        _check_shape(result.weights, "weights", len(gradients))
+    device = gradients.device
+    return Aggregate(
+        result.vector.to(device),
+        result.state,
+        result.diagnostics,
+        None if result.weights is None else result.weights.to(device, torch.float64),
+        None if result.rejected is None else result.rejected.to(device),
+        result._shares,
+    )
 
 
 def _check_shape(given: Any, what: str, length: int) -> None:
@@ -312,6 +324,9 @@ class TolerantRule(Rule):
 
     def check(self, n: int) -> None:
         self._require(2 * self.tolerated < n, "2f < n", n)
+
+    def _pair_matrices(self, n: int, *, products_are_cheap: bool) -> int:
+        return 8 if self.max_rows else 0  # it is the pairs that limit the rows
 
     def _require(self, holds: bool, condition: str, n: int) -> None:
         if self.max_rows and n > self.max_rows:

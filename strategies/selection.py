@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.magnitudes import balanced
+from fedpoison.support.backends import backend
 from fedpoison.support.streams import torch_stream
 
 
@@ -22,7 +23,7 @@ def by_content(gradients: Gradients) -> Tensor:
 def lowest(scores: Tensor, count: int, gradients: Gradients) -> Tensor:
     """Weights of 1/count on the rows with the lowest scores. `scores` is (n,) or (m, n)."""
     chosen = scores <= scores.kthvalue(count, keepdim=True).values
-    if not scores.is_cpu or (chosen.sum(-1) > count).any():  # a device is not waited for
+    if not backend(scores).reads_freely or (chosen.sum(-1) > count).any():
         order = by_content(gradients)
         places = order[scores[..., order].argsort(stable=True)[..., :count]]
         chosen = torch.zeros_like(chosen).scatter_(-1, places, True)

@@ -1,5 +1,6 @@
 """Steps towards the geometric median: on vectors, or on the rows' weights alone."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from fedpoison.gradients import Gradients
 
 _NO_DISTANCE = 2.0**-300  # far under the resolution of any row, and its inverse is finite
 _MEMORY = 5
+_FIRST_BURST, _BURSTS = 4, 4
 _ROUNDING = 8 * torch.finfo(torch.float64).eps  # of an inner product, over the two norms
 
 
@@ -81,6 +83,40 @@ def _weighed(gram: np.ndarray, tolerance: float, most: int) -> tuple[np.ndarray,
             return weights, steps, bool(error < tolerance / 2)
         weights, dots = weights + change, dots + moved
     return weights, most, False
+
+
+def in_bursts(
+    gradients: Gradients, tolerance: float, most: int
+) -> tuple[Tensor, Tensor, int, bool]:
+    """A point, the rows' weights in it, the steps taken, and whether it is the median.
+
+    For a device that must be waited for. Plain steps need no decision, so it is read only after
+    each burst of them, whose length follows from the rate so far. It gives up near a row, where
+    plain steps crawl and distances lose their digits.
+    """
+    weights = gradients.norms().reciprocal().nan_to_num_(posinf=0)  # the step from the origin
+    weights = (weights / weights.sum()).nan_to_num_(1 / len(gradients))
+    start = point = gradients.weighted_sum(weights)
+    steps, burst = 1, _FIRST_BURST
+    for _ in range(_BURSTS):
+        imbalances, moved = [], point
+        for _ in range(burst := min(burst, most - steps)):
+            point, pulls = moved, gradients._rough_distances(moved, tolerance / 8).reciprocal()
+            moved = gradients.weighted_sum(weights := pulls / (total := pulls.sum()))
+            unseen = _ROUNDING * point.norm()  # a step so short may be rounded away
+            imbalances.append(((moved - point).norm() + unseen) * total / len(gradients))
+        if burst < 2:
+            break
+        before, last = torch.stack(imbalances[-2:]).tolist()
+        steps += burst
+        if last <= tolerance:
+            return moved, weights, steps, True
+        if not last < before:
+            break
+        start = point = moved
+        burst = 2 + math.ceil(1.2 * math.log(tolerance / last) / math.log(last / before))
+        burst = min(burst, 2 * steps)
+    return start, weights, steps, False
 
 
 class Acceleration:

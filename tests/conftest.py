@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from typer.testing import CliRunner
@@ -6,11 +8,23 @@ import fedpoison as fp
 from fedpoison.cli import app
 from fedpoison.data.images import data_root
 from fedpoison.reports import style
+from tests import standin
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
+        pytest.skip("needs a GPU, or `make test-standin`")
+    if item.get_closest_marker("standin") and not standin.is_on():
+        pytest.skip("reads the stand-in's ledger: `make test-standin`")
+    if item.get_closest_marker("kernels") and standin.is_on():
+        pytest.skip("needs a real GPU's kernels")
+
+
+@pytest.fixture(autouse=True)
+def _default_device(request, monkeypatch):
+    """A test that does not ask for CUDA gives the same bits on a machine that has it."""
+    if not (request.node.get_closest_marker("cuda") or "FEDPOISON_DEVICE" in os.environ):
+        monkeypatch.setenv("FEDPOISON_DEVICE", "cpu")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -21,13 +21,15 @@ from fedpoison.engines.preflight import resolve_device
 from fedpoison.errors import ConfigError, brief, unknown
 from fedpoison.gradients import Dense, Gradients
 from fedpoison.models import modules, scales
-from fedpoison.models.forward import Forward, exactly
+from fedpoison.models.forward import Forward
 from fedpoison.models.module_gradients import CHUNK, ModuleGradients
 from fedpoison.models.objective import Loss, Objective
 from fedpoison.settings.plugins import explained
 from fedpoison.strategies import Rule
 from fedpoison.strategies.certificate import certifiable, poisons_needed
+from fedpoison.support.backends import backend
 from fedpoison.support.streams import globally_seeded
+from fedpoison.support.surroundings import usual_torch
 
 _HELD = 1 << 23  # numbers in one chunk of gradients
 _SAMPLED = 256  # data from which the kind of label is told
@@ -66,9 +68,9 @@ def certify(
         explained(f"certifying {type(model).__name__!r} in {dtype}", type(model)),
         ExitStack() as stack,
     ):
-        stack.enter_context(exactly(like.device))
-        if like.is_cuda and modules.recurs(model):  # cuDNN has no backward pass in eval mode
-            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+        stack.enter_context(usual_torch())
+        if modules.recurs(model):
+            stack.enter_context(backend(like).without_cudnn())
         rows = _HonestRows(model, dataset, loss, sources, like)
         needed = poisons_needed(rows, rule)
     if rows.dropped:

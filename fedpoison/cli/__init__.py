@@ -45,7 +45,10 @@ Engine = Annotated[str, typer.Option(help="local or flower.")]
 Device = Annotated[
     str | None, typer.Option(help="cpu or cuda.", show_default="cuda if there is one")
 ]
-Jobs = Annotated[int | None, typer.Option(min=1, help="Runs at a time.", show_default="all cores")]
+Jobs = Annotated[
+    int | None,
+    typer.Option(min=1, help="Runs at a time.", show_default="all cores; 1 on cuda or flower"),
+]
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Check every run, and estimate memory and time.")
 ]

@@ -10,7 +10,7 @@ import joblib
 import torch
 from rich.console import Console
 
-from fedpoison.engines.preflight import memory_free, memory_needed
+from fedpoison.engines.memory import tightest
 from fedpoison.support.files import as_typed
 from fedpoison.sweeps.estimate import estimate
 from fedpoison.sweeps.finding import Finder
@@ -66,10 +66,10 @@ def dry_run(
     if trained := [cell.experiment for cell in missing if cell.measure is None]:
         runtime = replace(runtime, device="cpu") if runtime.cluster else runtime  # as tried here
         jobs, device = preflight(missing, runtime, jobs), torch.device(runtime.device)
-        needed = max(memory_needed(experiment, runtime.engine) for experiment in trained)
+        needed, free, _ = max(tightest(e, device, runtime.engine) for e in trained)
         console.print(
             f"Memory: about {needed / 1e9:,.2f} GB for the largest run, "
-            f"of {memory_free(device) / 1e9:,.1f} GB free."
+            f"of {free / 1e9:,.1f} GB free."
         )
         found = estimate(trained, device, runtime.threads)
         at_once = min(jobs, max(1, joblib.cpu_count() // runtime.threads))

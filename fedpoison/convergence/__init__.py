@@ -17,11 +17,13 @@ from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.models.risk import Risk
 from fedpoison.support.streams import torch_stream
+from fedpoison.support.surroundings import usual_torch
 from fedpoison.training.constraints import L2Ball
 
 __all__ = ["gradient_gap", "hessian_complexity", "rademacher_complexity", "soft_margin"]
 
 
+@usual_torch()
 def gradient_gap(
     experiment: Experiment, *, starts: int = 3, steps: int = 20, device: Device = None
 ) -> float:
@@ -45,6 +47,7 @@ def gradient_gap(
     return search.largest(lambda w: empirical(w) - population(w))
 
 
+@usual_torch()
 def rademacher_complexity(
     experiment: Experiment,
     *,
@@ -75,6 +78,7 @@ def rademacher_complexity(
     return total / draws
 
 
+@usual_torch()
 def hessian_complexity(experiment: Experiment, *, draws: int = 4, device: Device = None) -> float:
     """As `rademacher_complexity`, of E sup ‖Σ ε_t·∇²ℓ_t(w)‖ over an ℓ2 ball (Lemmas 12 and 13).
 
@@ -95,6 +99,7 @@ def hessian_complexity(experiment: Experiment, *, draws: int = 4, device: Device
     return total / draws
 
 
+@usual_torch()
 def soft_margin(
     experiment: Experiment,
     parameters: Tensor | np.ndarray | Sequence[float],

@@ -9,7 +9,8 @@ from torch import Tensor
 from fedpoison.data import Samples
 from fedpoison.data.synthetic import Synthetic
 from fedpoison.engines.federation import Federation
-from fedpoison.engines.preflight import check_memory, resolve_device
+from fedpoison.engines.memory import check_memory
+from fedpoison.engines.preflight import resolve_device
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.models.parameters import with_true_model

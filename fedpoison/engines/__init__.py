@@ -9,7 +9,8 @@ import torch
 
 from fedpoison.engines import delivery
 from fedpoison.engines.loop import Listener, Watcher
-from fedpoison.engines.preflight import check_memory, require_ray, resolve_device
+from fedpoison.engines.memory import check_memory
+from fedpoison.engines.preflight import require_ray, resolve_device
 from fedpoison.engines.tensorboard import require_tensorboard
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.experiment import Experiment

@@ -9,6 +9,7 @@ from typing import Any
 from fedpoison.engines import graphs
 from fedpoison.experiment import Experiment
 from fedpoison.strategies.server import Server
+from fedpoison.support.backends import backend
 from fedpoison.support.records import ATTACK, Record
 from fedpoison.training.reply import Reply
 
@@ -27,7 +28,10 @@ class DeviceRounds:
         self, experiment: Experiment, server: Server, stays_on_device: bool, measured_every: int
     ) -> None:
         device = server.parameters.device
-        self._server, self._optimistic = server, stays_on_device and device.type != "cpu"
+        self._server, self._optimistic = (
+            server,
+            stays_on_device and not backend(device).reads_freely,
+        )
         replayed = measured_every == 1 and graphs.suits(experiment, device)
         self._replay = graphs.Replay(device) if replayed else None
         self._last: tuple[dict[str, Any], Reply, Reply | None] | None = None

@@ -12,6 +12,7 @@ from fedpoison.experiment import Experiment
 from fedpoison.models import LinearModel
 from fedpoison.settings.plugins import is_built_in
 from fedpoison.strategies import ClipMean, CwMed, CwTM, Mean
+from fedpoison.support.backends import backend
 from fedpoison.support.records import Record
 from fedpoison.training.schedules import Constant
 
@@ -38,7 +39,7 @@ def _reader(record: Record) -> Callable[[], dict[str, float]]:
 
 def suits(experiment: Experiment, device: torch.device) -> bool:
     """Whether a run's rounds can be replayed as one CUDA graph."""
-    return device.type == "cuda" and is_steady(experiment)
+    return backend(device).replays_graphs and is_steady(experiment)
 
 
 def is_steady(e: Experiment) -> bool:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fedpoison.gradients import linalg
 from fedpoison.gradients.order import Parts, mean_around_median, trimmed_mean
+from fedpoison.support.backends import backend
 
 MAX_PAIRWISE = 12_000
 _SPAN_ENTRIES = 1 << 18
@@ -118,6 +119,10 @@ class Gradients(ABC):
     def _borrowed(self, index: int) -> Tensor:
         """One row, in the dtype or in float64. It may be the form's own memory."""
         return self.row(index)
+
+    def _rough_distances(self, point: Tensor, precision: float) -> Tensor:
+        """With no wait for a device. NaN where the relative error may exceed `precision`."""
+        return self.distances(point)
 
     def _products(self, other: "Gradients") -> Tensor:
         """Each row's inner product with each of `other`'s m rows, (n, m)."""
@@ -286,7 +291,7 @@ class Gradients(ABC):
         """A mean by coordinate, even where the sum overflows. A device is not asked if it does."""
         if self.dtype != torch.float64:
             return average(self)
-        direct = average(self) if self.device.type == "cpu" else None
+        direct = average(self) if backend(self.device).reads_freely else None
         if direct is not None and linalg.peak(direct) < torch.inf:
             return direct
         safe = linalg.saturated(average(self.with_headroom()) * linalg.HEADROOM)

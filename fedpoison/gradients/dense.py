@@ -9,6 +9,7 @@ from torch import Tensor
 from fedpoison.gradients import linalg
 from fedpoison.gradients.base import Gradients
 from fedpoison.gradients.order import Parts
+from fedpoison.support.backends import backend
 
 _FEW = 8  # rows, for which a pass each costs less than a matrix product
 _LONG = 4096  # under this, a pass costs less than the call that starts it
@@ -48,7 +49,7 @@ class Dense(Gradients):
     def finite(self) -> Tensor:
         if self._long_norms is not None:  # they cost no more than a sum, and many rules need them
             return self._long_norms.isfinite()
-        if not self._rows.is_cpu:
+        if not backend(self._rows).reads_freely:
             return self._rows.isfinite().all(1)
         # A sum is the cheapest pass that keeps every NaN and infinity. It can also overflow.
         finite = self._rows.sum(1).isfinite()

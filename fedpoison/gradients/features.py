@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison.gradients import kernels, linalg
+from fedpoison.gradients import kernels, linalg, slices
 from fedpoison.gradients.kernels import array, sparse
 from fedpoison.gradients.kernels.simd import LANES
 
@@ -73,6 +73,8 @@ class Features:
         """`matrix @ other` in float64, where `other` is wide."""
         if self._skips_zeros(other.shape[1]):
             return _product(self._listed_by_row, None, other)
+        if slices.pay(self.matrix, other.T):
+            return slices.products(self.matrix, other.T)
         return self.wide @ other.double()
 
     def outer_sum(self, weights: Tensor, other: "Features") -> Tensor:

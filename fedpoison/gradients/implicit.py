@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fedpoison.gradients import linalg
 from fedpoison.gradients.base import Gradients
+from fedpoison.support.backends import backend
 
 # Below this share of ‖a‖² + ‖b‖², the expansion of ‖a − b‖² has lost over two digits.
 CANCELLED = 1e-2
@@ -32,15 +33,24 @@ class Implicit(Gradients):
 
     def distances(self, point: Tensor) -> Tensor:
         point = point.double()
-        if point.is_cpu and not point.any():
+        if backend(point).reads_freely and not point.any():
             return self.norms()
-        scale = self._norms.square() + point.square().sum()
-        squares = scale - 2 * self.dots(point)
+        squares, scale = self._expanded(point)
         distances = squares.sqrt()
         # Attackers stand exactly where the expansion cancels.
         for index in self._in_chunks(doubtful(squares, scale).nonzero()[:, 0]):
             distances[index] = linalg.distances(self._exact(index), point)
         return distances
+
+    def _rough_distances(self, point: Tensor, precision: float) -> Tensor:
+        squares, scale = self._expanded(point)
+        kept = squares > torch.finfo(torch.float64).eps / precision * scale + linalg.TINY
+        return squares.sqrt_().where(kept, torch.nan)
+
+    def _expanded(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        """The squared distances, and the size of the terms that they are the difference of."""
+        scale = self._norms.square() + point.square().sum()
+        return scale - 2 * self.dots(point), scale
 
     def _pairwise(self) -> Tensor:
         products = self._products(self)

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fedpoison.gradients import kernels
 from fedpoison.gradients.base import Gradients
 from fedpoison.gradients.kernels import ranks
-from fedpoison.gradients.order import window_around_median
+from fedpoison.gradients.order import sorted_rows, window_around_median
 
 
 def after_trimming(gradients: Gradients, trim: int) -> Tensor:
@@ -33,8 +32,7 @@ def _shares(gradients: Gradients, keep: int, first: Callable[[Tensor], Tensor]) 
     total = torch.zeros(len(gradients), dtype=torch.float64, device=gradients.device)
     for span in gradients.spans():
         values = span.T.contiguous()
-        # NumPy's sort is vectorised.
-        ordered = torch.from_numpy(np.sort(values.numpy())) if span.is_cpu else values.sort().values
+        ordered = sorted_rows(values)
         start = first(ordered)
         low, high = ordered.gather(1, start), ordered.gather(1, start + keep - 1)
         total += ((values > low) & (values < high)).sum(0)

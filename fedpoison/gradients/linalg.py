@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison.gradients import kernels
+from fedpoison.gradients import kernels, slices
 from fedpoison.gradients.kernels import array, inner, pairs, reductions
 from fedpoison.gradients.kernels.simd import LANES
+from fedpoison.support.backends import backend
 
 TINY = 1e-290  # a sum of squares under this may have lost terms to underflow
 HEADROOM = 2.0**32  # rows that are divided by this have finite sums and distances
@@ -102,8 +103,11 @@ def gram(rows: Tensor) -> Tensor:
     count = len(rows)
     if count <= _BAND and rows.shape[1] > _LONG and kernels.serve(rows):
         return _compiled(inner.gram, rows)
+    if slices.pay(rows, rows):
+        return slices.products(rows, rows)
     products = rows.new_empty(count, count, dtype=torch.float64)
-    step = max(_BAND, -(-count // 8)) if rows.is_cpu and rows.shape[1] > _BAND else count + 1
+    banded = backend(rows).fits_to_cache and rows.shape[1] > _BAND
+    step = max(_BAND, -(-count // 8)) if banded else count + 1
     for index, span in enumerate(rows.split(max(1024, rows_per_chunk(count)), dim=1)):
         wide = span.double()
         for top in range(0, count, step):
@@ -116,6 +120,8 @@ def gram(rows: Tensor) -> Tensor:
 
 def products(rows: Tensor, others: Tensor) -> Tensor:
     """`rows @ others.T` in float64."""
+    if slices.pay(rows, others):
+        return slices.products(rows, others)
     total = rows.new_zeros(len(rows), len(others), dtype=torch.float64)
     step = max(1024, rows_per_chunk(len(rows) + len(others)))
     for own, theirs in zip(rows.split(step, dim=1), others.split(step, dim=1), strict=True):
@@ -152,14 +158,14 @@ def distances(rows: Tensor, point: Tensor) -> Tensor:
 
 def long_norms(rows: Tensor) -> Tensor | None:
     """Those of long float32 rows on the CPU, in the time that it takes to read them. Else None."""
-    if rows.shape[1] > _LONG and rows.is_cpu and rows.dtype == torch.float32:
+    if rows.shape[1] > _LONG and kernels.serve(rows) and rows.dtype == torch.float32:
         return _compiled(reductions.own_squares, rows).sqrt_()
     return None
 
 
 def _chunks(matrix: Tensor) -> tuple[Tensor, ...]:
     """Sized for a CPU's cache, or for few launches on another device."""
-    return matrix.split(rows_per_chunk(matrix.shape[1]) * (1 if matrix.is_cpu else 32))
+    return matrix.split(max(1, backend(matrix).chunk_entries // max(1, matrix.shape[1])))
 
 
 def pairwise(rows: Tensor) -> Tensor:
@@ -172,10 +178,10 @@ def pairwise(rows: Tensor) -> Tensor:
     # Two rows as near as that agree in every entry that the clamp changes.
     for lost, bound, factor in ((squares.isinf(), LARGEST, 1 / _SHIFT), (small, 2.0**-400, _SHIFT)):
         lost = lost | lost.T
-        some = lost.any(1) if rows.is_cpu else slice(None)  # a device is not waited for
+        some = lost.any(1) if backend(rows).reads_freely else slice(None)
         if len(shifted := rows[some].clamp(-bound, bound).mul_(factor)):
             again = _pairwise_squares(shifted).sqrt_().div_(factor)
-            if rows.is_cpu:
+            if backend(rows).reads_freely:
                 result[lost] = again[lost[some][:, some]]
             else:
                 result = again.where(lost, result)
@@ -206,8 +212,14 @@ def mixed(weights: Tensor, rows: Tensor, extras: Tensor) -> Tensor:
 
 def scale_rows(rows: Tensor, factors: Tensor) -> Tensor:
     """Only rows that change go through float64, where a factor of 1e-40 keeps its digits."""
-    if not rows.is_cpu:
-        return (rows * factors[:, None].double()).to(rows.dtype)
+    if not backend(rows).reads_freely:
+        scaled = torch.empty_like(rows)
+        step = len(_chunks(rows)[0]) or 1
+        for place, own, factor in zip(
+            *(t.split(step) for t in (scaled, rows, factors)), strict=True
+        ):
+            place.copy_(own * factor[:, None].double())
+        return scaled
     scaled, changed = rows.clone(), (factors != 1).nonzero()[:, 0]
     scaled[changed] = (rows[changed] * factors[changed, None].double()).to(rows.dtype)
     return scaled
@@ -233,7 +245,9 @@ def norm(vector: Tensor) -> Tensor:
         plain = (wide := vector.double()).dot(wide).sqrt_()
     else:
         plain = torch.linalg.vector_norm(vector, dtype=torch.float64)
-    if vector.dtype != torch.float64 or (vector.is_cpu and 1e-140 < float(plain) < 1e140):
+    if vector.dtype != torch.float64 or (
+        backend(vector).reads_freely and 1e-140 < float(plain) < 1e140
+    ):
         return plain
     return norms(vector[None])[0]
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fedpoison.gradients import linalg
 from fedpoison.gradients.base import Gradients
+from fedpoison.support.backends import backend
 
 FAR = 2.0**200  # ordinary norms are within this factor of 1, as those of all float32 rows are
 
@@ -50,7 +51,7 @@ def balanced(gradients: Gradients) -> Balanced:
     norms = gradients.norms()
     if gradients.dtype == torch.float64:
         extreme = (norms > FAR) | ((norms < 1 / FAR) & (norms > 0))
-        if not norms.is_cpu or extreme.any():
+        if not backend(norms).reads_freely or extreme.any():
             units = linalg.power_of_two(norms).where(extreme, 1)
             rows = gradients.scaled(1 / units)
             return Balanced(rows, units, rows.norms())
@@ -61,7 +62,7 @@ def separations(gradients: Gradients) -> Tensor:
     """The distance between each two rows, (n, n), over one number that keeps their sums finite."""
     if gradients.dtype != torch.float64:
         return gradients.pairwise(squared=False)
-    if gradients.device.type == "cpu":
+    if backend(gradients.device).reads_freely:
         distances = gradients.pairwise(squared=False)
         if distances.max() < linalg.LARGEST / linalg.HEADROOM:
             return distances

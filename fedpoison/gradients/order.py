@@ -14,7 +14,7 @@ from fedpoison.gradients.kernels.simd import LANES
 _NETWORK_ROWS = 512  # a sorting network costs log²n for each value, and counting a constant
 _SIEVE_TRIM = 32  # holding a value back costs a step for each that is trimmed
 _SIEVE_ROWS = 6000  # whose strip of coordinates stays in the cache
-_SORT_ENTRIES = 1 << 24
+SORT_ENTRIES = 1 << 24
 
 
 Block = tuple[Tensor, int | Tensor]
@@ -65,9 +65,12 @@ def _spelt_out(repeats: np.ndarray) -> np.ndarray:
 
 def sorted_columns(rows: Tensor) -> Tensor:
     """From (n, k), each column in increasing order: (k, n), in float64."""
-    if kernels.serve(rows):  # NumPy's sort is vectorised
-        return torch.from_numpy(np.sort(linalg.transposed(rows).numpy())).double()
-    return rows.T.contiguous().sort().values.double()
+    return sorted_rows(linalg.transposed(rows)).double()
+
+
+def sorted_rows(values: Tensor) -> Tensor:
+    """Each in increasing order. NumPy's sort is vectorised."""
+    return torch.from_numpy(np.sort(array(values))) if kernels.serve(values) else values.sort()[0]
 
 
 def mean_around_median(rows: Tensor, keep: int) -> Tensor:
@@ -116,7 +119,7 @@ def _elsewhere(residuals: Tensor | None, columns: Tensor, blocks: list[Block], t
 def _by_sorting(residuals: Tensor | None, columns: Tensor, extras: Tensor, trim: int) -> Tensor:
     """Write out and sort a bounded number of coordinates at a time."""
     outputs, count = extras.shape[1] // len(columns), columns.shape[1] + len(extras)
-    step, means = max(1, _SORT_ENTRIES // (count * outputs)), []
+    step, means = max(1, SORT_ENTRIES // (count * outputs)), []
     extras = extras.T.reshape(outputs, len(columns), len(extras))
     for span, more in zip(columns.split(step), extras.split(step, dim=1), strict=True):
         values = span[None] if residuals is None else residuals.T[:, None, :] * span

@@ -10,6 +10,7 @@ from fedpoison.gradients import linalg
 from fedpoison.gradients.base import Gradients
 from fedpoison.gradients.dense import Dense
 from fedpoison.gradients.order import Parts
+from fedpoison.support.backends import backend
 
 
 class Repeated(Gradients):
@@ -62,7 +63,7 @@ class Repeated(Gradients):
         return (self._wide @ vector.double()).repeat(len(self))
 
     def _scaled(self, factors: Tensor) -> Gradients:
-        if len(self) and factors.is_cpu and (factors == factors[0]).all():
+        if len(self) and backend(factors).reads_freely and (factors == factors[0]).all():
             return Repeated(linalg.scale_rows(self._row[None], factors[:1])[0], len(self))
         return Dense(self.dense()).scaled(factors)
 

@@ -77,6 +77,9 @@ class Stacked(Gradients):
     def distances(self, point: Tensor) -> Tensor:
         return torch.cat([block.distances(point) for block in self._blocks])
 
+    def _rough_distances(self, point: Tensor, precision: float) -> Tensor:
+        return torch.cat([block._rough_distances(point, precision) for block in self._blocks])
+
     def weighted_sum(self, weights: Tensor) -> Tensor:
         (first, own), *others = zip(self._blocks, weights.split(self._sizes), strict=True)
         total = first.weighted_sum(own)

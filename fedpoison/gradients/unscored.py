@@ -22,7 +22,9 @@ def suits(features: Features) -> bool:
     """Whether reading these features once is worth a second copy of them."""
     matrix = features.matrix
     sized = matrix.shape[1] in _WIDTHS and matrix.numel() in ENTRIES
-    return sized and not features.fleeting and matrix.is_cpu and matrix.dtype == torch.float32
+    return (
+        sized and not features.fleeting and kernels.serve(matrix) and matrix.dtype == torch.float32
+    )
 
 
 class Unscored(Outer):

@@ -14,7 +14,7 @@ from fedpoison.experiment import Experiment
 from fedpoison.models.base import Learner
 from fedpoison.settings.holdings import seeded_for
 
-_DRAWN_TEST = 4000
+DRAWN_TEST = 4000
 
 
 class Holder(Protocol):
@@ -49,7 +49,7 @@ class Subject:
 
     @cached_property
     def raw_test(self) -> Samples:
-        return self.holder.dataset.test or self._drawn(_DRAWN_TEST, "test")
+        return self.holder.dataset.test or self._drawn(DRAWN_TEST, "test")
 
     @cached_property
     def test(self) -> Samples:

@@ -19,6 +19,7 @@ from fedpoison.models.objective import Loss
 from fedpoison.models.predictions import Predictions
 from fedpoison.models.weights import Weights
 from fedpoison.settings import Component
+from fedpoison.support.backends import backend
 
 Buffers = Literal["sent", "frozen", "calibrated"]
 Inverse = Callable[[Tensor, Tensor, Bounds], Samples]
@@ -41,7 +42,7 @@ def room_for(numbers: int, batches: Sequence[int], device: torch.device) -> int:
     """How many models of so many numbers to stack: on a CPU, those that stay in its cache."""
     if len(batches) * max(batches) > 2 * sum(batches):  # most of the work would be padding
         return 1
-    return (1 << 21 if device.type == "cpu" else 1 << 26) // numbers
+    return backend(device).stacked_numbers // numbers
 
 
 class Layout(NamedTuple):

@@ -1,15 +1,17 @@
 """A module as a function of flat parameters and flat inputs."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from fedpoison.models import modules
 from fedpoison.models.objective import Objective, logits
-from fedpoison.support.streams import GLOBAL_STATE, draws
+from fedpoison.support.placement import called_on
+from fedpoison.support.streams import draws
 
 
 class Forward:
@@ -18,7 +20,7 @@ class Forward:
     def __init__(
         self, module: nn.Module, shape: tuple[int, ...], objective: Objective, overwrites: bool
     ) -> None:
-        self._overwrites = overwrites
+        self._overwrites, self._may_name_devices = overwrites, modules.has_users_code(module)
         self.module, self.shape, self.objective = module, shape, objective
         self.trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self._sizes = [parameter.numel() for parameter in self.trained.values()]
@@ -26,6 +28,11 @@ class Forward:
     def __call__(self, tensors: Mapping[str, Tensor] | None, inputs: Tensor) -> Any:
         """The logits, with these tensors in place of the module's own."""
         shaped = (inputs.clone() if self._overwrites else inputs).unflatten(1, self.shape)
+        if not self._may_name_devices:
+            return self._logits(tensors, shaped)
+        return called_on(inputs.device, self._logits, tensors, shaped)
+
+    def _logits(self, tensors: Mapping[str, Tensor] | None, shaped: Tensor) -> Any:
         if tensors is None:
             return logits(self.module(shaped))
         return logits(functional_call(self.module, dict(tensors), shaped))
@@ -71,14 +78,3 @@ class Forward:
         """Views of (d,) or (n, d) parameters."""
         pieces = zip(self.trained.items(), parameters.split(self._sizes, -1), strict=True)
         return {name: piece.view((*piece.shape[:-1], *own.shape)) for (name, own), piece in pieces}
-
-
-@contextmanager
-def exactly(device: torch.device) -> Iterator[None]:
-    """By default, cuDNN rounds to TF32 and sums in any order."""
-    if device.type != "cuda":
-        yield
-        return
-    flags = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
-    with GLOBAL_STATE, flags:
-        yield

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fedpoison.data import Samples
 from fedpoison.models.base import LocalModel
-from fedpoison.models.forward import Forward, exactly
+from fedpoison.models.forward import Forward
 from fedpoison.models.modules import SentBuffers
 
 
@@ -36,11 +36,10 @@ class LocalModule(LocalModel):
         for parameter in self.parameters:
             parameter.grad = None
         losses = []
-        with exactly(samples.inputs.device):
-            for part in samples.chunks(self._chunk):
-                each = self._forward.objective.losses(self._forward(None, part.inputs), part.labels)
-                (loss := each.sum() / len(samples)).backward()
-                losses.append(loss.detach())
+        for part in samples.chunks(self._chunk):
+            each = self._forward.objective.losses(self._forward(None, part.inputs), part.labels)
+            (loss := each.sum() / len(samples)).backward()
+            losses.append(loss.detach())
         return torch.stack(losses).sum()
 
     def buffers(self) -> Tensor | None:

@@ -14,6 +14,7 @@ from fedpoison.data.base import IGNORED
 from fedpoison.models import scales
 from fedpoison.models.objective import Objective
 from fedpoison.settings.plugins import is_built_in
+from fedpoison.support.placement import called_on
 from fedpoison.support.streams import seeded, torch_stream
 
 _REFUSALS = (RuntimeError, IndexError, ValueError, AssertionError)
@@ -95,6 +96,6 @@ class _Trial:
         """None if the loss refuses them."""
         kind = torch.long if self._objective.integer_labels else outputs.dtype
         try:
-            return self._loss(outputs.clone(), labels.to(kind))
+            return called_on(outputs.device, self._loss, outputs.clone(), labels.to(kind))
         except _REFUSALS:
             return None

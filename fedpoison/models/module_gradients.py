@@ -12,12 +12,14 @@ from torch.nn.modules.conv import _ConvNd
 
 from fedpoison.data import Samples
 from fedpoison.gradients import Dense, Gradients, linalg
-from fedpoison.models import layerwise, modules
+from fedpoison.models import layerwise, modules, passes
 from fedpoison.models.forward import Forward
 from fedpoison.models.per_datum import Irregular, PerDatum
+from fedpoison.support.backends import backend
 from fedpoison.support.streams import seed_again, seeded
 
 CHUNK = 1024  # data in one pass
+MOST = 8 * CHUNK  # where many sources or data go through together
 _IMAGES = 128  # whose activations stay in a CPU's cache
 
 
@@ -27,6 +29,8 @@ class ModuleGradients:
     def __init__(self, forward: Forward, trial: Samples, seed: int, *, whole: bool) -> None:
         self._forward, self._trial, self._seed, self._whole = forward, trial, seed, whole
         self._device, module = trial.inputs.device, forward.module
+        self._backend = backend(self._device)
+        self._budget = self._backend.pass_bytes()
         self._layered = layerwise.suits(forward)
         self.convolves = any(isinstance(layer, _ConvNd) for layer in module.modules())
         self._pass_size = _IMAGES if self.convolves else CHUNK
@@ -56,7 +60,8 @@ class ModuleGradients:
     def per_datum(self, parameters: Tensor, samples: Samples, step: int) -> Gradients:
         """Factored, unless no layer allows it."""
         if self._factors and len(samples):
-            chunk = self._pass_size if self.convolves and samples.inputs.is_cpu else 8 * CHUNK
+            cached = self.convolves and self._backend.fits_to_cache
+            chunk = self._pass_size if cached else self.fitting(MOST, self._row_numbers)
             with suppress(Irregular), self._generators():
                 return self._factors(parameters, samples, chunk, partial(self._reseed, step))
         return Dense(self(parameters, samples, [1] * len(samples), step))
@@ -65,6 +70,27 @@ class ModuleGradients:
         """That `per_datum` keeps."""
         with seeded(0, "trial", device=self._device):
             return self._factors.numbers() if self._factors else len(self._forward.first())
+
+    def fitting(self, most: int, beside: int = 0) -> int:
+        """How many data a pass may have, up to `most`, if each also takes so many numbers."""
+        if self._budget is None:
+            return most
+        dtype = next(iter(self._forward.trained.values())).dtype
+        return passes.data_in_a_pass(self._budget, self.activations + beside, dtype, most)
+
+    @cached_property
+    def activations(self) -> int:
+        """The numbers that a pass holds for each datum."""
+        return passes.activations(self._forward, self._trial)
+
+    @property
+    def batches(self) -> bool:
+        """Whether many sources can share a pass."""
+        return self._layered or (not modules.recurs(self._forward.module) and self._can_vmap)
+
+    @cached_property
+    def _row_numbers(self) -> int:
+        return self.numbers_per_datum() if self._budget else 0
 
     @cached_property
     def _factors(self) -> PerDatum | None:
@@ -86,7 +112,8 @@ class ModuleGradients:
 
     def _by_layers(self, parameters: Tensor, samples: Samples, size: int) -> Tensor:
         rows = linalg.empty(parameters, len(samples) // size, parameters.shape[-1])
-        sources = max(1, (self._pass_size if self._device.type == "cpu" else 8 * CHUNK) // size)
+        cached = self._backend.fits_to_cache
+        sources = max(1, (self._pass_size if cached else self.fitting(MOST)) // size)
         parts = (tensor.split(sources * size) for tensor in (samples.inputs, samples.labels))
         for some, inputs, labels in zip(rows.split(sources), *parts, strict=True):
 
@@ -101,7 +128,8 @@ class ModuleGradients:
 
     def _together(self, parameters: Tensor, samples: Samples, size: int) -> Tensor:
         shared = None if parameters.ndim == 1 else 0
-        each = vmap(grad(self._forward.loss), (shared, 0, 0), chunk_size=max(1, 8 * CHUNK // size))
+        chunk = max(1, self.fitting(MOST, parameters.shape[-1] // size) // size)
+        each = vmap(grad(self._forward.loss), (shared, 0, 0), chunk_size=chunk)
         inputs, labels = (t.unflatten(0, (-1, size)) for t in (samples.inputs, samples.labels))
         parts = each(self._forward.named(parameters), inputs, labels).values()
         rows = linalg.empty(parameters, len(inputs), parameters.shape[-1])
@@ -112,7 +140,7 @@ class ModuleGradients:
         weights = {
             k: w.detach().requires_grad_() for k, w in self._forward.named(parameters).items()
         }
-        size = len(labels) if self._whole else CHUNK
+        size = len(labels) if self._whole else self.fitting(CHUNK)
         for index, (x, y) in enumerate(zip(inputs.split(size), labels.split(size), strict=True)):
             loss = self._forward.loss(weights, x, y) * (len(y) / len(labels))
             parts = torch.autograd.grad(loss, [*weights.values()], materialize_grads=True)
@@ -120,8 +148,11 @@ class ModuleGradients:
                 place.add_(part) if index else place.copy_(part)
 
     def _pays_together(self, size: int) -> bool:
-        """On a CPU, vmap turns convolutions into grouped ones, which are slower than a loop."""
-        slow = self._device.type == "cpu" and self.convolves and size > 2
+        """Under vmap, a CPU's convolutions are grouped and slow, and a GPU loses cuDNN's RNNs."""
+        if self._backend.fits_to_cache:
+            slow = self.convolves and size > 2
+        else:
+            slow = modules.recurs(self._forward.module)
         return not slow and size <= CHUNK and self._can_vmap
 
     @cached_property

@@ -17,11 +17,12 @@ from fedpoison.data import Data, Samples
 from fedpoison.gradients import Gradients
 from fedpoison.models import layerwise, modules, moving_buffers
 from fedpoison.models.base import Learner, LocalModel, Options, Outers, StackedModels, room_for
-from fedpoison.models.forward import Forward, exactly
+from fedpoison.models.forward import Forward
 from fedpoison.models.local_module import LocalModule
 from fedpoison.models.module_gradients import CHUNK, ModuleGradients
 from fedpoison.models.objective import Objective
 from fedpoison.models.outline import TRIED, Outline, made_up
+from fedpoison.models.passes import Footprint
 from fedpoison.models.predictions import Predictions
 from fedpoison.models.stacked_modules import (
     StackedModules,
@@ -29,6 +30,8 @@ from fedpoison.models.stacked_modules import (
     can_be_stacked,
     is_perceptron,
 )
+from fedpoison.support.backends import backend
+from fedpoison.support.placement import gathering
 from fedpoison.support.streams import seeded
 
 _CALIBRATION = 512
@@ -93,26 +96,26 @@ class ModuleLearner(Learner):
         return inputs.contiguous().to(self.device, dtype)
 
     def gradients(self, parameters: Tensor, samples: Samples) -> Gradients:
-        with exactly(self.device):
-            self._follow(parameters)
-            return self._gradients.per_datum(parameters, samples, self.step)
+        self._follow(parameters)
+        return self._gradients.per_datum(parameters, samples, self.step)
 
-    def numbers_per_datum(self) -> int:
-        """How many a row of `gradients` is kept in."""
-        return self._gradients.numbers_per_datum()
+    def footprint(self) -> Footprint:
+        """What a datum takes in memory."""
+        gradients = self._gradients
+        return Footprint(gradients.activations, gradients.numbers_per_datum(), gradients.batches)
 
     def mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
         if self._followers and parameters.ndim == 2 and len(sizes):  # each has its own buffers
             parts = (samples.part(*edge) for edge in pairwise(accumulate(sizes, initial=0)))
             pairs = zip(parameters, parts, strict=True)
             return torch.cat([self.mean_gradients(own, part, [len(part)]) for own, part in pairs])
-        with exactly(self.device):
-            self._follow(parameters)
-            return self._gradients(parameters, samples, sizes, self.step)
+        self._follow(parameters)
+        return self._gradients(parameters, samples, sizes, self.step)
 
     def local_model(self, parameters: Tensor, slot: int) -> LocalModel:
         if slot not in self._local:
-            chunk = None if self._batch_statistics or self._sent else min(CHUNK, self._most)
+            whole = self._batch_statistics or self._sent
+            chunk = None if whole else self._gradients.fitting(min(CHUNK, self._most))
             forward = self._for_training(tracks=self._policy == "sent")
             if self._gains_from_channels_last:
                 forward.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -150,13 +153,14 @@ class ModuleLearner(Learner):
         batch = max(batches)
         tokens = batch * (self._data.width if self._outline.takes_integers else 1)
         slow = self._gradients.convolves or tokens * self.dim > _SMALL_STEP
-        if (slow and self.device.type == "cpu") or batch > min(CHUNK, self._most):
+        if (slow and backend(self.device).fits_to_cache) or batch > min(CHUNK, self._most):
             return 1
         if not is_perceptron(self._trained):
             mostly_full = 2 * batches.count(batch) > len(batches)
             if not (mostly_full and self._can_be_stacked):
                 return 1
-        return room_for(self.dim, batches, self.device)
+        room = room_for(self.dim, batches, self.device)
+        return min(room, self._gradients.fitting(room * batch) // batch)
 
     @cached_property
     def _can_be_stacked(self) -> bool:
@@ -171,7 +175,7 @@ class ModuleLearner(Learner):
     def _gains_from_channels_last(self) -> bool:
         """A CPU convolves and pools faster so. A module that calls `view` may not allow it."""
         convolves = any(type(layer) is nn.Conv2d for layer in self._tested.module.modules())
-        if not (convolves and self.device.type == "cpu" and self.dtype == torch.float32):
+        if not (convolves and backend(self.device).fits_to_cache and self.dtype == torch.float32):
             return False
         forward = self._for_training(tracks=False)
         try:
@@ -189,11 +193,14 @@ class ModuleLearner(Learner):
                 self._objective.predictions(
                     self._tested(tensors, part.inputs), part.labels, classifies=self.classifies
                 )
-                for part in samples.chunks(min(CHUNK // 4, self._most))
+                for part in samples.chunks(self._gradients.fitting(min(CHUNK // 4, self._most)))
             )
 
     def scores(self, parameters: Tensor, inputs: Tensor) -> Tensor:
-        with self._testing(parameters) as tensors:
+        # cuDNN's recurrent layers have no backward pass in eval mode.
+        followed = torch.is_grad_enabled() and modules.recurs(self._tested.module)
+        plain = backend(self.device).without_cudnn() if followed else nullcontext()
+        with self._testing(parameters) as tensors, plain:
             scores = torch.cat([self._tested(tensors, part) for part in inputs.split(CHUNK // 4)])
         return scores if self._objective.loss else self._objective.by_label(scores, len(inputs))
 
@@ -250,7 +257,7 @@ class ModuleLearner(Learner):
         buffers = {name: own for name, own in self._first_buffers.items() if name in moving}
         buffers |= self._global_buffers() | self._last_settled
         tensors = self._tested.named(parameters) | {k: own.clone() for k, own in buffers.items()}
-        with self._test_randomness(), exactly(self.device):
+        with self._test_randomness():
             if self._norms and self._policy == "calibrated":
                 self._calibrate(tensors)
             yield tensors
@@ -296,7 +303,7 @@ class ModuleLearner(Learner):
     ) -> dict[str, Tensor]:
         forward, shaped = self._settling, inputs.unflatten(1, self._data.shape)
         weights = forward.named(parameters.detach())
-        with seeded(self._seed, "buffers", device=self.device), exactly(self.device):
+        with seeded(self._seed, "buffers", device=self.device), gathering(self.device):
             return moving_buffers.settled(forward.module, weights, names, shaped, most_passes)
 
     @cached_property

@@ -13,7 +13,21 @@ from fedpoison.models.base import Layout
 def working_copy(module: nn.Module) -> nn.Module:
     """A deep copy that shares the memory of the frozen weights."""
     frozen = (p for p in module.parameters() if type(p) is nn.Parameter and not p.requires_grad)
-    return deepcopy(module, {id(p): nn.Parameter(p.data, requires_grad=False) for p in frozen})
+    copy = deepcopy(module, {id(p): nn.Parameter(p.data, requires_grad=False) for p in frozen})
+    for layer in copy.modules():  # or else cuDNN would gather the weights anew in every call
+        if isinstance(layer, nn.RNNBase):
+            layer.flatten_parameters()
+    return copy
+
+
+def has_users_code(module: nn.Module) -> bool:
+    """Whether any layer is neither PyTorch's nor ours, or has a hook."""
+    return any(
+        not type(layer).__module__.startswith(("torch.nn.", "fedpoison."))
+        or layer._forward_hooks
+        or layer._forward_pre_hooks
+        for layer in module.modules()
+    )
 
 
 def norm_layers(module: nn.Module) -> list[nn.Module]:

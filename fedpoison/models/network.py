@@ -17,12 +17,15 @@ from fedpoison.models.module_learner import ModuleLearner
 from fedpoison.models.moving_buffers import Moving
 from fedpoison.models.objective import Loss, Objective
 from fedpoison.models.outline import TRIED, Outline
+from fedpoison.models.passes import Footprint
 from fedpoison.models.pickling import picklable
 from fedpoison.models.weights import Weights
 from fedpoison.settings.plugins import explained
+from fedpoison.support.placement import called_on, moved
 from fedpoison.support.streams import seeded
 
 _FEW_ENTRIES, _TOO_LARGE_TO_TRY = 50_000_000, 200_000_000
+_CPU = torch.device("cpu")  # where a module is tried, whatever device it names
 _COPIES = 6  # of a factor: itself, in float64, transposed, and its activations
 
 
@@ -103,7 +106,8 @@ class Network(Model):
     def differentiates_inputs(self, data: Data, loss: Loss | None = None) -> bool:
         def tried(objective: Objective | None) -> bool:
             with explained(f"model {self.title!r}", self.code), seeded(0, "trial"):
-                return outline.differentiates_inputs(self.module(data), data, objective)
+                module = self.module(data)
+                return called_on(_CPU, outline.differentiates_inputs, module, data, objective)
 
         if (found := self._outline(data)).differentiates_inputs is None:
             found.differentiates_inputs = not found.takes_integers and tried(None)
@@ -123,14 +127,15 @@ class Network(Model):
     def stored_numbers(self, data: Data, dtype: torch.dtype, per_datum_rows: int) -> int:
         each = 2 * (dim := self.parameter_count(data))
         if per_datum_rows * dim > _FEW_ENTRIES and dim < _TOO_LARGE_TO_TRY:
-            each = min(each, _COPIES * self._factors_per_datum(data))
+            each = min(each, _COPIES * self.footprint(data).row)
         return data.in_memory * data.width + per_datum_rows * each
 
-    def _factors_per_datum(self, data: Data) -> int:
-        if (found := self._outline(data)).factors is None:
-            learner = self.build(data, 0, torch.float32, torch.device("cpu"))
-            found.factors = cast(ModuleLearner, learner).numbers_per_datum()
-        return found.factors
+    def footprint(self, data: Data) -> Footprint:
+        """What a datum takes in memory. The module is built to find out."""
+        if (found := self._outline(data)).footprint is None:
+            learner = self.build(data, 0, torch.float32, _CPU)
+            found.footprint = cast(ModuleLearner, learner).footprint()
+        return found.footprint
 
     def build(
         self,
@@ -164,7 +169,8 @@ class Network(Model):
             return loss_trial.informed(objective, found.outputs, data)
 
     def _trial(self, data: Data) -> Outline:
-        return outline.tried(self.module(data), data)
+        found = called_on(_CPU, outline.tried, self.module(data), data)
+        return replace(found, outputs=moved(found.outputs, _CPU))
 
     def _outline(self, data: Data) -> Outline:
         if (key := _key(data)) not in self._outlines:

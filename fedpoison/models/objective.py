@@ -13,6 +13,7 @@ from fedpoison.data.base import IGNORED
 from fedpoison.errors import ConfigError
 from fedpoison.models.predictions import Predictions, predicted
 from fedpoison.models.scales import EVEN_ODDS, Scale, as_scores
+from fedpoison.support.placement import called_on
 
 Loss = Callable[[Any, Tensor], Tensor]
 
@@ -46,7 +47,7 @@ class Objective:
         if self.loss is not None:
             if self.label_shape and self.ignored and IGNORED not in self.ignored:
                 labels = labels.where(labels != IGNORED, self.ignored[0])
-            own = self.loss(outputs, labels.long() if self.integer_labels else labels)
+            own = self._users_loss(outputs, labels)
             return (
                 self._mean(own, labels) if own.shape == labels.shape else own.reshape(len(labels))
             )
@@ -106,10 +107,9 @@ class Objective:
 
     def check_loss(self, outputs: Any, count: int, like: Tensor | None = None) -> None:
         """Labels are made up, on the device and in the dtype of `like`."""
-        assert self.loss is not None
         shape = (count, *self.label_shape)
         labels = torch.zeros(shape) if like is None else like.new_zeros(shape)
-        own = self.loss(outputs, labels.long() if self.integer_labels else labels)
+        own = self._users_loss(outputs, labels)
         if not isinstance(own, Tensor) or own.shape not in (shape, (count,), (count, 1)):
             found = f"shape {tuple(own.shape)}" if isinstance(own, Tensor) else type(own).__name__
             found = "one number" if found in ("shape ()", "shape (1,)", "float") else found
@@ -117,6 +117,11 @@ class Objective:
                 f"loss gives {found} for {count} data, but must give a loss for each datum: "
                 "leave out the mean, as with reduction='none'"
             )
+
+    def _users_loss(self, outputs: Any, labels: Tensor) -> Tensor:
+        assert self.loss is not None
+        labels = labels.long() if self.integer_labels else labels
+        return called_on(labels.device, self.loss, outputs, labels)
 
     def _mean(self, each: Tensor, labels: Tensor) -> Tensor:
         if not self.label_shape:

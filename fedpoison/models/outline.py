@@ -15,6 +15,7 @@ from fedpoison.models import modules, moving_buffers, scales
 from fedpoison.models.base import Layout
 from fedpoison.models.moving_buffers import Moving
 from fedpoison.models.objective import Objective, logits
+from fedpoison.models.passes import Footprint
 from fedpoison.models.scales import Scale
 from fedpoison.models.traced import twice_differentiable
 from fedpoison.support.streams import torch_stream
@@ -40,7 +41,7 @@ class Outline:
     moving: Moving = field(default_factory=Moving)
     signature: list[object] | None = None  # of the module that was tried
     differentiates_inputs: bool | None = None  # once it has been tried
-    factors: int | None = None  # numbers in a datum's gradient, once they have been counted
+    footprint: Footprint | None = None  # once it has been measured
 
 
 def declared(module: nn.Module, outputs: Any, *, integers: bool, needs_two: bool) -> Outline:

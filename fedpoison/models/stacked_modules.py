@@ -8,7 +8,7 @@ from torch.func import vmap
 from fedpoison.data import Samples
 from fedpoison.models import layerwise, modules
 from fedpoison.models.base import StackedModels
-from fedpoison.models.forward import Forward, exactly
+from fedpoison.models.forward import Forward
 
 
 def is_perceptron(forward: Forward) -> bool:
@@ -80,18 +80,17 @@ class StackedModules(_Stacked):
         inputs, labels = (
             t.unflatten(0, (len(sizes), -1)) for t in (samples.inputs, samples.labels)
         )
-        with exactly(inputs.device):
-            leaves = [own.detach().requires_grad_() for own in self.parameters]
-            total = vmap(loss)(dict(zip(names, leaves, strict=True)), inputs, labels).sum()
-            found = [
-                g.clone(memory_format=torch.contiguous_format)
-                for g in torch.autograd.grad(total, leaves, materialize_grads=True)
-            ]
-            for source in np.flatnonzero(sizes < sizes.max()):
-                leaves = [own[source].detach().requires_grad_() for own in self.parameters]
-                batch = (tensor[source, : sizes[source]] for tensor in (inputs, labels))
-                alone = loss(dict(zip(names, leaves, strict=True)), *batch)
-                parts = torch.autograd.grad(alone, leaves, materialize_grads=True)
-                for stacked, part in zip(found, parts, strict=True):
-                    stacked[source] = part
+        leaves = [own.detach().requires_grad_() for own in self.parameters]
+        total = vmap(loss)(dict(zip(names, leaves, strict=True)), inputs, labels).sum()
+        found = [
+            g.clone(memory_format=torch.contiguous_format)
+            for g in torch.autograd.grad(total, leaves, materialize_grads=True)
+        ]
+        for source in np.flatnonzero(sizes < sizes.max()):
+            leaves = [own[source].detach().requires_grad_() for own in self.parameters]
+            batch = (tensor[source, : sizes[source]] for tensor in (inputs, labels))
+            alone = loss(dict(zip(names, leaves, strict=True)), *batch)
+            parts = torch.autograd.grad(alone, leaves, materialize_grads=True)
+            for stacked, part in zip(found, parts, strict=True):
+                stacked[source] = part
         return found

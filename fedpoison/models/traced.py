@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch.func import grad, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fedpoison.models.base import Learner, Outers
+from fedpoison.support.backends import backend
 from fedpoison.support.streams import GLOBAL_STATE
 
 _IN_CACHE = 1 << 17  # numbers
@@ -80,7 +81,7 @@ class _ClampedSum(torch.autograd.Function):
 
 
 def _products(left: Tensor, right: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    step = max(1, (_IN_CACHE if right.is_cpu else 64 * _IN_CACHE) // right.numel())
+    step = max(1, (_IN_CACHE if backend(right).fits_to_cache else 64 * _IN_CACHE) // right.numel())
     for start in range(0, left.shape[1], step):
         yield (at := slice(start, start + step)), left[:, at, None] * right[:, None]
 
@@ -115,6 +116,6 @@ def traced(
 @contextmanager
 def twice_differentiable(device: torch.device) -> Iterator[None]:
     """PyTorch's fused attention and cuDNN's recurrent layers have no second derivative."""
-    plain = torch.backends.cudnn.flags(enabled=False) if device.type == "cuda" else nullcontext()
+    plain = backend(device).without_cudnn()
     with GLOBAL_STATE, plain, sdpa_kernel(SDPBackend.MATH), torch.enable_grad():
         yield

@@ -158,7 +158,11 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
                 "linewidth": 1,
                 "label": None if row else guide,
             }
-            axes.plot(runs.groupby(panel.x)[guide].mean(), linestyle=dashes, **look)
+            means = runs.groupby(panel.x)[guide].mean()
+            if len(means) == 1:  # a line through one point would not show
+                axes.axhline(means.iloc[0], linestyle=dashes, **look)
+            else:
+                axes.plot(means, linestyle=dashes, **look)
     _frame(axes, panel, ceiling)
     if categories:
         _name_ticks(axes, categories)

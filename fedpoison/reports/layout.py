@@ -130,6 +130,11 @@ def lay_out(
     ]
 
 
+def _first_column(runs: pd.DataFrame) -> str:
+    """For runs that have no value of any metric."""
+    return next(iter(runs.loc[:, "status":].columns.drop(["status", "run"])), "error")
+
+
 def _split(
     title: str, runs: pd.DataFrame, swept: Sequence[str], chart: Mapping[str, Any]
 ) -> Iterator[Panel]:
@@ -137,7 +142,7 @@ def _split(
         numeric = pd.api.types.is_numeric_dtype(runs[key]) or _are_shares(runs[key])
         return key in _ALONG, numeric, key != "poisons", runs[key].nunique()
 
-    metric = chart.get("metric") or next(iter(metrics(runs)), "error")
+    metric = chart.get("metric") or next(iter(metrics(runs)), _first_column(runs))
     along, lines, panels = chart.get("along"), chart.get("lines"), chart.get("panels", ())
     if lines or panels or chart.get("checked"):
         own = [key for key in swept if key != "panel" and runs[key].notna().any()]

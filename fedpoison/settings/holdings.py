@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from copy import deepcopy
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ import torch
 from fedpoison.settings import helpers, plugins, reach
 from fedpoison.settings.component import has_users_code
 from fedpoison.settings.digests import Survey, held, surveyed
+from fedpoison.support.placement import gathering
 from fedpoison.support.streams import seeded
 
 _READERS = re.compile(
@@ -85,7 +85,13 @@ def _is_of_a_plug_in(module: str) -> bool:
 def seeded_for(
     parts: Iterable[Any], seed: int, purpose: str, device: torch.device | None = None
 ) -> Seeded:
-    """As `seeded`, with the index still to give. It costs nothing if no part is a user's."""
+    """As `seeded` and `gathering`, with the index still to give. Free if no part is a user's."""
     if not has_users_code(*parts):
         return lambda *index: nullcontext()
-    return partial(seeded, seed, f"users' code in {purpose}", device=device)
+
+    @contextmanager
+    def surrounded(*index: int) -> Iterator[None]:
+        with seeded(seed, f"users' code in {purpose}", *index, device=device), gathering(device):
+            yield
+
+    return surrounded

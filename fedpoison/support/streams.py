@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from fedpoison.support import generators
+from fedpoison.support.backends import CPU, backend
 
 GLOBAL_STATE = threading.RLock()
 """Held while a run borrows something that the whole process shares, such as a global generator."""
@@ -51,7 +52,7 @@ def seeded(
 
     It gives PyTorch's for the device. Runs in other threads wait for their turn.
     """
-    of_torch = _torch_generators(device)
+    of_torch = backend(device).generators()
     with GLOBAL_STATE, generators.kept([*of_torch, *_held.get()]):
         python_state, numpy_state = random.getstate(), _numpy_state()
         # This is where `default_rng()` gets a seed that it was not given.
@@ -90,7 +91,7 @@ def seed_again(seed: int, purpose: str, *index: int, device: torch.device | None
     """Within `seeded`: start the numbers that a new context would give, at a third of its cost."""
     # Three seeds, since all three are Mersenne Twisters, and would otherwise draw alike.
     for_torch, for_numpy, for_python = _sequence(seed, purpose, index).generate_state(3).tolist()
-    for generator in _torch_generators(device):
+    for generator in backend(device).generators():
         generator.manual_seed(for_torch)
     np.random.seed(for_numpy)
     random.seed(for_python)
@@ -101,7 +102,7 @@ def draws(work: Callable[[], object], device: torch.device | None = None) -> boo
     """Whether some work takes numbers from any global generator. They are left as they were."""
 
     def states() -> list[object]:
-        of_torch = [generator.get_state().tolist() for generator in _torch_generators(device)]
+        of_torch = [generator.get_state().tolist() for generator in backend(device).generators()]
         return [of_torch, _numpy_state(), random.getstate(), *map(generators.checksum, _held.get())]
 
     with seeded(0, "trial", device=device):
@@ -126,7 +127,7 @@ def globally_seeded(
 
 def seed_globally(seed: int, purpose: str, *index: int, device: torch.device | None = None) -> None:
     """Within `seeded`: start the numbers that `globally_seeded` would give."""
-    if device is not None and device.type != "cpu":
+    if backend(device) is not CPU:
         seed_again(seed, purpose, *index, device=device)
     _seed_cpu(_first_seed(seed, purpose, index))
 
@@ -148,14 +149,6 @@ def _numpy_state() -> dict[str, Any]:
     if "key" in state["state"]:
         state["state"]["key"] = state["state"]["key"].tolist()
     return state
-
-
-def _torch_generators(device: torch.device | None) -> list[torch.Generator]:
-    """The CPU's, which code on a GPU may use too, and then the device's."""
-    if device is None or device.type != "cuda":
-        return [torch.default_generator]
-    index = torch.cuda.current_device() if device.index is None else device.index
-    return [torch.default_generator, torch.cuda.default_generators[index]]
 
 
 def _sequence(seed: int, purpose: str, index: tuple[int, ...]) -> np.random.SeedSequence:

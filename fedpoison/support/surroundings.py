@@ -28,6 +28,29 @@ class _ProcessWide:
             for products in (torch.backends.cuda.matmul, mkldnn.matmul, mkldnn.conv, mkldnn.rnn):  # type: ignore[attr-defined]
                 if products.fp32_precision != "none":
                     self._set_attribute(products, "fp32_precision", "ieee")
+            if self._users == 1:
+                self._make_cuda_exact()
+
+    def _make_cuda_exact(self) -> None:
+        """By default cuDNN rounds to TF32, and both it and fused attention sum in any order."""
+        cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
+        self._set_attribute(cudnn, "deterministic", True)
+        self._set_attribute(cudnn, "benchmark", False)
+        self._set(cuda.mem_efficient_sdp_enabled(), cuda.enable_mem_efficient_sdp, False)
+        self._set(cuda.cudnn_sdp_enabled(), cuda.enable_cudnn_sdp, False)
+        # PyTorch raises wherever its older switch is read while the newer ones disagree with it.
+        kinds = [cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
+        for kind in kinds:
+            self._undo.callback(setattr, kind, "fp32_precision", kind.fp32_precision)
+            kind.fp32_precision = "tf32"
+        try:
+            allowed = cudnn.allow_tf32
+        except RuntimeError:  # so the older one was off
+            allowed = False
+        self._undo.callback(setattr, cudnn, "allow_tf32", allowed)
+        cudnn.allow_tf32 = False
+        for kind in kinds:
+            kind.fp32_precision = "ieee"
 
     def __exit__(self, *_: object) -> None:
         with self._lock:

@@ -23,7 +23,9 @@ def dispatch(
     runs: Mapping[str, Cell], store: Store, runtime: Runtime, gpus: float, jobs: int | None
 ) -> Iterator[dict[str, str | None]]:
     """Yields each run's failure, or None, as it ends."""
-    task: Any = ray.remote(num_cpus=runtime.threads, num_gpus=gpus, max_retries=_RETRIES)(_work)
+    # Without max_calls = 0, Ray would end a worker after each task that has a GPU.
+    resources = {"num_cpus": runtime.threads, "num_gpus": gpus}
+    task: Any = ray.remote(**resources, max_retries=_RETRIES, max_calls=0)(_work)  # type: ignore[call-overload]
     # Each run carries its data, so only a few wait at a time.
     window = jobs or 2 * int(ray.cluster_resources()["CPU"])
     waiting = iter(runs.items())

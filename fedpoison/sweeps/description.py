@@ -42,6 +42,7 @@ def meaning(description: Description) -> str:
     """Equal for runs that train the same model, whatever they measure."""
     settings = {k: v for k, v in description["experiment"].items() if k not in MEASURED}
     runtime = {k: v for k, v in description["runtime"].items() if k != "hardware"}
+    runtime["device"] = runtime["device"].partition(":")[0]  # format 1 kept the card's number
     return digest([settings, description["measure"], runtime])
 
 

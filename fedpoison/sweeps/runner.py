@@ -11,12 +11,13 @@ import joblib
 import torch
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
-from fedpoison.engines.preflight import check_memory, memory_free, memory_needed
+from fedpoison.engines import memory
 from fedpoison.engines.tensorboard import Curves
 from fedpoison.experiment.checks import check_batches
 from fedpoison.experiment.idle_keys import check_heard
 from fedpoison.metrics import own
 from fedpoison.settings.component import has_users_code
+from fedpoison.support.backends import CPU, backend
 from fedpoison.support.files import remove_abandoned
 from fedpoison.support.once import looking_once
 from fedpoison.support.provenance import command
@@ -124,22 +125,23 @@ def _keep_starts(cells: Iterable[Cell], store: Store) -> None:
 
 def preflight(cells: Sequence[Cell], runtime: Runtime, jobs: int | None) -> int:
     """Check the batches, the memory and the data. Returns the number of runs to do at a time."""
-    device, needed = torch.device(runtime.device), 0
+    device, needed, free = torch.device(runtime.device), 0, CPU.free_memory()
     # A measurement may stream its data, so only it knows what it needs.
     if trained := [cell.experiment for cell in cells if cell.measure is None]:
         for experiment in trained:
             check_batches(experiment)
             check_heard(experiment)
             own.names(experiment)
-        largest = max(trained, key=partial(memory_needed, engine=runtime.engine))
-        check_memory(largest, device, runtime.engine)
-        needed = memory_needed(largest, runtime.engine)
+        need = partial(memory.tightest, device=device, engine=runtime.engine)
+        largest = max(trained, key=lambda e: need(e).share)
+        memory.check_memory(largest, device, runtime.engine)
+        needed, free, _ = need(largest)
     for data in {id(cell.experiment.data): cell.experiment.data for cell in cells}.values():
         data.prepare()
     if jobs is None:
-        shared = device.type == "cuda" or runtime.engine == "flower"
+        shared = backend(device).has_one_queue or runtime.engine == "flower"
         jobs = 1 if shared else joblib.cpu_count() // runtime.threads
-    return max(1, min(jobs, memory_free(device) // (needed + _BYTES_PER_PROCESS), len(cells)))
+    return max(1, min(jobs, free // (needed + _BYTES_PER_PROCESS), len(cells)))
 
 
 def _dispatch(

@@ -30,6 +30,7 @@ from fedpoison.models.weights import Weights
 from fedpoison.result import Result
 from fedpoison.settings import spelling
 from fedpoison.support import trees
+from fedpoison.support.backends import backend
 from fedpoison.support.files import as_typed, atomic, located
 from fedpoison.support.reads import unchanged
 from fedpoison.sweeps import corrections, format_1, run_file
@@ -89,7 +90,8 @@ class Runtime:
         )
 
     def describe(self) -> dict[str, Any]:
-        return {"engine": self.engine, "device": self.device, "threads": self.threads}
+        kind = self.device.partition(":")[0]  # which card it is changes no result
+        return {"engine": self.engine, "device": kind, "threads": self.threads}
 
 
 def check_format(stored: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -147,7 +149,7 @@ class Store:
             "format": FORMAT,
             "corrections": corrections.LATEST,
             "reads": reads,
-            "runtime": {**runtime, "hardware": _hardware(runtime["device"])},
+            "runtime": {**runtime, "hardware": backend(torch.device(runtime["device"])).hardware},
             "versions": _versions(),
         }
         arrays = run_file.written(result, cell.experiment, about)
@@ -289,10 +291,6 @@ def _is_intact(path: Path, arrays: Set[str]) -> bool:
         names = {name.removesuffix(".npy") for name in archive.namelist()}
         return arrays <= names and archive.testzip() is None
     return False
-
-
-def _hardware(device: str) -> str:
-    return torch.cuda.get_device_name(device) if device.startswith("cuda") else platform.machine()
 
 
 @cache

@@ -15,6 +15,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.models import Network
 from fedpoison.strategies.server import Server
+from fedpoison.support.backends import backend
 from fedpoison.support.streams import seeded
 from fedpoison.sweeps.progress import data_used
 
@@ -105,6 +106,5 @@ def _seconds_per_datum(federation: Federation) -> float:
 def _seconds(work: Callable[[], Any], device: torch.device) -> tuple[float, Any]:
     start = time.perf_counter()
     result = work()
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
+    backend(device).synchronize()
     return time.perf_counter() - start, result

@@ -20,6 +20,7 @@ from fedpoison.engines.loop import Listener
 from fedpoison.errors import FAILURES, ClientError, ConfigError, brief, cause_of
 from fedpoison.result import Result
 from fedpoison.support import trees
+from fedpoison.support.backends import backend
 from fedpoison.support.streams import holding, seeded
 from fedpoison.support.surroundings import usual_torch
 from fedpoison.sweeps.files_read import FilesRead
@@ -79,6 +80,7 @@ def work(
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(runtime.threads)
         stack.enter_context(files.watched())
+        stack.enter_context(backend(device).selected())
         for key, cell in runs.items():
             if cell.measure is not None:
                 try:

@@ -10,6 +10,7 @@ from torch import Tensor
 from fedpoison.data import Samples
 from fedpoison.data.local_data import Batch
 from fedpoison.models.base import LocalModel, StackedModels
+from fedpoison.support.backends import backend
 from fedpoison.training.local import Local
 from fedpoison.training.trainer import Tampering
 
@@ -25,7 +26,9 @@ def descend_together(
     """
     whole = [stacked.detach() for stacked in models.parameters]
     starts = [stacked[0].clone() for stacked in whole]
-    optimizer = local.optimizer.build(models.parameters, rate, fused=whole[0].is_cpu)
+    optimizer = local.optimizer.build(
+        models.parameters, rate, fused=backend(whole[0]).fuses_optimizers
+    )
     for batch in batches:
         sizes = np.asarray(batch.sizes)
         if (count := len(sizes)) < len(models.parameters[0]):  # the others have finished

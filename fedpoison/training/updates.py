@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fedpoison.data.local_data import Batch, LocalData, PerSource
 from fedpoison.gradients import Dense, linalg
+from fedpoison.support.backends import backend
 from fedpoison.support.streams import seeded
 from fedpoison.training import threads
 from fedpoison.training.descent import descend, descend_together, parts_of
@@ -123,7 +124,7 @@ class UpdateTrainer(Trainer):
     def _workers(self, plans: Sequence[_Plan], data: PerSource) -> int:
         """The global generators are shared, so dropout and random transforms must take turns."""
         learner = self.learner
-        if not plans or learner.device.type != "cpu" or data.is_lazy or learner.is_random:
+        if not plans or backend(learner.device).has_one_queue or data.is_lazy or learner.is_random:
             return 1
         return threads.workers_for([plan.cost for plan in plans], _SIDE_BY_SIDE // learner.dim)
 

@@ -1,6 +1,6 @@
-"""Rounds stay on their device. tests/remote.py stands in for a GPU."""
+"""Rounds stay on their device. The stand-in counts their waits."""
 
-from contextlib import nullcontext
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -12,10 +12,15 @@ from fedpoison.engines import graphs
 from fedpoison.engines.federation import Federation
 from fedpoison.engines.local import LocalLink
 from fedpoison.engines.loop import Training
-from tests import pictures, remote
+from tests import pictures
 from tests.names import ATTACKS_ON_ANY_DATA, RULES
+from tests.standin.graphs import Graph
+from tests.standin.ledger import ledger
 from tests.training import plain
 
+pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("error:rounds are launched")]
+
+CUDA = torch.device("cuda:0")
 LOGISTIC = {"data": {"name": "logistic", "size": 120, "dim": 12}, "model": "logistic"}
 SOURCES = {"sources": 15, "batch": 4, "momentum": 0.5}
 STEADY = [
@@ -35,12 +40,13 @@ ONE_READ = [
     {**SOURCES, "strategy": "bucketing+centered-clipping"},
     {**SOURCES, "strategy": "meamed", "model": {"name": "mlp", "width": 3}, "attack": "ipm"},
 ]
-ATTACKS = sorted(ATTACKS_ON_ANY_DATA - {"stationary"})
+ATTACKS = sorted(ATTACKS_ON_ANY_DATA)
 ANY = [
     *({"strategy": name, **more} for name in RULES for more in ({}, SOURCES)),
     *({"attack": name, "strategy": "clipmean", "batch": 30} for name in ATTACKS),
     {"attack": "optimal+ipm", "batch": 30},  # scales that are all clipped would tie by rounding
     *({"attack": "takeover", "level": "data", **more} for more in ({}, LOGISTIC)),
+    *({"attack": "takeover", "strategy": rule, "poisons": 40} for rule in ("geomed", "krum")),
     {"level": "data", "poison_data": {"box": 0.5, "fixed": True}, "attack": "single-poison"},
     *(
         {
@@ -92,22 +98,20 @@ def brief(changes):
     return str({key: value for key, value in changes.items() if key != "data"})[:120]
 
 
-def play(experiment, device, traffic=None):
-    """Its history and parameters, and the reads and uploads of its last round."""
+def play(experiment, device):
+    """Its history and parameters, and the reads, uploads and launches of its last round."""
     federation = Federation(experiment, device)
     server = federation.server()
     training = Training(federation, server, LocalLink(federation, server))
     for _ in range(6):
-        if traffic:
-            traffic.reads = traffic.uploads = 0
+        ledger.reset()
         training.play()
-    counts = traffic and (traffic.reads, traffic.uploads)
+    counts = ledger.reads.total(), ledger.uploads.total(), ledger.launches
     return pd.DataFrame(training.history), server.parameters.cpu(), counts
 
 
-def agree(experiment, device):
-    with remote.opened() if device == remote.DEVICE else nullcontext() as traffic:
-        history, parameters, counts = play(experiment, device, traffic)
+def agree(experiment):
+    history, parameters, counts = play(experiment, CUDA)
     expected = play(experiment, torch.device("cpu"))
     precision = 1e-4 if experiment.dtype == "float32" else 1e-7
     torch.testing.assert_close(parameters, expected[1], rtol=precision, atol=precision)
@@ -118,49 +122,77 @@ def agree(experiment, device):
     return counts
 
 
+@pytest.mark.standin
 @pytest.mark.parametrize("changes", STEADY, ids=str)
-def test_a_steady_round_is_one_read_and_nothing_else(small, changes):
+def test_a_steady_round_is_one_launch_and_one_read(small, changes):
     assert graphs.is_steady(small(**changes))
-    assert agree(small(**changes), remote.DEVICE) == (1, 0)
+    assert play(small(**changes), CUDA)[2] == (1, 0, 2)
 
 
+@pytest.mark.standin
 @pytest.mark.parametrize("changes", ONE_READ, ids=str)
 def test_a_round_reads_its_device_once(small, changes):
-    assert agree(small(**changes), remote.DEVICE)[0] == 1
+    assert play(small(**changes), CUDA)[2][0] == 1
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("changes", ANY, ids=brief)
-def test_no_tensor_strays(small, changes):
-    assert agree(small(**changes), remote.DEVICE)[0] >= 1
-
-
+@pytest.mark.standin
 @pytest.mark.parametrize("scale", [5, 1e308], ids=["finite", "overflowing"])
-def test_replayed_rounds_equal_played_ones(small, monkeypatch, scale):
-    launches = []
-
-    def capture(work, device):
-        return lambda: launches.append(work()), lambda: launches[-1]()
-
-    monkeypatch.setattr(graphs, "capture", capture)
-    monkeypatch.setattr(graphs, "suits", lambda experiment, device: device == remote.DEVICE)
-    agree(small(attack={"name": "antimodel", "scale": scale}, start="opposite"), remote.DEVICE)
-    assert len(launches) == (3 if scale == 5 else 0)
+def test_replayed_rounds_equal_played_ones(small, scale):
+    before = Graph.replays
+    agree(small(attack={"name": "antimodel", "scale": scale}, start="opposite"))
+    assert Graph.replays - before == (3 if scale == 5 else 0)
 
 
-@pytest.mark.cuda
-@pytest.mark.filterwarnings("error:rounds are launched")
 @pytest.mark.parametrize("changes", STEADY + ONE_READ + ANY, ids=brief)
 def test_cuda_agrees_with_the_cpu(small, changes):
-    agree(small(**changes), torch.device("cuda"))
+    agree(small(**changes))
 
 
-@pytest.mark.cuda
-@pytest.mark.parametrize("model", ["cnn", "resnet-18"])
+@pytest.mark.parametrize("model", ["cnn", pytest.param("resnet-18", marks=pytest.mark.long)])
 def test_a_network_on_cuda_agrees_with_the_cpu(model):
     generator = torch.Generator().manual_seed(0)
     data = Arrays(
-        inputs=torch.rand(60, 1, 16, 16, generator=generator), labels=torch.arange(60) % 3
+        inputs=torch.rand(20, 1, 16, 16, generator=generator), labels=torch.arange(20) % 3
     )
     settings = {"sources": 4, "attack": "backdoor", "poisons": 1, "optimizer": {"lr": 1e-3}}
-    agree(fp.Experiment(data=data, model=model, dtype="float64", **settings), torch.device("cuda"))
+    agree(fp.Experiment(data=data, model=model, dtype="float64", **settings))
+
+
+WAYS = {
+    "per datum": {},
+    "per datum, in batches": {"batch": 500},
+    "by source": {"sources": 50},
+    "by source, MLP": {"sources": 50, "model": "mlp(width=50)"},
+    "FedAvg, MLP": {"sources": 50, "model": "mlp(width=50)", "batch": 20, "local": {"steps": 2}},
+}
+
+
+def counted(way, rule):
+    data = "logistic(size=2000, dim=200)"
+    usual = {"data": data, "model": "logistic", "attack": "ipm", "poisons": 5, "rounds": 1000}
+    reads, uploads, launches = play(fp.Experiment(**usual | WAYS[way], strategy=rule), CUDA)[2]
+    return f"{reads + uploads} / {launches}"
+
+
+@pytest.mark.standin
+@pytest.mark.parametrize("way", WAYS)
+def test_the_manual_has_a_round_s_waits_and_launches(way):
+    page = (Path(__file__).parents[2] / "docs/gpu.md").read_text()
+    rules = ["mean(weighted=true)" if "FedAvg" in way else "mean", "clipmean", "cwmed", "cwtm"]
+    found = [counted(way, rule) for rule in [*rules, "geomed"]]
+    row = next(line for line in page.splitlines() if line.startswith(f"| {way} |"))
+    for ours, listed in zip(found, row.strip("| ").split(" | ")[1:], strict=True):
+        (waits, launches), (its_waits, its_launches) = (
+            map(int, c.split("/")) for c in (ours, listed)
+        )
+        assert waits == its_waits <= 8, found
+        assert launches == pytest.approx(its_launches, rel=0.1), found  # as PyTorch's versions do
+
+
+@pytest.mark.standin
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dim", [3, 30, 1000])
+def test_geomed_waits_at_most_eight_times_at_any_dimension(small, dim, dtype):
+    e = small(data=f"linear(size=500, dim={dim})", strategy="geomed", poisons=50, dtype=dtype)
+    reads, uploads, _ = agree(e)
+    assert reads + uploads <= 8

@@ -13,8 +13,9 @@ import torch
 from torch import nn
 
 import fedpoison as fp
-from fedpoison.engines import graphs, local, loop, preflight
+from fedpoison.engines import graphs, local, loop, memory
 from fedpoison.gradients import Dense, kernels
+from fedpoison.support.backends import backend
 
 FORKING = """
 import multiprocessing, torch, fedpoison as fp
@@ -112,14 +113,14 @@ def test_the_allocator_s_cache_counts_as_free(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (100, 8000))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 7000)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 1000)
-    assert preflight.memory_free(torch.device("cuda")) == 6100
+    assert backend(torch.device("cuda:0")).free_memory() == 6100
 
 
 def test_memory_is_needed_only_for_the_sources_of_a_round():
     settings = {"data": "mnist", "model": "resnet-18", "sources": 1000, "batch": 32}
     sampled = fp.Experiment(**settings, sampled=10)
-    assert preflight.memory_needed(sampled) < 3e9
-    assert preflight.memory_needed(sampled.replace(momentum=0.9)) > 1000 * 11e6 * 4
+    assert memory.on_host(sampled) < 3e9
+    assert memory.on_host(sampled.replace(momentum=0.9)) > 1000 * 11e6 * 4
 
 
 def test_where_triton_fails_pytorch_sorts_and_that_is_said_once(monkeypatch):

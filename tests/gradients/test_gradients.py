@@ -20,7 +20,7 @@ def path(request, monkeypatch):
     """`pytorch` is the code that a GPU runs."""
     if request.param == "pytorch":
         monkeypatch.setattr(kernels, "serve", lambda tensor: False)
-        monkeypatch.setattr(order, "_SORT_ENTRIES", 20_000)
+        monkeypatch.setattr(order, "SORT_ENTRIES", 20_000)
 
 
 def in_both_orders(rows):

@@ -54,7 +54,7 @@ def interpret(dtype, tile):
     assert done >= 4
 
 
-@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("capability", [80, 86, 89, 90, 100, 120])
 @pytest.mark.parametrize(
     ("count", "real", "factored"),
     [(5010, "fp32", True), (50, "fp32", False), (10**6, "fp32", True), (5010, "fp64", False)],
@@ -77,6 +77,7 @@ def test_it_compiles(capability, count, real, factored, tmp_path, monkeypatch):
 
 
 @pytest.mark.cuda
+@pytest.mark.kernels
 @pytest.mark.filterwarnings("error:Triton cannot run")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_compiled_kernel_equals_sorting(dtype):

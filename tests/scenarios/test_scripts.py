@@ -1,6 +1,8 @@
 import ast
+import re
 import subprocess
 import sys
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -20,7 +22,8 @@ ON_FASHION = {  # what else makes each small, or fits it to these images
     "backdoors": ["attack_rounds=[1]", "strategy=[flame]", "local={steps=1}", "attack=[dba]"],
     "foolsgold": ["data=fashion-mnist", "attack.poison=edge-cases(cases=fashion-mnist)"],
     "rlr": ["data.size=2000"],
-    **{name: ["data=fashion-mnist"] for name in ("bucketing", "figure3", "network-width")},
+    **{name: ["data=fashion-mnist"] for name in ("bucketing", "network-width")},
+    "figure3": [],
     "fixed-poisons": ["strategy=[mean]"],
     "network-takeover": ["poisons=[20]"],
     "network-threshold": [],
@@ -35,7 +38,7 @@ def skip_without_images(name):
 
 @pytest.mark.parametrize("name", OFFLINE)
 @pytest.mark.long
-def test_a_script_plans_its_full_size_and_draws_its_quick_one(name, cli):
+def test_a_script_plans_its_full_size_and_draws_its_quick_one(name, cli, monkeypatch):
     skip_without_images(name)
     panels = scenarios.load(name).scenario(False).panels
     assert all(hasattr(cell, "experiment") for panel in panels for cell in panel.plan())
@@ -43,6 +46,9 @@ def test_a_script_plans_its_full_size_and_draws_its_quick_one(name, cli):
     trains = all(p.obeys is None or "rounds" in p.obeys for p in panels)
     for change in [*["rounds=2"] * trains, *ON_FASHION.get(name, ())]:
         options += ["--set", change]
+    if name == "figure3":  # whose first panel needs MNIST
+        whole = (script := scenarios.load(name)).scenario(True)
+        monkeypatch.setattr(script, "scenario", lambda _: replace(whole, panels=whole.panels[1:]))
     result = cli("run", name, *options)
     assert result.exit_code == 0, result.output
     assert set(pd.read_csv("results.csv")["status"]) <= {"converged", "unconverged", "measured"}
@@ -154,7 +160,7 @@ def test_a_script_imports_public_names_only(name):
     public = {"fedpoison", *(f"fedpoison.{module}" for module in MODULES.split())}
     tree = ast.parse(Path(scenarios.load(name).__file__).read_text())
     for node in ast.walk(tree):
-        assert not (isinstance(node, ast.Attribute) and node.attr[0] == "_" != node.attr[1])
+        assert not (isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr))
         home = getattr(node, "module", None) or ""
         if home.startswith("fedpoison") and not home.startswith("fedpoison.scenarios"):
             for alias in node.names:
@@ -193,6 +199,6 @@ def test_a_report_says_pooled_and_gives_its_settings(cli):
     result = cli("run", "s.toml", "--set", "sources=[none,5]", "--seeds", 2, "--jobs", 1)
     table = pd.read_csv("results/s/results.csv")
     assert [*zip(table["sources"], table["seed"], strict=True)][::3] == [("pooled", 0), ("5", 1)]
-    assert "none" not in result.output
+    assert re.search(r"\n pooled +\d", result.output)
     assert "linear(size=60, dim=3)" in Path("results/s/report.html").read_text()
     assert fp.Experiment(data="linear", model="linear", sources="Pooled").sources is None

@@ -1,6 +1,5 @@
 """Attackers choose their rows, so rules are exact over the whole range of float64."""
 
-from contextlib import nullcontext
 from decimal import Decimal
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 import fedpoison as fp
 from fedpoison.gradients import Dense, Outer, Repeated, Stacked
 from fedpoison.strategies import Context, Rule
-from tests import definitions, remote
+from tests import definitions
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -31,10 +30,9 @@ def aggregate(name, rows, unit=1.0, form="dense", device="cpu"):
     """In units of `unit`, which the rule's own radius and gradient have too."""
     rule = Rule.resolve(name).assuming(2)
     rule = rule.replace(radius=unit) if hasattr(rule, "radius") else rule
-    with remote.opened() if device == remote.DEVICE else nullcontext():
-        own = torch.full((rows.shape[1],), unit, dtype=torch.float64).to(device)
-        gradients = FORMS[form](torch.tensor(rows).to(device))
-        return rule.apply(gradients, None, Context(server_gradient=own)).vector.cpu().numpy() / unit
+    own = torch.full((rows.shape[1],), unit, dtype=torch.float64).to(device)
+    gradients = FORMS[form](torch.tensor(rows).to(device))
+    return rule.apply(gradients, None, Context(server_gradient=own)).vector.cpu().numpy() / unit
 
 
 def draw(seed, count=13):
@@ -55,8 +53,8 @@ def test_scaling_the_rows_scales_the_answer(name, power):
 @pytest.mark.parametrize("honest", [1e-280, 1e-170, 1, 1e160])
 @pytest.mark.parametrize("far", [1e200, LARGEST])
 @pytest.mark.parametrize("name", RULES[1:])
-def test_far_attackers_count_as_they_do_at_1e30(name, far, honest):
-    for seed, (form, device) in enumerate([*((f, "cpu") for f in FORMS), ("dense", remote.DEVICE)]):
+def test_far_attackers_count_as_they_do_at_1e30(name, far, honest, device):
+    for seed, form in enumerate(FORMS if device == "cpu" else ["dense"]):
         rows = draw(seed)
         near, extreme = rows.copy(), rows * honest
         near[-2:], extreme[-2:] = 1e30 * np.sign(rows[-2:]), far * np.sign(rows[-2:])

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import fedpoison as fp
-from fedpoison.engines import preflight
+from fedpoison.engines import memory
 from fedpoison.sweeps import estimate, trial
 from fedpoison.sweeps.progress import round_cost
 from fedpoison.sweeps.trial import Times
@@ -53,6 +53,6 @@ def test_factors_need_less_memory_than_rows_that_are_written_out():
     data = {"name": "linear", "size": 10_000, "dim": 500}
     e = fp.Experiment(data=data, model="mlp(width=1000)", strategy="clipmean")
     written = 4 * 10_000 * 500_000
-    assert preflight.memory_needed(e) < written / 10
-    assert preflight.memory_needed(e, "flower") > written
-    assert preflight.memory_needed(e.replace(strategy="bucketing+clipmean")) > written
+    assert memory.on_host(e) < written / 10
+    assert memory.on_host(e, "flower") > written
+    assert memory.on_host(e.replace(strategy="bucketing+clipmean")) > written

@@ -15,12 +15,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from fedpoison.support.backends import Cuda, backend
+
 _TILE = 8192  # values that one program holds
 
 
 def trimmed_mean(residuals: Tensor | None, columns: Tensor, extras: Tensor, trim: int) -> Tensor:
     """By coordinate, over the products of (n, c) `residuals` and (k, n) `columns`, and `extras`."""
-    if columns.is_cuda and torch.cuda.get_device_capability(columns.device) < (8, 0):
+    if isinstance(card := backend(columns), Cuda) and card.capability < (8, 0):
         raise RuntimeError("it needs a card of compute capability 8.0 or more")
     (width, height), (more, dim) = columns.shape, extras.shape
     means = columns.new_empty(dim, dtype=torch.float64)
