@@ -111,10 +111,13 @@ def _training(e: Experiment, dim: int, card: Backend) -> int:
     if not isinstance(e.model, Network):
         return stacked
     footprint, each = e.model.footprint(e.data), e.data_at_once // (1 if e.local else e.honest_rows)
-    numbers = max(footprint.activations, 0 if e.sources else footprint.row)
-    together = (
-        min(MOST, each * e.honest_rows) if footprint.batches_sources or not e.sources else each
-    )
+    numbers, together = footprint.activations, min(MOST, each * e.honest_rows)
+    if not e.sources:
+        numbers = max(numbers, footprint.row)
+    elif footprint.together:
+        numbers = footprint.together
+    else:
+        together = each
     tested = min(CHUNK // 4, _test_count(e)) // 2  # a test keeps nothing for a backward pass
     limited = min(max(together, tested) * numbers * size, card.pass_bytes() or 0)
     # BatchNorm needs a whole batch at once, and is calibrated on a large one.
@@ -125,14 +128,15 @@ def _training(e: Experiment, dim: int, card: Backend) -> int:
 def _aggregating(e: Experiment, rows: int, dim: int, converted: int, card: Backend) -> int:
     """The bytes that a rule works in, beside rows of which `converted` numbers go to float64."""
     size, copied = e.torch_dtype.itemsize, 2 * rows * _foreign_code_sees_rows(e)
-    work = min(converted, card.chunk_entries) * _WIDE * (2 if size == _WIDE else 1)
-    factored = isinstance(e.model, Network) and not e.sources
+    work = min(converted, card.chunk_entries) * _WIDE * (1 + (size == _WIDE))
+    if factored := isinstance(e.model, Network) and not e.sources:
+        work = converted * _WIDE * 3 // 2  # whole, and a product as large as one factor
     grams = len(e.model.layout(e.data).of_a_row) if factored else 0  # which each layer keeps
     for link in chain_of(e.strategy):
         if matrices := link._pair_matrices(
             rows, products_are_cheap=factored and converted < 32 * dim
         ):
-            work = max(work, (matrices + grams) * rows**2 * _WIDE + factored * converted * _WIDE)
+            work = max(work, (matrices + grams) * rows**2 * _WIDE + factored * work)
         if link._sorts:  # the values, twice, and sorted with their places
             work = max(work, min(rows * dim, SORT_ENTRIES) * (3 * size + _WIDE))
         if isinstance(link, PreRule):

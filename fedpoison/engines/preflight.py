@@ -35,4 +35,6 @@ def resolve_device(name: str | torch.device | None) -> torch.device:
         raise unknown("device", str(name), ("cpu", "cuda", "cuda:0"))
     if kind == "cuda" and int(index or 0) >= (found := torch.cuda.device_count()):
         raise ConfigError(f"device {str(name)!r} is not there: PyTorch finds {found or 'no'} GPU")
-    return torch.device(kind, int(index or torch.cuda.current_device()) if kind == "cuda" else None)
+    if kind == "cpu":
+        return torch.device(kind)
+    return torch.device(kind, int(index or torch.cuda.current_device()))

@@ -83,10 +83,16 @@ class ModuleGradients:
         """The numbers that a pass holds for each datum."""
         return passes.activations(self._forward, self._trial)
 
+    def footprint(self) -> passes.Footprint:
+        """What a datum takes in a GPU's memory."""
+        mapped = not modules.recurs(self._forward.module) and self._can_vmap
+        together = self.activations if self._layered else mapped * self._mapped_activations
+        return passes.Footprint(self.activations, self.numbers_per_datum(), together)
+
     @property
-    def batches(self) -> bool:
-        """Whether many sources can share a pass."""
-        return self._layered or (not modules.recurs(self._forward.module) and self._can_vmap)
+    def _mapped_activations(self) -> int:
+        """`torch.func.grad` keeps the backward pass's graph too."""
+        return self.activations * 3 // 2
 
     @cached_property
     def _row_numbers(self) -> int:
@@ -128,7 +134,8 @@ class ModuleGradients:
 
     def _together(self, parameters: Tensor, samples: Samples, size: int) -> Tensor:
         shared = None if parameters.ndim == 1 else 0
-        chunk = max(1, self.fitting(MOST, parameters.shape[-1] // size) // size)
+        more = self._mapped_activations - self.activations if self._budget else 0
+        chunk = max(1, self.fitting(MOST, more + parameters.shape[-1] // size) // size)
         each = vmap(grad(self._forward.loss), (shared, 0, 0), chunk_size=chunk)
         inputs, labels = (t.unflatten(0, (-1, size)) for t in (samples.inputs, samples.labels))
         parts = each(self._forward.named(parameters), inputs, labels).values()

@@ -101,8 +101,7 @@ class ModuleLearner(Learner):
 
     def footprint(self) -> Footprint:
         """What a datum takes in memory."""
-        gradients = self._gradients
-        return Footprint(gradients.activations, gradients.numbers_per_datum(), gradients.batches)
+        return self._gradients.footprint()
 
     def mean_gradients(self, parameters: Tensor, samples: Samples, sizes: Sequence[int]) -> Tensor:
         if self._followers and parameters.ndim == 2 and len(sizes):  # each has its own buffers

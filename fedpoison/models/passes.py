@@ -1,5 +1,7 @@
 """How much memory a pass through a module takes, and so how many data one pass may have."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -19,7 +21,18 @@ class Footprint:
 
     activations: int
     row: int
-    batches_sources: bool  # whether a GPU takes many sources' data in one pass
+    together: int  # in place of `activations`, where sources share a pass. 0 if they cannot
+
+
+@contextmanager
+def _unfused() -> Iterator[None]:
+    """A CPU's own kernels for attention and recurrence keep other amounts than a GPU's do."""
+    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.backends.mkldnn.enabled = before
 
 
 @torch.enable_grad()
@@ -34,8 +47,7 @@ def activations(forward: Forward, trial: Samples) -> int:
 
         weights = forward.named(forward.first().requires_grad_())
         noting = torch.autograd.graph.saved_tensors_hooks(note, lambda _: torch.empty(0))
-        # Attention is taken as a GPU does it, with its whole matrix.
-        with seeded(0, "trial", device=samples.inputs.device), noting, sdpa_kernel(SDPBackend.MATH):
+        with seeded(0, "trial", device=samples.inputs.device), noting, _unfused():
             forward.loss(weights, samples.inputs.clone(), samples.labels)
         return sum(size for _, size in sizes.values()) // next(iter(weights.values())).itemsize
 

@@ -39,7 +39,7 @@ class _ProcessWide:
         self._set(cuda.mem_efficient_sdp_enabled(), cuda.enable_mem_efficient_sdp, False)
         self._set(cuda.cudnn_sdp_enabled(), cuda.enable_cudnn_sdp, False)
         # PyTorch raises wherever its older switch is read while the newer ones disagree with it.
-        kinds = [cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
+        kinds: list[Any] = [cudnn.conv, cudnn.rnn]  # type: ignore[attr-defined]
         for kind in kinds:
             self._undo.callback(setattr, kind, "fp32_precision", kind.fp32_precision)
             kind.fp32_precision = "tf32"
