@@ -29,7 +29,7 @@ def _as_the_rule_says(
     lowest = view.gradient_floor
     floor = None if lowest is None else Floor(at.double(), lowest)
     # Where all the rows stand for a round's, the attackers and f grow in step with them.
-    scale = max(1, len(honest) / view.participants)
+    scale = max(1, len(honest) / max(1, view.participants))
     if scale > 1 and isinstance(rule, TolerantRule):
         rule = rule.replace(f=round(scale * rule.tolerated))
     honest = honest if honest.all_finite() else honest.select(honest.finite())

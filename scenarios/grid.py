@@ -180,7 +180,7 @@ def blocks(runs: pd.DataFrame) -> list[tuple[Any, pd.DataFrame]]:
     anonymous = runs.assign(strategy="")
     found = cells(anonymous, GRID, ["model", "level", "setting"])
     found += [
-        (("the first, with ω = 0", *names[1:]), own)
+        (("linear, pooled, ω = 0", *names[1:]), own)
         for names, own in cells(anonymous, EQUAL, ["panel"])
     ]
     return [(names, runs.loc[own.index]) for names, own in found]

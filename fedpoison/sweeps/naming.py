@@ -23,7 +23,7 @@ def check_change(panels: Sequence[Sweep], key: str) -> None:
 def retitled(title: str, panels: Sequence[Sweep], key: str, value: Any) -> str:
     """With the new name of a component, where it named the one that all these panels had."""
     old, *others = {_name(value_at(panel.settings, key)) for panel in panels}
-    if others or not old[:1].isalpha():
+    if others or old == "none" or not old[:1].isalpha():
         return title
     new = " or ".join(str(show(one)) for one in (value if isinstance(value, list) else [value]))
     return _as_word(old).sub(lambda _: new, title)

@@ -196,3 +196,17 @@ def test_geomed_waits_at_most_eight_times_at_any_dimension(small, dim, dtype):
     e = small(data=f"linear(size=500, dim={dim})", strategy="geomed", poisons=50, dtype=dtype)
     reads, uploads, _ = agree(e)
     assert reads + uploads <= 8
+
+
+@pytest.mark.standin
+def test_lasa_does_not_ask_cuda_for_a_kth_value(small):
+    play(small(strategy="lasa", sources=15), CUDA)
+    assert ledger.operators["sort"] >= 18
+    assert not ledger.operators["kthvalue"]
+
+
+@pytest.mark.flower
+def test_the_flower_engine_on_cuda_agrees_with_the_cpu(small):
+    e = small(**SOURCES, model="mlp(width=3)", attack="ipm", strategy="geomed", rounds=3)
+    there = fp.run(e, engine="flower", device="cuda").parameters
+    torch.testing.assert_close(there, fp.run(e, device="cpu").parameters)

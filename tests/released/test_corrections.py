@@ -11,6 +11,7 @@ import torch
 
 import fedpoison as fp
 from fedpoison.sweeps import corrections, format_1
+from fedpoison.sweeps.description import described
 from fedpoison.sweeps.store import Runtime
 from fedpoison.sweeps.stored_run import StoredRun
 
@@ -76,3 +77,27 @@ def test_only_the_stored_runs_that_show_a_fault_are_done_again_and_they_stay(cli
     assert list(now["rounds_run"][["Late", "Noting"]]) == [60, 60]
     assert all(path.read_bytes() == content for path, content in before.items())
     assert "Trained 0 runs" in cli(*command).output
+
+
+def threshold(experiment):
+    return {}
+
+
+@pytest.mark.parametrize(
+    ("changes", "measure", "verdict"),
+    [
+        ({"attack": "takeover"}, None, "wrong"),
+        ({"attack": "takeover", "strategy": "geomed"}, None, "may differ"),
+        ({"attack": "stationary", "strategy": "clipmean", "level": "data"}, None, "may differ"),
+        ({"attack": "stationary", "strategy": "clipmean"}, None, None),
+        ({"strategy": "cwtm(f=0)"}, threshold, "wrong"),
+        ({"strategy": "geomed"}, threshold, None),
+    ],
+)
+def test_runs_that_aimed_at_a_target_are_marked(small, changes, measure, verdict):
+    about = described(small(**changes), measure, Runtime().describe())
+    about |= {"corrections": 3, "status": "measured" if measure else "unconverged"}
+    found = corrections.touching(StoredRun(about, {}))
+    assert ["may differ" if own.may_differ else "wrong" for own in found] == [verdict] * bool(
+        verdict
+    )

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import threading
 from contextlib import nullcontext
 from functools import partial
 
@@ -114,8 +115,6 @@ def install():
     from torch.utils import _foreach_utils
 
     ctypes.CDLL(os.environ[SWITCH]).install()
-    torch._C._set_only_lift_cpu_tensors(True)  # so that torch.tensor(…, device=…) is an upload
-    torch.autograd.set_multithreading_enabled(False)
     for name, replacement in CUDA.items():
         setattr(torch.cuda, name, replacement)
     attention = torch.nn.functional.scaled_dot_product_attention
@@ -125,5 +124,14 @@ def install():
         module._foreach_supported_types.append(OnDevice)
     # Parameters cannot change their class by `.data =`, on the way to the device or back.
     torch.__future__.set_swap_module_params_on_conversion(True)
+    _enter_modes()
+    start = threading.Thread._bootstrap_inner
+    threading.Thread._bootstrap_inner = lambda thread: (_enter_modes(), start(thread))
+
+
+def _enter_modes():
+    """Each thread has its own."""
+    torch._C._set_only_lift_cpu_tensors(True)  # so that torch.tensor(…, device=…) is an upload
+    torch.autograd.set_multithreading_enabled(False)
     Composites().__enter__()
     Factories().__enter__()

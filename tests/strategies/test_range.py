@@ -11,7 +11,7 @@ from fedpoison.gradients import Dense, Outer, Repeated, Stacked
 from fedpoison.strategies import Context, Rule
 from tests import definitions
 
-pytestmark = pytest.mark.filterwarnings("ignore:Triton cannot run", "error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:Triton cannot run")
 
 LARGEST = np.finfo(float).max
 RULES = [

@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import ray
 
 from fedpoison.engines.simulation import _PRIVATE
+from fedpoison.sweeps.cluster import dispatch
+from fedpoison.sweeps.store import Runtime
 
 pytestmark = pytest.mark.flower
 
@@ -108,3 +111,15 @@ def test_runs_share_their_first_rounds_on_a_cluster(cluster, cli, files):
 def test_what_the_cluster_lacks_is_named(cluster, cli, files):
     assert "0.5 GPUs" in cli("run", "s.toml", "--ray", cluster.address, "--gpus", 0.5).output
     assert "is for a Ray cluster" in cli("run", "s.toml", "--gpus", 0.5).output
+
+
+def test_a_worker_with_a_gpu_outlives_its_task(monkeypatch):
+    made, remote = [], ray.remote
+
+    def spying(**options):
+        return lambda work: made.append(remote(**options)(work))
+
+    monkeypatch.setattr(ray, "remote", spying)
+    assert list(dispatch({}, None, Runtime(), gpus=0.5, jobs=1)) == []
+    assert made[0]._max_calls == 0
+    assert remote(num_gpus=0.5)(lambda: None)._max_calls == 1
