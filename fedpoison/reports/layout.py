@@ -132,7 +132,9 @@ def lay_out(
 
 def _first_column(runs: pd.DataFrame) -> str:
     """For runs that have no value of any metric."""
-    return next(iter(runs.loc[:, "status":].columns.drop(["status", "run"])), "error")
+    return next(
+        iter(runs.loc[:, "status":].columns.drop(["status", "run"], errors="ignore")), "error"
+    )
 
 
 def _split(

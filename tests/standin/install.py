@@ -122,8 +122,6 @@ def install():
     torch.backends.cudnn.is_acceptable = lambda _: False
     for module in (optimizer, _foreach_utils):  # as on a GPU, optimizers step all tensors at once
         module._foreach_supported_types.append(OnDevice)
-    # Parameters cannot change their class by `.data =`, on the way to the device or back.
-    torch.__future__.set_swap_module_params_on_conversion(True)
     _enter_modes()
     start = threading.Thread._bootstrap_inner
     threading.Thread._bootstrap_inner = lambda thread: (_enter_modes(), start(thread))

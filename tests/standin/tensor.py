@@ -36,8 +36,11 @@ class OnDevice(torch.Tensor):
 
     @data.setter
     def data(self, other):
-        torch.Tensor.data.__set__(self, other)
-        self.host = other.host
+        if isinstance(other, OnDevice):
+            torch.Tensor.data.__set__(self, other)
+            self.host = other.host
+        else:  # as in `Module.cpu`, which must also change a parameter's class
+            torch.utils.swap_tensors(self, torch.nn.Parameter(other.detach(), self.requires_grad))
 
     def __tensor_flatten__(self):
         """With this, `Module.to` swaps its parameters for new ones in place."""
