@@ -17,6 +17,7 @@ def scenario(quick: bool) -> Scenario:
         "level": "data",
         "rounds": 60 if quick else 150,
         "tolerance": 0,
+        "dtype": "float64",  # the fixed poisons hold a point that a GPU's float32 rounding leaves
     }
     learning = {
         f"pooled: {poisons} poisoned data": {"poisons": poisons},
