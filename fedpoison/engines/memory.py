@@ -68,6 +68,8 @@ def on_device(e: Experiment, device: torch.device, engine: str = "local") -> int
     width = e.model.feature_count(e.data) if isinstance(e.model, LinearModel) else e.data.width
     stored = _data_on_device(e) * width * (_WIDE if e.model.takes_integers(e.data) else size)
     vectors = 6 * dim * (size + _WIDE)  # the model's copies, and a rule's working vectors
+    if vectors > card.free_memory():  # a network so large is not built to be measured
+        return stored + vectors
     rows = _rows_at_once(e)
     if e.sources:
         row_numbers, converted = _source_rows(e, copies=1) * dim, rows * dim
@@ -75,10 +77,8 @@ def on_device(e: Experiment, device: torch.device, engine: str = "local") -> int
         converted = rows * (dim if engine != "local" else e.model.footprint(e.data).row)
         row_numbers = converted
     else:
-        row_numbers, converted = (
-            16 * rows * e.data.outputs,
-            max(rows, e.data.in_memory // 2) * width,
-        )
+        row_numbers = 16 * rows * e.data.outputs  # residuals, since the features are the data
+        converted = max(rows, e.data.in_memory // 2) * width  # batches copy the data once
     lasting = stored + vectors + (row_numbers + _remembered_by_rule(e, dim)) * size
     # Rows are there twice: beside the last round's as they are made, and then with NaN as zero.
     again = converted * size if e.sources or isinstance(e.model, Network) else 0
@@ -132,10 +132,9 @@ def _aggregating(e: Experiment, rows: int, dim: int, converted: int, card: Backe
     if factored := isinstance(e.model, Network) and not e.sources:
         work = converted * _WIDE * 3 // 2  # whole, and a product as large as one factor
     grams = len(e.model.layout(e.data).of_a_row) if factored else 0  # which each layer keeps
+    cheap = factored and converted < 32 * dim  # as GeoMed judges it
     for link in chain_of(e.strategy):
-        if matrices := link._pair_matrices(
-            rows, products_are_cheap=factored and converted < 32 * dim
-        ):
+        if matrices := link._pair_matrices(rows, products_are_cheap=cheap):
             work = max(work, (matrices + grams) * rows**2 * _WIDE + factored * work)
         if link._sorts:  # the values, twice, and sorted with their places
             work = max(work, min(rows * dim, SORT_ENTRIES) * (3 * size + _WIDE))

@@ -42,18 +42,19 @@ def activations(forward: Forward, trial: Samples) -> int:
     def kept(samples: Samples) -> int:
         sizes = {}
 
-        def note(tensor: Tensor) -> None:
+        def note(tensor: Tensor) -> Tensor:
             sizes[tensor.data_ptr()] = tensor, tensor.numel() * tensor.itemsize
+            return tensor.detach()
 
         weights = forward.named(forward.first().requires_grad_())
-        noting = torch.autograd.graph.saved_tensors_hooks(note, lambda _: torch.empty(0))
+        noting = torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
         with seeded(0, "trial", device=samples.inputs.device), noting, _unfused():
             forward.loss(weights, samples.inputs.clone(), samples.labels)
         return sum(size for _, size in sizes.values()) // next(iter(weights.values())).itemsize
 
     try:
         each = (kept(trial) - kept(trial.part(0, 2))) // 2
-    except RuntimeError:  # it takes derivatives itself, and so needs what was not kept
+    except RuntimeError:  # it calls torch.func, which allows no such hooks
         each = 0
     return round(_WITH_SLOPES * max(each, trial.inputs.shape[1]))
 

@@ -45,3 +45,8 @@ def test_a_run_that_cannot_fit_the_card_is_refused(monkeypatch):
     monkeypatch.setattr(ledger, "capacity", ledger.held + 10**7)
     with pytest.raises(fp.ConfigError, match="of the GPU's memory"):
         fp.run(experiment(CASES["mean, per datum"]))
+
+
+def test_a_vast_network_is_refused_without_being_built():
+    with pytest.raises(fp.ConfigError, match="of the GPU's memory"):
+        fp.run(experiment({**CASES["mean, by source"], "model": "mlp(width=100000000)"}))
