@@ -200,6 +200,8 @@ def _draw_untrained(axes: Axes, panel: Panel) -> float:
 def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
     assert panel.x is not None
     xs = panel.runs[panel.x]
+    if panel.x != "round":  # also where no run has a value to draw
+        axes.update_datalim([(xs.min(), 1), (xs.max(), 1)], updatey=False)
     if panel.x != "round" and 0 < 10 * xs.min() <= xs.max():
         axes.set_xscale("log")
     elif panel.x == "round":
