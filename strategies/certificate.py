@@ -61,11 +61,10 @@ def certifiable(rule: Any) -> Rule:
     says = speaks_for_itself(resolved)
     if says and (Claims.BOUNDED in resolved.claims or not is_built_in(type(resolved))):
         return resolved
+    aside = " One poison always beats the mean." if says else ""
     raise ConfigError(
         f"strategy {resolved.title!r} has no certificate: geomed, clipmean, cwmed and cwtm do, and "
-        "so does a rule of yours that has the method `force`."
-        + " One poison always beats the mean."
-        * says
+        f"so does a rule of yours that has the method `force`.{aside}"
     )
 
 

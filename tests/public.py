@@ -14,7 +14,7 @@ MEMBERS = {
     "Data": "task count shape width outputs classes load draw prepare",
     "Deployment": "server_app client_app",
     "Experiment": "replace",
-    "Floor": "shortfall lifted",
+    "Floor": "shortfall",
     "Certificate": "data_is_exact",
     "Partition": "split",
     "Gradients": "norms distances dots mean weighted_sum median trimmed_mean deviation row "

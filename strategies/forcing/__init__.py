@@ -37,8 +37,8 @@ class Floor:
     """A limit on rows that must come from data: each has `parameters @ row` ≥ `least`.
 
     Examples:
-        >>> Floor(torch.ones(2), least=-1).lifted(torch.tensor([-3.0, 0]))
-        tensor([-2.,  1.])
+        >>> Floor(torch.ones(2), least=-1).shortfall(torch.tensor([-3.0, 0]))
+        tensor(2.)
     """
 
     parameters: Tensor
@@ -47,9 +47,3 @@ class Floor:
     def shortfall(self, rows: Tensor) -> Tensor:
         """How far each row is under the floor, or 0."""
         return (self.least - rows @ self.parameters).clamp(min=0)
-
-    def lifted(self, row: Tensor) -> Tensor:
-        """The nearest row that keeps to the floor."""
-        if not (shortfall := self.shortfall(row)):
-            return row
-        return row + shortfall * self.parameters / self.parameters.square().sum()
