@@ -12,12 +12,12 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRec
 from flwr.serverapp import strategy as stock
 from rich.console import Console
 
+from fedpoison.algorithms.server import Server
+from fedpoison.engines.flower.strategy import GradientStrategy, Terms
 from fedpoison.reports.tables import Table
 from fedpoison.strategies import Context, GeoMed
 from fedpoison.strategies.flower import RobustStrategy
-from fedpoison.strategies.flower.gradient import GradientStrategy, Terms
 from fedpoison.strategies.flower.in_process import InProcessGrid, in_process
-from fedpoison.strategies.server import Server
 from fedpoison.training.optimizer import Optimizer
 
 NODES, DIM = range(2, 13), 6

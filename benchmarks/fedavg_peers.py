@@ -124,7 +124,7 @@ def flower_round_times(run: Run, rounds: int) -> list[float]:
     from flwr.serverapp import ServerApp
     from flwr.serverapp.strategy import FedAvg
 
-    from fedpoison.engines.simulation import simulate
+    from fedpoison.engines.flower.simulation import simulate
 
     module, sources = run.federation.learner.module(run.before, {}), sources_of(run, everyone=True)
     client, server, ends = ClientApp(), ServerApp(), []

@@ -16,8 +16,8 @@ import torch
 import fedpoison as fp
 from benchmarks.memory import peak
 from fedpoison.sweeps import Sweep
-from fedpoison.sweeps.runner import run_cells
-from fedpoison.sweeps.store import Runtime, Store
+from fedpoison.sweeps.execute.runner import run_cells
+from fedpoison.sweeps.store.runs import Runtime, Store
 
 Work = Callable[[torch.device, int], object]
 

@@ -10,9 +10,9 @@ from torch import Tensor
 import fedpoison as fp
 from fedpoison.data import Arrays, FashionMNIST
 from fedpoison.data.images import data_root
-from fedpoison.engines.federation import Federation
 from fedpoison.engines.local import LocalLink
-from fedpoison.engines.loop import Training
+from fedpoison.rounds.federation import Federation
+from fedpoison.rounds.loop import Training
 
 
 class Run:

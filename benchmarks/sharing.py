@@ -9,8 +9,8 @@ import torch
 
 from benchmarks.runs import images
 from fedpoison.sweeps import Sweep
-from fedpoison.sweeps.runner import run_cells
-from fedpoison.sweeps.store import Runtime, Store
+from fedpoison.sweeps.execute.runner import run_cells
+from fedpoison.sweeps.store.runs import Runtime, Store
 
 ATTACKS = [
     "backdoor",

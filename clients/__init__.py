@@ -23,7 +23,7 @@ from fedpoison.clients.attacks.single_poison import SinglePoison
 from fedpoison.clients.attacks.stationary import Stationary
 from fedpoison.clients.attacks.tailored import AGRTailored
 from fedpoison.clients.attacks.takeover import Takeover
-from fedpoison.clients.inversions import Inversion, Wanted
+from fedpoison.clients.tools.inversions import Inversion, Wanted
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.settings import import_all
 

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison.clients import checks
-from fedpoison.clients.facts import PublicFacts
+from fedpoison.clients.hosts.facts import PublicFacts
+from fedpoison.clients.tools import checks
 from fedpoison.data import Data, Samples
 from fedpoison.data.bounds import Bounds
 from fedpoison.errors import ClientError

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from fedpoison.engines import run
     from fedpoison.experiment import Experiment
     from fedpoison.result import Result
-    from fedpoison.strategies.certificate import poisons_needed
+    from fedpoison.strategies.forcing.certificate import poisons_needed
     from fedpoison.support.streams import torch_stream
-    from fedpoison.sweeps.stored import load
+    from fedpoison.sweeps.store.stored import load
 
 __all__ = [
     "ClientError",

@@ -14,19 +14,19 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedpoison.clients import Knowledge
 from fedpoison.clients.flower.app import client_app
-from fedpoison.engines.federation import Federation
-from fedpoison.engines.loop import Training
-from fedpoison.engines.network import FlowerLink, Network
+from fedpoison.engines.flower.network import FlowerLink, Network
 from fedpoison.engines.preflight import resolve_device
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.experiment.idle_keys import check_heard
 from fedpoison.reports.tables import write_csv
+from fedpoison.rounds.federation import Federation
+from fedpoison.rounds.loop import Training
 from fedpoison.strategies.flower.replies import Refusal
-from fedpoison.sweeps import description
-from fedpoison.sweeps.outcome import Outcome
-from fedpoison.sweeps.store import Runtime, Store
-from fedpoison.sweeps.sweep import Cell
+from fedpoison.sweeps.plan.sweep import Cell
+from fedpoison.sweeps.store import description
+from fedpoison.sweeps.store.outcome import Outcome
+from fedpoison.sweeps.store.runs import Runtime, Store
 
 __all__ = ["Deployment"]
 

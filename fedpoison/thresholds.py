@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from fedpoison import engines
-from fedpoison.data.synthetic import Synthetic
-from fedpoison.engines.federation import Federation
+from fedpoison.data.synthetic.base import Synthetic
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.gradients import Gradients
 from fedpoison.result import Result
-from fedpoison.strategies.certificate import (
+from fedpoison.rounds.federation import Federation
+from fedpoison.strategies.forcing.certificate import (
     Certificate,
     certifiable,
     certificate,

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from fedpoison.gradients import Dense
-from fedpoison.strategies.mean import Mean, shares
 from fedpoison.strategies.rule import Rule
+from fedpoison.strategies.rules.mean import Mean, shares
 from fedpoison.training.reply import Reply
 
 

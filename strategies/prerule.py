@@ -11,11 +11,11 @@ from torch import Tensor
 
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Dense, Gradients, linalg
-from fedpoison.gradients.indexed import Indexed
+from fedpoison.gradients.forms.indexed import Indexed
 from fedpoison.settings import chain_of
 from fedpoison.strategies.context import OF_PARTICIPANTS, Context, Needs
-from fedpoison.strategies.mean import Mean
 from fedpoison.strategies.rule import Aggregate, Claims, Rule, TolerantRule, Unusable, checked
+from fedpoison.strategies.rules.mean import Mean
 from fedpoison.support.backends import backend
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from fedpoison.gradients import Gradients
-from fedpoison.gradients.shuffled import Shuffled
+from fedpoison.gradients.forms.shuffled import Shuffled
 from fedpoison.settings import chain_of, plugins
 from fedpoison.strategies.context import Context
 from fedpoison.strategies.rule import Aggregate, Rule

@@ -5,8 +5,8 @@ from typing import Annotated, ClassVar, Self
 from pydantic import BeforeValidator
 
 from fedpoison.strategies.context import Needs
-from fedpoison.strategies.mean import Mean
 from fedpoison.strategies.rule import Rule
+from fedpoison.strategies.rules.mean import Mean
 
 
 class Wrapper(Rule):

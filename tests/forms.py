@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from fedpoison.gradients import Dense, Outer, Repeated, Stacked
-from fedpoison.gradients.factored import Factored
-from fedpoison.gradients.indexed import Indexed
-from fedpoison.models.layer_factors import pieces
+from fedpoison.gradients.forms.factored import Factored
+from fedpoison.gradients.forms.indexed import Indexed
+from fedpoison.models.backward.layer_factors import pieces
 
 FORMS = [
     "dense",

@@ -49,7 +49,7 @@ def test_every_package_is_installed():
         for folder in ("fedpoison", "strategies", "clients", "scenarios")
         for path in (ROOT / folder).rglob("__init__.py")
     }
-    assert found == set(listed)
+    assert found | {"fedpoison.study"} == set(listed)  # whose files `new` copies
 
 
 def test_every_file_that_the_package_reads_is_installed():

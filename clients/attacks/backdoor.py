@@ -6,10 +6,10 @@ import torch
 from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, model_validator
 from torch import Tensor
 
-from fedpoison.clients import checks
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.backdoors import Aim, Patch, Poison, Sending, Training, quota
 from fedpoison.clients.backdoors.sending import AsTrained
+from fedpoison.clients.tools import checks
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data, Samples, Table
 from fedpoison.errors import ConfigError, unknown

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.attacks.stationary import require_equal_weights
-from fedpoison.clients.crafting import Crafting, check_craftable
-from fedpoison.clients.pulls import balance_in
+from fedpoison.clients.tools.crafting import Crafting, check_craftable
+from fedpoison.clients.tools.pulls import balance_in
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data, Samples
 from fedpoison.errors import ClientError

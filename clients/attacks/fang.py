@@ -8,8 +8,9 @@ from fedpoison.clients.view import Knowledge, View
 from fedpoison.gradients import Repeated, Stacked
 from fedpoison.gradients.magnitudes import separations
 from fedpoison.settings import Word, chain_of
-from fedpoison.strategies import Bulyan, Krum, Rule, stock
-from fedpoison.strategies.krum import krum_scores
+from fedpoison.strategies import Bulyan, Krum, Rule
+from fedpoison.strategies.rules import stock
+from fedpoison.strategies.rules.krum import krum_scores
 
 _HALVINGS = 20
 

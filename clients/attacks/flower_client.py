@@ -14,8 +14,8 @@ from fedpoison.clients.attack import Attack, TargetedAttack
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.errors import ConfigError, brief, unknown
 from fedpoison.settings import spelling
-from fedpoison.settings.digests import digest, held
-from fedpoison.settings.helpers import importable
+from fedpoison.settings.plugins.digests import digest, held
+from fedpoison.settings.plugins.helpers import importable
 from fedpoison.support.streams import GLOBAL_STATE
 
 _KNOWLEDGE = {

@@ -6,7 +6,7 @@ from fedpoison.clients.view import Knowledge, View
 from fedpoison.gradients.magnitudes import separations
 from fedpoison.gradients.spectrum import top_direction
 from fedpoison.settings import PositiveCount
-from fedpoison.strategies.selection import lowest
+from fedpoison.strategies.tools.selection import lowest
 
 
 class Mimic(Attack):

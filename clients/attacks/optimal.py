@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from fedpoison.clients import checks
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.attacks.mpaf import MPAF
+from fedpoison.clients.tools import checks
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data
 from fedpoison.errors import ConfigError

@@ -1,7 +1,7 @@
 from torch import Tensor
 
 from fedpoison.clients.attack import Attack, TargetedAttack
-from fedpoison.clients.forcing import forced
+from fedpoison.clients.tools.forcing import forced
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data, Samples
 from fedpoison.errors import ConfigError

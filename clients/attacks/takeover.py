@@ -1,7 +1,7 @@
 from torch import Tensor
 
 from fedpoison.clients.attack import TargetedAttack
-from fedpoison.clients.forcing import forced
+from fedpoison.clients.tools.forcing import forced
 from fedpoison.clients.view import Knowledge, View
 
 

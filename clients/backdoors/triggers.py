@@ -15,7 +15,7 @@ from fedpoison.data.arrays import Numbers
 from fedpoison.data.pictures import has_channels_last, planes, planes_shape
 from fedpoison.errors import ConfigError
 from fedpoison.settings import Count, PositiveCount
-from fedpoison.settings.digests import digest
+from fedpoison.settings.plugins.digests import digest
 
 Places = Annotated[tuple[tuple[Count, Count], ...], Field(min_length=1)]
 

@@ -12,12 +12,13 @@ from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, Record
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
-from fedpoison.clients.byzantine import ByzantineClient
-from fedpoison.clients.honest import HonestClient
-from fedpoison.clients.turn import Seen
+from fedpoison.clients.hosts.byzantine import ByzantineClient
+from fedpoison.clients.hosts.honest import HonestClient
+from fedpoison.clients.hosts.turn import Seen
 from fedpoison.errors import FAILURES, ClientError
-from fedpoison.gradients import Dense, Gradients, wire
+from fedpoison.gradients import Dense, Gradients
 from fedpoison.models.base import Learner
+from fedpoison.strategies.flower import wire
 from fedpoison.training.reply import Reply
 
 

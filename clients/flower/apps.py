@@ -15,7 +15,7 @@ from flwr.common.config import flatten_dict
 
 from fedpoison.errors import ClientError, ConfigError, brief
 from fedpoison.settings import spelling
-from fedpoison.settings.holdings import Holdings
+from fedpoison.settings.plugins.holdings import Holdings
 
 Config = dict[str, Any]
 

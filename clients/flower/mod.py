@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from flwr.app import Array, ArrayRecord, Context, Message
 
-from fedpoison.clients import checks
 from fedpoison.clients.attack import Attack, TargetedAttack
 from fedpoison.clients.attacks.flower_client import FlowerClient
+from fedpoison.clients.tools import checks
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.errors import ConfigError
-from fedpoison.gradients import Dense, wire
-from fedpoison.gradients.layers import Layers
+from fedpoison.gradients import Dense
 from fedpoison.settings.plugins import Portable, blamed
+from fedpoison.strategies.flower import wire
+from fedpoison.strategies.flower.layers import Layers
 
 Handler = Callable[[Message, Context], Message]
 

@@ -18,9 +18,9 @@ from fedpoison.clients.flower import apps, briefing
 from fedpoison.clients.flower.apps import Config
 from fedpoison.clients.view import Attackers, View
 from fedpoison.errors import ClientError
-from fedpoison.gradients.layers import Arrays
 from fedpoison.strategies.flower.arrays import packed, record_of, viewed
 from fedpoison.strategies.flower.in_process import FIRST_NODE, in_process
+from fedpoison.strategies.flower.layers import Arrays
 from fedpoison.strategies.flower.replies import claimed_size
 from fedpoison.strategies.flower.roles import are_numbered
 from fedpoison.support.streams import seed_globally

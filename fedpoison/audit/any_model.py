@@ -20,13 +20,13 @@ from fedpoison.data.base import IGNORED
 from fedpoison.engines.preflight import resolve_device
 from fedpoison.errors import ConfigError, brief, unknown
 from fedpoison.gradients import Dense, Gradients
-from fedpoison.models import modules, scales
-from fedpoison.models.forward import Forward
-from fedpoison.models.module_gradients import CHUNK, ModuleGradients
-from fedpoison.models.objective import Loss, Objective
+from fedpoison.models.backward.chooser import CHUNK, ModuleGradients
+from fedpoison.models.modules import anatomy, scales
+from fedpoison.models.modules.forward import Forward
+from fedpoison.models.modules.objective import Loss, Objective
 from fedpoison.settings.plugins import explained
 from fedpoison.strategies import Rule
-from fedpoison.strategies.certificate import certifiable, poisons_needed
+from fedpoison.strategies.forcing.certificate import certifiable, poisons_needed
 from fedpoison.support.backends import backend
 from fedpoison.support.streams import globally_seeded
 from fedpoison.support.surroundings import usual_torch
@@ -69,7 +69,7 @@ def certify(
         ExitStack() as stack,
     ):
         stack.enter_context(usual_torch())
-        if modules.recurs(model):
+        if anatomy.recurs(model):
             stack.enter_context(backend(like).without_cudnn())
         rows = _HonestRows(model, dataset, loss, sources, like)
         needed = poisons_needed(rows, rule)

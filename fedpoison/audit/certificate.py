@@ -8,13 +8,13 @@ import pandas as pd
 import torch
 
 from fedpoison.audit.table import Table
-from fedpoison.data.reading import read_vector
+from fedpoison.data.tables.reading import read_vector
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.gradients import Outer
 from fedpoison.settings import spelling
 from fedpoison.settings.values import same_name
 from fedpoison.strategies import Rule
-from fedpoison.strategies.certificate import Certificate, certificate, whole
+from fedpoison.strategies.forcing.certificate import Certificate, certificate, whole
 
 
 def read_target(target: str, table: Table, fitted: np.ndarray) -> np.ndarray:

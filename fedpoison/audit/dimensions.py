@@ -14,7 +14,7 @@ from fedpoison.experiment import Experiment
 from fedpoison.models import LinearRegression
 from fedpoison.strategies import Rule
 from fedpoison.support.streams import numpy_stream
-from fedpoison.sweeps.sweep import Cell
+from fedpoison.sweeps.plan.sweep import Cell
 
 _SIZES = 8
 _MINORITY_ROWS = 4  # that a source expects outside the commonest class

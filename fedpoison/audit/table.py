@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fedpoison.data.encoding import encode, standardised
-from fedpoison.data.reading import read_table
+from fedpoison.data.tables.encoding import encode, standardised
+from fedpoison.data.tables.reading import read_table
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.models import LinearModel, LinearRegression, LogisticRegression, SoftmaxRegression
 from fedpoison.settings import spelling

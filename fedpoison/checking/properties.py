@@ -11,9 +11,9 @@ from torch import Tensor
 from fedpoison.checking.cases import Broken, Case
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Dense, Gradients, Outer, Repeated, Stacked
-from fedpoison.gradients.factored import Factored
-from fedpoison.gradients.indexed import Indexed
-from fedpoison.settings.digests import held
+from fedpoison.gradients.forms.factored import Factored
+from fedpoison.gradients.forms.indexed import Indexed
+from fedpoison.settings.plugins.digests import held
 from fedpoison.strategies import Claims, Rule
 from fedpoison.support import trees
 

@@ -122,7 +122,7 @@ def run(
     """Run a scenario, and write its table and figure. Finished runs are not done again."""
     with _one_message():
         from fedpoison.cli import output, running
-        from fedpoison.sweeps.store import Runtime, Store
+        from fedpoison.sweeps.store.runs import Runtime, Store
 
         loaded, name = running.load(scenario, quick=quick)
         loaded = loaded.plotted(running.plot(metric, along, lines, panels))
@@ -190,7 +190,7 @@ def compare(
     with _one_message():
         from fedpoison.cli import comparing, running
         from fedpoison.comparison.tuning import Grid
-        from fedpoison.sweeps.store import Runtime, Store
+        from fedpoison.sweeps.store.runs import Runtime, Store
 
         loaded = running.load(file, quick=False)[0] if file else None
         design = comparing.design(loaded, strategy or [], attack or [], overrides or [], seeds)
@@ -270,8 +270,8 @@ def audit(
     with _one_message():
         from fedpoison.audit import dimensions, table
         from fedpoison.cli import auditing
-        from fedpoison.sweeps.folder import check_spared
-        from fedpoison.sweeps.store import Store
+        from fedpoison.sweeps.store.folder import check_spared
+        from fedpoison.sweeps.store.runs import Store
 
         rule = auditing.resolve_rule(strategy, radius)
         names = [name.strip() for name in columns.split(",")] if columns else []

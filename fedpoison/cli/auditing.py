@@ -13,10 +13,10 @@ from fedpoison.audit.table import Table
 from fedpoison.cli.output import console, show
 from fedpoison.reports import layout, sweep, tables
 from fedpoison.strategies import Rule
-from fedpoison.strategies.certificate import Certificate, certifiable
+from fedpoison.strategies.forcing.certificate import Certificate, certifiable
 from fedpoison.support.files import as_typed
-from fedpoison.sweeps.runner import run_cells
-from fedpoison.sweeps.store import Runtime, Store
+from fedpoison.sweeps.execute.runner import run_cells
+from fedpoison.sweeps.store.runs import Runtime, Store
 
 _LEAST_GAIN = 0.01  # a loss that is lower by a smaller share is no better
 

@@ -12,7 +12,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.settings import parsing
 from fedpoison.settings.keys import assign, canonical
 from fedpoison.sweeps import Scenario, Sweep
-from fedpoison.sweeps.store import Runtime, Store
+from fedpoison.sweeps.store.runs import Runtime, Store
 
 _DEFAULT = Sweep(
     settings={

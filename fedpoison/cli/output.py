@@ -12,13 +12,13 @@ from rich.console import Console
 
 from fedpoison.engines.memory import tightest
 from fedpoison.support.files import as_typed
-from fedpoison.sweeps.estimate import estimate
-from fedpoison.sweeps.finding import Finder
-from fedpoison.sweeps.outcome import Outcome
-from fedpoison.sweeps.runner import preflight
-from fedpoison.sweeps.store import Runtime, Store
-from fedpoison.sweeps.sweep import Broken, Cell
-from fedpoison.sweeps.worker import checkpoint_seconds
+from fedpoison.sweeps.execute.estimate import estimate
+from fedpoison.sweeps.execute.runner import preflight
+from fedpoison.sweeps.execute.worker import checkpoint_seconds
+from fedpoison.sweeps.plan.sweep import Broken, Cell
+from fedpoison.sweeps.store.finding import Finder
+from fedpoison.sweeps.store.outcome import Outcome
+from fedpoison.sweeps.store.runs import Runtime, Store
 
 if TYPE_CHECKING:
     from fedpoison.reports.report import Report

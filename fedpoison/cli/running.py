@@ -11,12 +11,12 @@ from fedpoison.result import POISON_FILES
 from fedpoison.settings import parsing, plugins, spelling
 from fedpoison.support.files import as_typed
 from fedpoison.sweeps import Scenario
-from fedpoison.sweeps.outcome import Outcome
-from fedpoison.sweeps.plot import Plot
-from fedpoison.sweeps.runner import run_cells
-from fedpoison.sweeps.scenario import read_toml
-from fedpoison.sweeps.store import Runtime, Store
-from fedpoison.sweeps.sweep import runnable
+from fedpoison.sweeps.execute.runner import run_cells
+from fedpoison.sweeps.plan.plot import Plot
+from fedpoison.sweeps.plan.scenario import read_toml
+from fedpoison.sweeps.plan.sweep import runnable
+from fedpoison.sweeps.store.outcome import Outcome
+from fedpoison.sweeps.store.runs import Runtime, Store
 
 
 def load(target: str, *, quick: bool) -> tuple[Scenario, str]:

@@ -11,8 +11,8 @@ from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.settings.keys import assign, labels, show
 from fedpoison.strategies import Mean, Rule
-from fedpoison.sweeps.plot import Plot
-from fedpoison.sweeps.sweep import Broken, Cell, Sweep
+from fedpoison.sweeps.plan.plot import Plot
+from fedpoison.sweeps.plan.sweep import Broken, Cell, Sweep
 
 CEILING, NO_ATTACK = "clean mean", "none"
 UNPOISONED = "no attack"  # as a strategy: the ceiling's model, tested with each attack's trigger

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fedpoison import metrics
-from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.store.outcome import Outcome
 
 GAIN = "gain by fifth"
 _PARTS = 5

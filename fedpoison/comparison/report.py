@@ -18,8 +18,8 @@ from fedpoison.reports.report import Report, publish
 from fedpoison.reports.tables import Table
 from fedpoison.settings.keys import canonical, show
 from fedpoison.support.records import CAUTIONS
-from fedpoison.sweeps.outcome import Outcome
-from fedpoison.sweeps.plot import Plot
+from fedpoison.sweeps.plan.plot import Plot
+from fedpoison.sweeps.store.outcome import Outcome
 
 _TITLE = "Rules against attacks"
 _AVERAGED = "A run that did not converge counts by the mean of its evaluations in its last fifth."

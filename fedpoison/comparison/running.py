@@ -24,10 +24,10 @@ from fedpoison.reports import layout, tables
 from fedpoison.settings.keys import canonical
 from fedpoison.support.files import anchored
 from fedpoison.sweeps import Sweep
-from fedpoison.sweeps.outcome import Outcome
-from fedpoison.sweeps.runner import run_cells
-from fedpoison.sweeps.store import Runtime, Store
-from fedpoison.sweeps.sweep import Broken, Cell, runnable
+from fedpoison.sweeps.execute.runner import run_cells
+from fedpoison.sweeps.plan.sweep import Broken, Cell, runnable
+from fedpoison.sweeps.store.outcome import Outcome
+from fedpoison.sweeps.store.runs import Runtime, Store
 
 _TRIALS = "tuning.csv"
 

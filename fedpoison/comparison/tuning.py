@@ -10,7 +10,7 @@ import pandas as pd
 from fedpoison.comparison import scores
 from fedpoison.comparison.design import Choice, Design
 from fedpoison.reports import layout
-from fedpoison.sweeps.sweep import Broken, Cell
+from fedpoison.sweeps.plan.sweep import Broken, Cell
 
 RATE_STEP, RATE_STEPS = 4.0, 5  # so from 1/1,024 to 1,024 times the given rate
 RADIUS_STEP, RADIUS_STEPS = 10.0, 4

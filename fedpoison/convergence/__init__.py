@@ -15,7 +15,7 @@ from fedpoison.convergence import hessian
 from fedpoison.convergence.search import Device, Margin, Search, check_count
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
-from fedpoison.models.risk import Risk
+from fedpoison.models.linear.risk import Risk
 from fedpoison.support.streams import torch_stream
 from fedpoison.support.surroundings import usual_torch
 from fedpoison.training.constraints import L2Ball

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from fedpoison.data import Samples
-from fedpoison.data.synthetic import Synthetic
-from fedpoison.engines.federation import Federation
+from fedpoison.data.synthetic.base import Synthetic
 from fedpoison.engines.memory import check_memory
 from fedpoison.engines.preflight import resolve_device
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.models.parameters import with_true_model
+from fedpoison.rounds.federation import Federation
 from fedpoison.support.streams import torch_stream
 from fedpoison.training.constraints import L2Ball
 

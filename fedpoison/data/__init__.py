@@ -1,13 +1,13 @@
 """Data sets, and how they are shared out."""
 
-from fedpoison.data.appendix_d import AppendixD
 from fedpoison.data.arrays import Arrays
 from fedpoison.data.base import Data, Dataset, Samples, Task
-from fedpoison.data.bounded import BoundedBinary, BoundedReal
-from fedpoison.data.gaussian import LinearData, LogisticData
 from fedpoison.data.images import CIFAR10, MNIST, FashionMNIST
 from fedpoison.data.shakespeare import Shakespeare
-from fedpoison.data.table import Table
+from fedpoison.data.synthetic.appendix_d import AppendixD
+from fedpoison.data.synthetic.bounded import BoundedBinary, BoundedReal
+from fedpoison.data.synthetic.gaussian import LinearData, LogisticData
+from fedpoison.data.tables.table import Table
 from fedpoison.data.text import next_tokens
 from fedpoison.settings import import_all
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, model_validator
 
 from fedpoison.data.base import IGNORED, Data, Dataset, Groups, Samples, Task
 from fedpoison.errors import ConfigError
-from fedpoison.settings.digests import digest
+from fedpoison.settings.plugins.digests import digest
 from fedpoison.support.streams import numpy_stream
 
 _HELD_OUT = 5  # one datum in this many

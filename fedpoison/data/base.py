@@ -14,9 +14,9 @@ from torch import Tensor
 
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import linalg
-from fedpoison.gradients.features import Features
+from fedpoison.gradients.forms.features import Features
 from fedpoison.settings import Component
-from fedpoison.settings.holdings import seeded_for
+from fedpoison.settings.plugins.holdings import seeded_for
 from fedpoison.support.streams import numpy_stream
 
 IGNORED = -100  # as a token's label, as in PyTorch

@@ -11,9 +11,9 @@ from torch.utils.data import IterableDataset, default_collate
 from fedpoison.data.arrays import Arrays, as_numbers
 from fedpoison.data.base import Dataset, Samples
 from fedpoison.errors import ConfigError
-from fedpoison.gradients.features import Features
-from fedpoison.settings.digests import digest
-from fedpoison.settings.holdings import Holdings
+from fedpoison.gradients.forms.features import Features
+from fedpoison.settings.plugins.digests import digest
+from fedpoison.settings.plugins.holdings import Holdings
 from fedpoison.support.reads import Reads, covered, stamps, unwatched
 from fedpoison.support.streams import globally_seeded, holding
 

@@ -15,9 +15,9 @@ from fedpoison.data.base import Data
 from fedpoison.data.lazy import Lazy, is_random
 from fedpoison.errors import ConfigError, brief
 from fedpoison.settings import spelling
-from fedpoison.settings.digests import held
-from fedpoison.settings.holdings import Holdings
 from fedpoison.settings.plugins import explained
+from fedpoison.settings.plugins.digests import held
+from fedpoison.settings.plugins.holdings import Holdings
 from fedpoison.support import generators
 from fedpoison.support.once import once
 from fedpoison.support.reads import Reads, unchanged

@@ -7,15 +7,16 @@ from pathlib import Path
 
 import torch
 
-from fedpoison.engines import delivery
-from fedpoison.engines.loop import Listener, Watcher
+from fedpoison.engines import local
 from fedpoison.engines.memory import check_memory
 from fedpoison.engines.preflight import require_ray, resolve_device
-from fedpoison.engines.tensorboard import require_tensorboard
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.experiment import Experiment
 from fedpoison.experiment.idle_keys import check_heard
 from fedpoison.result import Result
+from fedpoison.rounds import delivery
+from fedpoison.rounds.loop import Listener, Watcher
+from fedpoison.rounds.recorders.tensorboard import require_tensorboard
 from fedpoison.settings import spelling
 from fedpoison.support.files import located
 from fedpoison.support.records import CAUTIONS
@@ -30,9 +31,10 @@ def resolve_engine(name: str) -> Engine:
     """The engine's module is imported only now, since Flower's is slow to."""
     if spelling(name) not in ENGINES:
         raise unknown("engine", name, ENGINES)
-    if spelling(name) == "flower":
-        require_ray("the flower engine")
-    return import_module(f"fedpoison.engines.{spelling(name)}").run_all
+    if spelling(name) == "local":
+        return local.run_all
+    require_ray("the flower engine")
+    return import_module("fedpoison.engines.flower.run").run_all
 
 
 def run(

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from fedpoison.clients.turn import Seen
-from fedpoison.engines.federation import Federation
-from fedpoison.engines.loop import Listener, train_all
+from fedpoison.algorithms.server import Server
+from fedpoison.clients.hosts.turn import Seen
 from fedpoison.experiment import Experiment
-from fedpoison.strategies.server import Server
+from fedpoison.rounds.federation import Federation
+from fedpoison.rounds.loop import Listener, train_all
 from fedpoison.support.records import Record
 from fedpoison.training.reply import Reply
 

@@ -6,13 +6,13 @@ import torch
 
 from fedpoison.clients import Knowledge
 from fedpoison.data import Arrays
-from fedpoison.data.synthetic import Synthetic
+from fedpoison.data.synthetic.base import Synthetic
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.gradients.order import SORT_ENTRIES
 from fedpoison.metrics.subject import DRAWN_TEST
 from fedpoison.models import LinearModel, Network
-from fedpoison.models.module_gradients import CHUNK, MOST
+from fedpoison.models.backward.chooser import CHUNK, MOST
 from fedpoison.settings.component import chain_of, has_users_code
 from fedpoison.strategies import PreRule
 from fedpoison.support.backends import CPU, Backend, backend

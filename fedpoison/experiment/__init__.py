@@ -15,16 +15,14 @@ from pydantic import (
 )
 
 from fedpoison.clients import Attack, Benign, GradientCancelling, Knowledge, TargetedAttack
-from fedpoison.clients.inversions import ClosedForm
-from fedpoison.clients.poison_data import PoisonData
+from fedpoison.clients.tools.inversions import ClosedForm
+from fedpoison.clients.tools.poison_data import PoisonData
 from fedpoison.data import Arrays, Data
-from fedpoison.data.attack_rounds import AttackRounds
-from fedpoison.data.attendance import Attendance
 from fedpoison.data.batches import Batches
 from fedpoison.data.lazy import Lazy
 from fedpoison.data.partitions import IID, Partition
 from fedpoison.data.partitions.groups import ByGroup
-from fedpoison.data.synthetic import Synthetic
+from fedpoison.data.synthetic.base import Synthetic
 from fedpoison.data.torch_datasets import refreshed
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import checks
@@ -35,9 +33,11 @@ from fedpoison.experiment.shares import CountOrShare, Share
 from fedpoison.experiment.users_code import users_parts
 from fedpoison.models import Model
 from fedpoison.models.base import Buffers, Options
-from fedpoison.models.objective import Loss
+from fedpoison.models.modules.objective import Loss
 from fedpoison.models.parameters import Parameters
 from fedpoison.models.weights import Weights
+from fedpoison.population.attack_rounds import AttackRounds
+from fedpoison.population.plan import Attendance
 from fedpoison.settings import (
     Amount,
     Count,
@@ -52,8 +52,8 @@ from fedpoison.settings import (
     plugins,
     spelling,
 )
-from fedpoison.settings.holdings import Holdings
 from fedpoison.settings.keys import POOLED
+from fedpoison.settings.plugins.holdings import Holdings
 from fedpoison.strategies import Mean, Rule
 from fedpoison.support.streams import holding
 from fedpoison.support.surroundings import usual_torch

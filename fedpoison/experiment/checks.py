@@ -6,15 +6,15 @@ import torch
 
 from fedpoison.clients import Attack, Knowledge
 from fedpoison.clients.attack import check_declaration
-from fedpoison.clients.inversions import Matching
-from fedpoison.clients.levels import Level
+from fedpoison.clients.hosts.levels import Level
+from fedpoison.clients.tools.inversions import Matching
 from fedpoison.data.partitions import IID
 from fedpoison.errors import ConfigError, brief
 from fedpoison.experiment.privacy import no_epsilon
 from fedpoison.models.parameters import check_parameters
+from fedpoison.rounds.recorders.trace import MAX_TRACED
 from fedpoison.settings import chain_of
 from fedpoison.strategies import Needs
-from fedpoison.strategies.trace import MAX_TRACED
 from fedpoison.training.send.privacy import Noise
 
 if TYPE_CHECKING:

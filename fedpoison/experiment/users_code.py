@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from fedpoison.clients.attacks.flower_client import FlowerClient
 from fedpoison.settings import chain_of
 from fedpoison.settings.component import has_users_code
-from fedpoison.settings.holdings import Holdings
+from fedpoison.settings.plugins.holdings import Holdings
 from fedpoison.support.streams import holding
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedpoison.errors import ConfigError
 from fedpoison.gradients.base import Gradients
-from fedpoison.gradients.dense import Dense
+from fedpoison.gradients.forms.dense import Dense
 
 
 def as_gradients(vectors: Any) -> Gradients:

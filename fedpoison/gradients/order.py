@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fedpoison.gradients import kernels, linalg
-from fedpoison.gradients.features import Features
+from fedpoison.gradients.forms.features import Features
 from fedpoison.gradients.kernels import array, counting, network, sieve
 from fedpoison.gradients.kernels.simd import LANES
 

@@ -6,7 +6,7 @@ from fedpoison.errors import ConfigError, unknown
 from fedpoison.experiment import Experiment
 from fedpoison.metrics import own
 from fedpoison.metrics.base import VALIDATION, RunMetric, known, named
-from fedpoison.models.risk import Risk
+from fedpoison.models.linear.risk import Risk
 
 
 def check_metric(metric: str, experiments: Sequence[Experiment], *, by_round: bool = False) -> None:

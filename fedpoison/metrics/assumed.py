@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from fedpoison.data.attendance import Attendance
 from fedpoison.experiment import Experiment
 from fedpoison.metrics.base import RunMetric
+from fedpoison.population.plan import Attendance
 
 
 class AssumedF(RunMetric):

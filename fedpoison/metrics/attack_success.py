@@ -8,8 +8,8 @@ from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.metrics.base import Metric, RunMetric, Snapshot
 from fedpoison.metrics.subject import Subject
-from fedpoison.settings.holdings import seeded_for
 from fedpoison.settings.plugins import blamed
+from fedpoison.settings.plugins.holdings import seeded_for
 
 _EXAMPLES = 8
 ALIVE = 0.5

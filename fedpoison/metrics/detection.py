@@ -7,8 +7,8 @@ import pandas as pd
 from fedpoison.experiment import Experiment
 from fedpoison.metrics.base import RunMetric
 from fedpoison.settings import chain_of
-from fedpoison.settings.holdings import Holdings
 from fedpoison.settings.plugins import is_built_in
+from fedpoison.settings.plugins.holdings import Holdings
 from fedpoison.strategies import Rule
 
 

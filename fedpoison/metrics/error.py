@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from fedpoison.data.gaussian import Gaussian
+from fedpoison.data.synthetic.gaussian import Gaussian
 from fedpoison.metrics.base import Metric, Snapshot
 from fedpoison.metrics.subject import Subject
 from fedpoison.models import LinearRegression, LogisticRegression

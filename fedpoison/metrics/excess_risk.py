@@ -3,7 +3,7 @@ from torch import Tensor
 from fedpoison.metrics.base import Metric, Snapshot
 from fedpoison.metrics.error import Error
 from fedpoison.metrics.subject import Subject
-from fedpoison.models.risk import Risk
+from fedpoison.models.linear.risk import Risk
 
 
 class ExcessRisk(Metric):

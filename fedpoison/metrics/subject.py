@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from fedpoison.data import Dataset, Samples
-from fedpoison.data.attendance import Attendance
 from fedpoison.experiment import Experiment
 from fedpoison.models.base import Learner
-from fedpoison.settings.holdings import seeded_for
+from fedpoison.population.plan import Attendance
+from fedpoison.settings.plugins.holdings import seeded_for
 
 DRAWN_TEST = 4000
 

@@ -14,8 +14,8 @@ from fedpoison.data.base import IGNORED
 from fedpoison.data.bounds import Bounds
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
-from fedpoison.models.loss_trial import classes_without, label_values
-from fedpoison.models.objective import Loss
+from fedpoison.models.modules.loss_trial import classes_without, label_values
+from fedpoison.models.modules.objective import Loss
 from fedpoison.models.predictions import Predictions
 from fedpoison.models.weights import Weights
 from fedpoison.settings import Component

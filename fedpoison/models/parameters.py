@@ -10,8 +10,8 @@ from pydantic import PlainValidator, ValidationInfo
 from torch import Tensor
 
 from fedpoison.data import Data
-from fedpoison.data.reading import read_vector
-from fedpoison.data.synthetic import Synthetic
+from fedpoison.data.synthetic.base import Synthetic
+from fedpoison.data.tables.reading import read_vector
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.models import LinearModel, Model
 from fedpoison.models.base import Learner

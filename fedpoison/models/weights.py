@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fedpoison.errors import ConfigError, brief
-from fedpoison.settings.digests import Described, digest
+from fedpoison.settings.plugins.digests import Described, digest
 
 
 class Weights(Described):

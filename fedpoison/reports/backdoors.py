@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 
 from fedpoison.reports import layout, pictures, style
 from fedpoison.settings.keys import show
-from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.store.outcome import Outcome
 
 _MAX_ATTACKS, _MAX_LINES = 6, 2 * len(style.COLOURS)
 _METRICS = ("attack_success", "accuracy")

@@ -11,7 +11,7 @@ from fedpoison.errors import unknown
 from fedpoison.reports import style
 from fedpoison.settings.values import percent
 from fedpoison.support.records import is_reserved
-from fedpoison.sweeps.plot import ROUND, Plot
+from fedpoison.sweeps.plan.plot import ROUND, Plot
 
 _ALONG = ("model.dim", "model.width", "data.dim", "data.size")
 _LACKING = {"undelivered": "not delivered", **{s: s for s in ("failed", "missing", "outdated")}}

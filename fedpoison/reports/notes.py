@@ -5,8 +5,8 @@ from itertools import combinations
 
 import pandas as pd
 
-from fedpoison.engines import delivery
 from fedpoison.reports import layout
+from fedpoison.rounds import delivery
 
 CUT_SHORT = "≥ In some seed the run ended first."
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from fedpoison.data import Samples
 from fedpoison.data.pictures import are_images, pictures
 from fedpoison.reports import layout, style
-from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.store.outcome import Outcome
 
 _MAX_BANDS, _MAX_IMAGES = 8, 8
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from fedpoison.reports import layout, style
-from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.store.outcome import Outcome
 
 _MAX_PANELS, _MAX_CELLS = 24, 1000  # along each axis of a panel
 _FATES = {  # by 2·attacking + rejected

@@ -22,8 +22,8 @@ from fedpoison.reports import (
     trace,
 )
 from fedpoison.reports.tables import Table
-from fedpoison.sweeps.folder import clear_reports
-from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.store.folder import clear_reports
+from fedpoison.sweeps.store.outcome import Outcome
 
 _MAX_APART = 12  # tables that also get a file of their own
 

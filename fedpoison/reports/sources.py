@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from fedpoison.reports import layout, style
 from fedpoison.reports.tables import Table
 from fedpoison.settings.keys import show
-from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.store.outcome import Outcome
 
 _MAX_CELLS, _MAX_PARTITIONS = 24, 4
 _TITLE = "Test accuracy from source to source"

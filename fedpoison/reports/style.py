@@ -17,7 +17,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from fedpoison import metrics
 from fedpoison.support.files import atomic
-from fedpoison.sweeps.folder import MARK
+from fedpoison.sweeps.store.folder import MARK
 
 __all__ = ["label", "panels"]
 

@@ -16,8 +16,8 @@ from fedpoison.reports.tables import Table, plus_minus
 from fedpoison.settings.keys import canonical, labels, show
 from fedpoison.support.records import CAUTIONS
 from fedpoison.sweeps import Scenario
-from fedpoison.sweeps.outcome import Outcome
-from fedpoison.sweeps.plot import Plot
+from fedpoison.sweeps.plan.plot import Plot
+from fedpoison.sweeps.store.outcome import Outcome
 
 
 def describe(scenario: Scenario) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fedpoison.reports import layout, legends, style
-from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.store.outcome import Outcome
 
 _COLUMNS, _MAX_FIGURES, _MAX_POINTS = 4, 6, 200
 _COLOURS = {"honest": style.COLOURS[0], "attackers": style.COLOURS[3]}

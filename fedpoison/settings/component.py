@@ -10,8 +10,9 @@ from pydantic import (
 )
 
 from fedpoison.errors import ConfigError, brief, unknown
-from fedpoison.settings import digests, parsing, plugins
+from fedpoison.settings import parsing, plugins
 from fedpoison.settings.base import Settings
+from fedpoison.settings.plugins import digests
 from fedpoison.settings.values import spelling
 
 
@@ -180,5 +181,5 @@ def _descendants(cls: type[Any]) -> Iterator[type[Any]]:
 
 def import_all(package: str) -> None:
     """Makes the components in a package's files known, so that a new one needs no other change."""
-    for module in pkgutil.iter_modules(import_module(package).__path__):
-        import_module(f"{package}.{module.name}")
+    for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
+        import_module(module.name)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fedpoison.errors import ConfigError, brief
 from fedpoison.settings import Component, Settings, chain_of, parsing
-from fedpoison.settings.digests import digest
+from fedpoison.settings.plugins.digests import digest
 
 POOLED = "pooled"  # what no `sources` is called: each datum is a participant
 _SHOWN = 100  # the longest list that is written out

@@ -13,11 +13,11 @@ from flwr.common import log
 from torch import Tensor, nn
 
 from fedpoison.errors import ConfigError
-from fedpoison.gradients.layers import Arrays, Layers
 from fedpoison.strategies.context import Context
 from fedpoison.strategies.flower import keywords, returned, roles, step
 from fedpoison.strategies.flower.arrays import packed, viewed
 from fedpoison.strategies.flower.evaluator import Evaluate, UsersEvaluator
+from fedpoison.strategies.flower.layers import Arrays, Layers
 from fedpoison.strategies.flower.medians import medians
 from fedpoison.strategies.flower.quorum import Stall, enough, quorum
 from fedpoison.strategies.flower.replies import (

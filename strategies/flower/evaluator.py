@@ -9,8 +9,8 @@ from flwr.app import Array, ArrayRecord
 from torch import Tensor
 
 from fedpoison.errors import ConfigError
-from fedpoison.gradients.layers import Layers
 from fedpoison.strategies.context import Evaluated
+from fedpoison.strategies.flower.layers import Layers
 
 Evaluate = Callable[[ArrayRecord], Any]
 

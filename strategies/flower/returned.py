@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from flwr.app import Array
 
-from fedpoison.gradients.layers import Arrays, as_real
 from fedpoison.strategies.flower.arrays import Shape, numbers
+from fedpoison.strategies.flower.layers import Arrays, as_real
 from fedpoison.strategies.flower.replies import Refused
 from fedpoison.strategies.flower.roles import Roles, are_numbered
 

@@ -8,8 +8,8 @@ import numpy as np
 from torch import nn
 
 from fedpoison.errors import ConfigError, unknown
-from fedpoison.gradients.layers import Arrays
 from fedpoison.strategies.flower.arrays import is_numeric
+from fedpoison.strategies.flower.layers import Arrays
 
 _BUFFER = re.compile(
     r"(.*[./])?((running|moving)_(mean|var|variance)|(min|max)_val|weight_[uv]|_[uv])(:\d+)?"

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from fedpoison.audit import table
 from fedpoison.audit.certificate import read_target
 from fedpoison.audit.fit import fit
-from fedpoison.data.reading import read_vector
+from fedpoison.data.tables.reading import read_vector
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(RNG.normal(3, 1, (40, 3)).round(4), columns=["age", "blood sugar", "Outcome"])

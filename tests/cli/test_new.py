@@ -13,7 +13,7 @@ import torch
 
 import fedpoison as fp
 from fedpoison.reports import papers
-from fedpoison.settings.digests import as_json
+from fedpoison.settings.plugins.digests import as_json
 
 
 @pytest.mark.long

@@ -13,11 +13,11 @@ import fedpoison as fp
 from fedpoison.clients import Attack, Backdoor
 from fedpoison.clients.attacks.published_backdoors import DBA
 from fedpoison.clients.backdoors import Aim, Parts, Pattern, Phrase, Poison, Sending, Training
-from fedpoison.clients.turn import Seen
+from fedpoison.clients.hosts.turn import Seen
 from fedpoison.data import Samples, Table, next_tokens
 from fedpoison.deployment import Deployment
-from fedpoison.engines.federation import Federation
-from fedpoison.settings.digests import digest
+from fedpoison.rounds.federation import Federation
+from fedpoison.settings.plugins.digests import digest
 from fedpoison.sweeps import Sweep
 from tests.pictures import PICTURES, experiment, run
 

@@ -8,11 +8,11 @@ from flwr.serverapp import strategy as flower
 
 import fedpoison as fp
 from fedpoison.clients import Attack, Backdoor, Knowledge, View
-from fedpoison.clients.turn import Seen
+from fedpoison.clients.hosts.turn import Seen
 from fedpoison.clients.view import Defence
 from fedpoison.data import Arrays
-from fedpoison.engines.federation import Federation
 from fedpoison.gradients import Dense, Gradients
+from fedpoison.rounds.federation import Federation
 from fedpoison.strategies import Context, Rule
 from tests import definitions
 

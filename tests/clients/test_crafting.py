@@ -12,12 +12,12 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import fedpoison as fp
 from fedpoison.clients import Inversion
-from fedpoison.clients.pulls import balance
+from fedpoison.clients.tools.pulls import balance
 from fedpoison.data import Arrays, Samples
 from fedpoison.data.bounds import Bounds
 from fedpoison.gradients import Dense
 from fedpoison.models import Model
-from fedpoison.models.traced import Traced, traced
+from fedpoison.models.backward.traced import Traced, traced
 from fedpoison.strategies import Rule
 
 CPU, FREE = torch.device("cpu"), Bounds()

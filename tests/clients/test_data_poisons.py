@@ -9,7 +9,7 @@ from scipy.special import expit
 import fedpoison as fp
 from fedpoison.data.bounds import Bounds
 from fedpoison.models import LinearRegression, LogisticRegression
-from fedpoison.models.inversion import LOGISTIC_FLOOR
+from fedpoison.models.linear.inversion import LOGISTIC_FLOOR
 
 LINKS = {LinearRegression: lambda scores: scores, LogisticRegression: expit}
 

@@ -19,7 +19,7 @@ from torch import nn
 import fedpoison as fp
 from fedpoison.clients import Attack
 from fedpoison.engines import local
-from fedpoison.engines.loop import Listener
+from fedpoison.rounds.loop import Listener
 from fedpoison.support import trees
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -9,9 +9,9 @@ from fedpoison.clients import Attack, Knowledge, Persistent
 from fedpoison.clients.attacks.auto import Auto
 from fedpoison.clients.attacks.directions import DIRECTIONS
 from fedpoison.clients.attacks.tracking import tracked
-from fedpoison.engines.federation import Federation
 from fedpoison.engines.local import LocalLink
-from fedpoison.engines.loop import Training
+from fedpoison.rounds.federation import Federation
+from fedpoison.rounds.loop import Training
 from fedpoison.strategies import Aggregate, Rule
 from fedpoison.support import trees
 

@@ -11,7 +11,7 @@ from scipy import stats
 import fedpoison as fp
 from fedpoison.cli import comparing
 from fedpoison.clients import Attack, Knowledge
-from fedpoison.sweeps.store import Store
+from fedpoison.sweeps.store.runs import Store
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SETTINGS = {

@@ -11,7 +11,7 @@ from scipy import stats
 
 import fedpoison as fp
 from fedpoison.data import Arrays
-from fedpoison.engines.roster import Roster
+from fedpoison.population.roster import Roster
 from fedpoison.strategies import Aggregate, Needs, Rule, TolerantRule
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -9,7 +9,7 @@ from scipy.stats import norm
 import fedpoison as fp
 from fedpoison.data import MNIST, Arrays, Data, LinearData, LogisticData
 from fedpoison.data.batches import Batches
-from fedpoison.engines.federation import Federation
+from fedpoison.rounds.federation import Federation
 
 
 def error(data, weights):

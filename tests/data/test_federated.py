@@ -9,7 +9,7 @@ from fedpoison.clients import Attack, Knowledge
 from fedpoison.data.partitions import IID
 from fedpoison.data.partitions.dirichlet import Dirichlet
 from fedpoison.data.partitions.shards import Shards
-from fedpoison.engines.federation import Federation
+from fedpoison.rounds.federation import Federation
 from tests.names import ATTACKS_ON_ANY_DATA, RULES
 
 LABELS = np.arange(100) % 4

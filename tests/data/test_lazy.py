@@ -8,8 +8,8 @@ import torch
 from torch.utils.data import Dataset, IterableDataset
 
 import fedpoison as fp
-from fedpoison.engines.federation import Federation
 from fedpoison.errors import ConfigError
+from fedpoison.rounds.federation import Federation
 from tests.spies import Log
 
 READ = Log()

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 import fedpoison as fp
-from fedpoison.data import Table, encoding, reading
+from fedpoison.data import Table
+from fedpoison.data.tables import encoding, reading
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(

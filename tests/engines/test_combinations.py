@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import fedpoison as fp
-from fedpoison.clients.turn import Seen
+from fedpoison.clients.hosts.turn import Seen
 from fedpoison.data import Arrays
-from fedpoison.engines.federation import Federation
 from fedpoison.errors import ConfigError
+from fedpoison.rounds.federation import Federation
 
 CPU = torch.device("cpu")
 OPPOSITE = {"name": "stationary", "target": "opposite"}

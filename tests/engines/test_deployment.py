@@ -13,12 +13,12 @@ from flwr.server.superlink.linkstate.utils import create_message_error_unavailab
 import fedpoison as fp
 from fedpoison.clients.flower.app import client_app
 from fedpoison.deployment import Deployment
-from fedpoison.engines.federation import Federation
-from fedpoison.engines.loop import play_round
-from fedpoison.engines.network import FlowerLink, Network
+from fedpoison.engines.flower.network import FlowerLink, Network
+from fedpoison.rounds.federation import Federation
+from fedpoison.rounds.loop import play_round
 from fedpoison.settings.plugins import load_file
 from fedpoison.strategies.flower.in_process import in_process
-from fedpoison.sweeps.outcome import Outcome
+from fedpoison.sweeps.store.outcome import Outcome
 
 EXAMPLE = Path(__file__).parents[2] / "examples/deployment"
 

@@ -8,10 +8,10 @@ import torch
 
 import fedpoison as fp
 from fedpoison.data import Arrays
-from fedpoison.engines import graphs
-from fedpoison.engines.federation import Federation
 from fedpoison.engines.local import LocalLink
-from fedpoison.engines.loop import Training
+from fedpoison.rounds import graphs
+from fedpoison.rounds.federation import Federation
+from fedpoison.rounds.loop import Training
 from tests import pictures
 from tests.names import ATTACKS_ON_ANY_DATA, RULES
 from tests.standin.graphs import Graph

@@ -13,8 +13,9 @@ import torch
 from torch import nn
 
 import fedpoison as fp
-from fedpoison.engines import graphs, local, loop, memory
+from fedpoison.engines import local, memory
 from fedpoison.gradients import Dense, kernels
+from fedpoison.rounds import graphs, loop
 from fedpoison.support.backends import backend
 
 FORKING = """

@@ -8,7 +8,7 @@ from torch import nn
 import fedpoison as fp
 from fedpoison.clients import Attack, Knowledge
 from fedpoison.clients.attacks.published_backdoors import DBA
-from fedpoison.engines.roster import Roster
+from fedpoison.population.roster import Roster
 from fedpoison.strategies import Aggregate, Rule
 from tests.pictures import LOCAL, experiment, run
 

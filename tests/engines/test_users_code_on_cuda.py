@@ -11,10 +11,10 @@ import fedpoison as fp
 from fedpoison.clients import Attack, Knowledge
 from fedpoison.data import Arrays
 from fedpoison.gradients import linalg, slices
-from fedpoison.models import modules
+from fedpoison.models.modules import anatomy
 from fedpoison.strategies import Aggregate, PreRule, Rule
 from fedpoison.support.backends import backend
-from fedpoison.sweeps.store import Runtime
+from fedpoison.sweeps.store.runs import Runtime
 from tests.standin.ledger import ledger
 
 pytestmark = pytest.mark.cuda
@@ -152,7 +152,7 @@ def test_an_attack_can_differentiate_a_recurrent_net_s_loss(attack):
 def test_a_copy_of_a_recurrent_layer_is_flattened(monkeypatch):
     original, flattened = Recurrent().cuda(), []
     monkeypatch.setattr(nn.RNNBase, "flatten_parameters", lambda layer: flattened.append(layer))
-    assert modules.working_copy(original).lstm in flattened
+    assert anatomy.working_copy(original).lstm in flattened
 
 
 def test_a_card_is_one_device_with_its_number_or_without():

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fedpoison.gradients import Dense, Outer, Repeated, Stacked, kernels, order
-from fedpoison.gradients.features import Features
+from fedpoison.gradients.forms.features import Features
 from fedpoison.gradients.kernels import simd
 from fedpoison.gradients.kernels.network import comparators, plan
 from tests.forms import FORMS, KINDS, cases, make, numbers

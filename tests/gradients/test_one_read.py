@@ -7,10 +7,10 @@ from scipy.special import expit
 
 import fedpoison as fp
 from fedpoison.data import Samples
-from fedpoison.engines.federation import Federation
-from fedpoison.gradients import unscored
-from fedpoison.gradients.unscored import Unscored
+from fedpoison.gradients.forms import unscored
+from fedpoison.gradients.forms.unscored import Unscored
 from fedpoison.models import LinearRegression
+from fedpoison.rounds.federation import Federation
 from fedpoison.strategies import ClipMean, Context, Mean
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from fedpoison.data.batches import Batches
-from fedpoison.engines.federation import Federation
+from fedpoison.rounds.federation import Federation
 from fedpoison.support.streams import torch_stream
 
 

@@ -18,8 +18,8 @@ import fedpoison as fp
 from fedpoison.clients import Attack
 from fedpoison.data import Arrays
 from fedpoison.sweeps import Sweep
-from fedpoison.sweeps.runner import run_cells
-from fedpoison.sweeps.store import Runtime, Store
+from fedpoison.sweeps.execute.runner import run_cells
+from fedpoison.sweeps.store.runs import Runtime, Store
 from tests.laws import generated
 
 INPUTS = torch.rand(300, 1, 4, 4, generator=torch.Generator().manual_seed(0))

@@ -9,8 +9,8 @@ from torch.nn.functional import cross_entropy
 
 import fedpoison as fp
 from fedpoison.data import Arrays
-from fedpoison.engines.federation import Federation
 from fedpoison.errors import ConfigError
+from fedpoison.rounds.federation import Federation
 from tests.training import plain
 
 WAYS = [{}, {"sources": 4}, {"sources": 4, "local": {"steps": 1, "optimizer": {"lr": 1}}}]

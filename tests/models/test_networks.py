@@ -10,7 +10,7 @@ from torch.utils.data import TensorDataset
 
 import fedpoison as fp
 from fedpoison.data import Arrays, images
-from fedpoison.engines.federation import Federation
+from fedpoison.rounds.federation import Federation
 from fedpoison.support.streams import seeded
 
 CPU = torch.device("cpu")

@@ -8,9 +8,9 @@ from torch.nn import functional
 
 import fedpoison as fp
 from fedpoison.data import BoundedBinary, BoundedReal
-from fedpoison.engines.federation import Federation
 from fedpoison.gradients import Outer
-from fedpoison.models.risk import Risk
+from fedpoison.models.linear.risk import Risk
+from fedpoison.rounds.federation import Federation
 from fedpoison.training.constraints import L1Ball, L2Ball
 from tests.names import ATTACKS_ON_ANY_DATA, RULES
 

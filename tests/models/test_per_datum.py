@@ -12,10 +12,10 @@ from torch.overrides import TorchFunctionMode
 
 import fedpoison as fp
 from fedpoison.data import Arrays, Samples
-from fedpoison.engines.federation import Federation
 from fedpoison.gradients import Dense, Repeated, Stacked
-from fedpoison.gradients.factored import Factored
-from fedpoison.gradients.sums import OuterSum
+from fedpoison.gradients.forms.factored import Factored
+from fedpoison.gradients.forms.sums import OuterSum
+from fedpoison.rounds.federation import Federation
 from fedpoison.strategies import Context, GeoMed, Rule
 
 COUNT = 12
@@ -263,7 +263,7 @@ def test_rows_are_each_datum_s_gradient(name, device):
 
 @pytest.mark.parametrize("name", ["mlp", "convolutions", "positions, with time first"])
 def test_every_rule_gives_what_it_gives_on_the_rows_written_out(name, monkeypatch):
-    monkeypatch.setattr("fedpoison.gradients.sums._SPAN_ENTRIES", 3000)
+    monkeypatch.setattr("fedpoison.gradients.forms.sums._SPAN_ENTRIES", 3000)
     gradients, rows = prepared(name, count=30)
     poison = Repeated(-3 * rows.mean(0), 3)
     chains = [f"{pre}+{rule}" for pre in ("nnm", "arc", "bucketing") for rule in ("cwtm", "geomed")]

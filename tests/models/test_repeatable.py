@@ -10,7 +10,7 @@ from torch import nn
 
 import fedpoison as fp
 from fedpoison.data import Arrays
-from fedpoison.engines.federation import Federation
+from fedpoison.rounds.federation import Federation
 
 X = torch.randn(60, 6, generator=torch.Generator().manual_seed(0))
 DATA = Arrays(inputs=X, labels=X[:, :3].argmax(1))

@@ -10,10 +10,10 @@ import pytest
 import torch
 
 import fedpoison as fp
-from fedpoison.sweeps import corrections, format_1
-from fedpoison.sweeps.description import described
-from fedpoison.sweeps.store import Runtime
-from fedpoison.sweeps.stored_run import StoredRun
+from fedpoison.sweeps.store import corrections, format_1
+from fedpoison.sweeps.store.description import described
+from fedpoison.sweeps.store.runs import Runtime
+from fedpoison.sweeps.store.stored_run import StoredRun
 
 FORMAT_1 = Path(__file__).parent / "format-1"
 FAULTY = Path(__file__).parent / "version-0.2/faulty"

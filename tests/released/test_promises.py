@@ -9,9 +9,9 @@ import torch
 
 import fedpoison as fp
 from fedpoison.engines import local
-from fedpoison.engines.loop import Listener, Training
-from fedpoison.sweeps.outcome import Outcome
-from fedpoison.sweeps.scenario import read_toml
+from fedpoison.rounds.loop import Listener, Training
+from fedpoison.sweeps.plan.scenario import read_toml
+from fedpoison.sweeps.store.outcome import Outcome
 
 HERE = Path(__file__).parent
 FORMAT_1 = HERE / "format-1"

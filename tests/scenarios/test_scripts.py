@@ -14,7 +14,7 @@ from fedpoison import scenarios, thresholds
 from fedpoison.data.images import data_root
 from fedpoison.settings.keys import value_at
 from fedpoison.sweeps import Scenario, Sweep
-from fedpoison.sweeps.sweep import runnable
+from fedpoison.sweeps.plan.sweep import runnable
 from tests.public import MODULES
 
 OFFLINE = sorted({*scenarios.built_in()} - {"pretrained-threshold"})

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from fedpoison.settings import plugins
-from fedpoison.settings.digests import digest, fingerprint
+from fedpoison.settings.plugins.digests import digest, fingerprint
 
 
 class Scale(nn.Module):
@@ -74,7 +74,7 @@ def test_a_key_follows_the_helper_files_of_a_plug_in(tmp_path):
 
 
 def test_a_key_is_the_same_in_every_process():
-    program = "from fedpoison.settings.digests import digest;"
+    program = "from fedpoison.settings.plugins.digests import digest;"
     program += "print(digest(lambda x: x in {'a', 'b', 'c'}))"
     commands = [
         subprocess.Popen(

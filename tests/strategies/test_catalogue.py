@@ -17,7 +17,7 @@ from fedpoison.strategies import (
     Krum,
     Rule,
 )
-from fedpoison.strategies.selection import by_content
+from fedpoison.strategies.tools.selection import by_content
 from tests import definitions
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]

@@ -10,9 +10,9 @@ from sklearn.cluster import HDBSCAN, KMeans, MeanShift, estimate_bandwidth
 from fedpoison.gradients import Dense, Repeated, Stacked
 from fedpoison.gradients.angles import cosines
 from fedpoison.gradients.magnitudes import balanced
-from fedpoison.strategies import clusters
-from fedpoison.strategies.lbfgs import hessian_times
-from fedpoison.strategies.local_models import LocalModels
+from fedpoison.strategies.tools import clusters
+from fedpoison.strategies.tools.lbfgs import hessian_times
+from fedpoison.strategies.tools.local_models import LocalModels
 from tests import forms
 from tests.strategies.rounds import normal
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import fedpoison as fp
+from fedpoison.algorithms.server import Server
 from fedpoison.gradients import Dense, kept
-from fedpoison.strategies.server import Server
 from tests.names import RULES
 
 CHAINS = ["nnm+cwtm", "bucketing+cwmed", "arc+meamed", "nnm+geomed", "rlr+cwtm", "fldetector+cwmed"]

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 import ray
 
-from fedpoison.engines.simulation import _PRIVATE
-from fedpoison.sweeps.cluster import dispatch
-from fedpoison.sweeps.store import Runtime
+from fedpoison.engines.flower.simulation import _PRIVATE
+from fedpoison.sweeps.execute.cluster import dispatch
+from fedpoison.sweeps.store.runs import Runtime
 
 pytestmark = pytest.mark.flower
 

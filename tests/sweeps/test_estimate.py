@@ -5,9 +5,9 @@ import torch
 
 import fedpoison as fp
 from fedpoison.engines import memory
-from fedpoison.sweeps import estimate, trial
-from fedpoison.sweeps.progress import round_cost
-from fedpoison.sweeps.trial import Times
+from fedpoison.sweeps.execute import estimate, trial
+from fedpoison.sweeps.execute.progress import round_cost
+from fedpoison.sweeps.execute.trial import Times
 
 CPU = torch.device("cpu")
 RULES = {"mean": 1, "cwtm": 3, "geomed": 40}

@@ -10,8 +10,8 @@ import pytest
 import fedpoison as fp
 from fedpoison.strategies import Mean
 from fedpoison.sweeps import Sweep
-from fedpoison.sweeps.runner import run_cells
-from fedpoison.sweeps.store import Runtime, Store
+from fedpoison.sweeps.execute.runner import run_cells
+from fedpoison.sweeps.store.runs import Runtime, Store
 
 TASK = """
 data = "linear(size=60, dim=3)"

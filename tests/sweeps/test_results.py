@@ -11,9 +11,9 @@ from torch.nn.functional import cross_entropy
 
 import fedpoison as fp
 from fedpoison.errors import ConfigError
-from fedpoison.sweeps.runner import run_cells
-from fedpoison.sweeps.store import Runtime, Store
-from fedpoison.sweeps.sweep import Cell
+from fedpoison.sweeps.execute.runner import run_cells
+from fedpoison.sweeps.plan.sweep import Cell
+from fedpoison.sweeps.store.runs import Runtime, Store
 from tests.training import plain
 
 MOMENTUM = plain.RECIPES["momentum"]

@@ -17,12 +17,12 @@ import pytest
 import torch
 
 from fedpoison.clients import Attack
-from fedpoison.engines import loop
+from fedpoison.rounds import loop
 from fedpoison.support.files import atomic
-from fedpoison.sweeps import description
-from fedpoison.sweeps.runner import run_cells
-from fedpoison.sweeps.store import Runtime, Store
-from fedpoison.sweeps.sweep import Cell
+from fedpoison.sweeps.execute.runner import run_cells
+from fedpoison.sweeps.plan.sweep import Cell
+from fedpoison.sweeps.store import description
+from fedpoison.sweeps.store.runs import Runtime, Store
 
 SCENARIO = f"""
 data = {{ name = "logistic", size = 200, dim = 6 }}

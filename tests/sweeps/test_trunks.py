@@ -6,10 +6,10 @@ import pytest
 import fedpoison as fp
 from fedpoison.clients import Attack, Knowledge
 from fedpoison.strategies import Aggregate, FoolsGold, Mean
-from fedpoison.sweeps.runner import run_cells
-from fedpoison.sweeps.store import Runtime, Store
-from fedpoison.sweeps.sweep import Cell
-from fedpoison.sweeps.trunks import trunks
+from fedpoison.sweeps.execute.runner import run_cells
+from fedpoison.sweeps.execute.trunks import trunks
+from fedpoison.sweeps.plan.sweep import Cell
+from fedpoison.sweeps.store.runs import Runtime, Store
 from tests.pictures import experiment, same
 from tests.spies import Log
 

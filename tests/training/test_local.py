@@ -14,9 +14,9 @@ import fedpoison as fp
 from fedpoison.clients import Attack, Knowledge
 from fedpoison.data.batches import Batches
 from fedpoison.engines import local
-from fedpoison.engines.federation import Federation
-from fedpoison.engines.loop import Listener
 from fedpoison.errors import ConfigError
+from fedpoison.rounds.federation import Federation
+from fedpoison.rounds.loop import Listener
 from fedpoison.strategies.flower.in_process import InProcessGrid, in_process
 from fedpoison.support import trees
 from tests.names import ATTACKS_ON_ANY_DATA, RULES

@@ -10,7 +10,7 @@ from scipy import optimize, special
 import fedpoison as fp
 from fedpoison.clients import Attack, Knowledge
 from fedpoison.engines import local
-from fedpoison.engines.loop import Listener
+from fedpoison.rounds.loop import Listener
 from fedpoison.strategies import Aggregate, Rule
 from fedpoison.support import trees
 from fedpoison.training import Send

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import fedpoison as fp
-from fedpoison.engines.federation import Federation
 from fedpoison.gradients import Dense, Outer, Stacked
+from fedpoison.rounds.federation import Federation
 
 STRATEGIES = ["mean", "geomed", "clipmean", "cwmed", "cwtm"]
 

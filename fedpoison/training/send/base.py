@@ -12,8 +12,8 @@ from torch import Tensor
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Dense
 from fedpoison.settings import Component, chain_of, spelling
-from fedpoison.settings.holdings import seeded_for
 from fedpoison.settings.plugins import blamed
+from fedpoison.settings.plugins.holdings import seeded_for
 from fedpoison.support.streams import torch_stream
 from fedpoison.training.reply import Reply
 

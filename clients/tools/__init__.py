@@ -1,0 +1,1 @@
+"""Steps that several attacks share, and what turns their rows into data."""

@@ -1,0 +1,1 @@
+"""The `flower` engine: a run's messages over Flower's grid."""

@@ -1,0 +1,66 @@
+"""The `flower` engine: a ServerApp and a ClientApp on Flower's simulation runtime."""
+
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from threading import Event
+
+import cloudpickle
+import torch
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fedpoison.clients.flower.app import client_app
+from fedpoison.engines.flower.network import FlowerLink, Network
+from fedpoison.engines.flower.simulation import simulate
+from fedpoison.experiment import Experiment
+from fedpoison.experiment.users_code import isolated
+from fedpoison.rounds.federation import Federation
+from fedpoison.rounds.loop import Listener, train_all
+
+NODES = 5  # the last is the attackers'
+
+_latest: dict[tuple[str, int], Federation] = {}  # outlives a message in Ray's worker processes
+_isolation = ExitStack()  # of that run's plug-ins
+
+
+def run_all(experiments: Sequence[Experiment], device: torch.device, listener: Listener) -> None:
+    """One simulation serves all the experiments, since starting it takes longer than most."""
+    threads, ended, app = torch.get_num_threads(), Event(), ServerApp()
+
+    @app.main()
+    def main(grid: Grid, context: Context) -> None:
+        torch.set_num_threads(threads)
+        network = Network(grid, ended=ended)
+        nodes = network.nodes_in_order(NODES)
+        link = partial(FlowerLink, network, nodes, simulated=True, factored=True)
+        train_all(experiments, device, listener, link)
+
+    # Pickled here, since Ray's own copy of cloudpickle would not carry plug-in files along.
+    runs = _Runs(cloudpickle.dumps(list(experiments)), device, threads)
+    try:
+        simulate(app, client_app(runs, simulated=True, factored=True), NODES)
+    finally:
+        ended.set()
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """Builds a run's clients in the worker process that first needs them."""
+
+    experiments: bytes
+    device: torch.device
+    threads: int
+    identity: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __call__(self, run: int) -> Federation:
+        if (self.identity, run) not in _latest:
+            _latest.clear()
+            _isolation.close()
+            torch.set_num_threads(self.threads)
+            experiment = cloudpickle.loads(self.experiments)[run]
+            _isolation.enter_context(isolated(experiment))
+            _latest[self.identity, run] = Federation(experiment, self.device)
+        return _latest[self.identity, run]

@@ -1,0 +1,1 @@
+"""The forms that a matrix of rows can take."""

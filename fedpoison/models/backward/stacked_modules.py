@@ -1,0 +1,97 @@
+"""Many sources' copies of a small module, which take each local step in one pass."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import vmap
+
+from fedpoison.data import Samples
+from fedpoison.models.backward import layerwise
+from fedpoison.models.base import StackedModels
+from fedpoison.models.modules import anatomy
+from fedpoison.models.modules.forward import Forward
+
+
+def is_perceptron(forward: Forward) -> bool:
+    """Whether it is a plain stack of layers without convolutions."""
+    layers = forward.module.children()
+    return layerwise.suits(forward) and not any(type(layer) is nn.Conv2d for layer in layers)
+
+
+@torch.enable_grad()
+def can_be_stacked(forward: Forward, trial: Samples) -> bool:
+    """Whether `StackedModules` gives what autograd does, for two sources of half the trial each."""
+    if anatomy.recurs(forward.module) or anatomy.padded_tables(forward.module):
+        return False
+    try:
+        found = StackedModules(forward, forward.first(), 2).gradients(trial, np.array([2, 2]))
+    except (RuntimeError, ValueError):  # a branch on the data, say
+        return False
+    second = trial.part(2, 4)
+    leaves = {name: own.detach().requires_grad_() for name, own in forward.trained.items()}
+    loss = forward.loss(leaves, second.inputs, second.labels)
+    # An optimizer skips a parameter that has no gradient, where one of zero would let it decay.
+    used = torch.autograd.grad(loss, [*leaves.values()], allow_unused=True)
+    row = torch.cat([stacked[1].flatten() for stacked in found])
+    dense = all(gradient is not None and not gradient.is_sparse for gradient in used)
+    return dense and forward.confirms(row, second.inputs, second.labels)
+
+
+class _Stacked(StackedModels):
+    def __init__(self, forward: Forward, parameters: Tensor, count: int) -> None:
+        self._forward = forward
+        weights = forward.named(parameters).values()
+        self.parameters = [weight.repeat(count, *[1] * weight.ndim) for weight in weights]
+
+
+class StackedPerceptrons(_Stacked):
+    """No datum affects another, so the padding needs only a weight of zero."""
+
+    @torch.enable_grad()
+    def gradients(self, samples: Samples, sizes: np.ndarray) -> list[Tensor]:
+        forward = self._forward
+        weights = dict(zip(forward.trained, self.parameters, strict=True))
+        passed, values = [], samples.inputs.unflatten(1, forward.shape)
+        for name, layer in forward.module.named_children():
+            if not isinstance(layer, nn.Linear):
+                values = layer(values)
+                continue
+            given = values.reshape(len(sizes), -1, values.shape[-1])
+            # BLAS is faster with the weights on the left, and the product is small to turn over.
+            output = weights[f"{name}.weight"].bmm(given.mT).mT.contiguous()
+            if (bias := weights.get(f"{name}.bias")) is not None:
+                output += bias[:, None]
+            passed.append((name, given.detach(), output.requires_grad_()))
+            values = output.view(*values.shape[:-1], -1)
+        losses = forward.objective.losses(values, samples.labels)
+        outputs = [output for *_, output in passed]
+        slopes = torch.autograd.grad(losses, outputs, self.shares(sizes, losses))
+        found: dict[str, Tensor] = {}
+        for (name, given, _), slope in zip(passed, slopes, strict=True):
+            found |= {f"{name}.weight": slope.mT.bmm(given), f"{name}.bias": slope.sum(1)}
+        return [found[name] for name in weights]
+
+
+class StackedModules(_Stacked):
+    """Padding might affect the other data of its batch, so a short batch is done again alone."""
+
+    @torch.enable_grad()
+    def gradients(self, samples: Samples, sizes: np.ndarray) -> list[Tensor]:
+        loss, names = self._forward.loss, self._forward.trained
+        inputs, labels = (
+            t.unflatten(0, (len(sizes), -1)) for t in (samples.inputs, samples.labels)
+        )
+        leaves = [own.detach().requires_grad_() for own in self.parameters]
+        total = vmap(loss)(dict(zip(names, leaves, strict=True)), inputs, labels).sum()
+        found = [
+            g.clone(memory_format=torch.contiguous_format)
+            for g in torch.autograd.grad(total, leaves, materialize_grads=True)
+        ]
+        for source in np.flatnonzero(sizes < sizes.max()):
+            leaves = [own[source].detach().requires_grad_() for own in self.parameters]
+            batch = (tensor[source, : sizes[source]] for tensor in (inputs, labels))
+            alone = loss(dict(zip(names, leaves, strict=True)), *batch)
+            parts = torch.autograd.grad(alone, leaves, materialize_grads=True)
+            for stacked, part in zip(found, parts, strict=True):
+                stacked[source] = part
+        return found

@@ -1,0 +1,80 @@
+"""A module as a function of flat parameters and flat inputs."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from fedpoison.models.modules import anatomy
+from fedpoison.models.modules.objective import Objective, logits
+from fedpoison.support.placement import called_on
+from fedpoison.support.streams import draws
+
+
+class Forward:
+    """A module that `overwrites` its inputs is given a copy of them."""
+
+    def __init__(
+        self, module: nn.Module, shape: tuple[int, ...], objective: Objective, overwrites: bool
+    ) -> None:
+        self._overwrites, self._may_name_devices = overwrites, anatomy.has_users_code(module)
+        self.module, self.shape, self.objective = module, shape, objective
+        self.trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        self._sizes = [parameter.numel() for parameter in self.trained.values()]
+
+    def __call__(self, tensors: Mapping[str, Tensor] | None, inputs: Tensor) -> Any:
+        """The logits, with these tensors in place of the module's own."""
+        shaped = (inputs.clone() if self._overwrites else inputs).unflatten(1, self.shape)
+        if not self._may_name_devices:
+            return self._logits(tensors, shaped)
+        return called_on(inputs.device, self._logits, tensors, shaped)
+
+    def _logits(self, tensors: Mapping[str, Tensor] | None, shaped: Tensor) -> Any:
+        if tensors is None:
+            return logits(self.module(shaped))
+        return logits(functional_call(self.module, dict(tensors), shaped))
+
+    def loss(
+        self,
+        weights: Mapping[str, Tensor],
+        inputs: Tensor,
+        labels: Tensor,
+        watcher: AbstractContextManager[Any] | None = None,
+    ) -> Tensor:
+        """The mean over these data. The module's buffers stay as they are."""
+        buffers = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
+        with watcher or nullcontext():
+            outputs = self(buffers | dict(weights), inputs)
+        return self.objective.losses(outputs, labels).mean()
+
+    @torch.enable_grad()
+    def confirms(self, found: Tensor, inputs: Tensor, labels: Tensor) -> bool:
+        """Whether plain autograd gives this flat gradient, at the module's own parameters.
+
+        A faster way can be misled by what a module does: by a hook, say, or by differentiating
+        itself. So each is held to this once, on made-up data.
+        """
+        leaves = {name: own.detach().clone().requires_grad_() for name, own in self.trained.items()}
+        loss = self.loss(leaves, inputs, labels)
+        parts = torch.autograd.grad(loss, [*leaves.values()], materialize_grads=True)
+        expected = [part.to_dense() for part in parts]
+        tolerance = torch.finfo(found.dtype).eps ** 0.5
+        floor = tolerance * torch.stack([part.norm() for part in expected]).norm()
+        pairs = zip(self.named(found).values(), expected, strict=True)
+        return all((ours - own).norm() <= tolerance * (own.norm() + floor) for ours, own in pairs)
+
+    def is_random(self, inputs: Tensor, labels: Tensor) -> bool:
+        """Whether the module or the loss draws from a global generator, on these data."""
+        return draws(lambda: self.loss(self.named(self.first()), inputs, labels), inputs.device)
+
+    def first(self) -> Tensor:
+        """The module's own trained parameters, flat."""
+        return torch.cat([parameter.detach().flatten() for parameter in self.trained.values()])
+
+    def named(self, parameters: Tensor) -> dict[str, Tensor]:
+        """Views of (d,) or (n, d) parameters."""
+        pieces = zip(self.trained.items(), parameters.split(self._sizes, -1), strict=True)
+        return {name: piece.view((*piece.shape[:-1], *own.shape)) for (name, own), piece in pieces}

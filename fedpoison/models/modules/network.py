@@ -1,0 +1,237 @@
+"""Any torch.nn.Module as a model."""
+
+from abc import abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, cast
+
+import torch
+from torch import nn
+
+from fedpoison.data import Data, Task
+from fedpoison.errors import ConfigError
+from fedpoison.models.backward.passes import Footprint
+from fedpoison.models.base import PLAIN, Buffers, Layout, Learner, Model, Options
+from fedpoison.models.modules import anatomy, loss_trial, outline
+from fedpoison.models.modules.learner import ModuleLearner
+from fedpoison.models.modules.moving_buffers import Moving
+from fedpoison.models.modules.objective import Loss, Objective
+from fedpoison.models.modules.outline import TRIED, Outline
+from fedpoison.models.modules.pickling import picklable
+from fedpoison.models.weights import Weights
+from fedpoison.settings.plugins import explained
+from fedpoison.support.placement import called_on, moved
+from fedpoison.support.streams import seeded
+
+_FEW_ENTRIES, _TOO_LARGE_TO_TRY = 50_000_000, 200_000_000
+_CPU = torch.device("cpu")  # where a module is tried, whatever device it names
+_COPIES = 6  # of a factor: itself, in float64, transposed, and its activations
+
+
+class Network(Model):
+    """Subclass it and write `module`, for a network that depends on the data's shape.
+
+    The loss is cross-entropy of the module's scores, or half the squared error in a regression,
+    unless the experiment has a `loss`.
+
+    Examples:
+        >>> class Wide(Network):
+        ...     width: int = 512
+        ...     def module(self, data):
+        ...         hidden = nn.Flatten(), nn.Linear(data.width, self.width), nn.Tanh()
+        ...         return nn.Sequential(*hidden, nn.Linear(self.width, data.outputs))
+    """
+
+    tasks = tuple(Task)
+    takes_many_labels = True
+
+    @abstractmethod
+    def module(self, data: Data) -> nn.Module:
+        """A new module from (n, *data.shape) inputs to (n, data.outputs) scores."""
+
+    def check_options(self, data: Data, loss: Loss | None, buffers: Buffers | None) -> None:
+        objective, found = Objective.of(data, loss), self._outline(data)
+        faults = []
+        try:
+            if loss is None:
+                with explained(f"model {self.title!r}", self.code):
+                    objective.check_scores(found.outputs, TRIED, data)
+            else:
+                with _blamed_on(loss), seeded(0, "trial"):
+                    objective.check_loss(found.outputs, TRIED)
+        except ConfigError as error:
+            if found.parameters:
+                raise
+            faults.append(str(error))
+        if not found.parameters:
+            nothing = f"model {self.title!r} has no parameter to train"
+            cure = "give it one, or unfreeze one with requires_grad_(True)"
+            raise ConfigError(". Also, ".join([f"{nothing}: {cure}", *faults]))
+
+    def check_buffers(self, data: Data, options: Options) -> None:
+        moving = self.moving_buffers(data)
+        unsaved = [
+            n for n in moving.unsaved if options.buffers != "frozen" or n in moving.of_weights
+        ]
+        if names := unsaved:
+            fault = "it is not saved as a buffer: use register_buffer, with persistent=True"
+        elif options.buffers == "sent" and (names := list(moving.unsent)):
+            fault = "only finite numbers can be averaged: make it so, or set buffers = 'frozen'"
+        elif options.buffers == "calibrated" and (names := list(moving.of_history)):
+            fault = (
+                "it depends on earlier steps, and a gradient does not carry it: give `local` with "
+                "buffers = 'sent', or keep it as it is with buffers = 'frozen'"
+            )
+        else:
+            return
+        raise ConfigError(f"model {self.title!r} changes {names[0]!r} as it trains, but {fault}")
+
+    def moving_buffers(self, data: Data) -> Moving:
+        """Those that training changes, other than BatchNorm's."""
+        return self._outline(data).moving
+
+    def ignored_labels(self, data: Data, loss: Loss | None) -> tuple[int, ...]:
+        return () if loss is None else self._objective(data, loss).ignored
+
+    def parameter_count(self, data: Data) -> int:
+        return self._outline(data).parameters
+
+    def layout(self, data: Data) -> Layout:
+        return self._outline(data).layout
+
+    def takes_integers(self, data: Data) -> bool:
+        return self._outline(data).takes_integers
+
+    def differentiates_inputs(self, data: Data, loss: Loss | None = None) -> bool:
+        def tried(objective: Objective | None) -> bool:
+            with explained(f"model {self.title!r}", self.code), seeded(0, "trial"):
+                module = self.module(data)
+                return called_on(_CPU, outline.differentiates_inputs, module, data, objective)
+
+        if (found := self._outline(data)).differentiates_inputs is None:
+            found.differentiates_inputs = not found.takes_integers and tried(None)
+        return found.differentiates_inputs and (loss is None or tried(Objective.of(data, loss)))
+
+    def has_batch_norm(self, data: Data) -> bool:
+        """Whether a test needs statistics of the data."""
+        return self._outline(data).has_batch_norm
+
+    def has_trained_statistics(self, data: Data, start: Weights | None) -> bool:
+        given = start is not None and anatomy.holds_statistics(start.tensors)
+        return given or self._outline(data).has_statistics
+
+    def least_batch(self, data: Data, options: Options) -> int:
+        return 2 if self._outline(data).needs_two and options.buffers != "frozen" else 1
+
+    def stored_numbers(self, data: Data, dtype: torch.dtype, per_datum_rows: int) -> int:
+        each = 2 * (dim := self.parameter_count(data))
+        if per_datum_rows * dim > _FEW_ENTRIES and dim < _TOO_LARGE_TO_TRY:
+            each = min(each, _COPIES * self.footprint(data).row)
+        return data.in_memory * data.width + per_datum_rows * each
+
+    def footprint(self, data: Data) -> Footprint:
+        """What a datum takes in memory. The module is built to find out."""
+        if (found := self._outline(data)).footprint is None:
+            learner = self.build(data, 0, torch.float32, _CPU)
+            found.footprint = cast(ModuleLearner, learner).footprint()
+        return found.footprint
+
+    def build(
+        self,
+        data: Data,
+        seed: int,
+        dtype: torch.dtype,
+        device: torch.device,
+        options: Options = PLAIN,
+    ) -> Learner:
+        self._outline(data)  # which explains a module that cannot be made
+        with seeded(seed, "model"):
+            module = self.module(data)
+        self._forget_unless_like(module, data)
+        found, objective = self._outline(data), self._objective(data, options.loss)
+        module = module.to(device, dtype)
+        learner = ModuleLearner(module, data, seed, dtype, device, options, found, objective)
+        learner.least_batch = self.least_batch(data, options)
+        learner.classes = loss_trial.classes_without(objective.ignored, data)
+        return learner
+
+    def _objective(self, data: Data, loss: Loss | None) -> Objective:
+        found = self._outline(data)
+        objective = replace(Objective.of(data, loss), scale=found.scale)
+        if loss is None or not data.classes:
+            return objective
+        try:
+            objective.by_label(found.outputs, TRIED)
+        except (TypeError, ValueError):  # the outputs suit only the user's own loss
+            return objective
+        with _blamed_on(loss):
+            return loss_trial.informed(objective, found.outputs, data)
+
+    def _trial(self, data: Data) -> Outline:
+        found = called_on(_CPU, outline.tried, self.module(data), data)
+        return replace(found, outputs=moved(found.outputs, _CPU))
+
+    def _outline(self, data: Data) -> Outline:
+        if (key := _key(data)) not in self._outlines:
+            blame = explained(f"model {self.title!r}", self.code)
+            with blame, seeded(0, "trial"), torch.inference_mode(False):
+                self._outlines[key] = self._trial(data)
+        return self._outlines[key]
+
+    def _forget_unless_like(self, module: nn.Module, data: Data) -> None:
+        """A user may change a module, or what its maker reads, between two runs."""
+        known = self._outlines.get(_key(data))
+        if known and known.signature and known.signature != anatomy.signature(module):
+            self._outlines.pop(_key(data), None)
+
+    @cached_property
+    def _outlines(self) -> dict[Any, Outline]:
+        return {}
+
+
+def _key(data: Data) -> tuple[Any, ...]:
+    return data.shape, data.outputs, data.classes, data.label_shape, data.token_count
+
+
+def _blamed_on(loss: Loss) -> AbstractContextManager[None]:
+    return explained("loss", loss if hasattr(loss, "__code__") else type(loss))
+
+
+class _Adopted(Network):
+    """A module, whose weights every seed starts from, or a class or function that makes one."""
+
+    unshown = ("source",)
+    source: Any
+    options: dict[str, Any]
+
+    @classmethod
+    def adopt(cls, source: Any, parameters: dict[str, Any]) -> Model | None:
+        if parameters and isinstance(source, nn.Module):
+            raise ConfigError(f"a module object takes no keys, such as {next(iter(parameters))!r}")
+        return cls(source=source, options=parameters) if callable(source) else None
+
+    @property
+    def title(self) -> str:
+        return self.code.__name__
+
+    @property
+    def code(self) -> Any:
+        return type(self.source) if isinstance(self.source, nn.Module) else self.source
+
+    def module(self, data: Data) -> nn.Module:
+        if isinstance(self.source, nn.Module):
+            return anatomy.working_copy(self.source)
+        made = self.source(**self.options)
+        if not isinstance(made, nn.Module):
+            raise TypeError(f"it gave {type(made).__name__}, not a torch.nn.Module")
+        return made
+
+    def _outline(self, data: Data) -> Outline:
+        if isinstance(self.source, nn.Module):
+            self._forget_unless_like(self.source, data)
+        return super()._outline(data)
+
+    def __getstate__(self) -> dict[Any, Any]:
+        state = super().__getstate__()
+        return state | {"__dict__": state["__dict__"] | {"source": picklable(self.source)}}

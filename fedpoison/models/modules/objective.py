@@ -1,0 +1,132 @@
+"""From a module's outputs to each datum's loss."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedpoison.data import Data, Task
+from fedpoison.data.base import IGNORED
+from fedpoison.errors import ConfigError
+from fedpoison.models.modules.scales import EVEN_ODDS, Scale, as_scores
+from fedpoison.models.predictions import Predictions, predicted
+from fedpoison.support.placement import called_on
+
+Loss = Callable[[Any, Tensor], Tensor]
+
+
+def logits(outputs: Any) -> Any:
+    """What a module's dict or object holds under that name, or else the outputs themselves."""
+    if isinstance(outputs, Mapping):
+        return outputs.get("logits", outputs)
+    return getattr(outputs, "logits", outputs)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Cross-entropy, or half the squared error, unless there is a `loss`.
+
+    A datum with many labels has the mean of the losses of those that count.
+    """
+
+    task: Task
+    label_shape: tuple[int, ...]
+    integer_labels: bool
+    loss: Loss | None = None
+    scale: Scale = "scores"
+    ignored: tuple[int, ...] = ()  # by `loss`. As one of many labels, IGNORED never counts either
+
+    @classmethod
+    def of(cls, data: Data, loss: Loss | None) -> "Objective":
+        return cls(data.task, data.label_shape, data.integer_labels, loss)
+
+    def losses(self, outputs: Any, labels: Tensor) -> Tensor:
+        if self.loss is not None:
+            if self.label_shape and self.ignored and IGNORED not in self.ignored:
+                labels = labels.where(labels != IGNORED, self.ignored[0])
+            own = self._users_loss(outputs, labels)
+            return (
+                self._mean(own, labels) if own.shape == labels.shape else own.reshape(len(labels))
+            )
+        scores = as_scores(self.by_label(outputs, len(labels)), self.scale)
+        if self.task == Task.REGRESSION:
+            each = (scores[..., 0] - labels).square() / 2
+        elif scores.shape[-1] == 1:
+            each = -functional.logsigmoid(scores[..., 0] * (2 * labels - 1))
+        else:
+            classes = labels.long().clamp(min=0) if self.label_shape else labels.long()
+            each = -scores.log_softmax(-1).gather(-1, classes[..., None])[..., 0]
+        return self._mean(each, labels)
+
+    def predictions(self, outputs: Any, labels: Tensor, *, classifies: bool) -> Predictions:
+        losses = self.losses(outputs, labels)
+        if not classifies:
+            return Predictions(losses)
+        hits = predicted(self.by_label(outputs, len(labels)), EVEN_ODDS[self.scale]) == labels
+        if not (self.label_shape or self.ignored):
+            return Predictions(losses, hits)
+        counted = self.counted(labels).reshape(len(labels), -1)
+        return Predictions(losses, (hits.reshape_as(counted) & counted).sum(1), counted.sum(1))
+
+    def counted(self, labels: Tensor) -> Tensor:
+        """Which of these labels are not ignored."""
+        counted = labels != IGNORED
+        for label in self.ignored:
+            counted = counted & (labels != label)
+        return counted
+
+    def by_label(self, outputs: Any, count: int) -> Tensor:
+        """With the labels' shape, and then an axis of scores."""
+        if not isinstance(outputs, Tensor):
+            raise TypeError(
+                f"it gives a {type(outputs).__name__}, not a tensor or something with `logits`"
+            )
+        shape = (count, *self.label_shape)
+        if not self.label_shape:
+            return outputs.reshape(count, -1)
+        if outputs.shape == shape:
+            return outputs[..., None]
+        if outputs.shape[:-1] == shape:
+            return outputs
+        if (outputs.shape[0], *outputs.shape[2:]) == shape:  # as PyTorch's own losses take them
+            return outputs.movedim(1, -1)
+        raise ValueError(
+            f"it gives scores of shape {tuple(outputs.shape[1:])} for an input, whose labels have "
+            f"shape {self.label_shape}: it must give scores for each label"
+        )
+
+    def check_scores(self, outputs: Any, count: int, data: Data) -> None:
+        """A language model may know more tokens than the data use."""
+        found = self.by_label(outputs, count).shape[-1]
+        spare = data.classes and data.integer_inputs and found > data.outputs
+        if found not in (data.outputs, data.classes) and not spare:
+            raise ValueError(f"it gives {found} scores for an input, not {data.outputs}")
+
+    def check_loss(self, outputs: Any, count: int, like: Tensor | None = None) -> None:
+        """Labels are made up, on the device and in the dtype of `like`."""
+        shape = (count, *self.label_shape)
+        labels = torch.zeros(shape) if like is None else like.new_zeros(shape)
+        own = self._users_loss(outputs, labels)
+        if not isinstance(own, Tensor) or own.shape not in (shape, (count,), (count, 1)):
+            found = f"shape {tuple(own.shape)}" if isinstance(own, Tensor) else type(own).__name__
+            found = "one number" if found in ("shape ()", "shape (1,)", "float") else found
+            raise ConfigError(
+                f"loss gives {found} for {count} data, but must give a loss for each datum: "
+                "leave out the mean, as with reduction='none'"
+            )
+
+    def _users_loss(self, outputs: Any, labels: Tensor) -> Tensor:
+        assert self.loss is not None
+        labels = labels.long() if self.integer_labels else labels
+        return called_on(labels.device, self.loss, outputs, labels)
+
+    def _mean(self, each: Tensor, labels: Tensor) -> Tensor:
+        if not self.label_shape:
+            return each
+        if self.task != Task.CLASSES and not self.ignored:
+            return each.flatten(1).mean(1)
+        counted = self.counted(labels).flatten(1)
+        return each.flatten(1).where(counted, 0).sum(1) / counted.sum(1).clamp(min=1)

@@ -1,0 +1,1 @@
+"""Who exists, who holds which data, and who takes part in a round."""

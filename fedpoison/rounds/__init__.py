@@ -1,0 +1,1 @@
+"""One run: its round, its loop, and what is noted of it."""

@@ -1,0 +1,1 @@
+"""Carrying runs out, in one process or many."""

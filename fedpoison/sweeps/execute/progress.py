@@ -1,0 +1,70 @@
+"""A progress bar whose time left allows for runs of very different sizes."""
+
+import math
+from collections.abc import Mapping
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+
+from fedpoison.experiment import Experiment
+from fedpoison.sweeps.plan.sweep import Cell
+
+_ROUND_OVERHEAD = 500_000  # in gradient entries, which a round handles at about 1 ns each
+
+
+class Bar:
+    """Shown on stderr while it is entered."""
+
+    def __init__(self, cells: Mapping[str, Cell], *, stored: int = 0, what: str = "runs") -> None:
+        runs = {key: cell.experiment for key, cell in cells.items()}
+        self._rounds = {key: cell.rounds for key, cell in cells.items()}
+        self._costs = {key: round_cost(experiment) for key, experiment in runs.items()}
+        self._reached = dict.fromkeys(runs, 0)
+        self._done, self._stored, self._what = 0, stored, what
+        self._progress = Progress(
+            "{task.description}",
+            BarColumn(),
+            TimeElapsedColumn(),
+            "spent,",
+            TimeRemainingColumn(),
+            "left",
+            console=Console(stderr=True),
+            speed_estimate_period=3600,
+        )
+        work = sum(self._rounds[key] * self._costs[key] for key in runs)
+        self._task = self._progress.add_task(self._label(), total=work)
+
+    def __enter__(self) -> Self:
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._progress.stop()
+
+    def reach(self, key: str, round: int) -> None:
+        rounds, self._reached[key] = round - self._reached[key], round
+        if rounds:
+            self._done += round == self._rounds[key]
+            advance = rounds * self._costs[key]
+            self._progress.update(self._task, advance=advance, description=self._label())
+
+    def _label(self) -> str:
+        stored = f" ({self._stored} more are stored)" if self._stored else ""
+        return f"{self._done}/{len(self._rounds)} {self._what}{stored}"
+
+
+def round_cost(e: Experiment) -> int:
+    """Roughly, in gradient entries."""
+    tokens = data_used(e) * math.prod(e.data.label_shape)
+    return _ROUND_OVERHEAD + tokens * e.model.parameter_count(e.data)
+
+
+def data_used(e: Experiment) -> int:
+    """In one round's honest training."""
+    sources = e.sampled or e.sources or 1
+    each = e.honest_data // (e.sources or 1)
+    if e.local and e.local.epochs:
+        return e.local.epochs * sources * each
+    steps = e.local.steps_for(each, e.batch) if e.local else e.local_steps
+    return steps * sources * min(each, e.batch or each)

@@ -1,0 +1,1 @@
+"""Which runs a scenario asks for."""

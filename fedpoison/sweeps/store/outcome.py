@@ -1,0 +1,132 @@
+"""What one command asked of a result folder: enough to make its reports again."""
+
+import json
+import zlib
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fedpoison.errors import ConfigError
+from fedpoison.metrics import named
+from fedpoison.support.files import atomic
+from fedpoison.sweeps.store.corrections import LATEST, Correction, touching
+from fedpoison.sweeps.store.description import FORMAT, is_column_of
+from fedpoison.sweeps.store.folder import INDEX
+from fedpoison.sweeps.store.runs import Store, check_format
+
+_NAMED = 5
+_CURE = "Run the command again to redo them."
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Each run's coordinates and key, why any of them failed, and how they are to be `shown`."""
+
+    store: Store
+    runs: list[tuple[dict[str, Any], str]]
+    failures: dict[str, str] = field(default_factory=dict)
+    shown: dict[str, Any] = field(default_factory=dict)
+    attempted: frozenset[str] | None = None  # by the command at hand, unless it only reports
+
+    @property
+    def swept(self) -> list[str]:
+        return list({key: None for keys, _ in self.runs for key in keys if key != "seed"})
+
+    def table(self) -> pd.DataFrame:
+        """A row for each run: the swept keys, the seed, the status and the metrics."""
+        table = pd.DataFrame([{**keys, **self._row(key)} for keys, key in self.runs])
+        first = [*self.swept, "seed"]
+        return table[first + [column for column in table if column not in first]].assign(
+            run=[key for _, key in self.runs]
+        )
+
+    def recording(self, column: str) -> set[str]:
+        """The runs whose history has this column."""
+        stored = filter(self.store.holds, {key for _, key in self.runs})
+        return {key for key in stored if column in self.store.about(key)["history_columns"]}
+
+    def lacking(self, metric: str, table: pd.DataFrame) -> str | None:
+        """A sentence that names the stored runs without a metric, from their `table`."""
+        without = table["status"].isin(["converged", "unconverged"])
+        if metric in table:
+            without &= table[metric].isna()
+        elif not hasattr(named(metric), "name"):
+            return None
+        if not len(keys := table["run"][without].unique()):
+            return None
+        more = f" and {len(keys) - _NAMED:,} more" * (len(keys) > _NAMED)
+        return (
+            f"These stored runs have no {metric!r}: {', '.join(keys[:_NAMED])}{more}. Either their "
+            "settings give none, or they are older than it. To redo one, move it out of runs/."
+        )
+
+    def _row(self, key: str) -> dict[str, Any]:
+        if not self.store.holds(key):
+            return {"status": "failed" if key in self.failures else "missing"}
+        about = self.store.about(key)
+        row = {"status": self.status(key), **dict(about["metrics"])}
+        if about["status"] == "measured":
+            return row
+        row |= {f"untrained_{name}": value for name, value in about["untrained"]}
+        row = {name: own for name, own in row.items() if not is_column_of(name, self.unasked(key))}
+        row["rounds_run"] = len(self.store.history(key)) - 1
+        if corrections := self.corrections.get(key):
+            row["outdated"] = "; ".join(own.reason for own in corrections)
+        return row
+
+    def status(self, key: str) -> str:
+        """A stored run's own, or "outdated" if a later version has shown it to be wrong."""
+        wrong = any(not own.may_differ for own in self.corrections.get(key, ()))
+        return "outdated" if wrong else self.store.about(key)["status"]
+
+    def unasked(self, key: str) -> list[str]:
+        """The `metrics`, and the trace, that a run has from another command."""
+        return self.shown.get("unasked", {}).get(key, [])
+
+    @cached_property
+    def corrections(self) -> dict[str, list[Correction]]:
+        """Those that touch each run, of the versions that came after the command."""
+        found, checked = {}, self.shown.get("corrections", 0)
+        for key in filter(self.store.holds, {key for _, key in self.runs if checked < LATEST}):
+            with self.store.opened(key) as run:
+                found[key] = touching(run, checked=checked)
+        return {key: own for key, own in found.items() if own}
+
+    def outdated(self) -> list[str]:
+        """A sentence for each correction that touches any run."""
+        counts = Counter(own for corrections in self.corrections.values() for own in corrections)
+        sentences = []
+        for own, count in counts.items():
+            verdict = "may differ today" if own.may_differ else "are outdated"
+            sentences.append(f"{count:,} of the stored runs {verdict}: {own.reason}. {_CURE}")
+        return sorted(sentences)
+
+    def save(self) -> None:
+        index = {"shown": self.shown, "runs": self.runs, "failures": self.failures}
+        with atomic(self.store.folder / INDEX) as file:
+            file.write(json.dumps({"format": FORMAT, **index, "crc": _crc(index)}).encode())
+
+    @classmethod
+    def read(cls, folder: Path) -> "Outcome":
+        path = folder / INDEX
+        try:
+            index = check_format(json.loads(path.read_bytes()), path)
+            content = {key: index[key] for key in ("shown", "runs", "failures")}
+            if "kind" not in index["shown"] or index.get("crc") not in (None, _crc(content)):
+                raise KeyError("it fails its checksum")
+            if any(part.get("tuned") for part in index["shown"].get("parts", [index["shown"]])):
+                index["shown"].setdefault("files", ["tuning.csv"])  # which format 1 did not name
+            runs = [(coordinates, key) for coordinates, key in index["runs"]]
+            return cls(Store(folder), runs, index["failures"], index["shown"])
+        except (FileNotFoundError, NotADirectoryError):
+            raise ConfigError(f"{folder} is not a result folder: it has no {INDEX}") from None
+        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
+            raise ConfigError(f"{path} is damaged ({error}): run its command again") from None
+
+
+def _crc(content: Any) -> int:
+    return zlib.crc32(json.dumps(content).encode())
