@@ -20,5 +20,5 @@ def dense(device: torch.device) -> Iterator[Line]:
             library: partial(peer, array if takes_array(library) else tensor)
             for library, peer in peers(name, 10, device).items()
         }
-        ours = partial(Rule.resolve(name).assuming(10), tensor)
+        ours = partial(Rule.resolve(name).with_default_f(10), tensor)
         yield race(f"dense 50 × 1,000,000: {name}", tensor.sum, ours, calls)

@@ -12,13 +12,13 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRec
 from flwr.serverapp import strategy as stock
 from rich.console import Console
 
-from fedpoison.algorithms.server import Server
-from fedpoison.engines.flower.strategy import GradientStrategy, Terms
+import fedpoison as fp
+from fedpoison.engines.flower.strategy import GradientStrategy
 from fedpoison.reports.tables import Table
-from fedpoison.strategies import Context, GeoMed
+from fedpoison.rounds.federation import Federation
+from fedpoison.strategies import GeoMed
 from fedpoison.strategies.flower import RobustStrategy
 from fedpoison.strategies.flower.in_process import InProcessGrid, in_process
-from fedpoison.training.optimizer import Optimizer
 
 NODES, DIM = range(2, 13), 6
 FAULTY = NODES[3]
@@ -60,12 +60,13 @@ FAULTS: dict[str, Fault] = {
 
 
 def gradient_strategy() -> GradientStrategy:
-    optimizer = Optimizer(name="sgd", lr=1)
-    server = Server(
-        GeoMed(), optimizer, torch.zeros(DIM), ridge=0, context=lambda *_: Context(), diagnose=False
+    experiment = fp.Experiment(
+        data=f"linear(size={len(NODES)}, dim={DIM})",
+        model="linear",
+        strategy="geomed",
+        optimizer={"name": "sgd", "lr": 1},
     )
-    terms = Terms(honest=NODES, attacker=None, shares=lambda _: dict.fromkeys(NODES, 1), outputs=1)
-    return GradientStrategy(server, list, terms)
+    return GradientStrategy(Federation(experiment.setup, torch.device("cpu")), list, NODES)
 
 
 STRATEGIES: dict[str, Callable[[], Any]] = {

@@ -44,7 +44,7 @@ def sources_of(run: Run, *, everyone: bool = False) -> list[Source]:
         inputs = samples.inputs.unflatten(1, run.experiment.data.shape)
         return inputs, samples.labels, [torch.from_numpy(batch) for batch in plan]
 
-    present = federation.roster.attendance.honest_ids(run.round).tolist()
+    present = federation.roster.population.honest_in(run.round).tolist()
     return [own(source) for source in (range(len(data.sizes)) if everyone else present)]
 
 

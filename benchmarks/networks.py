@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import cycle
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
@@ -42,7 +43,7 @@ def _byzfl_round(run: Run, model: str, back_end: str) -> Action:
     import byzfl
 
     device, federation = run.federation.device, run.federation
-    local_data = federation.roster.honest(range(SOURCES), federation.learner)
+    local_data = federation.roster.honest_data(range(SOURCES), federation.learner)
     rule, clients = peers("nnm+cwtm", POISONS, device)[back_end], []
     settings: dict[str, Any] = {"model_name": model, "device": device.type, "nb_labels": 10}
     settings |= {"loss_name": "NLLLoss", "momentum": MOMENTUM, "LabelFlipping": False}
@@ -55,7 +56,8 @@ def _byzfl_round(run: Run, model: str, back_end: str) -> Action:
             batch.inputs.view(SOURCES, -1, 1, 28, 28), batch.labels.split(BATCH), strict=True
         )
         gradients = federation.learner.mean_gradients(run.before, batch, [BATCH] * SOURCES)
-        earlier = (federation.honest().state["momentum"] - (1 - MOMENTUM) * gradients) / MOMENTUM
+        kept = federation.honest().memory.recall("momentum", np.arange(SOURCES), run.before)
+        earlier = (kept - (1 - MOMENTUM) * gradients) / MOMENTUM
         for part, momentum in zip(parts, earlier, strict=True):
             loader = torch.utils.data.DataLoader([part], batch_size=None)  # type: ignore[arg-type, var-annotated]
             client = byzfl.Client(

@@ -123,7 +123,7 @@ class _Round:
     def _loaded(self, module: nn.Module) -> Samples:
         module.zero_grad(set_to_none=True)
         vector_to_parameters(self._run.before, module.parameters())
-        index = torch.from_numpy(self._run.federation.roster.attendance.honest_ids(self._run.round))
+        index = torch.from_numpy(self._run.federation.roster.population.honest_in(self._run.round))
         return Samples(self._data.inputs[index], self._data.labels[index])
 
     def _poison(self) -> Tensor:

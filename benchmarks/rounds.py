@@ -65,7 +65,7 @@ def figure3(device: torch.device) -> Iterator[Line]:
         optimizer={"name": "sgd", "lr": 0.01},
     )
     roster, learner = run.federation.roster, run.federation.learner
-    local_data = roster.honest(roster.cohort(0, 1), learner)
+    local_data = roster.honest_data(range(roster.population.size), learner)
 
     def peer_round(peer: Peer, as_array: bool) -> Any:
         batch = local_data.at(run.round, None).samples

@@ -10,7 +10,6 @@ from torch import Tensor
 import fedpoison as fp
 from fedpoison.data import Arrays, FashionMNIST
 from fedpoison.data.images import data_root
-from fedpoison.engines.local import LocalLink
 from fedpoison.rounds.federation import Federation
 from fedpoison.rounds.loop import Training
 
@@ -20,11 +19,9 @@ class Run:
 
     def __init__(self, device: torch.device, warm: int = 10, **settings: Any) -> None:
         self.experiment = fp.Experiment(rounds=10**7, tolerance=0, **settings)
-        self.federation = Federation(self.experiment, device)
-        self.server = self.federation.server()
-        self._training = Training(
-            self.federation, self.server, LocalLink(self.federation, self.server)
-        )
+        self.federation = Federation(self.experiment.setup, device)
+        self.server = self.federation.server
+        self._training = Training(self.federation)
         self.before = self.server.parameters.clone()
         for _ in range(warm):
             self()

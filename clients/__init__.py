@@ -13,6 +13,7 @@ from fedpoison.clients.attacks.ipm import IPM
 from fedpoison.clients.attacks.label_flip import LabelFlip
 from fedpoison.clients.attacks.mimic import Mimic
 from fedpoison.clients.attacks.min_distance import MinMax, MinSum
+from fedpoison.clients.attacks.mixed import Mixed
 from fedpoison.clients.attacks.mpaf import MPAF
 from fedpoison.clients.attacks.non_finite import NonFinite
 from fedpoison.clients.attacks.optimal import Optimal
@@ -46,6 +47,7 @@ __all__ = [
     "Mimic",
     "MinMax",
     "MinSum",
+    "Mixed",
     "NonFinite",
     "Optimal",
     "Persistent",

@@ -36,6 +36,9 @@ class Attack(Component):
     group = "attacks"
     read_only_hint = "declare a parameter like `scale: float = 2.0`, and keep state in `view.state`"
     knows: ClassVar[Knowledge] = Knowledge.NOTHING
+    fixes_data: ClassVar[bool] = (
+        False  # `data` optimises one set for a single gradient, and keeps it
+    )
 
     def data(self, view: View, samples: Samples) -> Samples:
         """As many poisoned data, from a copy of those that the attackers are about to use."""
@@ -70,6 +73,10 @@ class Attack(Component):
     def tuned_success_set(self, test: Samples, data: Data, state: dict[str, Any]) -> Samples | None:
         """In place of `success_set`, where that depends on the attack's `view.state`."""
         return None
+
+    def groups(self, count: int) -> list[tuple["Attack", range]]:
+        """Which of so many attackers make which attack."""
+        return [(self, range(count))]
 
     @property
     def has_success(self) -> bool:

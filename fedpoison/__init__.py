@@ -38,8 +38,8 @@ _HOMES = {
     "certify": "audit.any_model",
     "check_rule": "checking.verdict",
     "compare": "comparison.running",
-    "load": "sweeps.stored",
-    "poisons_needed": "strategies.certificate",
+    "load": "sweeps.store.stored",
+    "poisons_needed": "strategies.forcing.certificate",
     "run": "engines",
     "torch_stream": "support.streams",
 }

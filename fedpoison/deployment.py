@@ -14,7 +14,8 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedpoison.clients import Knowledge
 from fedpoison.clients.flower.app import client_app
-from fedpoison.engines.flower.network import FlowerLink, Network
+from fedpoison.engines.flower.link import FlowerLink
+from fedpoison.engines.flower.network import Network
 from fedpoison.engines.preflight import resolve_device
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
@@ -27,6 +28,7 @@ from fedpoison.sweeps.plan.sweep import Cell
 from fedpoison.sweeps.store import description
 from fedpoison.sweeps.store.outcome import Outcome
 from fedpoison.sweeps.store.runs import Runtime, Store
+from fedpoison.sweeps.store.study import SweepStudy
 
 __all__ = ["Deployment"]
 
@@ -56,22 +58,22 @@ class Deployment:
         check_heard(e := self.experiment)
         if self.nodes < 1 + bool(e.poisons):
             raise ConfigError(f"this deployment needs at least {1 + bool(e.poisons)} nodes")
-        if e.attack and e.poisons and e.attack.defines("tuned_success_set"):
-            raise ConfigError(
-                f"attack {e.attack.title!r} tunes its trigger, which a real node keeps to itself, "
-                "so the server could not measure its success. Simulate it instead"
-            )
-        if e.attack and e.poisons and not self.omniscient:
-            known = Knowledge.HONEST_GRADIENTS | Knowledge.HONEST_DATA | Knowledge.DEFENCE
-            if told := e.attack.knows & known:
+        secret = Knowledge.HONEST_GRADIENTS | Knowledge.HONEST_DATA | Knowledge.DEFENCE
+        for attack in e.threat.attacks:
+            if attack.defines("tuned_success_set"):
                 raise ConfigError(
-                    f"attack {e.attack.title!r} knows {told.name}, which no real client does. "
+                    f"attack {attack.title!r} tunes its trigger, which a real node keeps to itself,"
+                    " so the server could not measure its success. Simulate it instead"
+                )
+            if (told := attack.knows & secret) and not self.omniscient:
+                raise ConfigError(
+                    f"attack {attack.title!r} knows {told.name}, which no real client does. "
                     "Pass omniscient=True to simulate that"
                 )
 
     def client_app(self) -> ClientApp:
         """For every SuperNode. Its `partition-id` says which participants it hosts."""
-        clients = cache(lambda run: Federation(self.experiment, resolve_device(self.device)))
+        clients = cache(lambda run: Federation(self.experiment.setup, resolve_device(self.device)))
         return client_app(clients, simulated=False, factored=self.factored)
 
     def server_app(self) -> ServerApp:
@@ -89,12 +91,12 @@ class Deployment:
     def _serve(self, network: Network, store: Store) -> None:
         store.create()
         store.keep_start(self.experiment)
-        federation = Federation(self.experiment, resolve_device(self.device))
-        server, nodes = federation.server(), network.nodes_in_order(self.nodes)
+        federation = Federation(self.experiment.setup, resolve_device(self.device))
+        nodes = network.nodes_in_order(self.nodes)
         link = FlowerLink(
-            network, nodes, federation, server, 0, simulated=False, factored=self.factored
+            network.exchange, nodes, federation, simulated=False, factored=self.factored
         )
-        training, status = Training(federation, server, link), None
+        training, status = Training(federation, link), None
         while status is None:
             status = training.play()
             log(INFO, "Round %d: %s", len(training.history) - 1, training.history[-1])
@@ -105,9 +107,7 @@ class Deployment:
         described = description.described(self.experiment, None, runtime.describe())
         cell = Cell({"seed": self.experiment.seed}, self.experiment, description=described)
         store.save(key := description.key(described), cell, training.result(status), {})
-        refused = pd.DataFrame(link.strategy.refused, columns=list(Refusal.__annotations__))
+        refused = pd.DataFrame(link.refused, columns=list(Refusal.__annotations__))
         write_csv(refused, store.folder / "refused.csv")
-        Outcome(
-            store, [(cell.coordinates, key)], shown={"kind": "sweep", "title": "", "charts": {}}
-        ).save()
+        Outcome(store, [(cell.coordinates, key)], SweepStudy()).save()
         log(INFO, "The run is %s. See it with: fedpoison report %s", status, store.folder.resolve())

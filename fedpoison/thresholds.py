@@ -129,7 +129,7 @@ def arrives(
         >>> arrives(small.replace(poisons=1)), arrives(small.replace(poisons=1, strategy="cwtm"))
         (True, False)
     """
-    if experiment.target is None:
+    if experiment.threat.target is None:
         raise ConfigError("there is nowhere to arrive: give an attack that has a target")
     nearest, stayed = [math.inf] * _PATIENCE, 0
 
@@ -168,11 +168,11 @@ def to_arrive(
 
 
 def _placed(experiment: Experiment, at: Any) -> tuple[Federation, Tensor]:
-    if at is None and experiment.target is None:
+    if at is None and experiment.threat.target is None:
         raise ConfigError("at which model? Give `at`, or an attack that has a target")
     experiment.data.prepare()
-    experiment = experiment.replace(start=experiment.target if at is None else at)
-    federation = Federation(experiment, torch.device("cpu"))
+    experiment = experiment.replace(start=experiment.threat.target if at is None else at)
+    federation = Federation(experiment.setup, torch.device("cpu"))
     return federation, federation.parameters_at(experiment.start)
 
 
@@ -183,8 +183,8 @@ class _Stream:
     size: int
 
     def __iter__(self) -> Iterator[Gradients]:
-        experiment, learner = self.federation.experiment, self.federation.learner
-        data, seed = experiment.data, experiment.seed
+        setup, learner = self.federation.setup, self.federation.learner
+        data, seed = setup.task.data, setup.seed
         for samples in (
             data.stream(seed) if isinstance(data, Synthetic) else [data.load(seed).train]
         ):

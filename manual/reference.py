@@ -26,6 +26,7 @@ NEEDED = {  # what a component cannot be made without
     "columns": "(values={alcohol=4})",
     "edge-case": "(cases=fashion-mnist)",
     "edge-cases": "(cases=fashion-mnist)",
+    "mixed": "(attacks=[ipm, alie], shares=[3, 1])",
     "noise": "(sigma=0.5)",
     "optimal": "+ipm",
     "pattern": "(pattern=[1, 1], mask=[0, 1])",

@@ -1,7 +1,7 @@
 """What a rule is told besides the rows, and how it asks for that."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Flag, auto
 from functools import cached_property
 from itertools import accumulate
@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from fedpoison.errors import ClientError
 from fedpoison.support.streams import torch_stream
 
 
@@ -28,6 +29,7 @@ class Needs(Flag):
     EVERYONE = auto()  # every participant, in every round
     MODEL = auto()  # `parameters`, `layers` and `shapes`
     EVALUATE = auto()  # `context.evaluate`
+    REPORTED = auto()  # `context.reported["loss"]`
 
     def __str__(self) -> str:
         return " and ".join(_IN_WORDS[need] for need in self)
@@ -39,8 +41,18 @@ _IN_WORDS = {
     Needs.EVERYONE: "every participant in every round",
     Needs.MODEL: "the global model",
     Needs.EVALUATE: "the model's loss or outputs",
+    Needs.REPORTED: "the loss that each participant reports",
 }
-OF_PARTICIPANTS = Needs.SIZES | Needs.IDS | Needs.EVERYONE
+OF_PARTICIPANTS = Needs.SIZES | Needs.IDS | Needs.EVERYONE | Needs.REPORTED
+
+
+class Reported(dict[str, Tensor]):
+    """By name, an (n,) float64 tensor with a finite number from each row's sender."""
+
+    def __missing__(self, name: str) -> Tensor:
+        if name == "loss":
+            raise ClientError("the loss is reported only to a rule with `needs = Needs.REPORTED`")
+        raise ClientError(f"the sources report no {name!r}, but: {', '.join(self) or 'nothing'}")
 
 
 class Evaluated(NamedTuple):
@@ -79,6 +91,7 @@ class Context:
     server_gradient: Tensor | None = None  # on the server's own data, if the rule asks for some
     sizes: Tensor | None = None  # (n,) counts of data, in float64, as the participants claim them
     ids: Tensor | None = None  # (n,) integers that stay with a participant, and tell nothing else
+    reported: Mapping[str, Tensor] = field(default_factory=Reported)  # (n,) each, as claimed
     parameters: Tensor | None = None  # (d,), the global model
     shapes: Mapping[str, tuple[int, ...]] | None = None  # of each parameter, in a row's order
     rate: float = 1.0
@@ -97,16 +110,19 @@ class Context:
         ends = list(accumulate(map(prod, shapes.values()), initial=0))
         return dict(zip(shapes, map(slice, ends, ends[1:]), strict=True))
 
-    def with_senders(self, ids: Tensor | None, sizes: Tensor | None) -> "Context":
+    def with_senders(
+        self, ids: Tensor | None, sizes: Tensor | None, /, **reported: Tensor
+    ) -> "Context":
         """A copy for other rows, which goes on with the same random stream."""
         changed = object.__new__(type(self))  # five times as fast as copy(), in every round
-        vars(changed).update(vars(self), ids=ids, sizes=sizes)
+        vars(changed).update(vars(self), ids=ids, sizes=sizes, reported=Reported(reported))
         return changed
 
     def selecting(self, rows: Tensor) -> "Context":
         """For the rows at these places, or under this mask."""
-        ids, sizes = (None if own is None else own[rows] for own in (self.ids, self.sizes))
-        return self.with_senders(ids, sizes)
+        ids, sizes = (None if each is None else each[rows] for each in (self.ids, self.sizes))
+        reported = {name: numbers[rows] for name, numbers in self.reported.items()}
+        return self.with_senders(ids, sizes, **reported)
 
     def lacks(self, needs: Needs) -> Needs:
         """Those of them that it cannot meet."""
@@ -115,5 +131,6 @@ class Context:
             Needs.IDS: self.ids,
             Needs.MODEL: self.parameters if self.shapes else None,
             Needs.EVALUATE: self.evaluate,
+            Needs.REPORTED: self.reported.get("loss"),
         }
         return Needs(sum(need.value for need in needs if given.get(need, True) is None))

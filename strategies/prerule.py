@@ -3,23 +3,22 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
-from pydantic import BeforeValidator
 from torch import Tensor
 
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Dense, Gradients, linalg
 from fedpoison.gradients.forms.indexed import Indexed
 from fedpoison.settings import chain_of
-from fedpoison.strategies.context import OF_PARTICIPANTS, Context, Needs
+from fedpoison.strategies.context import OF_PARTICIPANTS, Context
 from fedpoison.strategies.rule import Aggregate, Claims, Rule, TolerantRule, Unusable, checked
-from fedpoison.strategies.rules.mean import Mean
+from fedpoison.strategies.wrapper import Wrapper
 from fedpoison.support.backends import backend
 
 
-class PreRule(TolerantRule):
+class PreRule(TolerantRule, Wrapper):
     """Subclass it and write `prepare`. `nnm+cwtm` is `NNM(then=CwTM())`.
 
     An f that only one link of a chain has is the whole chain's.
@@ -33,9 +32,7 @@ class PreRule(TolerantRule):
         array([0.5, 0.5])
     """
 
-    wraps = "then"
     merges_participants: ClassVar[bool] = False  # so that rows have no ids or sizes afterwards
-    then: Annotated[Rule, BeforeValidator(Rule.resolve)] = Mean()
 
     @abstractmethod
     def prepare(self, gradients: Gradients, context: Context) -> tuple[Gradients, Tensor | None]:
@@ -101,14 +98,6 @@ class PreRule(TolerantRule):
         return self._chain_f if self._chain_f is not None else super().tolerated
 
     @property
-    def server_data(self) -> int:
-        return self.then.server_data
-
-    @property
-    def needs(self) -> Needs:  # type: ignore[override]
-        return self.then.needs
-
-    @property
     def claims(self) -> Claims:  # type: ignore[override]
         return self.then.claims
 
@@ -120,9 +109,9 @@ class PreRule(TolerantRule):
     def _weighs_by_size(self) -> bool:
         return self.then._weighs_by_size and not self.merges_participants
 
-    def assuming(self, poisons: int) -> Self:
+    def with_default_f(self, poisons: int) -> Self:
         f = poisons if self._chain_f is None else self._chain_f
-        return self.replace(f=f, then=self.then.assuming(f))
+        return self.replace(f=f, then=self.then.with_default_f(f))
 
     def fitted_to(self, n: int) -> Self:
         if self.accepts(n):
@@ -137,7 +126,7 @@ class PreRule(TolerantRule):
 
     @property
     def _next(self) -> Rule:
-        return self.then if self.f is None else self.then.assuming(self.f)
+        return self.then if self.f is None else self.then.with_default_f(self.f)
 
 
 def _rejected(

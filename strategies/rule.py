@@ -156,7 +156,7 @@ class Rule(Component):
         """How many (n, n) matrices it holds at once, for the estimate of memory."""
         return 0
 
-    def assuming(self, poisons: int) -> Self:
+    def with_default_f(self, poisons: int) -> Self:
         """The rule for a run with this many attackers."""
         return self
 
@@ -334,7 +334,7 @@ class TolerantRule(Rule):
         if not holds:
             raise ConfigError(f"{self.label()} needs {condition}, but f = {self.f} and n = {n}")
 
-    def assuming(self, poisons: int) -> Self:
+    def with_default_f(self, poisons: int) -> Self:
         return self.replace(f=poisons) if self.f is None else self
 
     def fitted_to(self, n: int) -> Self:

@@ -10,10 +10,10 @@ from fedpoison.strategies.rules.mean import Mean
 
 
 class Wrapper(Rule):
-    """It calls `then`, the next link of a chain. Unlike a `PreRule`, it has no f of its own."""
+    """It calls `then`, the next link of a chain, and needs all that that link does."""
 
     wraps = "then"
-    own_needs: ClassVar[Needs] = Needs.NOTHING
+    adds_needs: ClassVar[Needs] = Needs.NOTHING
     then: Annotated[Rule, BeforeValidator(Rule.resolve)] = Mean()
 
     def check(self, n: int) -> None:
@@ -21,7 +21,7 @@ class Wrapper(Rule):
 
     @property
     def needs(self) -> Needs:  # type: ignore[override]
-        return self.own_needs | self.then.needs
+        return self.adds_needs | self.then.needs
 
     @property
     def server_data(self) -> int:
@@ -35,8 +35,8 @@ class Wrapper(Rule):
     def _weighs_by_size(self) -> bool:
         return self.then._weighs_by_size
 
-    def assuming(self, poisons: int) -> Self:
-        return self._around(self.then.assuming(poisons))
+    def with_default_f(self, poisons: int) -> Self:
+        return self._around(self.then.with_default_f(poisons))
 
     def fitted_to(self, n: int) -> Self:
         return self._around(self.then.fitted_to(n))

@@ -5,6 +5,7 @@ import torch
 
 import fedpoison as fp
 from fedpoison.data import Arrays
+from tests.spies import timeless
 
 _labels = np.arange(300) % 3
 _images = 0.3 * np.random.default_rng(0).random((300, 1, 10, 10))
@@ -36,4 +37,6 @@ def run(**changes):
 
 def same(first, second):
     """Whether two results are equal to the bit."""
-    return torch.equal(first.parameters, second.parameters) and first.history.equals(second.history)
+    return torch.equal(first.parameters, second.parameters) and timeless(first.history).equals(
+        timeless(second.history)
+    )

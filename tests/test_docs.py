@@ -72,7 +72,12 @@ def public():
 def test_a_public_name_has_a_docstring_and_an_example_that_runs(name, thing):
     assert thing.__doc__
     for member in MEMBERS.get(name, "").split():
-        assert member.startswith("_") or inspect.getdoc(getattr(thing, member, thing)), member
+        if member in getattr(thing, "__dataclass_fields__", ()) or member in getattr(
+            thing, "__annotations__", ()
+        ):
+            continue  # a field, which the class's docstring or a comment explains
+        code = inspect.getattr_static(thing, member)
+        assert member.startswith("_") or inspect.getdoc(getattr(code, "func", code)), member
     if isinstance(thing, type) and issubclass(thing, Component) and "name" in vars(thing):
         return  # the reference makes its example
     names = {"Data": Data, "torch": torch, **vars(inspect.getmodule(thing))}

@@ -26,7 +26,7 @@ class GradientCancelling(Attack):
     """
 
     name = "gradient-cancelling"
-    same_each_round = True
+    same_each_round = fixes_data = True
     knows = Knowledge.OWN_DATA | Knowledge.HONEST_DATA | Knowledge.DEFENCE
     near: Parameters | None = None
     distance: NonNegative = 0.5
@@ -41,26 +41,25 @@ class GradientCancelling(Attack):
             check_parameters(self.near, "near", data, model)
 
     def data(self, view: View, samples: Samples) -> Samples:
-        attackers, facts = view._in_a_run("gradient cancelling")
-        learner = attackers.trainer.learner
+        learner = view.learner
         if self.near is None:
-            trained = view._clean_run(same_start=self.know_start)
+            trained = view.clean_run(same_start=self.know_start)
         else:
-            trained = parameters_at(self.near, facts.data, learner)
+            trained = parameters_at(self.near, view.data, learner)
         target = self._uphill(trained, view)
 
-        ratio = facts.attendance.honest_to_attacker(view.round)
+        ratio = view.honest_per_attacker
         wanted = balance_in(view, view.honest_at(target), ratio, -view.ridge * target)
         if not (needed := float(wanted.left_by_zeros(target).norm())) < math.inf:
             origin = "the attackers' clean run" if self.near is None else "`near`"
             raise ClientError(f"{origin} has diverged, so there is no pull to cancel")
         crafting = Crafting(
             learner=learner,
-            data=facts.data,
+            data=view.data,
             honest=samples,
             parameters=target,
-            bounds=attackers.bounds,
-            sizes=attackers.held,
+            bounds=view.bounds,
+            sizes=view.held,
             steps=self.steps,
             lr=self.lr,
         )

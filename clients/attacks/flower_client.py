@@ -54,10 +54,10 @@ class FlowerClient(Attack):
 
     @property
     def knows(self) -> Knowledge:  # type: ignore[override]
-        return Knowledge(sum(_KNOWLEDGE[name].value for name in self._told))
+        return Knowledge(sum(_KNOWLEDGE[name].value for name in self._declared_knowledge))
 
     @property
-    def _told(self) -> list[str]:
+    def _declared_knowledge(self) -> list[str]:
         return self.config["knows"].split(", ") if "knows" in self.config else []
 
     @property
@@ -87,7 +87,7 @@ class FlowerClient(Attack):
             defaults=self.defaults,
             given=self.config,
             collude=self.config.get("collude", False),
-            knows=self._told,
+            knows=self._declared_knowledge,
         )
         with GLOBAL_STATE, importable(self.file) if self.file else nullcontext():
             return nodes.updates(view)

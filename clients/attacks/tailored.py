@@ -33,7 +33,7 @@ class AGRTailored(Attack):
         push = unit(perturbation(honest, self.direction)) * linalg.norm(honest.deviation())
 
         def is_kept(scale: float) -> bool:
-            result = view._probed(mean + scale * push)
+            result = view.answer(mean + scale * push)
             if result is None or result.rejected is None:
                 return False
             others, own = result.rejected.split([len(honest), view.poisons])
@@ -43,7 +43,7 @@ class AGRTailored(Attack):
         def harm(scale: float) -> float:
             return float(linalg.norm(view.probe(mean + scale * push) - mean))
 
-        plain = view._probed(mean)
+        plain = view.answer(mean)
         rejects = plain is not None and plain.rejected is not None
         scale = view.diagnostics["scale"] = _largest(is_kept) if rejects else searched(1.0, harm)
         return mean + scale * push

@@ -15,7 +15,7 @@ def poisoned(view: View, eligible: Tensor, owners: Tensor | None, share: float) 
     What is left of a datum carries over to an attacker's next step. Attackers start at different
     fractions of one, so that they take turns. Those that are one datum each count together.
     """
-    held = view._attackers.held if view._attackers else None
+    held = view.held
     holders = owners[eligible] if held and owners is not None else torch.zeros_like(eligible)
     exact = Fraction(share).limit_denominator(10**9) or Fraction(share)
     seen = view.state.setdefault("data seen", {})

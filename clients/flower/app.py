@@ -6,27 +6,28 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 import cloudpickle
-import numpy as np
 import torch
 from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
+from fedpoison.algorithms.parts import Part
 from fedpoison.clients.hosts.byzantine import ByzantineClient
 from fedpoison.clients.hosts.honest import HonestClient
-from fedpoison.clients.hosts.turn import Seen
 from fedpoison.errors import FAILURES, ClientError
 from fedpoison.gradients import Dense, Gradients
-from fedpoison.models.base import Learner
+from fedpoison.population.plan import Plan
+from fedpoison.population.roster import Roster
 from fedpoison.strategies.flower import wire
-from fedpoison.training.reply import Reply
+from fedpoison.training.memory import Memory
+from fedpoison.training.reply import Broadcast, Reply
 
 
 class Clients(Protocol):
     """The clients of one run."""
 
-    device: torch.device
-    learner: Learner
+    roster: Roster
+    parts: dict[str, Part]
 
     def honest(self, index: int, cohorts: int) -> HonestClient: ...
 
@@ -51,82 +52,85 @@ def client_app(
         record = ConfigRecord({"partition": int(context.node_config["partition-id"])})
         return Message(RecordDict({"node": record}), reply_to=message)
 
+    def received(message: Message) -> tuple[Clients, wire.Order, Broadcast, Plan]:
+        clients = clients_of(_config(message)["run"])
+        order, broadcast = wire.read_order(message.content, clients.roster.device)
+        for name, part in clients.parts.items():
+            if part.held is not None:
+                part.held.copy_(broadcast.told[name])
+        return clients, order, broadcast, clients.roster.population.plan(broadcast.round)
+
+    def packed(reply: Reply, order: wire.Order) -> RecordDict:
+        as_factors = factored and order.factored
+        record = wire.pack(reply.rows, factored=as_factors, with_features=order.with_features)
+        record.update(wire.to_record(**wire.named_as_parts(reply.parts)))
+        return RecordDict({"gradients": record})
+
     @app.train()
     def train(message: Message, context: Context) -> Message:
-        order = wire.Order.read(message.content)
-        clients = _at(clients_of(order.run), order)
+        clients, order, broadcast, plan = received(message)
         client = clients.honest(int(context.node_config["partition-id"]), order.cohorts)
-        with _state(context, order.run) as client.state:
-            reply = client.reply(order.parameters.to(clients.device), order.round)
-        record = wire.pack(
-            reply.rows, factored=factored and order.factored, with_features=order.with_features
-        )
-        record.update(wire.to_record(buffers=reply.buffers))
-        return Message(RecordDict({"gradients": record}), reply_to=message)
+        with _memory(context, order.run) as client.memory:
+            reply = client.reply(broadcast, plan)
+        return Message(packed(reply, order), reply_to=message)
 
     @app.train("attack")
     def attack(message: Message, context: Context) -> Message:
-        order, records = wire.Order.read(message.content), message.content.array_records
-        clients = _at(clients_of(order.run), order)
-        client, device = clients.byzantine, clients.device
-        parameters, honest = order.parameters.to(device), None
+        clients, order, broadcast, plan = received(message)
+        client, device = clients.byzantine, clients.roster.device
+        records, nothing = message.content.array_records, Dense(broadcast.parameters[None][:0])
+        shown = wire.to_tensors(records["senders"], device)
+        rows: Gradients = nothing
         if "honest" in records:
-            honest = wire.unpack(records["honest"], device, lambda: clients.honest_at(parameters))
+            rows = wire.unpack(
+                records["honest"], device, lambda: clients.honest_at(broadcast.parameters)
+            )
+        arrived = shown["arrived"].cpu().numpy() if "arrived" in shown else plan.honest
+        honest = Reply(clients.roster.honest.at(arrived), rows, wire.parts_among(shown))
         defence = wire.unpack_tree(records["defence"], device) if "defence" in records else None
-        told = message.content.config_records.get("arrived")
-        arrived = None if told is None else np.array(told["places"], np.int64)
-        with _state(context, order.run) as client.state:
-            seen = Seen(honest=honest, rule_state=defence, arrived=arrived)
-            poisons = client.reply(parameters, order.round, seen)
-        poisons = poisons or Reply(Dense(parameters[None][:0]))
-        content = RecordDict(
-            {
-                "gradients": wire.pack(poisons.rows, factored=factored and order.factored),
-                "diagnostics": MetricRecord({k: float(v) for k, v in poisons.diagnostics.items()}),
-            }
-        )
-        beside = wire.to_record(sizes=poisons.sizes, buffers=poisons.buffers)
-        content.array_records["gradients"].update(beside)
+        with _memory(context, order.run) as client.memory:
+            reply = client.reply(broadcast, plan, honest, defence)
+        reply = reply or Reply(honest.senders.at(range(0)), nothing)
+        content = packed(reply, order)
+        content["diagnostics"] = MetricRecord({k: float(v) for k, v in reply.diagnostics.items()})
+        content["senders"] = MetricRecord({"numbers": reply.senders.numbers.tolist()})
         return Message(content, reply_to=message)
 
-    if not simulated:  # a node's state holds its data
+    if not simulated:  # a node's memory holds its data
         return app
 
     @app.query("state")
     def tell_state(message: Message, context: Context) -> Message:
-        asked: dict[str, Any] = dict(message.content.config_records["config"])
-        with _state(context, asked["run"]) as state:
-            told = state.get(asked["part"]) if "part" in asked else state
+        asked = _config(message)
+        with _memory(context, asked["run"]) as memory:
+            told = memory.of_attacks(asked["part"]) if "part" in asked else memory.state()
         return Message(RecordDict({"state": wire.pack_tree(told)}), reply_to=message)
 
     @app.query("restore")
     def restore_state(message: Message, context: Context) -> Message:
-        run: Any = message.content.config_records["config"]["run"]
-        record = message.content.array_records["state"]
-        with _state(context, run) as state:
-            state.update(wire.unpack_tree(record, clients_of(run).device))
+        run, record = _config(message)["run"], message.content.array_records["state"]
+        _keep(Memory(**wire.unpack_tree(record, clients_of(run).roster.device)), context, run)
         return Message(RecordDict(), reply_to=message)
 
     return app
 
 
-def _at(clients: Clients, order: wire.Order) -> Clients:
-    """With the server's buffers, if any are sent."""
-    if order.buffers is not None:
-        clients.learner.buffers = order.buffers.to(clients.device)
-    return clients
+def _config(message: Message) -> dict[str, Any]:
+    return dict(message.content.config_records["config"])
 
 
 @contextmanager
-def _state(context: Context, run: int) -> Iterator[dict[str, Any]]:
-    """Any worker process may serve a node next, so its state is kept in the node's own context.
-
-    That pickle is the node's own, and never enters a message.
-    """
+def _memory(context: Context, run: int) -> Iterator[Memory]:
+    """Any worker process may serve a node next, so its memory is kept in the node's own context."""
     saved = context.state.config_records.get("client")
-    state = cloudpickle.loads(saved["state"]) if saved and saved["run"] == run else {}
-    yield state
-    context.state["client"] = ConfigRecord({"run": run, "state": cloudpickle.dumps(state)})
+    memory = cloudpickle.loads(saved["memory"]) if saved and saved["run"] == run else Memory()
+    yield memory
+    _keep(memory, context, run)
+
+
+def _keep(memory: Memory, context: Context, run: int) -> None:
+    """This pickle is the node's own, and never enters a message."""
+    context.state["client"] = ConfigRecord({"run": run, "memory": cloudpickle.dumps(memory)})
 
 
 def _report_failure(

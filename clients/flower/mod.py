@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from flwr.app import Array, ArrayRecord, Context, Message
+from flwr.app import Array, ArrayRecord, Context, Message, MetricRecord, RecordDict
 
 from fedpoison.clients.attack import Attack, TargetedAttack
 from fedpoison.clients.attacks.flower_client import FlowerClient
@@ -13,9 +13,11 @@ from fedpoison.clients.tools import checks
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Dense
+from fedpoison.population.roster import Senders
 from fedpoison.settings.plugins import Portable, blamed
 from fedpoison.strategies.flower import wire
 from fedpoison.strategies.flower.layers import Layers
+from fedpoison.training.reply import LOSS, Reply
 
 Handler = Callable[[Message, Context], Message]
 
@@ -53,7 +55,8 @@ def byzantine_mod(
         real = [k for k, a in model.items() if a.dtype.kind in "fc" and np.isfinite(a).all()]
         layers = Layers(model, [key for key in real if key in trained])
         own = Dense(layers.changes([{key: array.numpy() for key, array in trained.items()}]))
-        for key, array in layers.changed(_sent(carried.value, layers, own, context)).items():
+        sent = _sent(carried.value, layers, own, context, reply.content)
+        for key, array in layers.changed(sent).items():
             trained[key] = Array(array)
         return reply
 
@@ -62,6 +65,8 @@ def byzantine_mod(
 
 def _check(attack: Attack, available: Knowledge) -> None:
     name = f"attack {attack.title!r}"
+    if [inner for inner, _ in attack.groups(0)] != [attack]:
+        raise ConfigError(f"{name} is several groups, and a mod is one node: give each its own mod")
     if isinstance(attack, FlowerClient):
         raise ConfigError(f"{name} is a Flower client already: run it as one, and not as a mod")
     if attack.uses_data or isinstance(attack, TargetedAttack):
@@ -71,24 +76,31 @@ def _check(attack: Attack, available: Knowledge) -> None:
         raise ConfigError(f"{name} needs {missing.name}, which one client does not know{hint}")
 
 
-def _sent(attack: Attack, layers: Layers, own: Dense, context: Context) -> torch.Tensor:
+def _sent(
+    attack: Attack, layers: Layers, own: Dense, context: Context, reply: RecordDict
+) -> torch.Tensor:
     saved: ArrayRecord | None = context.state.array_records.get(_STATE)
     round, state = wire.unpack_tree(saved, own.device) if saved else (1, {})
-    known = {Knowledge.OWN_DATA: lambda _: own, Knowledge.HONEST_GRADIENTS: own}
+    trained = Reply(Senders(np.zeros(1, int), torch.zeros(1), torch.ones(1)), own)
+    known = {Knowledge.OWN_DATA: lambda _: trained, Knowledge.HONEST_GRADIENTS: trained}
     view = View(
         parameters=layers.flat(),
         round=round,
         poisons=1,
         participants=1,
         state=state,
-        diagnostics={},
         target=None,
         shape=(),
         classes=None,
-        _seed=context.node_id,
+        seed=context.node_id,
         _known={kind: known[kind] for kind in attack.knows},
     )
     with blamed(attack, f"in round {round}"):
         sent = checks.rows(attack.gradients(view), 1, view.parameters).row(0)
         context.state[_STATE] = wire.pack_tree((round + 1, state))
+    if LOSS in view._claims:
+        if not reply.metric_records:
+            reply["metrics"] = MetricRecord()
+        for record in reply.metric_records.values():
+            record[LOSS] = float(view._claims[LOSS])
     return sent

@@ -16,14 +16,15 @@ from torch import Tensor
 
 from fedpoison.clients.flower import apps, briefing
 from fedpoison.clients.flower.apps import Config
-from fedpoison.clients.view import Attackers, View
+from fedpoison.clients.view import View
 from fedpoison.errors import ClientError
 from fedpoison.strategies.flower.arrays import packed, record_of, viewed
 from fedpoison.strategies.flower.in_process import FIRST_NODE, in_process
 from fedpoison.strategies.flower.layers import Arrays
-from fedpoison.strategies.flower.replies import claimed_size
+from fedpoison.strategies.flower.replies import claimed
 from fedpoison.strategies.flower.roles import are_numbered
 from fedpoison.support.streams import seed_globally
+from fedpoison.training.reply import LOSS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,41 +39,44 @@ class Nodes:
 
     def updates(self, view: View) -> Tensor:
         """A row for each attacker, or one for all: from the model less the one that it returns."""
-        attackers, device = view._attackers, view.parameters.device
-        assert attackers is not None
-        learner = attackers.trainer.learner
+        learner, round = view.learner, view.round
         model = {k: t.cpu().numpy() for k, t in learner.state_dict(view.parameters).items()}
         arrays = record_of({name: packed(array) for name, array in model.items()})
         told = {"arrays": arrays, **briefing.for_all(view, self.knows)}
-        rate, round = attackers.trainer.rate(view.round), view.round
-        config = {"lr": rate, **self.defaults, **self.given}
+        config = {"lr": view.local_rate, **self.defaults, **self.given}
         config |= {"server-round": round, "server_round": round}
-        start, models, buffers, claims = view.parameters.double(), [], [], []
+        start, states, contents = view.parameters.double(), [], []
         with in_process():  # the attackers' client puts the generators back
-            for partition in [0] if self.collude else attackers.present:
-                seed_globally(view._seed, "client", round, partition, device=device)
+            for partition in [0] if self.collude else view.attackers:
+                seed_globally(view.seed, "client", round, partition, device=start.device)
                 reply = self._asked(view, partition, told, config)
                 try:
                     returned = _matched(_arrays(reply), model)
                 except ClientError as error:
                     raise ClientError(f"partition-id {partition} {error}") from None
                 state = {name: torch.from_numpy(a.copy()) for name, a in returned.items()}
-                models.append(learner.flat(state).to(start))  # frozen weights are let go
-                buffers.append(learner.flat_buffers(state))
-                claims.append(claimed_size(reply.content, "num-examples", "num_examples"))
-        _send_beside(view, attackers, buffers, claims)
-        rows = (start - torch.stack(models)) / attackers.trainer.row_rate
+                # Frozen weights are let go.
+                states.append((learner.flat(state).to(start), learner.flat_buffers(state)))
+                contents.append(
+                    RecordDict(
+                        dict(reply.content.metric_records) | dict(reply.content.config_records)
+                    )
+                )
+        models, buffers = zip(*states, strict=True)
+        if buffers[0] is not None:
+            view.report(buffers=torch.stack(buffers).expand(view.poisons, -1))
+        _claim(view, contents)
+        rows = (start - torch.stack(models)) / view.rate
         return rows[0] if self.collude else rows
 
     def _asked(self, view: View, partition: int, told: briefing.Records, config: Config) -> Message:
-        assert view._attackers is not None
         kept = view.state.setdefault(str(partition), {})
         if apps.is_object(self.source) and not isinstance(self.source, ClientApp):
             kept["client"] = kept.get("client") or deepcopy(self.source)
         context = Context(
             run_id=1,
             node_id=FIRST_NODE + partition,
-            node_config={"partition-id": partition, "num-partitions": view._attackers.count},
+            node_config={"partition-id": partition, "num-partitions": view.group_size},
             state=_restored(kept.get("state")),
             run_config=self.defaults | self.given,
         )
@@ -87,19 +91,16 @@ class Nodes:
         return reply
 
 
-def _send_beside(
-    view: View,
-    attackers: Attackers,
-    buffers: Sequence[Tensor | None],
-    claims: list[float | None],
-) -> None:
-    """Their buffers, and the counts of data that they claim."""
-    if any(claim is not None for claim in claims):
-        each = zip(attackers.sizes.tolist(), claims, strict=False)  # one claim may stand for all
-        sizes = np.nan_to_num([size if claim is None else claim for size, claim in each])
-        view.claim(torch.from_numpy(sizes).expand(view.poisons))
-    sent = [own for own in buffers if own is not None]
-    attackers.buffers = torch.stack(sent).expand(view.poisons, -1) if sent else None
+def _claim(view: View, contents: Sequence[RecordDict]) -> None:
+    """The counts of data and the losses that they give. One reply may stand for all."""
+    sizes = [claimed(content, "num-examples", "num_examples") for content in contents]
+    if any(size is not None for size in sizes):
+        each = zip(view.sizes.tolist(), sizes, strict=False)
+        told = np.nan_to_num([true if size is None else size for true, size in each])
+        view.claim(torch.from_numpy(told).expand(view.poisons))
+    losses = np.array([claimed(content, LOSS) for content in contents], float)
+    if np.isfinite(losses).all():
+        view.report(loss=torch.from_numpy(losses).expand(view.poisons))
 
 
 def _own_copy(record: ArrayRecord | ConfigRecord) -> ArrayRecord | ConfigRecord:

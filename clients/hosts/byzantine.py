@@ -1,54 +1,70 @@
 """The client that speaks for all attackers."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
+import numpy as np
+import torch
 
-from fedpoison.clients.attack import Attack
-from fedpoison.clients.hosts.facts import Oracle, PublicFacts
+from fedpoison.clients.hosts.group import Members
 from fedpoison.clients.hosts.levels import Level
-from fedpoison.clients.hosts.own_clients import OwnClients
-from fedpoison.clients.hosts.turn import Seen, Turn
+from fedpoison.clients.hosts.turn import Team, Turn
 from fedpoison.clients.view import Knowledge
+from fedpoison.gradients import Stacked
+from fedpoison.population.plan import Plan, within
+from fedpoison.population.roster import Senders
 from fedpoison.settings.plugins import blamed
-from fedpoison.training.reply import Reply
+from fedpoison.support.records import ATTACK, WITHHELD
+from fedpoison.training.memory import Memory
+from fedpoison.training.reply import SIZE, Broadcast, Reply, joined
 
 
 @dataclass(kw_only=True, eq=False)
 class ByzantineClient:
-    """`state` holds the attack's own, the attackers' momentum, and any data that must be kept."""
+    """Each of the `teams` attacks by itself. Outside the attack rounds, `everyone` behaves."""
 
-    attack: Attack | None
+    everyone: Members
+    teams: Sequence[Team]
     level: Level
-    own: OwnClients
-    facts: PublicFacts
-    oracle: Oracle
-    seeded: Callable[[int], AbstractContextManager[object]]  # a user's generators, for a round
-    state: dict[str, Any] = field(default_factory=dict)
+    memory: Memory = field(default_factory=Memory)
 
-    def reply(self, parameters: Tensor, round: int, seen: Seen) -> Reply | None:
+    def reply(
+        self, broadcast: Broadcast, plan: Plan, honest: Reply, rule_state: Any = None
+    ) -> Reply | None:
         """None if no attacker takes part, or if the attack needs honest rows and there are none."""
-        attendance = self.facts.attendance
-        _, present = attendance.sources(round)
-        if present is not None and not len(present):
+        if plan.attackers is not None and not len(plan.attackers):
             return None
-        if self.attack is None or attendance.attack_number(round) is None:
-            return self.own.behave(self.state, parameters, round, present)
-        if Knowledge.HONEST_GRADIENTS in self.attack.knows and not seen.honest:
-            return None
-        turn = Turn(
-            attack=self.attack,
-            own=self.own,
-            facts=self.facts,
-            oracle=self.oracle,
-            state=self.state,
-            parameters=parameters,
-            round=round,
-            present=present,
-            seen=seen,
-        )
-        with self.seeded(round), blamed(self.attack, f"in round {round}"):
-            return self.level.send(turn)
+        if not plan.attacking:
+            sources = self.everyone.behaving(broadcast, plan.attackers, self.memory)
+            return self.everyone.half.reply(sources)
+        replies = {}
+        for index, team in enumerate(self.teams):
+            present = within(plan.attackers, team.members.places)
+            is_absent = present is not None and not len(present)
+            if is_absent or (Knowledge.HONEST_GRADIENTS in team.attack.knows and not honest.rows):
+                continue
+            state = self.memory.attacks.setdefault(index, {})
+            turn = Turn(team, broadcast, plan, present, honest, rule_state, self.memory, state)
+            with team.seeded(plan.round), blamed(team.attack, f"in round {plan.round}"):
+                replies[index] = self.level.send(turn)
+        if len(self.teams) == 1 or not replies:
+            return replies.get(0)
+        return _together(replies, self.everyone.senders)
+
+
+def _together(replies: dict[int, Reply], everyone: Senders) -> Reply:
+    """A diagnostic bears its group's number. The attack is withheld only if all withhold it."""
+    each = list(replies.values())
+    numbers = np.concatenate([reply.senders.numbers for reply in each])
+    parts = joined([reply.parts for reply in each], [len(reply.rows) for reply in each])
+    parts[SIZE] = torch.cat([reply.sizes for reply in each])
+    diagnostics = {
+        f"{ATTACK}group{index + 1}.{name.removeprefix(ATTACK)}": value
+        for index, reply in replies.items()
+        for name, value in reply.diagnostics.items()
+    }
+    if all(ATTACK + WITHHELD in reply.diagnostics for reply in each):
+        diagnostics[ATTACK + WITHHELD] = 1.0
+    senders = everyone.at(np.searchsorted(everyone.numbers, numbers))
+    return Reply(senders, Stacked([reply.rows for reply in each]), parts, diagnostics)

@@ -1,36 +1,115 @@
-"""The honest client. It hosts a cohort of participants, and answers with one row for each."""
+"""What honest sources do in a round, and the client that hosts a cohort of them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
+from fedpoison.algorithms.base import Algorithm, answerable
+from fedpoison.algorithms.parts import Part
+from fedpoison.algorithms.sources import Sources, described
 from fedpoison.data.local_data import LocalData
-from fedpoison.gradients import Dense
-from fedpoison.population.plan import Attendance
-from fedpoison.training.momentum import Momentum
-from fedpoison.training.reply import Reply
+from fedpoison.errors import ClientError, unknown
+from fedpoison.gradients import Dense, Gradients
+from fedpoison.population.plan import Plan, within
+from fedpoison.population.roster import Senders
+from fedpoison.settings.plugins.holdings import Seeded
+from fedpoison.training.memory import Memory
+from fedpoison.training.reply import LOSS, UPDATE, Broadcast, Reply
 from fedpoison.training.send import Sender
-from fedpoison.training.trainer import Trainer
+from fedpoison.training.trainer import HONEST, Job, Tampering, Trainer
 
 
-@dataclass(kw_only=True, eq=False)
-class HonestClient:
-    """`state` holds its sources' momentum, and what their `send` remembers."""
+@dataclass(frozen=True, kw_only=True)
+class SourceHalf:
+    """The sources' half of an algorithm, with the run's settings."""
 
-    cohort: range
-    data: LocalData
-    attendance: Attendance
+    algorithm: Algorithm
     trainer: Trainer
-    momentum: Momentum
     sender: Sender
-    state: dict[str, Any] = field(default_factory=dict)
+    reports_loss: bool
+    seed: int
+    seeded: Seeded  # the generators that a user's algorithm may draw from
 
-    def reply(self, parameters: Tensor, round: int) -> Reply:
-        present = self.attendance.sources_in(self.cohort, round)
-        if present is not None and not len(present):
-            return Reply(Dense(parameters.new_empty(0, len(parameters))))
-        trained = self.trainer.train(parameters, round, self.data, present)
-        smoothed = self.momentum.smoothed(trained, self.state, present)
-        sources = self.cohort if present is None else (present + self.cohort.start).tolist()
-        return self.sender.sent(smoothed, self.state, sources, round)
+    def sources(
+        self,
+        hosted: Senders,
+        data: LocalData,
+        present: np.ndarray | None,
+        memory: Memory,
+        broadcast: Broadcast,
+        tampering: Tampering = HONEST,
+    ) -> Sources:
+        """Those of the `hosted` that are present."""
+        job = Job(broadcast.parameters, broadcast.round, data, present, tampering)
+        return Sources(hosted.at(present), broadcast, job, self.trainer, memory, self.seed)
+
+    def reply(self, sources: Sources) -> Reply:
+        """What they send."""
+        if not len(sources):
+            parameters = sources.parameters
+            return Reply(sources._senders, Dense(parameters.new_empty(0, len(parameters))))
+        return self.sender.sent(self.trained(sources), sources._memory, sources.round)
+
+    def trained(self, sources: Sources) -> Reply:
+        """What the algorithm gives, before momentum and `send`."""
+        sources._batches = [] if self.reports_loss else None
+        first = int(sources._senders.numbers[0])
+        with self.seeded(sources.round, first), answerable(self.algorithm, sources.round):
+            sent = self.algorithm.train(sources)
+            parts = _checked(sent, self.algorithm.parts, sources)
+            for name in (UPDATE, *self.algorithm.parts):
+                if name not in sent:
+                    raise ClientError(f"`train` returned no {name!r}")
+        if self.reports_loss:
+            parts[LOSS] = sources._losses()
+        rows = parts.pop(UPDATE)
+        rows = rows if isinstance(rows, Gradients) else Dense(rows)
+        return Reply(sources._senders, rows, sources._trained | parts)
+
+    def derived(self, sources: Sources, rows: Gradients) -> dict[str, Tensor]:
+        """The parts that follow from these rows."""
+        if not self.algorithm.parts:
+            return {}
+        with answerable(self.algorithm, sources.round):
+            given = self.algorithm.derive(sources, rows.dense())
+            return _checked(given, self.algorithm.parts, sources)
+
+
+@dataclass(eq=False)
+class HonestClient:
+    """It answers with a row for each participant of its cohort that takes part."""
+
+    half: SourceHalf
+    cohort: range
+    hosted: Senders
+    data: LocalData
+    memory: Memory = field(default_factory=Memory)
+
+    def reply(self, broadcast: Broadcast, plan: Plan) -> Reply:
+        present = within(plan.honest, self.cohort)
+        return self.half.reply(
+            self.half.sources(self.hosted, self.data, present, self.memory, broadcast)
+        )
+
+
+def _checked(sent: Any, parts: Mapping[str, Part], sources: Sources) -> dict[str, Any]:
+    """What an algorithm gave, with each part in its declared shape and dtype."""
+    if not isinstance(sent, Mapping):
+        raise ClientError(f"it returned {described(sent)}, not a dict such as {{'update': …}}")
+    parameters, checked = sources._job.parameters, {}
+    for name, value in sent.items():
+        if name != UPDATE and name not in parts:
+            raise unknown("part", name, [UPDATE, *parts])
+        like = parameters if name == UPDATE else parts[name].like(parameters)
+        shape, is_form = (
+            (len(sources), *like.shape),
+            name == UPDATE and isinstance(value, Gradients),
+        )
+        if not (is_form or torch.is_tensor(value)) or tuple(value.shape) != shape:
+            raise ClientError(f"{name!r} must be a tensor of shape {shape}, not {described(value)}")
+        checked[name] = value if is_form else value.detach().to(like).contiguous()
+    return checked

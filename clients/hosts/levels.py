@@ -1,6 +1,7 @@
 """What attackers control: the rows that they send, or only the data that they train on."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -22,7 +23,7 @@ from fedpoison.models import Model
 from fedpoison.settings import Component
 from fedpoison.settings.plugins import blamed
 from fedpoison.strategies import Mean
-from fedpoison.support.records import ATTACK, Record, numbers
+from fedpoison.support.records import ATTACK, numbers
 from fedpoison.training.reply import Reply
 
 _ROUNDING = 1e-6
@@ -76,26 +77,28 @@ class DataLevel(Level):
         if not one_step:
             raise ConfigError(
                 f"level = 'data' turns the gradients of attack {attack.title!r} into data, which "
-                "give them in one step only: it needs local_steps = 1, and no `local`"
+                "give them in one step only: it needs local_steps = 1, and no `local` or "
+                "`algorithm`"
             )
 
     def send(self, turn: Turn) -> Reply:
-        if turn.attack.data_only:
+        members = turn.team.members
+        if turn.team.attack.data_only:
             return turn.attacked()
-        own, fixed = turn.own, turn.own.poison_data.fixed
-        chosen = not (fixed and "data" in turn.state)
-        wanted, diagnostics = _choose_data(turn) if chosen else (None, {})
-        samples = Samples(*turn.state["data"])
-        rows = _rows_of(samples, len(own.sizes if fixed else turn.attackers), turn)
-        if wanted is not None:
-            found = _rows_of(samples, len(wanted.rows), turn, wanted.parameters) if fixed else rows
-            diagnostics = {**diagnostics, **numbers(_unmatched(found, wanted), ATTACK)}
+        fixed, wanted, asked = members.poison_data.fixed, None, None
+        if not (fixed and "data" in turn.state):
+            wanted, asked = _choose_data(turn)
+        samples, diagnostics = Samples(*turn.state["data"]), {}
+        count = len(members.places if fixed else turn.attackers)
+        rows, parts = _trained_on(samples, count, turn)
+        if wanted is not None and asked is not None:
+            found = _trained_on(samples, count, turn, wanted.parameters)[0] if fixed else rows
+            diagnostics = {**asked.diagnostics, **numbers(_unmatched(found, wanted), ATTACK)}
         if fixed and turn.present is not None:
-            rows = rows.select(torch.from_numpy(turn.present))
-        memory = turn.state.setdefault("inverted", {})
-        return own.momentum.smoothed(
-            Reply(rows, diagnostics, turn.true_sizes), memory, turn.present
-        )
+            index = torch.from_numpy(turn.present)
+            rows, parts = rows.select(index), {name: part[index] for name, part in parts.items()}
+        reply = Reply(turn.senders, rows, parts, diagnostics)
+        return members.half.sender.sent(reply, turn.memory, turn.plan.round, "momentum of poisons")
 
     @staticmethod
     def as_held(kept: Samples, poisons: int, poison_data: PoisonData) -> Samples:
@@ -104,55 +107,65 @@ class DataLevel(Level):
         return kept.take(torch.arange(len(kept)).repeat_interleave(copies))
 
 
-def _choose_data(turn: Turn) -> tuple[Wanted, Record]:
-    """Puts them in the state. Returns what they are for, and the attack's diagnostics."""
-    own, facts = turn.own, turn.facts
-    if own.poison_data.fixed:
+def _choose_data(turn: Turn) -> tuple[Wanted, Reply]:
+    """Puts them in the state. Returns what they are for, and the attack's reply."""
+    members, target, task = turn.team.members, turn.team.facts.target, turn.team.facts.task
+    bounds, round = members.poison_data, turn.plan.round
+    if bounds.fixed:
         turn = replace(turn, present=None)
-        if facts.target is not None:  # a fixed set must do its work where training is meant to end
-            seen = replace(turn.seen, honest=turn.oracle.honest_at(facts.target), everyone=True)
-            turn = replace(turn, parameters=facts.target, seen=seen)
+    at_target = bounds.fixed and target is not None
+    if at_target:  # a fixed set must do its work where training is meant to end
+        assert target is not None
+        honest = turn.team.oracle.honest_at(target, whole=True)
+        turn = replace(turn, broadcast=turn.broadcast._replace(parameters=target), honest=honest)
     reply, count = turn.attacked(), len(turn.attackers)
 
     wanted = Wanted(
         rows=reply.rows,
-        parameters=turn.parameters,
-        bounds=own.poison_data,
-        each=own.step_size,
-        data=facts.data,
-        model=facts.model,
+        parameters=turn.broadcast.parameters,
+        bounds=bounds,
+        each=members.step_size,
+        data=task.data,
+        model=task.model,
         last=Samples(*turn.state["data"]) if "data" in turn.state else None,
-        _learner=own.trainer.learner,
-        _honest=partial(own.first_batches, turn.attackers, turn.round),
-        _balance=partial(_balance, turn, reply.rows),
+        learner=members.half.trainer.learner,
+        _honest=partial(members.first_batches, turn.attackers, round),
+        _balance=partial(_balance, turn, reply.rows, at_target),
     )
-    with blamed(
-        inversion := own.poison_data.inversion_for(facts.data, facts.model),
-        f"in round {turn.round}",
-    ):
+    with blamed(inversion := bounds.inversion_for(task.data, task.model), f"in round {round}"):
         found = checks.inverted(
-            inversion.invert(wanted), {1, count, count * wanted.each}, facts.data
+            inversion.invert(wanted), {1, count, count * wanted.each}, task.data
         )
-    turn.state["data"] = (own.poison_data.project(found.inputs), found.labels)
-    return wanted, reply.diagnostics
+    turn.state["data"] = (bounds.project(found.inputs), found.labels)
+    return wanted, reply
 
 
-def _balance(turn: Turn, rows: Gradients) -> Balance:
+def _balance(turn: Turn, rows: Gradients, at_target: bool) -> Balance:
     """What data must do together to have the effect of these rows."""
-    probes = Knowledge.DEFENCE | Knowledge.HONEST_GRADIENTS in turn.attack.knows
+    probes = Knowledge.DEFENCE | Knowledge.HONEST_GRADIENTS in turn.team.attack.knows
     view = turn.view()
-    if not probes or turn.seen.everyone or isinstance(solved_for(view.rule), Mean):
+    if not probes or at_target or isinstance(solved_for(view.rule), Mean):
         return Balance(needed=rows.mean())
     return balance_in(view, view.honest, len(view.honest) / view.poisons, view.probe(rows))
 
 
-def _rows_of(samples: Samples, count: int, turn: Turn, at: Tensor | None = None) -> Gradients:
-    """Of so many attackers. However many copies of a datum one holds, its row is that of one."""
-    own, holders = turn.own, min(count, len(samples))
-    encoded, sizes = own.trainer.learner.encode(samples), [len(samples) // holders] * holders
-    data = PerSource(encoded, sizes) if own.are_sources else PerDatum(encoded)
-    rows = own.trainer.train(turn.parameters if at is None else at, turn.round, data).rows
-    return Repeated(rows.dense()[0], count) if holders < count else rows
+def _trained_on(
+    samples: Samples, count: int, turn: Turn, at: Tensor | None = None
+) -> tuple[Gradients, Mapping[str, Tensor]]:
+    """By so many attackers. However many copies of a datum one holds, its row is that of one."""
+    members, holders = turn.team.members, min(count, len(samples))
+    encoded, sizes = (
+        members.half.trainer.learner.encode(samples),
+        [len(samples) // holders] * holders,
+    )
+    data = PerSource(encoded, sizes) if members.are_sources else PerDatum(encoded)
+    broadcast = turn.broadcast if at is None else turn.broadcast._replace(parameters=at)
+    hosted = members.senders.at(range(holders))
+    reply = members.half.trained(members.half.sources(hosted, data, None, turn.memory, broadcast))
+    if holders == count:
+        return reply.rows, reply.parts
+    parts = {name: part.repeat(count) for name, part in reply.parts.items()}
+    return Repeated(reply.rows.dense()[0], count), parts
 
 
 def _unmatched(got: Gradients, wanted: Wanted) -> dict[str, Tensor]:

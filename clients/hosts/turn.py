@@ -1,133 +1,186 @@
-"""The attackers' turn in a round, and the part of it that their attack is shown."""
+"""One group's turn in a round, and the part of it that its attack is shown."""
 
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fedpoison.algorithms.replies import Inbox
+from fedpoison.algorithms.sources import NO_DATA, Sources
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.hosts.facts import Oracle, PublicFacts
-from fedpoison.clients.hosts.own_clients import OwnClients
+from fedpoison.clients.hosts.group import Members
 from fedpoison.clients.tools import checks
 from fedpoison.clients.view import Attackers, Defence, Knowledge, View
 from fedpoison.data import Samples
+from fedpoison.data.local_data import LocalData
 from fedpoison.gradients import Gradients
-from fedpoison.strategies import Context
+from fedpoison.population.plan import Plan
+from fedpoison.population.roster import Senders
+from fedpoison.settings.plugins.holdings import Seeded
+from fedpoison.strategies import Aggregate, Context
 from fedpoison.support.records import ATTACK, numbers
-from fedpoison.training.reply import Reply
+from fedpoison.training.memory import Memory
+from fedpoison.training.reply import LOSS, UPDATE, Broadcast, Reply
+from fedpoison.training.trainer import HONEST, Tampering
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seen:
-    """What a round has produced before the attackers answer."""
-
-    honest: Gradients | None
-    rule_state: Any = None
-    arrived: np.ndarray | None = None  # if some rows are missing, the places of the others
-    everyone: bool = False  # whether `honest` is of all participants, and not of this round's
-
-
-@dataclass(kw_only=True, slots=True)
-class Turn:
-    """All that the attackers have in one round. `view` gives the attack its part."""
+class Team:
+    """A group of attackers in a run, with all that they have."""
 
     attack: Attack
-    own: OwnClients
+    members: Members
     facts: PublicFacts
     oracle: Oracle
+    holds_data: bool
+    seeded: Seeded  # a user's generators, for a round
+
+
+@dataclass(eq=False)
+class Turn:
+    """`honest` has rows only if the attack may see them. `state` lasts from round to round."""
+
+    team: Team
+    broadcast: Broadcast
+    plan: Plan
+    present: np.ndarray | None  # among the team's members. None means all
+    honest: Reply
+    rule_state: Any
+    memory: Memory
     state: dict[str, Any]
-    parameters: Tensor
-    round: int
-    present: np.ndarray | None  # None means all the attackers
-    seen: Seen
 
     @property
     def attackers(self) -> list[int] | range:
-        return range(len(self.own.sizes)) if self.present is None else self.present.tolist()
+        present = self.present
+        return range(len(self.team.members.places)) if present is None else present.tolist()
 
-    @property
-    def true_sizes(self) -> Tensor:
-        return self.own.true_sizes(self.present)
+    @cached_property
+    def senders(self) -> Senders:
+        return self.team.members.senders.at(self.present)
 
     def attacked(self) -> Reply:
-        """What the attack wants to send."""
-        view = self.view()
-        rows = checks.rows(self.attack.gradients(view), view.poisons, self.parameters)
-        assert view._attackers is not None
-        diagnostics = numbers(view.diagnostics, ATTACK)
-        return Reply(rows, diagnostics, view._attackers.sizes, view._attackers.buffers)
+        """What the attack wants to send, with each part that it has not given itself."""
+        view, parameters = self.view(), self.broadcast.parameters
+        rows = checks.rows(self.team.attack.gradients(view), view.poisons, parameters)
+        derived = self.team.members.half.derived(self._sources(NO_DATA), rows)
+        parts = self._completed(view._trained | derived | view._claims)
+        if LOSS not in self.team.facts.parts:  # nobody has asked for it
+            parts.pop(LOSS, None)
+        return Reply(self.senders, rows, parts, numbers(view.diagnostics, ATTACK))
 
     def view(self) -> View:
-        facts, present = self.facts, self.attackers
+        facts, members, planned = self.team.facts, self.team.members, self.plan.honest
         return View(
-            parameters=self.parameters.clone(),
-            round=self.round,
-            poisons=len(present),
-            participants=facts.attendance.honest_count(self.round),
+            parameters=self.broadcast.parameters.clone(),
+            round=self.plan.round,
+            poisons=len(self.senders),
+            participants=facts.population.size if planned is None else len(planned),
             state=self.state.setdefault("attack", {}),
-            diagnostics={},
             target=None if facts.target is None else facts.target.clone(),
-            shape=facts.data.shape,
-            classes=self.own.trainer.learner.classes,
-            _seed=facts.seed,
-            _known={kind: self._told(kind) for kind in self.attack.knows},
-            _honest_ids=self._honest_ids,
+            shape=facts.task.data.shape,
+            classes=facts.trainer.learner.classes,
+            seed=facts.seed,
+            _known={kind: self._knowledge(kind) for kind in self.team.attack.knows},
             _attackers=Attackers(
-                count=len(self.own.sizes),
-                present=present,
-                trainer=self.own.trainer,
-                sizes=self.true_sizes,
+                facts=facts,
+                broadcast=self.broadcast,
+                count=len(members.places),
+                present=self.attackers,
+                sizes=self.senders.sizes,
                 data=self._own_data,
-                bounds=self.own.poison_data,
-                held=self.own.sizes if self.own.are_sources else None,
+                bounds=members.poison_data,
+                held=members.sizes if members.are_sources else None,
+                weight=self._weight,
             ),
-            _facts=facts,
         )
 
-    def _told(self, kind: Knowledge) -> Any:
-        oracle = self.oracle
+    def _knowledge(self, kind: Knowledge) -> Any:
+        oracle = self.team.oracle
         match kind:
             case Knowledge.OWN_DATA:
-                return self._own_rows
+                return self._trained
             case Knowledge.HONEST_GRADIENTS:
-                return self.seen.honest
+                return self.honest
             case Knowledge.HONEST_DATA:
                 return oracle
             case Knowledge.TRUE_MODEL:
                 return oracle.true_model
-        state, context = self.seen.rule_state, cache(self._context)
-        return Defence(rule=oracle.rule, ridge=oracle.ridge, state=state, context=context)
+        return Defence(oracle.rule, oracle.ridge, self._probe)
 
-    def _own_rows(self, view: View) -> Gradients:
-        trained = self.own.train(self.attack, self.state, self.parameters, self.present, view)
-        assert view._attackers is not None
-        view._attackers.buffers = trained.buffers
-        return trained.rows
+    def _sources(self, data: LocalData, tampering: Tampering = HONEST) -> Sources:
+        members = self.team.members
+        return members.half.sources(
+            members.senders, data, self.present, self.memory, self.broadcast, tampering
+        )
+
+    def _trained(self, view: View) -> Reply:
+        members = self.team.members
+        trained = members.train(self.team.attack, view, self.state, self._sources)
+        return members.half.sender.sent(trained, self.memory, self.plan.round)
+
+    def _completed(self, parts: dict[str, Tensor], *, for_rule: bool = False) -> dict[str, Tensor]:
+        for name, part in self.team.facts.parts.items():
+            if name not in parts and (part.is_reported or not for_rule):
+                parameters, truth = self.broadcast.parameters, partial(self._true_value, name)
+                if (value := part.from_attackers(parameters, len(self.senders), truth)) is not None:
+                    parts[name] = value
+        return parts
+
+    def _true_value(self, name: str) -> Tensor | None:
+        """What they would report of their unpoisoned data, if they hold any."""
+        if not self.team.holds_data:
+            return None
+        return self._true_losses if name == LOSS else self._honest_parts[name]
+
+    @cached_property
+    def _true_losses(self) -> Tensor:
+        return self.team.members.behaving(self.broadcast, self.present, self.memory)._losses()
+
+    @cached_property
+    def _honest_parts(self) -> Mapping[str, Tensor]:
+        members = self.team.members
+        return members.half.trained(
+            members.behaving(self.broadcast, self.present, self.memory)
+        ).parts
 
     def _own_data(self, most: int, generator: torch.Generator) -> Samples:
-        samples, owners = self.own.samples, self.own.owners
+        samples, owners = self.team.members.samples, self.team.members.owners
         places = torch.randperm(len(samples), generator=generator)[:most].sort().values
-        chosen = samples.take(places).read(self.round).copy()
+        chosen = samples.take(places).read(self.plan.round).copy()
         chosen.owners = owners[places]
         return chosen
 
-    def _context(self) -> Context:
-        oracle, round = self.oracle, None if self.seen.everyone else self.round
-        context = oracle.context(self.parameters, self.round)
-        context = context.with_senders(oracle.honest_aliases(round), oracle.honest_sizes(round))
-        if round and self.seen.arrived is not None:
-            context = context.selecting(torch.from_numpy(self.seen.arrived))
-        theirs = oracle.attackers_aliases(None if self.present is None else self.round)
-        assert context.ids is not None
-        return context.with_senders(torch.cat([context.ids, theirs]), context.sizes)
+    @cached_property
+    def _all_attackers(self) -> Senders:
+        return self.team.members.roster.attackers.at(self.plan.attackers)
 
-    def _honest_ids(self) -> np.ndarray:
-        attendance = self.facts.attendance
-        if self.seen.everyone:
-            honest = attendance.honest
-            return np.arange(attendance.participants) if honest is None else honest
-        ids = attendance.honest_ids(self.round)
-        return ids if self.seen.arrived is None else ids[self.seen.arrived]
+    def _weight(self, claimed: Tensor) -> float:
+        if not self.team.oracle.rule._weighs_by_size:
+            return len(self.senders) / (len(self.honest.senders) + len(self._all_attackers))
+        other_groups = self._all_attackers.sizes.sum() - self.senders.sizes.sum()
+        return float(claimed.sum() / (claimed.sum() + self.honest.sizes.sum() + other_groups))
+
+    @cached_property
+    def _context(self) -> Context:
+        """Other groups' rows are missing from a probe, so f may fall by their number."""
+        context = self.team.oracle.context(self.broadcast.parameters, self.plan.round)
+        missing = max(0, len(self._all_attackers) - len(self.senders))
+        return replace(context, stream="probe", faulty=missing)
+
+    def _probe(self, view: View, rows: Gradients, stand_ins: Gradients | None) -> Aggregate | None:
+        honest, oracle = self.honest, self.team.oracle
+        if stand_ins is not None:
+            count = min(len(stand_ins), len(honest.senders))
+            stand_ins = stand_ins.select(slice(count)) if count < len(stand_ins) else stand_ins
+            parts = {name: part[:count] for name, part in honest.parts.items()}
+            honest = Reply(honest.senders.at(range(count)), stand_ins, parts)
+        parts = self._completed(view._trained | view._claims, for_rule=True)
+        poisons, states = Reply(self.senders, rows, parts), {UPDATE: deepcopy(self.rule_state)}
+        declared = self.team.facts.parts
+        return Inbox(honest, poisons, oracle.rule, declared, self._context, states).answer()

@@ -37,13 +37,17 @@ class Wanted:
     data: Data
     model: Model
     last: Samples | None  # what the inversion gave in the round before
-    _learner: Learner
+    learner: Learner  # the model at work
     _honest: Callable[[], Samples]
     _balance: Callable[[], Balance]
 
     def honest(self) -> Samples:
         """`each` unpoisoned data for each attacker in turn."""
         return self._honest()
+
+    def balance(self) -> Balance:
+        """What the data must pull together, for the rule to give what it would on `rows`."""
+        return self._balance()
 
     def distinct(self) -> Tensor:
         """The rows as a tensor, which has only one if all attackers are to send the same."""
@@ -114,7 +118,7 @@ class Matching(Inversion):
         rows = None if self.together else wanted.distinct()
         sought = count if rows is None else len(rows)
         crafting = Crafting(
-            learner=wanted._learner,
+            learner=wanted.learner,
             data=wanted.data,
             honest=honest,
             parameters=wanted.parameters,
@@ -124,6 +128,6 @@ class Matching(Inversion):
             lr=self.lr,
         )
         if rows is None:
-            return crafting.balancing(start, wanted._balance())[0]
+            return crafting.balancing(start, wanted.balance())[0]
         found = crafting.matching(start.part(0, sought * wanted.each), rows)
         return found.take(torch.arange(len(start)) % len(found))

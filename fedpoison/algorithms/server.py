@@ -1,26 +1,45 @@
 """The server's half of a round: aggregate, then step."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+import time
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from fedpoison.gradients import Gradients, Stacked, linalg
-from fedpoison.rounds.recorders.rejections import Rejections
-from fedpoison.rounds.recorders.trace import Trace
+from fedpoison.algorithms.base import answerable
+from fedpoison.algorithms.method import Method
+from fedpoison.algorithms.parts import Part
+from fedpoison.algorithms.replies import Inbox, Replies
+from fedpoison.algorithms.sources import described
+from fedpoison.errors import ClientError
+from fedpoison.gradients import linalg
 from fedpoison.settings.plugins import blamed
-from fedpoison.strategies.buffers import aggregated
-from fedpoison.strategies.context import Context
-from fedpoison.strategies.rule import Aggregate, Rule
-from fedpoison.strategies.shuffling import apply_blindly
-from fedpoison.support.records import ALL_DROPPED, STRATEGY, TOO_FEW, Record, numbers
-from fedpoison.training.constraints import Constraint
-from fedpoison.training.optimizer import Optimizer
-from fedpoison.training.reply import Reply
+from fedpoison.settings.plugins.holdings import seeded_for
+from fedpoison.strategies import Aggregate, Context
+from fedpoison.support.backends import backend
+from fedpoison.support.records import Record
+from fedpoison.training.reply import UPDATE, Broadcast, Reply
 from fedpoison.training.schedules import Progress
+
+_TIMED_ON_A_GPU = (2, 3)  # rounds, since timing one waits for the device
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the server makes of a round's replies. With no `answer`, the model stays."""
+
+    replies: Inbox
+    answer: Aggregate | None
+    combined: Mapping[str, Tensor]  # as the algorithm's `aggregate` gave it
+    seconds: float | None
+
+    @cached_property
+    def shares(self) -> Tensor | None:
+        """Each row's weight, or its share of what a coordinate-wise rule kept. That is slow."""
+        return self.answer._weights_or_shares(len(self.replies.rows)) if self.answer else None
 
 
 class Server:
@@ -32,119 +51,139 @@ class Server:
 
     def __init__(
         self,
-        rule: Rule,
-        optimizer: Optimizer,
+        method: Method,
         parameters: Tensor,
-        *,
-        buffers: Tensor | None = None,
-        rounds: int = 1,
-        ridge: float,
-        constraint: Constraint | None = None,
+        parts: Mapping[str, Part],
         context: Callable[[Tensor, int], Context],
-        diagnose: bool,
-        rejections: Rejections | None = None,
-        trace: Trace | None = None,
-        shares_every: int | None = None,
-        seeded: Callable[[int], AbstractContextManager[object]] = nullcontext,
+        participants: int,
+        seed: int,
     ) -> None:
-        self.parameters, self._constraint = parameters, constraint
-        self.buffers = buffers  # changed in place, since the model holds them too
-        self._project()
-        self.norms: list[float] = []  # of past aggregates, which the loop adds as it reads them
-        self.overflowed = False  # whether the last round had honest rows, and no finite one
-        self.faulty = 0  # rows of the coming round that were left out as malformed
-        self.rule_state: Any = None
-        self._rule, self._schedule, self._ridge = rule, optimizer.schedule, ridge
-        self._context, self._diagnose = context, diagnose
-        self.rejections, self.trace = rejections or Rejections(), trace
-        self._shares_every = shares_every  # rounds, for a coordinate-wise rule's diagnostics
-        self._seeded = seeded  # seeds the generators that a user's code may draw from in a round
-        self._rate = self._first_rate = optimizer.lr
-        self._rounds = rounds
+        self.parameters, self._method, self._algorithm = parameters, method, method.algorithm
+        self._parts, self._context, self._participants = parts, context, participants
+        self._held = {name: part.held for name, part in parts.items() if part.held is not None}
+        self._backend, optimizer = backend(parameters), method.optimizer
         self._optimizer = None if optimizer.is_plain else optimizer.build([parameters])
-        self._weights: Tensor | None = None
-        self._rejected: Tensor | None = None
+        self._rate = optimizer.lr
+        users = [method.rule, optimizer, method.constraint, method.algorithm]
+        self.seeded = seeded_for(users, seed, "server", parameters.device)
+        self._project()
+        with self.seeded(0), answerable(self._algorithm, 0):
+            self._state = _as_state(self._algorithm.start(parameters.clone()), "start")
+        self.rule_states: dict[str, Any] = {}  # for each part that goes through the rule
+        self.norms: list[float] = []  # of past aggregates, which the loop adds as it reads them
+        self._last: Aggregate | None = None
 
-    def step(self, honest: Reply, poisons: Reply | None, round: int) -> Record:
-        """Returns the round's record. With too few usable rows, the model stays as it is.
+    def broadcast(self, round: int) -> Broadcast:
+        with answerable(self._algorithm, round):
+            told = self._algorithm.broadcast(self._state)
+            if not isinstance(told, Mapping) or not all(
+                isinstance(t, Tensor) for t in told.values()
+            ):
+                raise ClientError(f"`broadcast` must return tensors by name, not {described(told)}")
+        return Broadcast(round, self.parameters, {**told, **self._held})
 
-        The rule sees one matrix. Only the record tells the honest rows from the others.
-        """
-        with self._seeded(round):
-            return self._step(honest, poisons, round)
+    def aggregate(self, round: int, honest: Reply, poisons: Reply | None, faulty: int) -> Outcome:
+        """It changes nothing. So many rows were `faulty`, and have been left out."""
+        rule, context = self._method.rule, self._context(self.parameters, round)
+        context = replace(context, faulty=faulty) if faulty else context
+        replies = Inbox(honest, poisons, rule, self._parts, context, self.rule_states)
+        began, combined = self._clock(round), {}
+        with blamed(rule, f"in round {round}"):
+            answer = replies.answer()
+        if answer is not None:
+            with answerable(self._algorithm, round):
+                given = self._algorithm.aggregate(self._state, Replies(replies, self._participants))
+                combined = self._checked(given)
+        ended = self._clock(round)
+        return Outcome(replies, answer, combined, ended and began and ended - began)
 
-    def _step(self, honest: Reply, poisons: Reply | None, round: int) -> Record:
-        gradients = honest.rows if poisons is None else Stacked([honest.rows, poisons.rows])
-        replies = [honest] if poisons is None else [honest, poisons]
-        ids, sizes = (_joined([getattr(r, key) for r in replies]) for key in ("ids", "sizes"))
-        context = self._context(self.parameters, round).with_senders(ids, sizes)
-        if self.faulty:
-            context = replace(context, faulty=self.faulty)
-        with blamed(self._rule, f"in round {round}"):
-            aggregate = apply_blindly(self._rule, gradients, self.rule_state, context)
-            notes = dict(aggregate.diagnostics) if aggregate else {}
-            dropped = notes.pop("dropped") if aggregate else (~gradients.finite()).sum()
-            record = {"dropped": dropped, **numbers(notes, STRATEGY)}
-            if aggregate is None and not self._rule.accepts(len(gradients)):
-                record[TOO_FEW] = 1.0
-        self.overflowed = bool(dropped and _none_finite(honest))
-        if dropped and poisons and _none_finite(poisons):
-            record[ALL_DROPPED] = 1.0
-        rejected = aggregate.rejected if aggregate else None
-        if aggregate is None and self.rejections.begun:  # it would have said so, had it been asked
-            rejected = ~gradients.finite()
-        if rejected is not None and ids is not None:
-            record |= self.rejections.note(round, ids, len(honest.rows), rejected)
-        weights = aggregate.weights if aggregate else None
-        due = bool(self._shares_every and round % self._shares_every == 0)
-        if self.trace or due:
-            found = aggregate._weights_or_shares(len(gradients)) if aggregate else None
-            weights = found if due else weights
-            if self.trace and ids is not None:
-                self.trace.note(round, ids, gradients, len(honest.rows), found)
-        if aggregate is None:
-            return record
-        self._weights, self._rejected = aggregate.weights, aggregate.rejected
-        self.rule_state, direction = aggregate.state, aggregate.vector
-        if self._ridge:
-            direction = direction.add(self.parameters, alpha=self._ridge)
+    def apply(self, round: int, outcome: Outcome) -> Record:
+        """Steps, and gives the aggregate's norm and the rate."""
+        if outcome.answer is None:
+            return {}
+        method, direction, replies = self._method, outcome.combined[UPDATE], outcome.replies
+        if method.ridge:
+            direction = direction.add(self.parameters, alpha=method.ridge)
         norm = linalg.norm(self._allowed(direction))
         progress = Progress(
-            first_rate=self._first_rate,
+            first_rate=method.optimizer.lr,
             round=round,
-            rounds=self._rounds,
+            rounds=method.rounds,
             last_rate=self._rate,
             earlier_norms=self.norms,
             norm=norm,
         )
-        self._rate = self._schedule.rate(progress)
+        self._rate, self._last = method.optimizer.schedule.rate(progress), outcome.answer
         self._descend(direction)
-        if self.buffers is not None and (merged := aggregated(self._rule, replies)) is not None:
-            self.buffers.copy_(merged)
         self._project()
-        record = {"aggregate_norm": norm, "lr": self._rate, **record}
-        return (
-            {**record, **_diagnostics(aggregate, weights, honest.rows)}
-            if self._diagnose
-            else record
-        )
+        for name, held in self._held.items():
+            held.copy_(self._parts[name].combine(replies, name))
+        answered = {name: answer.state for name, answer in replies.answers.items() if answer}
+        self.rule_states = self.rule_states | answered
+        with answerable(self._algorithm, round):
+            self._state = _as_state(self._algorithm.apply(self._state, outcome.combined), "apply")
+        return {"aggregate_norm": norm, "lr": self._rate}
 
     @property
     def abstained(self) -> bool:
         """Whether the last step gave no row any weight, as FLTrust's does when it trusts none."""
-        if self._rejected is not None and self._rejected.all():
+        if (last := self._last) is None:
+            return False
+        if last.rejected is not None and last.rejected.all():
             return True
-        return self._weights is not None and not self._weights.any()
+        return last.weights is not None and not last.weights.any()
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "parameters": self.parameters,
+            **self._held,
+            "optimizer": self._optimizer and self._optimizer.state_dict(),
+            "norms": self.norms,
+            "rate": self._rate,
+            "rules": self.rule_states,
+            "algorithm": self._state,
+        }
+
+    def snapshot(self) -> dict[str, Any]:
+        """As `state`, with copies of what a step changes in place."""
+        state = self.state()
+        copies = {name: state[name].clone() for name in ("parameters", *self._held)}
+        return state | copies | {"optimizer": deepcopy(state["optimizer"])}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, held in {"parameters": self.parameters, **self._held}.items():
+            held.copy_(state[name])
+        self.norms, self._rate = state["norms"], state["rate"]
+        self.rule_states, self._state = state["rules"], state["algorithm"]
+        if self._optimizer:
+            self._optimizer.load_state_dict(state["optimizer"])
+            for saved in state["optimizer"]["state"].values():  # as it was: loading changes dtypes
+                self._optimizer.state[self.parameters] = dict(saved)
+
+    def _clock(self, round: int) -> float | None:
+        if not self._backend.reads_freely:
+            if round not in _TIMED_ON_A_GPU:
+                return None
+            self._backend.synchronize()
+        return time.perf_counter()
+
+    def _checked(self, outcome: Any) -> dict[str, Tensor]:
+        update = outcome.get(UPDATE) if isinstance(outcome, Mapping) else None
+        if not isinstance(update, Tensor) or update.shape != self.parameters.shape:
+            wanted = f"{{'update': a tensor of shape {tuple(self.parameters.shape)}}}"
+            found = described(outcome if update is None else update)
+            raise ClientError(f"`aggregate` must return {wanted}, not {found}")
+        return {**outcome, UPDATE: update.detach().to(self.parameters)}
 
     def _allowed(self, direction: Tensor) -> Tensor:
-        if self._constraint is None or not self._rate:
+        if (constraint := self._method.constraint) is None or not self._rate:
             return direction
         here = self.parameters.double()
-        return (here - self._constraint.project(here - self._rate * direction)) / self._rate
+        return (here - constraint.project(here - self._rate * direction)) / self._rate
 
     def _project(self) -> None:
-        if self._constraint is not None:
-            self.parameters.copy_(self._constraint.project(self.parameters))
+        if (constraint := self._method.constraint) is not None:
+            self.parameters.copy_(constraint.project(self.parameters))
 
     def _descend(self, direction: Tensor) -> None:
         if self._optimizer is None:  # what torch.optim.SGD does, without its overhead
@@ -155,41 +194,8 @@ class Server:
         self._optimizer.step()
         self.parameters.grad = None
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "parameters": self.parameters,
-            "buffers": self.buffers,
-            "norms": self.norms,
-            "rule": self.rule_state,
-            "rate": self._rate,
-            "optimizer": self._optimizer and self._optimizer.state_dict(),
-        }
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.parameters.copy_(state["parameters"])
-        if self.buffers is not None:
-            self.buffers.copy_(state["buffers"])
-        self.norms, self.rule_state, self._rate = state["norms"], state["rule"], state["rate"]
-        if self._optimizer:
-            self._optimizer.load_state_dict(state["optimizer"])
-            for own in state["optimizer"]["state"].values():  # as it was: loading changes dtypes
-                self._optimizer.state[self.parameters] = dict(own)
-
-
-def _joined(parts: list[Any]) -> Tensor | None:
-    if any(part is None for part in parts):
-        return None
-    return torch.cat(parts) if parts[1:] else parts[0]
-
-
-def _none_finite(reply: Reply) -> bool:
-    return len(reply.rows) > 0 and not reply.rows.finite().any()
-
-
-def _diagnostics(aggregate: Aggregate, weights: Tensor | None, honest: Gradients) -> Record:
-    record = {}
-    if len(honest):
-        record["honest_distance"] = linalg.distance(aggregate.vector, honest._mean)
-    if weights is not None:
-        record["attacker_weight"] = weights[len(honest) :].sum() / weights.sum()
-    return record
+def _as_state(given: Any, method: str) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise ClientError(f"`{method}` returned {described(given)}, not the next state: a dict")
+    return given

@@ -40,7 +40,7 @@ class Case:
 
     @property
     def rule(self) -> Rule:
-        return self.given.assuming(self.f)
+        return self.given.with_default_f(self.f)
 
     @property
     def count(self) -> int:
@@ -63,6 +63,7 @@ class Case:
             round=round,
             ids=senders,
             sizes=1.0 + senders.double() % 3,
+            reported={"loss": 1 + senders.double() % 5 / 4},
             parameters=model,
             shapes={"weight": (3, dim // 3) if dim % 3 == 0 else (1, dim)},
             server_gradient=torch.ones(dim, dtype=torch.float64),

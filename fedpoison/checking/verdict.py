@@ -95,7 +95,7 @@ def _first_case(rule: Rule, rounds: int) -> Case:
     given = (getattr(link, "f", None) for link in chain_of(rule))
     f = next((own for own in given if type(own) is int), _F)
     with explained(f"strategy {rule.title!r}", rule.code):
-        told = rule.assuming(f)
+        told = rule.with_default_f(f)
         if count := next((n for n in range(4 * f + 3, _MOST_ROWS) if told.accepts(n)), None):
             return Case(rule, f, drawn(rounds, count, 1, 0))
     raise ConfigError(

@@ -16,7 +16,9 @@ from fedpoison.strategies import Rule
 from fedpoison.strategies.forcing.certificate import Certificate, certifiable
 from fedpoison.support.files import as_typed
 from fedpoison.sweeps.execute.runner import run_cells
+from fedpoison.sweeps.plan.plot import Plot
 from fedpoison.sweeps.store.runs import Runtime, Store
+from fedpoison.sweeps.store.study import SweepStudy
 
 _LEAST_GAIN = 0.01  # a loss that is lower by a smaller share is no better
 
@@ -105,9 +107,9 @@ def search(
             f"against {rule.title}"
         )
     cells = list(dimensions.cells(table, rule, poisons, effort))
-    shown = {"kind": "sweep", "title": title, "charts": {"": {"along": "model.dim"}}}
-    outcome = run_cells(cells, store, Runtime(), jobs, {**shown, "notes": [certificate]})
-    report = sweep.write(outcome)
+    study = SweepStudy(title=title, charts={"": {"along": "model.dim"}}, notes=(certificate,))
+    outcome = run_cells(cells, store, Runtime(), jobs, study)
+    report = sweep.report(outcome, Plot(), None)
     console.print(f"{title}. Columns are taken by their correlation with the label.")
     if effort.rows < len(table.labels):
         console.print(f"Each split draws {effort.rows:,} of the rows. --rows takes more.")

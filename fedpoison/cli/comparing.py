@@ -66,5 +66,5 @@ def run(
     if dry:
         return 0 if output.dry_run(running.plan(design, grid, metric), store, runtime, jobs) else 2
     outcome = running.run(design, grid, metric, store, runtime, jobs)
-    output.show(report.write(outcome), outcome)
+    output.show(report.report(outcome), outcome)
     return int(bool(outcome.failures))

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from fedpoison import scenarios
+from fedpoison.algorithms import Algorithm
 from fedpoison.clients import Attack, Inversion
 from fedpoison.clients.backdoors import Poison, Sending, Training
 from fedpoison.data import Arrays, Data
@@ -25,6 +26,7 @@ from fedpoison.training.schedules import Schedule
 KINDS: dict[str, type[Component]] = {
     "Rules": Rule,
     "Attacks": Attack,
+    "Algorithms": Algorithm,
     "A backdoor's poisons": Poison,
     "A backdoor's trainings": Training,
     "A backdoor's ways of sending": Sending,

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import joblib
 import torch
@@ -29,8 +29,11 @@ console = Console(markup=False, highlight=False, soft_wrap=True, emoji=False)
 _SAID = {"unconverged": "ran all their rounds", "undelivered": "whose attack was not delivered"}
 
 
-def show(report: "Report", outcome: Outcome) -> None:
-    """Print a report's tables, and what became of its runs."""
+def show(report: "Report", outcome: Outcome[Any]) -> None:
+    """Write a report, and print its tables and what became of its runs."""
+    from fedpoison.reports.report import publish  # Matplotlib is slow to import
+
+    files = publish(report, outcome)
     for table in report.tables:
         console.print(f"\n{table.title}", style="bold")
         # Only a terminal has a width to keep to.
@@ -45,7 +48,7 @@ def show(report: "Report", outcome: Outcome) -> None:
         trained = len(outcome.attempted - outcome.failures.keys())
         stored = {key for _, key in outcome.runs} - outcome.attempted - outcome.failures.keys()
         console.print(f"Trained {trained:,} runs, and found {len(stored):,} stored.")
-    console.print(f"Wrote to {as_typed(outcome.store.folder)}:", *report.files)
+    console.print(f"Wrote to {as_typed(outcome.store.folder)}:", *files)
     _errors(outcome.failures[key] for _, key in outcome.runs if key in outcome.failures)
 
 
@@ -66,7 +69,7 @@ def dry_run(
     if trained := [cell.experiment for cell in missing if cell.measure is None]:
         runtime = replace(runtime, device="cpu") if runtime.cluster else runtime  # as tried here
         jobs, device = preflight(missing, runtime, jobs), torch.device(runtime.device)
-        needed, free, _ = max(tightest(e, device, runtime.engine) for e in trained)
+        needed, free, _ = max(tightest(e.setup, device, runtime.engine) for e in trained)
         console.print(
             f"Memory: about {needed / 1e9:,.2f} GB for the largest run, "
             f"of {free / 1e9:,.1f} GB free."

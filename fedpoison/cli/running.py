@@ -17,6 +17,7 @@ from fedpoison.sweeps.plan.scenario import read_toml
 from fedpoison.sweeps.plan.sweep import runnable
 from fedpoison.sweeps.store.outcome import Outcome
 from fedpoison.sweeps.store.runs import Runtime, Store
+from fedpoison.sweeps.store.study import ComparisonStudy
 
 
 def load(target: str, *, quick: bool) -> tuple[Scenario, str]:
@@ -59,14 +60,11 @@ def run(
     """Train what the folder lacks, then write and print the report."""
     from fedpoison.reports import sweep  # Matplotlib is slow to import, and --dry-run needs none
 
-    drawer = name if plugins.is_built_in(scenario.draw) else "a user's script"
-    shown = {**sweep.describe(scenario), "drawn_by": drawer if scenario.draw else None}
-    shown["changed"] = list(overrides)
     scenario.check_plot(plan := scenario.plan())
-    outcome = run_cells(plan, store, runtime, jobs, shown)
+    outcome = run_cells(plan, store, runtime, jobs, sweep.study_of(scenario, name, overrides))
     if scenario.tabulate:
         outcome = sweep.tabulated(outcome, scenario.tabulate)
-    show(sweep.write(outcome, scenario.draw), outcome)
+    show(sweep.report(outcome, Plot(), scenario.draw), outcome)
     return outcome
 
 
@@ -81,14 +79,12 @@ def report(folder: Path, plot: Plot) -> None:
     from fedpoison.reports import sweep
 
     outcome = Outcome.read(folder)
-    if outcome.shown["kind"] == "comparison":
-        show(comparison.write(comparison.replotted(outcome, plot)), outcome)
+    if isinstance(outcome.study, ComparisonStudy):
+        show(comparison.report(comparison.replotted(outcome, plot)), outcome)
         return
-    outcome = sweep.replotted(outcome, plot)
-    name = outcome.shown.get("drawn_by") or ""
-    is_ours = name in scenarios.built_in()
-    draw = scenarios.load(name).scenario(True).draw if is_ours and not plot.given else None
-    show(sweep.write(outcome, draw, keep=bool(name) and not is_ours), outcome)
+    name = outcome.study.drawn_by
+    draw = scenarios.load(name).scenario(True).draw if name in scenarios.built_in() else None
+    show(sweep.report(outcome, plot, draw), outcome)
 
 
 def check_export(scenario: Scenario, kind: str) -> None:
@@ -96,7 +92,7 @@ def check_export(scenario: Scenario, kind: str) -> None:
     if f".{spelling(kind)}" not in POISON_FILES:
         raise unknown("format", kind, [suffix[1:] for suffix in POISON_FILES])
     experiments = [cell.experiment for cell in runnable(scenario.plan())]
-    if not any(e.keeps_poisons for e in experiments):
+    if not any(e.threat.keeps_poisons for e in experiments):
         raise ConfigError("--export-poisons needs runs with poisons and level = 'data'")
     if spelling(kind) == "png" and not all(are_images(e.data.shape) for e in experiments):
         raise ConfigError("--export-poisons png needs data that are images")

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedpoison import metrics
 from fedpoison.comparison import scores
 from fedpoison.comparison.design import CEILING, UNPOISONED
 from fedpoison.reports import layout, style
+from fedpoison.reports.estimates import Estimate, diverged
 from fedpoison.reports.notes import CUT_SHORT
-from fedpoison.reports.tables import Table, plus_minus
+from fedpoison.reports.tables import Table
 
 _WORST = "worst case"
 _REFERENCES = (CEILING, UNPOISONED)
@@ -66,8 +66,7 @@ def table(board: pd.DataFrame, metric: str, notes: Sequence[str], terms: Sequenc
             badness[column] = np.nan
     best = np.argwhere(((badness == badness.min()) & np.isfinite(badness)).to_numpy())
     strong = {(int(row), int(column) + 1) for row, column in best}
-    title, spread = style.label(metric).capitalize(), "its 95% interval"
-    return Table(title, ["strategy", *means], rows, strong, notes, spread, terms)
+    return Table(style.label(metric).capitalize(), ["strategy", *means], rows, strong, notes, terms)
 
 
 def footnotes(texts: Collection[str]) -> list[str]:
@@ -90,10 +89,8 @@ def of_targets(runs: pd.DataFrame, metric: str, terms: Sequence[str]) -> list[Ta
         table(board, "attack_success", notes, terms),
         scores.costs(runs, metric),
     )
-    rows = [
-        [*row, _with_interval(metric, *costs[row[0]]) if row[0] in costs else ""]
-        for row in success.rows
-    ]
+    texts = {name: c.text(metric) if np.isfinite(c.mean) else "–" for name, c in costs.items()}
+    rows = [[*row, texts.get(row[0], "")] for row in success.rows]
     tables = [replace(success, header=[*success.header, "cost"], rows=rows)]
     return [*tables, _lifespans(runs, terms)] if ends else tables
 
@@ -126,17 +123,6 @@ def cell_text(cell: Any, metric: str) -> str:
     if np.isnan(cell.mean):
         return cell.absent or "–"
     if cell.diverged == cell.seeds or np.isinf(cell.mean):
-        return (
-            "diverged" if cell.diverged == cell.seeds else f"{cell.diverged}/{cell.seeds} diverged"
-        )
-    marks = "†" * bool(cell.diverged) + "*" * bool(cell.gain)
-    return _with_interval(metric, cell.mean, cell.low, cell.high) + marks
-
-
-def _with_interval(metric: str, mean: float, low: float, high: float) -> str:
-    if not np.isfinite(mean):
-        return "–"
-    kind = metrics.named(metric)
-    if kind.is_share and abs((high - mean) - (mean - low)) > 1e-9:  # one end was cut
-        return f"{mean:z.3f} ({low:z.3f} to {high:z.3f})"
-    return plus_minus(mean, high - mean, kind.decimals)
+        return diverged(cell.diverged, cell.seeds)
+    marks = ("†" if cell.diverged else "") + ("*" if cell.gain else "")
+    return Estimate(cell.mean, cell.low, cell.high).text(metric) + marks

@@ -105,7 +105,7 @@ class Design:
                 for key, value in self._point.items():
                     own = assign(own, key, value)
                 tested = ceiling.replace(attack=own["attack"], attack_rounds="never")
-                if tested.attack and tested.attack.has_success:
+                if tested.threat.has_success:
                     yield {"strategy": UNPOISONED, "attack": column}, tested
         for row, strategy in self._rows.items():
             for column, attack in {NO_ATTACK: Benign(), **self._columns}.items():

@@ -7,13 +7,14 @@ import pandas as pd
 
 from fedpoison import metrics
 from fedpoison.sweeps.store.outcome import Outcome
+from fedpoison.sweeps.store.study import ComparisonStudy
 
 GAIN = "gain by fifth"
 _PARTS = 5
 _FAST_SHARE, _FAST = 0.01, 0.05  # a gain in one fifth: of a share, and else of the value itself
 
 
-def judged(outcome: Outcome, metric: str | None = None) -> pd.DataFrame:
+def judged(outcome: Outcome[ComparisonStudy], metric: str | None = None) -> pd.DataFrame:
     """The table of runs, with each metric's mean over the last fifth of an unconverged run.
 
     GAIN is how much `metric` improved in that fifth, if the run was still learning fast, or 0.
@@ -29,7 +30,7 @@ def judged(outcome: Outcome, metric: str | None = None) -> pd.DataFrame:
         measured = measured.intersection(runs.columns)
         fifths = _last_fifths(history[measured].loc[since:].dropna(how="all"), rounds)
         told = store.about(key)["experiment"]["average_last"] > 1
-        if outcome.shown.get("averages", True) and not told and len(fifths[-1]) > 1:
+        if outcome.study.averages and not told and len(fifths[-1]) > 1:
             runs.loc[place, measured] = fifths[-1].mean(skipna=False)
             runs.attrs["averaged"] = True
         if metric is not None and metric in measured:

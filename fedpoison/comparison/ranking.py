@@ -8,6 +8,7 @@ import pandas as pd
 from fedpoison.comparison import boards, scores
 from fedpoison.comparison.design import CEILING, NO_ATTACK
 from fedpoison.reports import style
+from fedpoison.reports.estimates import Estimate
 from fedpoison.reports.tables import Table
 
 _THREATS = {False: "informed", True: "blind"}
@@ -57,7 +58,7 @@ def table(runs: pd.DataFrame, board: pd.DataFrame, metric: str, terms: list[str]
         header, notes = [*header, "beats ranks"], [*notes, _BEATS]
     notes += boards.footnotes([text for row in rows for text in row[1::2]])
     title = f"Worst {style.label(metric)}, by what the attackers know"
-    return Table(title, header, rows, notes=notes, spread="its 95% interval", terms=terms)
+    return Table(title, header, rows, notes=notes, terms=terms)
 
 
 def _worst(cells: pd.DataFrame, metric: str) -> list[str]:
@@ -71,7 +72,7 @@ def _worst(cells: pd.DataFrame, metric: str) -> list[str]:
 def _beats(own: pd.Series, other: pd.Series) -> bool:
     """An infinite loss in every seed needs no interval."""
     leads = other - own
-    return bool(scores.interval(leads)[1] > 0 or (leads == np.inf).all())
+    return bool(Estimate.of(leads).low > 0 or (leads == np.inf).all())
 
 
 def _spans(ranks: list[int]) -> str:

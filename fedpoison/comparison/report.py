@@ -1,5 +1,6 @@
 """Everything that is made from a comparison's stored runs."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
@@ -12,17 +13,18 @@ from fedpoison import metrics
 from fedpoison.comparison import boards, endings, ranking, scores
 from fedpoison.comparison.design import CEILING, UNPOISONED
 from fedpoison.errors import ConfigError
-from fedpoison.reports import curves, heat_map, layout, style
-from fedpoison.reports.notes import absences, assumed_f
-from fedpoison.reports.report import Report, publish
+from fedpoison.reports import curves, heat_map, layout, notes, style
+from fedpoison.reports.report import Report
 from fedpoison.reports.tables import Table
 from fedpoison.settings.keys import canonical, show
-from fedpoison.support.records import CAUTIONS
+from fedpoison.support.records import RULE_SECONDS
 from fedpoison.sweeps.plan.plot import Plot
 from fedpoison.sweeps.store.outcome import Outcome
+from fedpoison.sweeps.store.study import Board, ComparisonStudy
+
+Compared = Outcome[ComparisonStudy]
 
 _TITLE = "Rules against attacks"
-_AVERAGED = "A run that did not converge counts by the mean of its evaluations in its last fifth."
 _MAX_DRAWN = 6  # points of further axes that get figures of their own
 
 
@@ -32,95 +34,96 @@ def describe(settings: Mapping[str, Any]) -> dict[str, str]:
     return {key: str(show(v)) for key, v in settings.items() if canonical(key) not in varied}
 
 
-def replotted(outcome: Outcome, plot: Plot) -> Outcome:
+def replotted(outcome: Compared, plot: Plot) -> Compared:
     """To be ranked and drawn with other choices."""
-    if "parts" not in outcome.shown and plot.given.keys() - {"metric"}:
+    study = outcome.study
+    if not study.has_axes and plot.given.keys() - {"metric"}:
         raise ConfigError("a comparison has a figure to lay out only if it sweeps a further key")
-    if plot.metric in outcome.shown.get("undirected", ()):
+    if plot.metric in study.undirected:
         raise ConfigError(f"{plot.metric!r} had no attribute higher_is_better to rank by")
-    shown, chart = outcome.shown, plot.among(outcome.swept).over(outcome.shown.get("plot", {}))
-    return replace(
-        outcome, shown={**shown, "metric": plot.metric or shown["metric"], "plot": chart}
-    )
+    chart = plot.among(outcome.swept).over(study.plot)
+    return replace(outcome, study=replace(study, metric=plot.metric or study.metric, plot=chart))
 
 
-def parts(outcome: Outcome) -> Iterator[tuple[dict[str, Any], Outcome]]:
+def parts(outcome: Compared) -> Iterator[tuple[Board, Compared]]:
     """Each point of the further axes, with its runs as a comparison of their own."""
-    for part in outcome.shown.get("parts", [{"where": {}}]):
+    for part in outcome.study.parts:
         runs = [
-            ({k: v for k, v in where.items() if k not in part["where"]}, key)
+            ({k: v for k, v in where.items() if k not in part.where}, key)
             for where, key in outcome.runs
-            if part["where"].items() <= where.items()
+            if part.where.items() <= where.items()
         ]
-        yield part["where"], replace(outcome, runs=runs, shown=outcome.shown | part)
+        yield part, replace(outcome, runs=runs)
 
 
-def leaderboard(outcome: Outcome) -> pd.DataFrame:
+def leaderboard(outcome: Compared) -> pd.DataFrame:
     """Of all the parts that have a result, with a column for each further axis."""
     metric, found = _metric(outcome, outcome.table()), []
-    with metrics.higher_is_better(outcome.shown.get("rising", ())):
-        for where, part in parts(outcome):
-            if metric in (runs := endings.judged(part, metric)):
-                board = scores.leaderboard(runs, metric, part.shown.get("blind"))
-                found.append(pd.concat([pd.DataFrame(where, board.index), board], axis=1))
+    with metrics.higher_is_better(outcome.study.rising):
+        for part, within in parts(outcome):
+            if metric in (runs := endings.judged(within, metric)):
+                runs[RULE_SECONDS] = [_seconds(key, outcome) for key in runs["run"]]
+                board = scores.leaderboard(runs, metric, part.blind)
+                found.append(pd.concat([pd.DataFrame(part.where, board.index), board], axis=1))
     whole = pd.concat(found, ignore_index=True)
     whole.attrs["metric"] = metric
     return whole
 
 
-def write(outcome: Outcome) -> Report:
-    """The boards and figures of every part, and the page."""
-    runs, settings = outcome.table(), outcome.shown["settings"]
-    if layout.stored(runs).empty:
-        return publish(outcome, runs, _TITLE, [], {}, settings)
-    metric, tables = _metric(outcome, runs), []
+@style.styled()
+def report(outcome: Compared) -> Report:
+    """The boards and figures of every part."""
+    if layout.stored(runs := outcome.table()).empty:
+        return Report(_TITLE, runs)
+    metric, board, tables = _metric(outcome, runs), leaderboard(outcome), []
     figures: dict[str, Figure] = {}
-    board = leaderboard(outcome)
-    with style.styled(), metrics.higher_is_better(outcome.shown.get("rising", ())):
-        if "parts" in outcome.shown:
+    with metrics.higher_is_better(outcome.study.rising):
+        if outcome.study.has_axes:
             figures |= _along_axes(endings.judged(outcome), board, metric, outcome)
-        for place, (where, part) in enumerate(parts(outcome), 1):
-            if metric in (own := endings.judged(part, metric)):
-                name, suffix = layout.cell(where), f"-{place}" * bool(where)
-                shown, drawn = _board(own, metric, part, name, drawn=place <= _MAX_DRAWN)
-                tables += [
-                    replace(t, title=": ".join(filter(None, [name, t.title]))) for t in shown
-                ]
+        for place, (part, within) in enumerate(parts(outcome), 1):
+            if metric in (judged := endings.judged(within, metric)):
+                made, drawn = _board(judged, metric, part, within, drawn=place <= _MAX_DRAWN)
+                prefix, suffix = (
+                    (f"{layout.cell(part.where)}: ", f"-{place}") if part.where else ("", "")
+                )
+                tables += [replace(table, title=prefix + table.title) for table in made]
                 figures |= {kind + suffix: figure for kind, figure in drawn.items()}
-        sheets = {"leaderboard": board}
-        return publish(outcome, runs, _TITLE, tables, figures, settings, sheets=sheets)
+    return Report(_TITLE, runs, tables, figures, sheets={"leaderboard": board})
 
 
-def _metric(outcome: Outcome, runs: pd.DataFrame) -> str:
-    asked = outcome.shown["metric"]
+def _seconds(key: str, outcome: Compared) -> float:
+    """The median, since the first round compiles kernels."""
+    history = outcome.store.history(key) if outcome.store.holds(key) else {}
+    return history[RULE_SECONDS].median() if RULE_SECONDS in history else math.nan
+
+
+def _metric(outcome: Compared, runs: pd.DataFrame) -> str:
+    asked = outcome.study.metric
     if asked and asked not in runs and (lacking := outcome.lacking(asked, runs)):
         raise ConfigError(lacking)
     return scores.main_metric(runs, asked)
 
 
 def _board(
-    runs: pd.DataFrame, metric: str, outcome: Outcome, name: str, *, drawn: bool
+    runs: pd.DataFrame, metric: str, part: Board, outcome: Compared, *, drawn: bool
 ) -> tuple[list[Table], dict[str, Figure]]:
-    board = scores.leaderboard(runs, metric, outcome.shown.get("blind"))
-    notes = [*_notes(runs, outcome.shown), *cautions(outcome)]
-    terms = ["One seed."] if runs["seed"].nunique() == 1 else []
-    terms += [_AVERAGED] if runs.attrs["averaged"] else []
-    terms += assumed_f(layout.finished(runs))
-    tables = [boards.table(board, metric, notes, terms)]
+    board, terms = scores.leaderboard(runs, metric, part.blind), notes.terms(runs)
+    tables = [boards.table(board, metric, [*_notes(runs, part), *cautions(part, outcome)], terms)]
     tables += boards.of_targets(runs, scores.main_metric(runs, None), terms)
     tables += filter(None, [ranking.table(runs, board, metric, terms)])
     if not drawn:
         return tables, {}
     means, compared = boards.grid(board, metric), runs[runs["strategy"] != UNPOISONED]
+    name = layout.cell(part.where)
     figures = {"heat-map": heat_map.draw(means, metric, scores.sign(metric) > 0, name)}
     return tables, figures | _curves(layout.finished(compared), metric, outcome, name)
 
 
 def _along_axes(
-    runs: pd.DataFrame, board: pd.DataFrame, metric: str, outcome: Outcome
+    runs: pd.DataFrame, board: pd.DataFrame, metric: str, outcome: Compared
 ) -> dict[str, Figure]:
     """Each strategy's worst case, unless the plot gives the attacks a role."""
-    chart, keys = {**outcome.shown["plot"], "metric": metric}, outcome.swept
+    chart, keys = {**outcome.study.plot, "metric": metric}, outcome.swept
     roles = [chart.get("along"), chart.get("lines"), *chart.get("panels", ())]
     if "attack" in roles:
         runs, title = runs[~runs["strategy"].isin([UNPOISONED, CEILING])], ""
@@ -133,45 +136,40 @@ def _along_axes(
     return {"figure": curves.draw(panels, title, outcome.store.history)} if panels else {}
 
 
-def cautions(outcome: Outcome) -> Iterator[str]:
+def cautions(part: Board, outcome: Compared) -> Iterator[str]:
     """Why a worst case may be milder than it seems: a rule never met some attack's poisons."""
-    yield from outcome.outdated()
-    yield from absences(outcome.table())
-    for attack, reason in outcome.shown.get("skipped", {}).items():
+    yield from notes.cautions(outcome, outcome.table())
+    for attack, reason in part.skipped.items():
         yield f"auto skipped {attack}: {reason}."
-    for column, meaning in CAUTIONS.items():
-        keys = outcome.recording(column)
-        for attack in {where["attack"]: None for where, key in outcome.runs if key in keys}:
-            yield f"Under {attack}, {meaning} in some rounds or all."
 
 
-def _notes(runs: pd.DataFrame, shown: Mapping[str, Any]) -> Iterator[str]:
+def _notes(runs: pd.DataFrame, part: Board) -> Iterator[str]:
     seeds = runs["seed"].nunique()
     count = f"{seeds} paired seeds." if seeds > 1 else ""
     count += " Two leave wide intervals: use more." * (seeds == 2)
     yield (
-        f"{count} Each column's best is bold. Under 'none' {_baseline(shown)}, and a rule expects "
+        f"{count} Each column's best is bold. Under 'none' {_baseline(part)}, and a rule expects "
         "as many as under an attack. 'clean mean' is the plain mean there."
     ).lstrip()
-    if version := shown.get("auto"):
+    if version := part.auto:
         yield f"With the attacks of auto, version {version}."
-    if shown["tuned"]:
+    if part.tuned:
         chosen = (
-            f"{row}: {show({k: v for k, v in c.items() if v})}" for row, c in shown["tuned"].items()
+            f"{row}: {show({k: v for k, v in c.items() if v})}" for row, c in part.tuned.items()
         )
         yield f"Tuned for the worst case on validation data. {'; '.join(chosen)}."
-    if at_an_end := shown.get("at_an_end"):
+    if at_an_end := part.at_an_end:
         yield f"The choice for {', '.join(at_an_end)} is at an end of what tuning may try."
 
 
-def _baseline(shown: Mapping[str, Any]) -> str:
-    if "benign" not in shown:
+def _baseline(part: Board) -> str:
+    if part.benign is None:
         return "the attackers behave"
-    exceptions = f" (but for {', '.join(shown['benign'])})" if shown["benign"] else ""
+    exceptions = f" (but for {', '.join(part.benign)})" if part.benign else ""
     return f"attackers that join are absent{exceptions}, so their data count as the attack's doing"
 
 
-def _curves(runs: pd.DataFrame, metric: str, outcome: Outcome, title: str) -> dict[str, Figure]:
+def _curves(runs: pd.DataFrame, metric: str, outcome: Compared, title: str) -> dict[str, Figure]:
     @cache
     def history(key: str) -> pd.DataFrame:
         """A diagnostic swings from round to round, so it is drawn as a moving average."""

@@ -15,12 +15,13 @@ import torch
 from fedpoison import metrics
 from fedpoison.clients import Knowledge
 from fedpoison.comparison import endings, report
-from fedpoison.comparison.design import Choice, Comparison, Design
+from fedpoison.comparison.design import Choice, Comparison
 from fedpoison.comparison.suites import named_or_auto
 from fedpoison.comparison.tuning import Grid, Search
 from fedpoison.errors import ClientError, ConfigError, brief
 from fedpoison.experiment import Experiment
 from fedpoison.reports import layout, tables
+from fedpoison.reports.report import publish
 from fedpoison.settings.keys import canonical
 from fedpoison.support.files import anchored
 from fedpoison.sweeps import Sweep
@@ -28,8 +29,7 @@ from fedpoison.sweeps.execute.runner import run_cells
 from fedpoison.sweeps.plan.sweep import Broken, Cell, runnable
 from fedpoison.sweeps.store.outcome import Outcome
 from fedpoison.sweeps.store.runs import Runtime, Store
-
-_TRIALS = "tuning.csv"
+from fedpoison.sweeps.store.study import TRIALS, Board, ComparisonStudy
 
 
 def compare(
@@ -91,11 +91,11 @@ def compare(
         runs = outcome.table()
         if layout.stored(runs).empty:
             raise ClientError(next(iter(outcome.failures.values())))
-        cautions = [text for _, part in report.parts(outcome) for text in report.cautions(part)]
+        cautions = [text for part in report.parts(outcome) for text in report.cautions(*part)]
         for message in dict.fromkeys([*outcome.failures.values(), *cautions]):
             warnings.warn(message, stacklevel=2)
         if out:
-            report.write(outcome)
+            publish(report.report(outcome), outcome)
         return report.leaderboard(outcome)
 
 
@@ -118,23 +118,28 @@ def run(
     store: Store,
     runtime: Runtime,
     jobs: int | None,
-) -> Outcome:
+) -> Outcome[ComparisonStudy]:
     """Tune each rule if there is a `grid`, and then train every cell."""
     metric = metric or comparison.plot.metric
     designs = [(where, own.for_tuning() if grid else own) for where, own in comparison.designs]
     planned = [design.plan() for _, design in designs]
     directions = _check_metric(metric, [cell for own in planned for cell in runnable(own)])
-    rising = [name for name, higher in directions.items() if higher]
-    averages = "average_last" not in map(
-        canonical, [*comparison.base.settings, *comparison.base.axes]
+    study = ComparisonStudy(
+        metric=metric,
+        settings=report.describe(comparison.base.settings),
+        averages="average_last"
+        not in map(canonical, [*comparison.base.settings, *comparison.base.axes]),
+        files=(TRIALS,) if grid else (),
+        rising=tuple(name for name, higher in directions.items() if higher),
+        undirected=tuple(name for name, higher in directions.items() if higher is None),
+        plot=comparison.plot.given,
     )
     entries, parts, tried = [], [], []
 
     def train(where: Mapping[str, Any], trials: list[Cell | Broken]) -> pd.DataFrame:
-        outcome = run_cells(_at(where, trials), store, runtime, jobs)
-        outcome = replace(outcome, shown=outcome.shown | {"averages": averages})
+        outcome = run_cells(_at(where, trials), store, runtime, jobs, study, indexed=False)
         tried.append(endings.judged(outcome).drop(columns=endings.GAIN))
-        tables.write_csv(pd.concat(tried), store.folder / _TRIALS)
+        tables.write_csv(pd.concat(tried), store.folder / TRIALS)
         return tried[-1]
 
     for (where, design), own in zip(designs, planned, strict=True):
@@ -142,25 +147,20 @@ def run(
         at_an_end: list[str] = []
         if grid is not None:
             search = Search(design, grid)
-            with metrics.higher_is_better(rising):
+            with metrics.higher_is_better(study.rising):
                 choices = search.run(partial(train, where), metric)
             own, at_an_end = design.plan(choices), search.at_an_end(choices)
         entries += _at(where, own)
-        parts.append(
-            {"where": where, "at_an_end": at_an_end, **_facts(design, runnable(own), choices)}
+        board = Board(
+            where=dict(where),
+            tuned={strategy: asdict(choice) for strategy, choice in choices.items()},
+            at_an_end=tuple(at_an_end),
+            blind=tuple({c.coordinates["attack"]: 0 for c in runnable(own) if _is_blind(c)}),
+            auto=design.suite.version,
+            skipped=design.suite.skipped,
         )
-    shown = {
-        "kind": "comparison",
-        "metric": metric,
-        "settings": report.describe(comparison.base.settings),
-        "averages": averages,
-        "files": [_TRIALS] if grid else [],
-        "rising": rising,
-        "undirected": [name for name, higher in directions.items() if higher is None],
-        "plot": comparison.plot.given,
-        **({"parts": parts} if comparison.base.axes else parts[0]),
-    }
-    return run_cells(entries, store, runtime, jobs, shown)
+        parts.append(board)
+    return run_cells(entries, store, runtime, jobs, replace(study, parts=tuple(parts)))
 
 
 def _check_metric(metric: str | None, entries: Sequence[Cell | Broken]) -> dict[str, bool | None]:
@@ -169,7 +169,7 @@ def _check_metric(metric: str | None, entries: Sequence[Cell | Broken]) -> dict[
     own = {name: f for e in experiments for name, f in (e.metrics or {}).items() if f}
     directions = {name: getattr(f, "higher_is_better", None) for name, f in own.items()}
     if metric is not None:
-        metrics.check_metric(metric, experiments)
+        metrics.check_metric(metric, [e.setup for e in experiments])
         if directions.get(metric, False) is None:
             raise ConfigError(
                 f"to rank by {metric!r}, give it the attribute higher_is_better, True or False"
@@ -181,19 +181,10 @@ def _at(where: Mapping[str, Any], entries: Sequence[Cell | Broken]) -> list[Cell
     return [replace(entry, coordinates={**where, **entry.coordinates}) for entry in entries]
 
 
-def _facts(design: Design, cells: Sequence[Cell], choices: Mapping[str, Choice]) -> dict[str, Any]:
-    """What a report must know of one board, besides its runs."""
-    return {
-        "tuned": {strategy: asdict(choice) for strategy, choice in choices.items()},
-        "blind": [*{cell.coordinates["attack"]: 0 for cell in cells if _is_blind(cell)}],
-        "auto": design.suite.version,
-        "skipped": design.suite.skipped,
-    }
-
-
 def _is_blind(cell: Cell) -> bool:
     """Whether its attackers know nothing but their own data, and the models that they are sent."""
-    attack, target = cell.experiment.attack, cell.experiment.target
-    if attack is None or cell.coordinates["attack"] == "none":
+    threat = cell.experiment.threat
+    if threat.attack is None or cell.coordinates["attack"] == "none":
         return False
-    return attack.knows in Knowledge.OWN_DATA and target not in ("true", "opposite")
+    knows_the_truth = any(group.target in ("true", "opposite") for group in threat.groups)
+    return threat.knows in Knowledge.OWN_DATA and not knows_the_truth

@@ -4,15 +4,17 @@ from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from fedpoison import metrics
 from fedpoison.comparison.design import CEILING, NO_ATTACK, UNPOISONED
 from fedpoison.comparison.endings import GAIN
 from fedpoison.errors import unknown
 from fedpoison.reports import layout
+from fedpoison.reports.estimates import Estimate
+from fedpoison.support.records import RULE_SECONDS
 
 _FIFTHS_AHEAD = 20
+_HARM = ("harm", "harm_low", "harm_high")
 
 
 def main_metric(runs: pd.DataFrame, asked: str | None) -> str:
@@ -74,12 +76,12 @@ def _targeted(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
     return cells(runs.assign(**{metric: values, GAIN: 0.0}), metric)
 
 
-def costs(runs: pd.DataFrame, metric: str) -> dict[str, tuple[float, ...]]:
+def costs(runs: pd.DataFrame, metric: str) -> dict[str, Estimate]:
     """How much worse each strategy is than the plain mean when nobody attacks, seed by seed."""
     clean = runs.assign(value=_values(runs, metric))[runs["attack"] == NO_ATTACK]
     values = clean.pivot(index="seed", columns="strategy", values="value")
     costs = {name: sign(metric) * (own - values[CEILING]) for name, own in values.items()}
-    return {name: _bounded(interval(own), -1, metric) for name, own in costs.items()}
+    return {name: Estimate.of(cost, metric, least=-1) for name, cost in costs.items()}
 
 
 def worst_by_seed(runs: pd.DataFrame, board: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -101,25 +103,14 @@ def cells(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
         {
             "strategy": strategy,
             "attack": attack,
-            **dict(
-                zip(
-                    ("mean", "low", "high"),
-                    _bounded(interval(cell["value"]), 0, metric),
-                    strict=True,
-                )
-            ),
-            **dict(
-                zip(
-                    ("harm", "harm_low", "harm_high"),
-                    _bounded(interval(cell["harm"]), -1, metric),
-                    strict=True,
-                )
-            ),
+            **Estimate.of(cell["value"], metric)._asdict(),
+            **dict(zip(_HARM, Estimate.of(cell["harm"], metric, least=-1), strict=True)),
             "seeds": int(cell["status"].isin(["converged", "unconverged", "diverged"]).sum()),
             "diverged": int((cell["status"] == "diverged").sum()),
             "absent": layout.why_absent(cell) or "",
             "gain": cell[GAIN].mean() if GAIN in cell and cell[GAIN].all() else 0.0,
             **{name: cell[name].max() for name in ("f", "rounds_over_f") if name in cell},
+            **({RULE_SECONDS: cell[RULE_SECONDS].mean()} if RULE_SECONDS in cell else {}),
         }
         for (strategy, attack), cell in runs.groupby(["strategy", "attack"], sort=False)
     )
@@ -136,21 +127,6 @@ def badness(board: pd.DataFrame, metric: str) -> pd.Series:
     """Each cell's mean, so that more is worse. One in which every seed diverged is the worst."""
     lost = (board["diverged"] == board["seeds"]) & board["mean"].notna()
     return (sign(metric) * board["mean"]).mask(lost, np.inf)
-
-
-def interval(values: pd.Series) -> tuple[float, float, float]:
-    """The mean, and Student's 95% interval for it."""
-    values = values.dropna()
-    if len(values) < 2 or np.isinf(values).any():
-        return values.mean(), np.nan, np.nan
-    half = special.stdtrit(len(values) - 1, 0.975) * values.sem()
-    return values.mean(), values.mean() - half, values.mean() + half
-
-
-def _bounded(found: tuple[float, float, float], low: float, metric: str) -> tuple[float, ...]:
-    """An interval for a share, or for a difference of two, stays where that can be."""
-    mean, *ends = found
-    return (mean, *np.clip(ends, low, 1)) if metrics.named(metric).is_share else found
 
 
 def may_overtake(cells: pd.DataFrame, metric: str) -> pd.DataFrame:

@@ -33,12 +33,12 @@ class Search:
         check_count("steps", steps, 0)
         if getattr(e.data, "heterogeneity", 0):
             raise ConfigError("the estimators assume one distribution: unset data.heterogeneity")
-        check_memory(e, place := resolve_device(device))
+        check_memory(e.setup, place := resolve_device(device))
         e.data.prepare()
-        self._federation = Federation(e, place)
+        self._federation = Federation(e.setup, place)
         self.learner, self._ball = self._federation.learner, e.constraint or L2Ball()
         self.train = self.learner.encode(
-            self._federation.roster.dataset.train.part(0, e.honest_data)
+            self._federation.roster.dataset.train.part(0, e.population.honest_data)
         )
         self._experiment, self._starts, self._steps, self._margin = e, starts, steps, margin
 
@@ -57,7 +57,7 @@ class Search:
         e = self._experiment
         if isinstance(e.data, Synthetic):
             larger = e.replace(data=e.data.replace(size=_REFERENCE * e.data.size))
-            check_memory(larger, self.learner.device)
+            check_memory(larger.setup, self.learner.device)
             return self.learner.encode(e.data.draw(larger.data.count, e.seed, "reference"))
         if (test := self._federation.roster.dataset.test) is None:
             raise ConfigError(f"data {e.data.title!r} have no test set to stand for the population")

@@ -44,17 +44,14 @@ class LocalData(ABC):
 
 
 class PerDatum(LocalData):
-    """The data are those from position `start` of a pool, all of which `batches` draws from."""
+    """Each datum is a participant. `batches` draws those of a step, where no plan does."""
 
-    def __init__(self, samples: Samples, batches: Batches | None = None, start: int = 0) -> None:
-        self._samples = samples if batches is None else samples.stored_by_row()
-        self._batches, self._start = batches, start
+    def __init__(self, samples: Samples, batches: Batches | None = None) -> None:
+        self._samples, self._batches = samples, batches
 
     def at(self, step: int, present: np.ndarray | None) -> Batch:
-        if self._batches is None:
+        if (chosen := self._batches.at(step) if self._batches else present) is None:
             return Batch(self._samples.read(step))
-        chosen = self._batches.at(step) - self._start
-        chosen = chosen[(chosen >= 0) & (chosen < len(self._samples))]
         return Batch(self._samples.take(torch.from_numpy(chosen)).read(step))
 
 

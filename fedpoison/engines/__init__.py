@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from fedpoison.engines import local
+from fedpoison.engines.local import Listener
 from fedpoison.engines.memory import check_memory
 from fedpoison.engines.preflight import require_ray, resolve_device
 from fedpoison.errors import ConfigError, unknown
@@ -15,8 +16,9 @@ from fedpoison.experiment import Experiment
 from fedpoison.experiment.idle_keys import check_heard
 from fedpoison.result import Result
 from fedpoison.rounds import delivery
-from fedpoison.rounds.loop import Listener, Watcher
+from fedpoison.rounds.loop import Watcher
 from fedpoison.rounds.recorders.tensorboard import require_tensorboard
+from fedpoison.run_setup import Setup
 from fedpoison.settings import spelling
 from fedpoison.support.files import located
 from fedpoison.support.records import CAUTIONS
@@ -24,7 +26,7 @@ from fedpoison.support.records import CAUTIONS
 __all__ = ["run"]
 
 ENGINES = ("local", "flower")
-Engine = Callable[[Sequence[Experiment], torch.device, Listener], None]
+Engine = Callable[[Sequence[Setup], torch.device, Listener], None]
 
 
 def resolve_engine(name: str) -> Engine:
@@ -60,7 +62,7 @@ def run(
     """
     run_all, place = resolve_engine(engine), resolve_device(device)
     check_heard(experiment := experiment.refreshed())
-    check_memory(experiment, place, spelling(engine))
+    check_memory(experiment.setup, place, spelling(engine))
     if tensorboard is not None:
         require_tensorboard()
         if not isinstance(tensorboard, str | Path) or located(tensorboard).is_file():
@@ -69,7 +71,7 @@ def run(
     experiment.data.prepare()
     results: list[Result] = []
     run_all(
-        [experiment],
+        [experiment.setup],
         place,
         Listener(
             on_result=lambda _, result: results.append(result),

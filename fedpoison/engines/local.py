@@ -1,58 +1,89 @@
-"""The default engine: clients and server in one process, with tensors staying on their device."""
+"""Runs in turn, each with a listener. With no more than that, it is the `local` engine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from fedpoison.algorithms.server import Server
-from fedpoison.clients.hosts.turn import Seen
-from fedpoison.experiment import Experiment
+from fedpoison.errors import ClientError, cause_of
+from fedpoison.result import Result
 from fedpoison.rounds.federation import Federation
-from fedpoison.rounds.loop import Listener, train_all
-from fedpoison.support.records import Record
-from fedpoison.training.reply import Reply
+from fedpoison.rounds.isolation import isolated
+from fedpoison.rounds.loop import Training, Watcher
+from fedpoison.rounds.recorders.tensorboard import Curves
+from fedpoison.rounds.round import Link
+from fedpoison.run_setup import Setup
+from fedpoison.support.files import same_folder
+from fedpoison.support.surroundings import usual_torch
+
+Connect = Callable[[Federation, int], Link | None]
 
 
-def run_all(experiments: Sequence[Experiment], device: torch.device, listener: Listener) -> None:
-    """Train each experiment in turn."""
-    train_all(experiments, device, listener, LocalLink)
+def _reraise(run: int, error: Exception) -> None:
+    raise error
 
 
-class LocalLink:
-    """Hands parameters and replies over by plain calls."""
+@dataclass(frozen=True, kw_only=True)
+class Listener:
+    """Told of each round, result and failure, with the position of its run.
 
-    stays_on_device = True
+    `on_round` also gets a function that takes a checkpoint, which `resume` may later hand back.
+    `also_measures` gives other runs, whose attacks' metrics join this one's under a prefix.
+    """
 
-    def __init__(self, federation: Federation, server: Server, run: int = 0) -> None:
-        self._server, self._honest = server, federation.honest()
-        self._byzantine = federation.byzantine if federation.experiment.poisons else None
-        self._oracle = federation.oracle
-        self._clients: list[Any] = [self._honest, *filter(None, [self._byzantine])]
+    on_result: Callable[[int, Result], None]
+    on_failure: Callable[[int, Exception], None] = _reraise
+    on_round: Callable[[int, int, Callable[[], Any]], None] = lambda run, round, checkpoint: None
+    watch: Watcher | None = None
+    resume: Callable[[int], Any] = lambda run: None
+    also_measures: Callable[[int], Mapping[str, Setup]] = lambda run: {}
+    curves_at: Callable[[int], Path | None] = lambda run: None  # a folder, for TensorBoard
 
-    def honest_reply(self, round: int) -> Reply:
-        reply = self._honest.reply(self._server.parameters, round)
-        sizes, ids = self._oracle.honest_sizes(round), self._oracle.honest_aliases(round)
-        return Reply(reply.rows, sizes=sizes, buffers=reply.buffers, ids=ids)
 
-    def attackers_reply(self, round: int, honest: Reply) -> Reply | None:
-        if self._byzantine is None:
-            return None
-        seen = Seen(honest=honest.rows, rule_state=self._server.rule_state)
-        if (reply := self._byzantine.reply(self._server.parameters, round, seen)) is None:
-            return None
-        ids = self._oracle.attackers_aliases(round)
-        return Reply(reply.rows, reply.diagnostics, reply.sizes, reply.buffers, ids)
+def run_all(
+    setups: Sequence[Setup],
+    device: torch.device,
+    listener: Listener,
+    connect: Connect = lambda federation, run: None,
+) -> None:
+    """One after the other. A run that fails is told of, and the next goes on."""
+    for run, setup in enumerate(setups):
+        try:
+            with same_folder(), usual_torch(), isolated(setup) as left_state:
+                result = _train(Federation(setup, device), run, listener, connect, left_state)
+        except SystemExit as leaving:
+            listener.on_failure(run, ClientError(f"a plug-in failed: {cause_of(leaving)}"))
+        except Exception as error:
+            listener.on_failure(run, error)
+        else:
+            listener.on_result(run, result)
 
-    def roll_call(self, round: int) -> tuple[bool, Record]:
-        return True, {}
 
-    def states(self) -> list[dict[str, Any]]:
-        return [client.state for client in self._clients]
+def _train(
+    federation: Federation,
+    run: int,
+    listener: Listener,
+    connect: Connect,
+    left_state: Callable[[], bool],
+) -> Result:
+    """A function of its own, so that one run's memory is free before the next takes any."""
 
-    def restore(self, states: Sequence[dict[str, Any]]) -> None:
-        for client, state in zip(self._clients, states, strict=True):
-            client.state = state
+    def checkpoint() -> dict[str, Any]:
+        if left_state():
+            raise TypeError("a plug-in keeps state in its globals, which no checkpoint can hold")
+        return training.checkpoint()
 
-    def attackers_state(self, part: str) -> Any:
-        return self._byzantine and self._byzantine.state.get(part)
+    for prefix, other in listener.also_measures(run).items():
+        federation.evaluate.add_attack_of(federation.as_subject(other), prefix)
+    with ExitStack() as stack:
+        folder = listener.curves_at(run)
+        curves = [stack.enter_context(closing(Curves(folder)))] if folder else []
+        training = Training(federation, connect(federation, run), *curves)
+        if (begun := listener.resume(run)) is not None:
+            training.restore(begun)
+        while (status := training.play(listener.watch)) is None:
+            listener.on_round(run, len(training.history) - 1, checkpoint)
+    return training.result(status)

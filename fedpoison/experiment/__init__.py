@@ -1,7 +1,7 @@
 """Everything that defines one run."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -14,11 +14,12 @@ from pydantic import (
     model_validator,
 )
 
-from fedpoison.clients import Attack, Benign, GradientCancelling, Knowledge, TargetedAttack
-from fedpoison.clients.tools.inversions import ClosedForm
+from fedpoison.algorithms import Algorithm, FedAvg, FedSGD
+from fedpoison.algorithms.method import Method
+from fedpoison.clients import Attack, Benign
+from fedpoison.clients.threat import Threat
 from fedpoison.clients.tools.poison_data import PoisonData
 from fedpoison.data import Arrays, Data
-from fedpoison.data.batches import Batches
 from fedpoison.data.lazy import Lazy
 from fedpoison.data.partitions import IID, Partition
 from fedpoison.data.partitions.groups import ByGroup
@@ -30,14 +31,14 @@ from fedpoison.experiment.assumed_f import rule_in_effect
 from fedpoison.experiment.next_token import with_next_tokens
 from fedpoison.experiment.own_metrics import OwnMetrics, own_metrics
 from fedpoison.experiment.shares import CountOrShare, Share
-from fedpoison.experiment.users_code import users_parts
 from fedpoison.models import Model
-from fedpoison.models.base import Buffers, Options
+from fedpoison.models.base import Buffers
 from fedpoison.models.modules.objective import Loss
 from fedpoison.models.parameters import Parameters
-from fedpoison.models.weights import Weights
+from fedpoison.models.task import LearningTask
 from fedpoison.population.attack_rounds import AttackRounds
-from fedpoison.population.plan import Attendance
+from fedpoison.population.plan import Population
+from fedpoison.run_setup import Monitoring, Setup
 from fedpoison.settings import (
     Amount,
     Count,
@@ -48,10 +49,10 @@ from fedpoison.settings import (
     Settings,
     Steps,
     Word,
-    is_same_each_round,
     plugins,
     spelling,
 )
+from fedpoison.settings.component import has_users_code
 from fedpoison.settings.keys import POOLED
 from fedpoison.settings.plugins.holdings import Holdings
 from fedpoison.strategies import Mean, Rule
@@ -60,16 +61,16 @@ from fedpoison.support.surroundings import usual_torch
 from fedpoison.training.constraints import Constraint
 from fedpoison.training.local import Local
 from fedpoison.training.optimizer import Optimizer
-from fedpoison.training.schedules import Constant
 from fedpoison.training.send.base import Send, optional_send
 
-_CHEAP_ENTRIES = 1_000_000
+_PARTS = ("task", "population", "method", "threat", "setup")
 
 
 class Experiment(Settings):
     """One training run, checked as it is made. docs/scenarios.md explains each key.
 
-    A component is given as a name, as a table of its name and parameters, or as an object.
+    A component is given as a name, as a table of its name and parameters, or as an object. The keys
+    are resolved once into the parts of a `Setup`, and a run sees only those.
 
     Examples:
         >>> import fedpoison as fp
@@ -103,6 +104,7 @@ class Experiment(Settings):
     local_steps: Steps = 1
     local_lr: Positive | None = None
     local: Local | None = None
+    algorithm: Algorithm | None = None
     send: Annotated[Send | None, BeforeValidator(optional_send)] = None
 
     optimizer: Optimizer = Field(default={}, validate_default=True)
@@ -126,10 +128,12 @@ class Experiment(Settings):
         with usual_torch():  # the checks read the data, and try the model
             super().__init__(**values)
 
-    @field_validator("attack", "constraint", mode="before")
+    @field_validator("algorithm", "attack", "constraint", mode="before")
     @classmethod
     def _resolve_if_given(cls, spec: Any, info: ValidationInfo) -> Any:
-        kind = Attack if info.field_name == "attack" else Constraint
+        kind: Any = {"algorithm": Algorithm, "attack": Attack}.get(
+            info.field_name or "", Constraint
+        )
         absent = spec is None or (isinstance(spec, str) and spec.strip().lower() == "none")
         return None if absent else kind.resolve(spec)
 
@@ -187,11 +191,14 @@ class Experiment(Settings):
             vars(self)["sources"] = self.partition.sources(self.data)
             self.model_fields_set.discard("sources")
         if isinstance(share := self.poisons, Share):
-            vars(self).update(poisons=share.count(self), _share=share.typed)
-        with holding(Holdings(*users_parts(self)).generators):  # the checks try the user's model
+            self._settle(poisons=share.count(self.population), _share=share.typed)
+        with holding(Holdings(*self._users_code()).generators):  # the checks try the user's model
             checks.check(self)
-            vars(self)["data"] = with_next_tokens(self)
+            self._settle(data=with_next_tokens(self.task))
         return self
+
+    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
+        return (pair for pair in super().__iter__() if pair[0] not in _PARTS)
 
     def _as_given(self) -> dict[str, Any]:
         share = {"poisons": vars(self)["_share"]} if "_share" in vars(self) else {}
@@ -210,168 +217,81 @@ class Experiment(Settings):
             attack=Benign(), poisons=self.poisons, level="gradient", poison_data=own_data
         )
 
-    def attendance(self) -> Attendance:
-        """Who takes part in which round."""
-        pooled = self.sources is None and not self.full_batch and self.batch
-        return Attendance(
-            seed=self.seed,
-            participants=self.sources or self.honest_data,
-            poisons=self.poisons,
-            sampled=self.sampled,
-            draws_attackers=self.draws_attackers,
-            compromised=self.compromised,
-            attack_rounds=self.attacked_rounds,
-            placed=self.placed,
-            pool=Batches(self.honest_data, pooled, self.seed) if pooled else None,
-            availability=self.availability,
-        )
-
-    @property
-    def model_options(self) -> Options:
-        """With the first way with buffers that applies, unless one is given."""
-        start = self.start if isinstance(self.start, Weights) else None
-        buffers = self.buffers or ("sent" if self.local else None)
-        if buffers is None:
-            trained = self.model.has_trained_statistics(self.data, start)
-            buffers = "frozen" if trained else "calibrated"
-        return Options(loss=self.loss, buffers=buffers, start=start)
-
-    @property
-    def data_at_once(self) -> int:
-        """About the most training data that one step reads."""
-        each = self.honest_data // (self.sources or 1)
-        return min(each, self.batch or each) * (
-            1 if self.local else self.sampled or self.sources or 1
-        )
-
     @property
     def rule(self) -> Rule:
         """The strategy, with an f that its rounds are unlikely to exceed, unless it has its own."""
-        return self._rule
-
-    @cached_property
-    def _rule(self) -> Rule:
-        return rule_in_effect(self)
-
-    @property
-    def draws_attackers(self) -> bool:
-        """Whether attackers are sampled as the honest are, and so may miss a round."""
-        return bool(self.sampled and (self.sample_attackers or self.compromised or self.placed))
-
-    @property
-    def participants(self) -> int:
-        """How many there are in all, with the attackers."""
-        return (self.sources or self.honest_data) + (0 if self.compromised else self.poisons)
-
-    @property
-    def attacked_rounds(self) -> Sequence[int]:
-        """Those in which the attackers do not just behave, in increasing order."""
-        plain = self.level == "gradient" and not self.poison_data.bounds_or_fixes
-        if not (self.attack and self.poisons) or (type(self.attack) is Benign and plain):
-            return ()
-        return (self.attack_rounds or AttackRounds()).of(self.rounds)
-
-    @property
-    def attackers_train(self) -> bool:
-        """Whether they use their data: to attack, or in rounds in which they behave."""
-        behave = len(self.attacked_rounds) < self.rounds
-        return bool(self.poisons and (behave or (self.attack and self.attack.uses_data)))
-
-    @property
-    def attackers_are_skewed(self) -> bool:
-        """Whether they join with data that differ from the pool's, as an honest source's do."""
-        if not (self.attack and self.poisons and self.poison_data.skewed) or self.compromised:
-            return False
-        knows_data = Knowledge.OWN_DATA in self.attack.knows or self.level == "data"
-        heterogeneity = self.data.heterogeneity if isinstance(self.data, Synthetic) else 0
-        sources_differ = type(self.partition) is not IID or heterogeneity > 0
-        return bool(sources_differ and (self.attackers_train or knows_data))
-
-    @property
-    def crafts(self) -> bool:
-        """Whether the attack optimises one fixed set of data."""
-        return isinstance(self.attack, GradientCancelling)
-
-    @property
-    def has_closed_form(self) -> bool:
-        """Whether gradients that are turned into data are so by a formula."""
-        return type(self.poison_data.inversion_for(self.data, self.model)) is ClosedForm
-
-    @property
-    def keeps_poisons(self) -> bool:
-        """Whether its result holds the attackers' data."""
-        return bool(self.attack and self.poisons) and (self.level == "data" or self.crafts)
-
-    @property
-    def target(self) -> Parameters | None:
-        """The model that the attack wants, if it has one."""
-        targeted = isinstance(self.attack, TargetedAttack)
-        return self.attack.aim(self.data, self.model) if targeted else None  # type: ignore[union-attr]
-
-    @property
-    def honest_data(self) -> int:
-        """How many data the clients hold. Synthetic validation data are drawn apart."""
-        return self.data.count - (0 if isinstance(self.data, Synthetic) else self.validation)
-
-    @property
-    def data_per_attacker(self) -> int:
-        """By default, as many as an honest participant holds on average."""
-        return self.poison_data.size or self.honest_data // (self.sources or self.honest_rows)
-
-    def amount(self, value: float | str) -> float:
-        """`ridge` or `stop_norm` as a number: n is the count of honest data."""
-        if isinstance(value, str):
-            return float(value.partition("/")[0]) / math.sqrt(self.honest_data)
-        return value
+        return self.method.rule
 
     @property
     def honest_rows(self) -> int:
         """The most honest participants in a round."""
-        return self.sampled or self.sources or self.batch or self.honest_data
+        return self.population.honest_rows
 
-    @property
-    def rows(self) -> int:
-        """The number of participants in each round."""
-        return self.honest_rows + (0 if self.draws_attackers or self.compromised else self.poisons)
+    @cached_property
+    def task(self) -> LearningTask:
+        return LearningTask(
+            **self._values("data model loss start validation"),
+            buffers=self.buffers or ("sent" if self.local else None),
+            dtype=getattr(torch, self.dtype),
+        )
 
-    @property
-    def full_batch(self) -> bool:
-        """Whether every round uses all the data."""
-        held = self.honest_data
-        if self.sources:
-            held = self.partition.largest(held, self.sources)
-        everyone = self.sampled is None and self.availability == 1
-        return everyone and (self.batch is None or self.batch >= held)
+    @cached_property
+    def population(self) -> Population:
+        plain = self.level == "gradient" and not self.poison_data.bounds_or_fixes
+        behave = not (self.attack and self.poisons) or (type(self.attack) is Benign and plain)
+        held_out = 0 if isinstance(self.data, Synthetic) else self.validation  # or drawn apart
+        return Population(
+            **self._values("seed sources partition batch sampled availability"),
+            **self._values("poisons sample_attackers compromised placed"),
+            honest_data=self.data.count - held_out,
+            attacker_size=self.poison_data.size,
+            attack_rounds=() if behave else (self.attack_rounds or AttackRounds()).of(self.rounds),
+        )
 
-    @property
-    def tests_convergence(self) -> bool:
-        """Whether a small aggregate means anything. Updates also shrink as their rate falls."""
-        decays = self.local and type(self.local.optimizer.schedule) is not Constant
-        return self.full_batch and not decays
+    @cached_property
+    def method(self) -> Method:
+        return Method(
+            **self._values("local local_steps momentum send optimizer constraint rounds"),
+            algorithm=self.algorithm or (FedAvg() if self.local else FedSGD()),
+            local_lr=self.local_lr or self.optimizer.lr,
+            rule=rule_in_effect(self.strategy, self.population, self.rounds),
+            ridge=self._amount(self.ridge),
+        )
 
-    @property
-    def steady(self) -> bool:
-        """Whether every round is known to play alike, so that a small step means the end."""
-        if self.attack_rounds or self.send:
-            return False
-        if self.attack and self.poisons:
-            batched = self.attack.uses_data and 0 < (self.batch or 0) < self.data_per_attacker
-            settled = self.attack.data_only or self.has_closed_form or self.poison_data.fixed
-            searches = self.level == "data" and not settled
-            if batched or searches or not is_same_each_round(self.attack):
-                return False
-        augmented = isinstance(self.data, Lazy)
-        return self.tests_convergence and is_same_each_round(self.strategy) and not augmented
+    @cached_property
+    def threat(self) -> Threat:
+        return Threat(
+            **self._values("attack level poison_data task population"),
+            is_scheduled=self.attack_rounds is not None,
+            ever_behave=len(self.population.attack_rounds) < self.rounds,
+        )
 
-    @property
-    def diagnosed(self) -> bool:
-        """By default not in large per-datum runs, where the honest mean is a third of a round."""
-        if self.diagnostics is not None:
-            return self.diagnostics
-        entries = self.honest_rows * self.model.parameter_count(self.data)
-        return bool(self.sources) or entries <= _CHEAP_ENTRIES
+    @cached_property
+    def setup(self) -> Setup:
+        """All of its parts, as an engine takes them."""
+        monitoring = Monitoring(
+            **self._values("evaluate_every average_last diagnostics trace tolerance"),
+            metrics=self.metrics or {},
+            stop_norm=self._amount(self.stop_norm),
+        )
+        parts = self._values("seed task population method threat")
+        return Setup(**parts, monitoring=monitoring, users_code=self._users_code())
 
-    @property
-    def torch_dtype(self) -> torch.dtype:
-        """`dtype`, as PyTorch's."""
-        return getattr(torch, self.dtype)
+    def _values(self, keys: str) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in keys.split()}
+
+    def _users_code(self) -> tuple[Any, ...]:
+        functions = filter(None, [self.loss, *(self.metrics or {}).values()])
+        return (*(value for _, value in self if has_users_code(value)), *functions)
+
+    def _amount(self, value: float | str) -> float:
+        """`ridge` or `stop_norm` as a number: n is the count of honest data."""
+        if isinstance(value, str):
+            return float(value.partition("/")[0]) / math.sqrt(self.population.honest_data)
+        return value
+
+    def _settle(self, **values: Any) -> None:
+        """Gives keys their final values, from which the parts are resolved anew."""
+        vars(self).update(values)
+        for part in _PARTS:
+            vars(self).pop(part, None)

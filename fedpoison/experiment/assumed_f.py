@@ -2,33 +2,31 @@
 
 import math
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import gammaln
 
+from fedpoison.population.plan import Population
 from fedpoison.strategies import Rule
-
-if TYPE_CHECKING:
-    from fedpoison.experiment import Experiment
 
 RISK = 0.01
 """The chance that any round of a run has more attackers than the default f."""
 
 
-def rule_in_effect(e: "Experiment") -> Rule:
-    """The strategy with its f. One that the rule cannot bear falls as far as the mean count."""
-    if e.placed or not (e.sampled and e.draws_attackers):
-        return e.strategy.assuming(e.placed or e.poisons)
-    low = math.ceil(e.sampled * Fraction(e.poisons, e.participants))
-    high = max(low, rarely_exceeded(e.participants, e.poisons, e.sampled, RISK / e.rounds))
+def rule_in_effect(rule: Rule, population: Population, rounds: int) -> Rule:
+    """The rule with its f. One that the rule cannot bear falls as far as the mean count."""
+    sampled, poisons = population.sampled, population.poisons
+    if population.placed or not (sampled and population.draws_attackers):
+        return rule.with_default_f(population.placed or poisons)
+    low = math.ceil(sampled * Fraction(poisons, population.total))
+    high = max(low, rarely_exceeded(population.total, poisons, sampled, RISK / rounds))
     while low < high:
         middle = (low + high + 1) // 2
-        if e.strategy.assuming(middle).accepts(e.sampled):
+        if rule.with_default_f(middle).accepts(sampled):
             low = middle
         else:
             high = middle - 1
-    return e.strategy.assuming(low)
+    return rule.with_default_f(low)
 
 
 def rarely_exceeded(participants: int, attackers: int, sampled: int, chance: float) -> int:

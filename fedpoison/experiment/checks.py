@@ -4,16 +4,19 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from fedpoison.algorithms import FedSGD
+from fedpoison.algorithms.parts import check_parts
 from fedpoison.clients import Attack, Knowledge
 from fedpoison.clients.attack import check_declaration
 from fedpoison.clients.hosts.levels import Level
 from fedpoison.clients.tools.inversions import Matching
 from fedpoison.data.partitions import IID
 from fedpoison.errors import ConfigError, brief
-from fedpoison.experiment.privacy import no_epsilon
+from fedpoison.metrics.privacy import no_epsilon
 from fedpoison.models.parameters import check_parameters
-from fedpoison.rounds.recorders.trace import MAX_TRACED
+from fedpoison.rounds.recorders.rows import MAX_TRACED
 from fedpoison.settings import chain_of
+from fedpoison.settings.plugins import explained
 from fedpoison.strategies import Needs
 from fedpoison.training.send.privacy import Noise
 
@@ -34,37 +37,16 @@ def check(e: "Experiment") -> None:
     _check_local(e)
     _check_range(e)
     _check_protocol(e)
-    _check_attack(e)
+    _check_algorithm(e)
+    _check_attacks(e)
     _check_rule(e)
     _check_records(e)
-    if e.stop_norm and not e.full_batch:
+    if e.stop_norm and not e.population.full_batch:
         raise ConfigError("stop_norm needs all the data in each round: no batch or sampling")
     if e.stop_norm and (e.momentum or e.local or e.send):
         sent = "momentum sends their past mean" if e.momentum else "`local` sends updates"
         sent = "`send` changes them" if e.send else sent
         raise ConfigError(f"stop_norm is for gradients, but {sent}")
-
-
-def check_batch(e: "Experiment", size: int, why: str) -> None:
-    """Refuse a batch that is too small for BatchNorm. `why` says where it comes from."""
-    if size < e.model.least_batch(e.data, e.model_options):
-        raise ConfigError(
-            f"model {e.model.title!r} has BatchNorm, which cannot train on a batch of one, but "
-            f"{why}. Give each source and batch two data or more, or use buffers = 'frozen', or "
-            "GroupNorm"
-        )
-
-
-def check_batches(e: "Experiment") -> None:
-    """Only once it is to be trained, since it may be a base for others that have `sources`."""
-    e.model.check_buffers(e.data, e.model_options)
-    if e.sources is None:
-        check_batch(e, 1, "without `sources` each datum is a participant")
-        return
-    check_batch(e, e.batch or 2, "batch = 1")
-    check_batch(e, e.honest_data // e.sources, "a source would hold one datum")
-    if e.attackers_train or e.keeps_poisons:
-        check_batch(e, e.data_per_attacker, "an attacker would hold one datum")
 
 
 def _check_local(e: "Experiment") -> None:
@@ -89,8 +71,8 @@ def _check_range(e: "Experiment") -> None:
         factors |= {
             f"local.{k}": v for k, v in (dict(e.local) | e.local.optimizer.describe()).items()
         }
-    largest = torch.finfo(e.torch_dtype).max
-    for key, value in (factors | {"local_lr": e.local_lr, "ridge": e.amount(e.ridge)}).items():
+    largest = torch.finfo(e.task.dtype).max
+    for key, value in (factors | {"local_lr": e.local_lr, "ridge": e._amount(e.ridge)}).items():
         if isinstance(value, int | float) and abs(value) > largest:
             raise ConfigError(
                 f"{key} = {brief(value)} is past {largest:.2g}, the largest {e.dtype}"
@@ -98,18 +80,20 @@ def _check_range(e: "Experiment") -> None:
 
 
 def _check_sharing(e: "Experiment") -> None:
-    if e.honest_data < 1:
+    if e.population.honest_data < 1:
         raise ConfigError(f"validation = {e.validation} leaves none of the {e.data.count} data")
     for key in ("sources", "batch"):
-        if (getattr(e, key) or 0) > e.honest_data:
-            raise ConfigError(f"{key} = {getattr(e, key)}, but there are {e.honest_data} data")
+        if (getattr(e, key) or 0) > e.population.honest_data:
+            raise ConfigError(
+                f"{key} = {getattr(e, key)}, but there are {e.population.honest_data} data"
+            )
     if e.sample_attackers and e.sampled is None:
         raise ConfigError("sample_attackers needs `sampled`, the number of sources in a round")
     if e.sources is not None:
         e.partition.check(e.data, e.sources)
-        population = e.participants if e.draws_attackers else e.sources
-        if (e.sampled or 0) > population:
-            raise ConfigError(f"sampled = {e.sampled}, but there are {population} sources")
+        choices = e.population.total if e.population.draws_attackers else e.sources
+        if (e.sampled or 0) > choices:
+            raise ConfigError(f"sampled = {e.sampled}, but there are {choices} sources")
         return
     for_sources = {
         "partition": e.partition != IID(),
@@ -130,12 +114,12 @@ def _check_sharing(e: "Experiment") -> None:
 def _check_protocol(e: "Experiment") -> None:
     if e.attack_rounds:
         e.attack_rounds.check(e.rounds)
-    honest = e.participants - e.poisons
+    honest = e.population.total - e.poisons
     if honest < 0:
         raise ConfigError(f"poisons = {e.poisons} cannot be compromised among {e.sources} sources")
     if e.compromised and e.poison_data.size:
         raise ConfigError("compromised sources keep their own data: leave out poison_data.size")
-    if not honest and e.attack and (known := e.attack.knows & _OF_THE_HONEST):
+    if not honest and e.attack and (known := e.threat.knows & _OF_THE_HONEST):
         raise ConfigError(f"attack {e.attack.title!r} knows {known.name}, but no source is honest")
     if e.placed is None or not e.poisons:
         return
@@ -144,7 +128,7 @@ def _check_protocol(e: "Experiment") -> None:
     if e.placed > min(e.poisons, e.sampled):
         key = "poisons" if e.placed > e.poisons else "sampled"
         raise ConfigError(f"placed = {e.placed} is more than {key} = {getattr(e, key)}")
-    if e.placed == e.sampled and e.attack and Knowledge.HONEST_GRADIENTS in e.attack.knows:
+    if e.placed == e.sampled and e.attack and Knowledge.HONEST_GRADIENTS in e.threat.knows:
         raise ConfigError(
             f"attack {e.attack.title!r} needs honest rows, but placed = sampled leaves it none"
         )
@@ -156,54 +140,47 @@ def _check_protocol(e: "Experiment") -> None:
 
 
 def _check_rule(e: "Experiment") -> None:
-    e.rule.check(e.rows)
+    e.rule.check(e.population.rows)
     if Needs.EVERYONE in e.rule.needs and e.availability < 1:
         raise ConfigError(f"{e.rule.title} needs {Needs.EVERYONE}: leave out `availability`")
-    if Needs.EVERYONE in e.rule.needs and e.rows < e.participants:
+    if Needs.EVERYONE in e.rule.needs and e.population.rows < e.population.total:
         raise ConfigError(
             f"{e.rule.title} needs {Needs.EVERYONE}, but `{'sampled' if e.sources else 'batch'}` "
-            f"takes {e.rows:,} of {e.participants:,}"
+            f"takes {e.population.rows:,} of {e.population.total:,}"
         )
 
 
 def _check_records(e: "Experiment") -> None:
-    if e.trace and (records := e.rows * e.rounds) > MAX_TRACED:
+    if e.trace and (records := e.population.rows * e.rounds) > MAX_TRACED:
         raise ConfigError(
-            f"a trace of {e.rows:,} participants in {e.rounds:,} rounds has {records:,} records, "
-            f"and the limit is {MAX_TRACED:,}: use fewer rounds, a batch or `sampled`"
+            f"a trace of {e.population.rows:,} participants in {e.rounds:,} rounds has "
+            f"{records:,} records, and the limit is {MAX_TRACED:,}: use fewer rounds, a batch or "
+            "`sampled`"
         )
+    for name in (e.metrics or {}).keys() & type(e).model_fields.keys():
+        raise ConfigError(f"the name {name!r} is taken by fedpoison: give your metric another")
     links = chain_of(e.send) if e.send else []
-    if any(isinstance(link, Noise) and link.delta for link in links) and (why := no_epsilon(e)):
+    if any(isinstance(link, Noise) and link.delta for link in links) and (
+        why := no_epsilon(e.setup)
+    ):
         raise ConfigError(f"noise has a `delta`, but there is no epsilon to report: {why}")
 
 
-def _check_attack(e: "Experiment") -> None:
-    if e.attack is None:
-        if e.poisons and not e.compromised:
-            choices = ", ".join(sorted(Attack.built_in().keys() - {"auto"}))
-            raise ConfigError(f"poisons = {e.poisons} needs an attack, such as: {choices}")
-        return
-    check_declaration(e.attack, e.data, e.model)
-    e.attack.check(e.data, e.model, e.rule)
-    _check_attack_s_training(e, e.attack)
-    if e.local or e.local_steps > 1:  # else attackers have no model of their own to put in place
-        e.attack.check_server(e.optimizer)
-    if e.target is not None:
-        check_parameters(e.target, "target", e.data, e.model)
-    one_step = e.local_steps == 1 and e.local is None
-    if e.crafts and not one_step:
-        raise ConfigError(
-            f"attack {e.attack.title!r} cancels one gradient: it needs local_steps = 1, and no "
-            "`local`"
-        )
-    Level.resolve(e.level).check(e.attack, e.data, e.model, e.poison_data, one_step)
-    inversion = e.poison_data.inversion_for(e.data, e.model)
-    matches = e.level == "data" and not e.attack.data_only and isinstance(inversion, Matching)
-    if e.loss and (e.crafts or matches) and not e.model.differentiates_inputs(e.data, e.loss):
-        raise ConfigError("poisons are optimised by the loss's second derivative, and it has none")
+def _check_attacks(e: "Experiment") -> None:
+    if e.attack is None and e.poisons and not e.compromised:
+        choices = ", ".join(sorted(Attack.built_in().keys() - {"auto", "mixed"}))
+        raise ConfigError(f"poisons = {e.poisons} needs an attack, such as: {choices}")
+    for attack, _ in e.attack.groups(e.poisons) if e.attack else ():
+        check_declaration(attack, e.data, e.model)
+        attack.check(e.data, e.model, e.rule)
+        _check_training_of(attack, e)
+        _check_data_of(attack, e)
+    for group in e.threat.groups:
+        if group.target is not None:
+            check_parameters(group.target, "target", e.data, e.model)
 
 
-def _check_attack_s_training(e: "Experiment", attack: Attack) -> None:
+def _check_training_of(attack: Attack, e: "Experiment") -> None:
     local = e.local
     if attack.defines("local_training"):
         if local is None:
@@ -211,3 +188,40 @@ def _check_attack_s_training(e: "Experiment", attack: Attack) -> None:
         local = attack.local_training(local)
     if local and local.optimizer.name == "lbfgs" and attack.defines("local_gradients"):
         raise ConfigError("lbfgs takes its own gradients, which `local_gradients` cannot change")
+    if e.local or e.local_steps > 1:  # else attackers have no model of their own to put in place
+        attack.check_server(e.optimizer)
+
+
+def _check_data_of(attack: Attack, e: "Experiment") -> None:
+    one_step = e.local_steps == 1 and type(e.method.algorithm) is FedSGD
+    if attack.fixes_data and not one_step:
+        raise ConfigError(
+            f"attack {attack.title!r} cancels one gradient: it needs local_steps = 1, and no "
+            "`local` or `algorithm`"
+        )
+    Level.resolve(e.level).check(attack, e.data, e.model, e.poison_data, one_step)
+    inversion = e.poison_data.inversion_for(e.data, e.model)
+    matches = e.level == "data" and not attack.data_only and isinstance(inversion, Matching)
+    optimised = attack.fixes_data or matches
+    if e.loss and optimised and not e.model.differentiates_inputs(e.data, e.loss):
+        raise ConfigError("poisons are optimised by the loss's second derivative, and it has none")
+
+
+def _check_algorithm(e: "Experiment") -> None:
+    algorithm = e.method.algorithm
+    name = f"algorithm {algorithm.title!r}"
+    if algorithm.trains_locally and e.local is None:
+        raise ConfigError(f"{name} needs `sources` and `local`, such as local = {{epochs = 1}}")
+    if e.local and not algorithm.trains_locally:
+        raise ConfigError(f"{name} sends gradients: leave out `local`")
+    if e.sources is None and type(algorithm) is not FedSGD:
+        raise ConfigError(f"{name} needs `sources`: without it, each datum is a participant")
+    check_parts(algorithm.parts, name)
+    if e.method.sent_parts and (e.rule.server_data or Needs.EVALUATE in e.rule.needs):
+        raise ConfigError(
+            f"{e.rule.title} tests rows on the server's data, which cannot judge the "
+            f"{e.method.sent_parts[0]!r} that {name} sends: choose another rule"
+        )
+    if e.local:
+        with explained(name, algorithm.code):
+            algorithm.check(e.local)

@@ -25,7 +25,7 @@ def check_heard(e: "Experiment") -> None:
                 f"`{key}` is given, but there are no attackers: give `poisons`, such as 5 or "
                 "'20%'. For a run without any, give poisons = 0"
             )
-    if "sample_attackers" in given and e.draws_attackers and not e.sample_attackers:
+    if "sample_attackers" in given and e.population.draws_attackers and not e.sample_attackers:
         raise ConfigError(
             "sample_attackers is false, but attackers that are `compromised` or `placed` are "
             "always among the `sampled`: leave it out"
@@ -39,5 +39,6 @@ def check_heard(e: "Experiment") -> None:
 
 def _reads_the_rate(e: "Experiment") -> bool:
     """Whether its rule or its attack may take a row for a step at the local rate."""
-    of_models = e.attack is not None and e.attack.knows != Knowledge.HONEST_GRADIENTS
-    return of_models or Needs.MODEL in e.rule.needs or has_users_code(e.attack, e.rule, e.send)
+    of_models = any(g.attack.knows != Knowledge.HONEST_GRADIENTS for g in e.threat.groups)
+    theirs = has_users_code(e.attack, e.rule, e.send, e.algorithm)
+    return of_models or Needs.MODEL in e.rule.needs or theirs

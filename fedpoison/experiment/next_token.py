@@ -1,7 +1,5 @@
 """Labels that repeat the input ids, as Hugging Face's language models take them."""
 
-from typing import TYPE_CHECKING
-
 import torch
 
 from fedpoison.data import Arrays, Data, Task
@@ -9,21 +7,19 @@ from fedpoison.data.base import IGNORED
 from fedpoison.data.torch_datasets import with_source_of
 from fedpoison.errors import ConfigError
 from fedpoison.models import Network
-
-if TYPE_CHECKING:
-    from fedpoison.experiment import Experiment
+from fedpoison.models.task import LearningTask
 
 _TRIED = 64
 
 
-def with_next_tokens(e: "Experiment") -> Data:
+def with_next_tokens(task: LearningTask) -> Data:
     """The data, with each label moved one token back if the model is to predict the next token."""
-    data = e.data
-    if not (isinstance(data, Arrays) and isinstance(e.model, Network)) or data.shifted:
+    data = task.data
+    if not (isinstance(data, Arrays) and isinstance(task.model, Network)) or data.shifted:
         return data
-    if not (_labels_repeat_inputs(data) and _looks_only_back(e.model, data)):
+    if not (_labels_repeat_inputs(data) and _looks_only_back(task.model, data)):
         return data
-    if e.loss is not None:
+    if task.loss is not None:
         raise ConfigError(
             "the labels repeat the input ids, and only you know whether your loss shifts them. "
             "Give each token the next one as its label, and a loss that shifts nothing"

@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from fedpoison.errors import ConfigError, brief
+from fedpoison.metrics.own import BY_CLASS
 from fedpoison.settings import plugins
 from fedpoison.settings.keys import canonical
-
-BY_CLASS = "accuracy_by_class"
 
 OwnMetrics = dict[str, Callable[..., Any] | None]
 """Functions of (outputs, labels), by name. BY_CLASS is built in, and has none."""

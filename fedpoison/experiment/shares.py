@@ -2,16 +2,14 @@
 
 import math
 from fractions import Fraction
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from pydantic import ValidatorFunctionWrapHandler, WrapValidator
 
 from fedpoison.errors import ConfigError
+from fedpoison.population.plan import Population
 from fedpoison.settings import Count
 from fedpoison.settings.values import percent
-
-if TYPE_CHECKING:
-    from fedpoison.experiment import Experiment
 
 
 class Share(int):
@@ -20,20 +18,20 @@ class Share(int):
     typed: str
     share: Fraction
 
-    def count(self, e: "Experiment") -> int:
+    def count(self, population: Population) -> int:
         """Of a round's participants, or of all where the attackers are sampled or compromised."""
-        of_all = e.sources and (e.compromised or e.draws_attackers)
-        others = e.sources if of_all and e.sources else e.honest_rows
+        of_all = population.sources and (population.compromised or population.draws_attackers)
+        others = population.sources if of_all and population.sources else population.honest_rows
         if self.share >= 1:
             raise ConfigError(f"poisons = {self.typed!r} leaves no honest source")
-        exact = others * self.share / (1 if e.compromised else 1 - self.share)
+        exact = others * self.share / (1 if population.compromised else 1 - self.share)
         count = math.floor(exact + Fraction(1, 2))
         if self.share and not count:
             raise ConfigError(
                 f"poisons = {self.typed!r} is {float(exact):.2g} attackers beside {others:,} "
                 "participants, which rounds to none"
             )
-        if e.compromised and count >= others:
+        if population.compromised and count >= others:
             raise ConfigError(f"poisons = {self.typed!r} leaves none of {others:,} sources honest")
         return count
 

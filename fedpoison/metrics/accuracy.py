@@ -1,9 +1,9 @@
 from torch import Tensor
 
-from fedpoison.experiment import Experiment
 from fedpoison.metrics.base import Metric, Snapshot
 from fedpoison.metrics.subject import Subject
 from fedpoison.models import ReLU
+from fedpoison.run_setup import Setup
 
 
 class Accuracy(Metric):
@@ -17,8 +17,8 @@ class Accuracy(Metric):
         return subject.learner.classifies
 
     @classmethod
-    def why_not(cls, experiment: Experiment) -> str | None:
-        return None if experiment.data.classes else "the labels are real numbers"
+    def why_not(cls, setup: Setup) -> str | None:
+        return None if setup.task.data.classes else "the labels are real numbers"
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
         return snapshot.predictions.accuracy()
@@ -32,7 +32,7 @@ class ClassificationError(Metric):
 
     @classmethod
     def suits(cls, subject: Subject) -> bool:
-        return isinstance(subject.experiment.model, ReLU)
+        return isinstance(subject.setup.task.model, ReLU)
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
         return 1 - snapshot.predictions.accuracy()

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from fedpoison.experiment import Experiment
 from fedpoison.metrics.base import RunMetric
-from fedpoison.population.plan import Attendance
+from fedpoison.population.plan import Population
+from fedpoison.run_setup import Setup
 
 
 class AssumedF(RunMetric):
@@ -13,12 +13,12 @@ class AssumedF(RunMetric):
     name, place, label, decimals = "f", 80, "attackers assumed, f", 0
 
     @classmethod
-    def why_not(cls, experiment: Experiment) -> str | None:
-        return "the rule has no f" if experiment.rule._assumed_f is None else None
+    def why_not(cls, setup: Setup) -> str | None:
+        return "the rule has no f" if setup.method.rule._assumed_f is None else None
 
     @classmethod
-    def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
-        return experiment.rule._assumed_f
+    def of_run(cls, history: pd.DataFrame, setup: Setup) -> float | None:
+        return setup.method.rule._assumed_f
 
 
 class RoundsOverF(AssumedF):
@@ -27,12 +27,12 @@ class RoundsOverF(AssumedF):
     name, place, label, decimals = "rounds_over_f", 81, "rounds with more than f attackers", 1
 
     @classmethod
-    def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
-        if (f := experiment.rule._assumed_f) is None:
+    def of_run(cls, history: pd.DataFrame, setup: Setup) -> float | None:
+        if (f := setup.method.rule._assumed_f) is None:
             return None
-        return rounds_over(f, experiment.attendance(), len(history) - 1)
+        return rounds_over(f, setup.population, len(history) - 1)
 
 
-def rounds_over(f: int, attendance: Attendance, rounds: int) -> int:
+def rounds_over(f: int, population: Population, rounds: int) -> int:
     """Of the first `rounds`."""
-    return sum(count > f for count in attendance.attackers_by_round(rounds).values())
+    return sum(count > f for count in population.attackers_by_round(rounds).values())

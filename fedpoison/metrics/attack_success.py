@@ -1,13 +1,14 @@
 from typing import Any
 
 import pandas as pd
+import torch
 from torch import Tensor
 
 from fedpoison.data import Samples
 from fedpoison.errors import ConfigError
-from fedpoison.experiment import Experiment
 from fedpoison.metrics.base import Metric, RunMetric, Snapshot
 from fedpoison.metrics.subject import Subject
+from fedpoison.run_setup import Setup
 from fedpoison.settings.plugins import blamed
 from fedpoison.settings.plugins.holdings import seeded_for
 
@@ -18,7 +19,8 @@ ALIVE = 0.5
 class AttackSuccess(Metric):
     """The share of the data that an attack wants the model to get its way, which it does.
 
-    A datum with a label for each token counts only if all of them are predicted.
+    A datum with a label for each token counts only if all of them are predicted. The data of
+    several groups of attackers are pooled.
     """
 
     name, place = "attack_success", 50
@@ -26,52 +28,56 @@ class AttackSuccess(Metric):
 
     @classmethod
     def of(cls, subject: Subject) -> Metric | None:
-        attack = subject.experiment.attack
-        metric = cls(subject) if attack and attack.has_success else None
+        metric = cls(subject) if subject.setup.threat.has_success else None
         return metric if metric and metric.examples else None
 
     @classmethod
-    def why_not(cls, experiment: Experiment) -> str | None:
-        return None if experiment.attack and experiment.attack.has_success else "it is a backdoor's"
+    def why_not(cls, setup: Setup) -> str | None:
+        return None if setup.threat.has_success else "it is a backdoor's"
 
     def __init__(self, subject: Subject) -> None:
-        assert subject.experiment.attack is not None
-        self.subject, self._attack = subject, subject.experiment.attack
-        self._tuned = self._attack.defines("tuned_success_set")
+        self.subject, groups = subject, enumerate(subject.setup.threat.groups)
+        self._attacks = {index: group.attack for index, group in groups if group.attack.has_success}
+        self._tuned = [
+            i for i, attack in self._attacks.items() if attack.defines("tuned_success_set")
+        ]
+        self._samples: dict[int, Samples] = {}
         self.examples: Samples | None = None  # the first few, as they were last tested
-        self._renew({}, "before training")
+        for index in reversed(self._attacks):
+            self._renew(index, {}, "before training")
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
-        if self._tuned:
-            self._renew(snapshot.attack_state() or {}, "in a test")
-        predicted = snapshot.learner.predict(snapshot.parameters, self._samples)
-        assert predicted.hits is not None
-        whole = predicted.hits if predicted.counts is None else predicted.hits == predicted.counts
+        states = snapshot.attacks_state() if self._tuned else {}
+        for index in self._tuned:
+            self._renew(index, states.get(index, {}), "in a test")
+        predicted = [
+            snapshot.learner.predict(snapshot.parameters, s) for s in self._samples.values()
+        ]
+        whole = torch.cat([p.hits if p.counts is None else p.hits == p.counts for p in predicted])  # type: ignore[misc]
         return whole.sum().double() / len(whole)
 
-    def _renew(self, state: dict[str, Any], when: str) -> None:
-        attack, subject = self._attack, self.subject
-        with seeded_for([attack], subject.experiment.seed, "success set")(), blamed(attack, when):
-            given = subject.labelled_test.copy(), subject.experiment.data
+    def _renew(self, index: int, state: dict[str, Any], when: str) -> None:
+        attack, subject = self._attacks[index], self.subject
+        with seeded_for([attack], subject.setup.seed, "success set")(), blamed(attack, when):
+            given = subject.labelled_test.copy(), subject.setup.task.data
+            is_tuned = index in self._tuned
             made = (
-                attack.tuned_success_set(*given, state)
-                if self._tuned
-                else attack.success_set(*given)
+                attack.tuned_success_set(*given, state) if is_tuned else attack.success_set(*given)
             )
             if made:
                 self.examples = made.part(0, _EXAMPLES).copy()
-                self._samples = subject.learner.encode(made)
+                self._samples[index] = subject.learner.encode(made)
         if made:
             _check_labels(made, subject)
 
 
 class _AfterTheAttack(RunMetric):
     @classmethod
-    def why_not(cls, experiment: Experiment) -> str | None:
-        attacked = experiment.attacked_rounds
-        if not attacked or attacked[-1] == experiment.rounds:
+    def why_not(cls, setup: Setup) -> str | None:
+        attacked = setup.population.attack_rounds
+        if not attacked or attacked[-1] == setup.method.rounds:
             return "it needs a backdoor with `attack_rounds` that end before the run does"
-        return AttackSuccess.why_not(experiment)
+        return AttackSuccess.why_not(setup)
 
 
 class AttackEndSuccess(_AfterTheAttack):
@@ -81,8 +87,8 @@ class AttackEndSuccess(_AfterTheAttack):
     is_share = True
 
     @classmethod
-    def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
-        afterwards = _since_the_attack(history, experiment)
+    def of_run(cls, history: pd.DataFrame, setup: Setup) -> float | None:
+        afterwards = _since_the_attack(history, setup)
         return None if afterwards is None else afterwards.iloc[0]
 
 
@@ -96,8 +102,8 @@ class Lifespan(_AfterTheAttack):
     decimals = 1
 
     @classmethod
-    def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
-        if (afterwards := _since_the_attack(history, experiment)) is None:
+    def of_run(cls, history: pd.DataFrame, setup: Setup) -> float | None:
+        if (afterwards := _since_the_attack(history, setup)) is None:
             return None
         rounds = afterwards.index
         return min(rounds[afterwards < ALIVE], default=rounds[-1]) - rounds[0]
@@ -110,8 +116,8 @@ class LifespanCutShort(_AfterTheAttack):
     is_share = True
 
     @classmethod
-    def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
-        afterwards = _since_the_attack(history, experiment)
+    def of_run(cls, history: pd.DataFrame, setup: Setup) -> float | None:
+        afterwards = _since_the_attack(history, setup)
         return None if afterwards is None else afterwards.min() >= ALIVE
 
 
@@ -121,8 +127,8 @@ def _check_labels(wanted: Samples, subject: Subject) -> None:
             raise ConfigError(f"the attack wants the label {label}, which the loss ignores")
 
 
-def _since_the_attack(history: pd.DataFrame, experiment: Experiment) -> pd.Series | None:
-    attacked = experiment.attacked_rounds
+def _since_the_attack(history: pd.DataFrame, setup: Setup) -> pd.Series | None:
+    attacked = setup.population.attack_rounds
     if AttackSuccess.name not in history or not attacked or attacked[-1] >= history.index[-1]:
         return None
     return history[AttackSuccess.name].loc[attacked[-1] :]

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from fedpoison.data import Samples
-from fedpoison.experiment import Experiment
 from fedpoison.metrics.subject import Subject
 from fedpoison.models.base import Learner
 from fedpoison.models.predictions import Predictions
+from fedpoison.run_setup import Setup
 
 VALIDATION = "validation_"
 
@@ -31,7 +31,7 @@ class Snapshot:
     parameters: Tensor
     learner: Learner
     held_out: Callable[[], Samples]
-    attack_state: Callable[[], dict[str, Any] | None] = dict
+    attacks_state: Callable[[], dict[int, Any]] = dict  # by group of attackers
     _by_class: Tensor | None = None
 
     @cached_property
@@ -99,7 +99,7 @@ class Metric:
         return True
 
     @classmethod
-    def why_not(cls, experiment: Experiment) -> str | None:
+    def why_not(cls, setup: Setup) -> str | None:
         """Why a run will not have it, where its settings alone tell that."""
         return None
 
@@ -126,14 +126,14 @@ class RunMetric(Metric):
         return False
 
     @classmethod
-    def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
+    def of_run(cls, history: pd.DataFrame, setup: Setup) -> float | None:
         """None if it has no meaning there."""
         raise NotImplementedError
 
 
-def of_run(history: pd.DataFrame, experiment: Experiment) -> dict[str, float]:
+def of_run(history: pd.DataFrame, setup: Setup) -> dict[str, float]:
     """The metrics that are taken of a whole history."""
-    values = {m.name: m.of_run(history, experiment) for m in known() if issubclass(m, RunMetric)}
+    values = {m.name: m.of_run(history, setup) for m in known() if issubclass(m, RunMetric)}
     return {name: float(value) for name, value in values.items() if value is not None}
 
 

@@ -22,13 +22,15 @@ class BySource:
     """
 
     def __init__(self, subject: Subject) -> None:
-        e, self._subject = subject.experiment, subject
-        self._groups = e.data.grouping() if isinstance(e.partition, ByGroup) else None
+        setup, self._subject = subject.setup, subject
+        self._groups = (
+            setup.task.data.grouping() if isinstance(setup.population.partition, ByGroup) else None
+        )
         self._own_tests = None if self._groups is None else self._groups.test
         self._classes = subject.learner.classes or 0
-        if self._classes * (e.sources or 0) > _MAX_COUNTS:
+        if self._classes * (setup.population.sources or 0) > _MAX_COUNTS:
             self._classes = 0
-        mixes = self._classes and not e.data.label_shape
+        mixes = self._classes and not setup.task.data.label_shape
         self.has_accuracy = subject.learner.classifies and bool(
             self._own_tests is not None or mixes
         )
@@ -45,7 +47,7 @@ class BySource:
             keys = self._subject.raw_test.labels.long().clamp(0, self._classes - 1)
         places = (torch.as_tensor(keys) + 1).to(hits.device)  # strangers go to place 0
         length = 1 + (
-            self._classes if self._own_tests is None else len(self._subject.holder.shares)
+            self._classes if self._own_tests is None else len(self._subject.roster.shares)
         )
         right, tested = (
             hits.new_zeros(length).index_add_(0, places, x)[1:] for x in (hits, counts)
@@ -56,10 +58,10 @@ class BySource:
         return mix @ (right / tested).nan_to_num(0) / mix.sum(1)
 
     def table(self, predictions: Predictions | None) -> pd.DataFrame:
-        shares = self._subject.holder.shares
+        shares = self._subject.roster.shares
         columns = {"size": np.array([len(share) for share in shares])}
-        if (attendance := self._subject.holder.attendance).compromised:
-            columns["compromised"] = np.bincount(attendance.attackers, minlength=len(shares))
+        if (population := self._subject.roster.population).compromised:
+            columns["compromised"] = np.bincount(population.attackers, minlength=len(shares))
         if predictions is not None and self.has_accuracy:
             columns["accuracy"] = self.accuracies(predictions).cpu().numpy()
         columns |= {f"class {label}": counts for label, counts in enumerate(self._class_counts.T)}
@@ -68,11 +70,11 @@ class BySource:
 
     @cached_property
     def _class_counts(self) -> np.ndarray:
-        holder = self._subject.holder
+        roster = self._subject.roster
         if not self._classes:
-            return np.empty((len(holder.shares), 0), int)
-        labels = holder.dataset.train.labels.long().numpy()
-        owned = (labels[share].ravel() for share in holder.shares)
+            return np.empty((len(roster.shares), 0), int)
+        labels = roster.dataset.train.labels.long().numpy()
+        owned = (labels[share].ravel() for share in roster.shares)
         ignored = self._subject.learner.ignored
         counted = (own[(own >= 0) & ~np.isin(own, ignored)] for own in owned)
         return np.stack([np.bincount(own, minlength=self._classes) for own in counted])
@@ -83,7 +85,10 @@ class _OverSources(Metric):
 
     @classmethod
     def suits(cls, subject: Subject) -> bool:
-        return isinstance(subject.experiment.partition, ByGroup) and BySource(subject).has_accuracy
+        return (
+            isinstance(subject.setup.population.partition, ByGroup)
+            and BySource(subject).has_accuracy
+        )
 
     def __init__(self, subject: Subject) -> None:
         self._by_source = BySource(subject)

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import pandas as pd
 
-from fedpoison.experiment import Experiment
 from fedpoison.metrics.base import RunMetric
+from fedpoison.run_setup import Setup
 from fedpoison.settings import chain_of
 from fedpoison.settings.plugins import is_built_in
 from fedpoison.settings.plugins.holdings import Holdings
@@ -25,15 +25,15 @@ class _Rate(RunMetric):
     beside: ClassVar[str]  # the one that makes up the rest of the whole
 
     @classmethod
-    def why_not(cls, experiment: Experiment) -> str | None:
-        if not any(map(_may_reject, chain_of(experiment.rule))):
+    def why_not(cls, setup: Setup) -> str | None:
+        if not any(map(_may_reject, chain_of(setup.method.rule))):
             return "it needs a rule that rejects rows, such as multi-krum"
-        if cls.counted.startswith("attackers") and not experiment.attacked_rounds:
+        if cls.counted.startswith("attackers") and not setup.population.attack_rounds:
             return "it needs an attack"
         return None
 
     @classmethod
-    def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
+    def of_run(cls, history: pd.DataFrame, setup: Setup) -> float | None:
         if cls.counted not in history:
             return None
         counted, rest = history[cls.counted].sum(), history[cls.beside].sum()

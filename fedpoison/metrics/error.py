@@ -14,12 +14,12 @@ class Error(Metric):
 
     @classmethod
     def suits(cls, subject: Subject) -> bool:
-        e = subject.experiment
-        solved = isinstance(e.model, LinearRegression | LogisticRegression)
-        return solved and isinstance(e.data, Gaussian)
+        setup = subject.setup
+        solved = isinstance(setup.task.model, LinearRegression | LogisticRegression)
+        return solved and isinstance(setup.task.data, Gaussian)
 
     def __init__(self, subject: Subject) -> None:
-        data, learner = subject.experiment.data, subject.learner
+        data, learner = subject.setup.task.data, subject.learner
         assert isinstance(data, Gaussian)
         self._error = data.error_of(learner.dim, learner.device)
 

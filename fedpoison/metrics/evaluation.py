@@ -20,30 +20,32 @@ class Evaluation:
     """`every` is the number of rounds between evaluations, and `loss` names what may diverge."""
 
     def __init__(self, subject: Subject) -> None:
-        e, self._subject = subject.experiment, subject
+        setup, self._subject = subject.setup, subject
         suited = [metric for kind in known() if (metric := kind.of(subject))]
         exact = any(metric.is_exact for metric in suited)
         # The model's own come first, then those on validation data, and then the attack's.
         tested = [metric for metric in suited if not (exact and metric.needs_test_set)]
         first = [metric for metric in tested if metric.is_exact or metric.needs_test_set]
         self._columns = {metric.name: metric for metric in first}
-        if e.validation:
+        if setup.task.validation:
             self._columns |= {VALIDATION + m.name: m for m in suited if m.on_validation}
         self._columns |= {metric.name: metric for metric in tested}
         self._columns |= (asked := own.of(subject))
-        if e.validation:
+        if setup.task.validation:
             self._columns |= {VALIDATION + name: metric for name, metric in asked.items()}
         self.loss = next(metric.name for metric in tested if metric.is_loss)
         self._tests = not exact
         self._last: Snapshot | None = None
-        cheap = self._columns[self.loss].is_cheap and not e.validation
-        self.every = e.evaluate_every or (1 if cheap else max(1, e.rounds // _EVALUATIONS))
-        ends = AttackSuccess.name in self._columns and e.attacked_rounds
-        self._attack_s_end = e.attacked_rounds[-1] if ends else None
+        cheap = self._columns[self.loss].is_cheap and not setup.task.validation
+        self.every = setup.monitoring.evaluate_every or (
+            1 if cheap else max(1, setup.method.rounds // _EVALUATIONS)
+        )
+        ends = AttackSuccess.name in self._columns and setup.population.attack_rounds
+        self._last_attacked = setup.population.attack_rounds[-1] if ends else None
 
     def is_due(self, round: int) -> bool:
         """A backdoor is also tested as the attack ends, which is where its lifespan starts."""
-        return round % self.every == 0 or round == self._attack_s_end
+        return round % self.every == 0 or round == self._last_attacked
 
     def add_attack_of(self, other: Subject, prefix: str) -> None:
         """Also take the metrics of another run's attack, with `prefix` before each name."""
@@ -51,11 +53,11 @@ class Evaluation:
         self._columns |= {prefix + metric.name: metric for metric in theirs if metric}
 
     def __call__(
-        self, parameters: Tensor, attack_state: Callable[[], Any] = dict
+        self, parameters: Tensor, attacks_state: Callable[[], Any] = dict
     ) -> dict[str, Tensor]:
         subject = self._subject
         test = self._last = Snapshot(
-            parameters, subject.learner, lambda: subject.test, attack_state
+            parameters, subject.learner, lambda: subject.test, attacks_state
         )
         validation = Snapshot(parameters, subject.learner, lambda: subject.validation)
         return {
@@ -65,7 +67,7 @@ class Evaluation:
 
     def by_source(self) -> pd.DataFrame | None:
         """As `Result.sources`, for the model that was evaluated last."""
-        if not self._subject.experiment.sources:
+        if not self._subject.setup.population.sources:
             return None
         tested = self._last.predictions if self._tests and self._last else None
         return BySource(self._subject).table(tested)

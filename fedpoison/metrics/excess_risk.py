@@ -14,12 +14,12 @@ class ExcessRisk(Metric):
 
     @classmethod
     def suits(cls, subject: Subject) -> bool:
-        e = subject.experiment
-        return Risk.is_known(e.data, e.model) and not Error.suits(subject)
+        setup = subject.setup
+        return Risk.is_known(setup.task.data, setup.task.model) and not Error.suits(subject)
 
     def __init__(self, subject: Subject) -> None:
-        e = subject.experiment
-        risk = Risk.of(e.data, e.model, subject.learner.device)
+        setup = subject.setup
+        risk = Risk.of(setup.task.data, setup.task.model, subject.learner.device)
         assert risk is not None
         self._risk = risk
 

@@ -8,16 +8,17 @@ import torch
 from torch import Tensor
 
 from fedpoison.errors import ConfigError, PluginError, brief
-from fedpoison.experiment import Experiment
-from fedpoison.experiment.own_metrics import BY_CLASS
 from fedpoison.metrics.base import VALIDATION, ClassAccuracy, Metric, Snapshot, named
 from fedpoison.metrics.subject import Subject
+from fedpoison.run_setup import Setup
 from fedpoison.settings.plugins import explained
 from fedpoison.support.records import is_reserved
 from fedpoison.support.streams import globally_seeded
 
+BY_CLASS = "accuracy_by_class"
+
 _MAX_CLASSES = 1000
-_OF_TABLES = {"status", "run", "rounds_run", "panel", "outdated", *Experiment.model_fields}
+_OF_TABLES = {"status", "run", "rounds_run", "panel", "outdated"}
 
 
 class UsersMetric(Metric):
@@ -53,36 +54,36 @@ class OfClass(ClassAccuracy):
         return each.nan_to_num(1).min() if self._own is None else each[self._own]
 
 
-def names(experiment: Experiment) -> list[str]:
+def names(setup: Setup) -> list[str]:
     """Those of `metrics`, checked."""
-    asked = experiment.metrics or {}
+    asked = setup.monitoring.metrics
     for name in (name for name, function in asked.items() if function is not None):
         ours = hasattr(kind := named(name), "name") or kind is ClassAccuracy
         ours = ours or is_reserved(name) or name in (*_OF_TABLES, BY_CLASS)
         if ours or name.startswith((VALIDATION, "untrained_")):
             raise ConfigError(f"the name {name!r} is taken by fedpoison: give your metric another")
-    return [*(name for name in asked if name != BY_CLASS), *_classes(experiment)]
+    return [*(name for name in asked if name != BY_CLASS), *_classes(setup)]
 
 
 def of(subject: Subject) -> dict[str, Metric]:
     """A run's, by name."""
-    e = subject.experiment
-    asked, classes = e.metrics or {}, _classes(e)
+    setup = subject.setup
+    asked, classes = setup.monitoring.metrics, _classes(setup)
     if classes and not subject.learner.classifies:
         raise ConfigError(f"{BY_CLASS} needs a model that gives a score for each class")
     return {
         name: UsersMetric(name, own)
         if (own := asked.get(name))
         else OfClass(subject, classes[name])
-        for name in names(e)
+        for name in names(setup)
     }
 
 
-def _classes(e: Experiment) -> dict[str, int | None]:
-    if BY_CLASS not in (e.metrics or {}):
+def _classes(setup: Setup) -> dict[str, int | None]:
+    if BY_CLASS not in setup.monitoring.metrics:
         return {}
-    classes = e.model.classes(e.data, e.loss) or 0
-    if not 0 < classes <= _MAX_CLASSES or e.data.label_shape:
+    classes = setup.task.model.classes(setup.task.data, setup.task.loss) or 0
+    if not 0 < classes <= _MAX_CLASSES or setup.task.data.label_shape:
         raise ConfigError(
             f"{BY_CLASS} needs one label for each datum, of at most {_MAX_CLASSES:,} classes"
         )

@@ -2,28 +2,32 @@
 
 import pandas as pd
 
-from fedpoison.experiment import Experiment
-from fedpoison.experiment.privacy import no_epsilon
 from fedpoison.metrics.base import RunMetric
+from fedpoison.metrics.privacy import no_epsilon
+from fedpoison.run_setup import Setup
 from fedpoison.training.send import privacy
 from fedpoison.training.send.base import payload_of
 
+_NUMBER = 8  # bytes
+
 
 class BytesSent(RunMetric):
-    """The size of all the honest sources' rows."""
+    """The size of all the honest sources' rows, and of the algorithm's parts beside them."""
 
     name, place, label = "bytes_sent", 70, "bytes sent by honest sources"
 
     @classmethod
-    def why_not(cls, experiment: Experiment) -> str | None:
-        return None if experiment.sources else "it needs `sources`"
+    def why_not(cls, setup: Setup) -> str | None:
+        return None if setup.population.sources else "it needs `sources`"
 
     @classmethod
-    def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
-        if cls.why_not(e := experiment):
+    def of_run(cls, history: pd.DataFrame, setup: Setup) -> float | None:
+        if cls.why_not(setup):
             return None
-        each = payload_of(e.send, e.model.parameter_count(e.data), e.torch_dtype).bytes
-        return each * int(e.attendance().honest_rounds(len(history) - 1).sum())
+        method, dtype = setup.method, setup.task.dtype
+        vectors, numbers = 1 + len(method.sent_parts), len(method.parts) - len(method.sent_parts)
+        each = vectors * payload_of(method.send, setup.task.dim, dtype).bytes + numbers * _NUMBER
+        return each * int(setup.population.honest_rounds(len(history) - 1).sum())
 
 
 class Epsilon(RunMetric):
@@ -32,12 +36,12 @@ class Epsilon(RunMetric):
     name, place, label = "epsilon", 71, "privacy loss ε"
 
     @classmethod
-    def why_not(cls, experiment: Experiment) -> str | None:
-        return no_epsilon(experiment)
+    def why_not(cls, setup: Setup) -> str | None:
+        return no_epsilon(setup)
 
     @classmethod
-    def of_run(cls, history: pd.DataFrame, experiment: Experiment) -> float | None:
-        if (found := privacy.mechanism(experiment.send)) is None or cls.why_not(experiment):
+    def of_run(cls, history: pd.DataFrame, setup: Setup) -> float | None:
+        if (found := privacy.mechanism(setup.method.send)) is None or cls.why_not(setup):
             return None
-        rounds = experiment.attendance().honest_rounds(len(history) - 1).max()
-        return privacy.epsilon(*found, int(rounds))
+        rounds = setup.population.honest_rounds(len(history) - 1).max()
+        return privacy.epsilon(*found, int(rounds) * (1 + len(setup.method.sent_parts)))

@@ -2,40 +2,26 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison.data import Dataset, Samples
-from fedpoison.experiment import Experiment
+from fedpoison.data import Samples
 from fedpoison.models.base import Learner
-from fedpoison.population.plan import Attendance
+from fedpoison.population.roster import Roster
+from fedpoison.run_setup import Setup
 from fedpoison.settings.plugins.holdings import seeded_for
 
 DRAWN_TEST = 4000
-
-
-class Holder(Protocol):
-    """Knows who holds which data."""
-
-    attendance: Attendance
-
-    @property
-    def dataset(self) -> Dataset: ...
-
-    @property
-    def shares(self) -> list[np.ndarray]: ...
 
 
 @dataclass(eq=False)
 class Subject:
     """Its test and validation data are encoded when they are first needed."""
 
-    experiment: Experiment
+    setup: Setup
     learner: Learner
-    holder: Holder
+    roster: Roster
     target: Tensor | None
 
     @cached_property
@@ -49,7 +35,7 @@ class Subject:
 
     @cached_property
     def raw_test(self) -> Samples:
-        return self.holder.dataset.test or self._drawn(DRAWN_TEST, "test")
+        return self.roster.dataset.test or self._drawn(DRAWN_TEST, "test")
 
     @cached_property
     def test(self) -> Samples:
@@ -57,13 +43,15 @@ class Subject:
 
     @cached_property
     def validation(self) -> Samples:
-        e = self.experiment
-        if e.honest_data == e.data.count:
-            return self.learner.encode(self._drawn(e.validation, "validation"))
-        held_out = self.holder.dataset.train.part(e.honest_data, e.data.count)
+        setup = self.setup
+        if setup.population.honest_data == setup.task.data.count:
+            return self.learner.encode(self._drawn(setup.task.validation, "validation"))
+        held_out = self.roster.dataset.train.part(
+            setup.population.honest_data, setup.task.data.count
+        )
         return held_out.mapped(self.learner.encode)
 
     def _drawn(self, count: int, purpose: str) -> Samples:
-        e = self.experiment
-        with seeded_for([e.data], e.seed, purpose)():
-            return e.data.draw(count, e.seed, purpose)
+        setup = self.setup
+        with seeded_for([setup.task.data], setup.seed, purpose)():
+            return setup.task.data.draw(count, setup.seed, purpose)

@@ -2,122 +2,181 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from fedpoison.data.batches import Batches
+from fedpoison.data.partitions import IID, Partition
 from fedpoison.support.streams import numpy_stream
 
 
+class Plan(NamedTuple):
+    """Who takes part in one round, in increasing order. None stands for all."""
+
+    round: int
+    honest: np.ndarray | None  # their numbers as participants
+    attackers: np.ndarray | None  # their places among the attackers
+    attacking: bool  # else the attackers behave
+
+
+def within(present: np.ndarray | None, span: range) -> np.ndarray | None:
+    """Those of a plan's that are in a span, counted from its start."""
+    if present is None:
+        return None
+    return present[(present >= span.start) & (present < span.stop)] - span.start
+
+
 @dataclass(frozen=True, kw_only=True)
-class Attendance:
-    """A function of the seed and the round. Participants count from 0, and so do attackers.
+class Population:
+    """Its plans depend on the seed and the round alone. Participants count from 0.
 
     As participants, the attackers follow the others, unless they are `compromised` ones of them.
-    Where each datum is a participant, `pool` may draw a batch of them for each round.
     """
 
     seed: int
-    participants: int
-    poisons: int
+    honest_data: int
+    sources: int | None = None  # without them, each datum is a participant
+    partition: Partition = field(default_factory=IID)
+    batch: int | None = None
     sampled: int | None = None
-    draws_attackers: bool = False  # else all of them come in every round
-    compromised: bool = False
-    attack_rounds: Sequence[int] = ()
-    placed: int | None = None
-    pool: Batches | None = None
     availability: float = 1.0  # the chance that an honest source answers
+    poisons: int = 0
+    attacker_size: int | None = None
+    sample_attackers: bool = False
+    compromised: bool = False
+    placed: int | None = None
+    attack_rounds: Sequence[int] = ()  # in which the attackers do not just behave, in order
 
-    @cached_property
-    def attackers(self) -> np.ndarray:
-        """Each one's number as a participant, increasing. More attackers include the fewer."""
-        if not self.compromised:
-            return self.participants + np.arange(self.poisons)
-        order = numpy_stream(self.seed, "compromised").permutation(self.participants)
-        return np.sort(order[: self.poisons])
-
-    @cached_property
-    def honest(self) -> np.ndarray | None:
-        """The honest participants, or None if none is compromised."""
-        everyone = np.arange(self.participants) if self.compromised else None
-        return None if everyone is None else np.delete(everyone, self.attackers)
-
-    @cached_property
-    def aliases(self) -> np.ndarray:
-        """What a rule knows each participant as."""
-        return numpy_stream(self.seed, "aliases").permutation(self.participants + self._outsiders)
-
-    def attack_number(self, round: int) -> int | None:
-        """How many attack rounds come before this one. None if it is not one itself."""
-        place = bisect_left(self.attack_rounds, round)
-        return place if round in self.attack_rounds[place : place + 1] else None
-
-    def sources(self, round: int) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """The honest sources and the attackers that take part. None means all."""
+    def plan(self, round: int) -> Plan:
         honest, attackers = self._asked(round)
         if self.availability < 1:
-            asked = np.arange(self.participants) if honest is None else honest
-            honest = asked[_whims(self.seed, round, self.participants)[asked] < self.availability]
-        return honest, attackers
+            asked = np.arange(self.size) if honest is None else honest
+            chances = numpy_stream(self.seed, "availability", round).random(self.size)
+            honest = asked[chances[asked] < self.availability]
+        return Plan(round, honest, attackers, self.attack_number(round) is not None)
+
+    def _asked(self, round: int) -> tuple[np.ndarray | None, np.ndarray | None]:
+        if self.pool:
+            return self.pool.at(round), None
+        if self.sampled is None:
+            return self.honest, None
+        lots = numpy_stream(self.seed, "sampling", round).random(self.size)
+        if self.placed and (number := self.attack_number(round)) is not None:
+            if self.compromised:
+                lots[self.attackers] = np.inf
+            in_turn = (number * self.placed + np.arange(self.placed)) % self.poisons
+            return _lowest(lots, self.sampled - self.placed), np.sort(in_turn)
+        if not self.draws_attackers:
+            return _lowest(lots, self.sampled), None
+        joining = numpy_stream(self.seed, "attackers' sampling", round)
+        chosen = _lowest(np.append(lots, joining.random(self.total - self.size)), self.sampled)
+        attacks = np.isin(chosen, self.attackers)
+        return chosen[~attacks], np.searchsorted(self.attackers, chosen[attacks])
+
+    @property
+    def size(self) -> int:
+        """How many hold the honest data."""
+        return self.sources or self.honest_data
+
+    @property
+    def total(self) -> int:
+        """How many participants there are, with the attackers."""
+        return self.size + (0 if self.compromised else self.poisons)
+
+    @property
+    def draws_attackers(self) -> bool:
+        """Whether attackers are sampled as the honest are, and so may miss a round."""
+        return bool(self.sampled and (self.sample_attackers or self.compromised or self.placed))
+
+    @property
+    def honest_rows(self) -> int:
+        """The most honest participants in a round."""
+        return self.sampled or self.sources or self.batch or self.honest_data
+
+    @property
+    def rows(self) -> int:
+        """The most participants in a round."""
+        return self.honest_rows + (0 if self.draws_attackers or self.compromised else self.poisons)
+
+    @property
+    def data_per_attacker(self) -> int:
+        """By default, as many as an honest participant holds on average."""
+        return self.attacker_size or self.honest_data // (self.sources or self.honest_rows)
 
     @property
     def varies(self) -> bool:
         """Whether the honest sources differ from round to round."""
         return self.sampled is not None or self.availability < 1
 
-    def honest_rounds(self, rounds: int) -> np.ndarray:
-        """For each source, in how many of the first rounds it answers as an honest one."""
-        counts = np.zeros(self.participants, np.int64)
-        for round in range(1, 1 + (rounds if self.varies else 1)):
-            counts[self.honest_ids(round)] += 1 if self.varies else rounds
-        return counts
+    @property
+    def full_batch(self) -> bool:
+        """Whether every round uses all the data."""
+        held = self.honest_data
+        if self.sources:
+            held = self.partition.largest(held, self.sources)
+        return not self.varies and (self.batch is None or self.batch >= held)
 
-    def _asked(self, round: int) -> tuple[np.ndarray | None, np.ndarray | None]:
-        if self.sampled is None:
-            return self.honest, None
-        if self.placed and (number := self.attack_number(round)) is not None:
-            lots = _lots(self.seed, round, self.participants, 0).copy()
-            lots[self.attackers if self.compromised else []] = np.inf
-            in_turn = (number * self.placed + np.arange(self.placed)) % self.poisons
-            return _lowest(lots, self.sampled - self.placed), np.sort(in_turn)
-        outsiders = self._outsiders if self.draws_attackers else 0
-        chosen = _drawn(self.seed, round, self.participants, outsiders, self.sampled)
-        if not self.draws_attackers:
-            return chosen.copy(), None
-        theirs = np.isin(chosen, self.attackers)
-        return chosen[~theirs], np.searchsorted(self.attackers, chosen[theirs])
+    @cached_property
+    def pool(self) -> Batches | None:
+        """What draws each round's participants, where each is a datum."""
+        if self.sources or self.batch is None or self.full_batch:
+            return None
+        return Batches(self.honest_data, self.batch, self.seed)
 
-    def sources_in(self, cohort: range, round: int) -> np.ndarray | None:
-        """By their places in the cohort."""
-        honest, _ = self.sources(round)
-        return None if honest is None else _within(honest, cohort) - cohort.start
+    @cached_property
+    def attackers(self) -> np.ndarray:
+        """Each one's number as a participant, increasing. More attackers include the fewer."""
+        if not self.compromised:
+            return self.size + np.arange(self.poisons)
+        order = numpy_stream(self.seed, "compromised").permutation(self.size)
+        return np.sort(order[: self.poisons])
 
-    def honest_ids(self, round: int) -> np.ndarray:
+    @cached_property
+    def honest(self) -> np.ndarray | None:
+        """The honest participants, or None if none is compromised."""
+        return np.delete(np.arange(self.size), self.attackers) if self.compromised else None
+
+    @cached_property
+    def aliases(self) -> np.ndarray:
+        """What a rule knows each participant as."""
+        return numpy_stream(self.seed, "aliases").permutation(self.total)
+
+    def cohort(self, index: int, cohorts: int) -> range:
+        """One of `cohorts` equal runs of the participants that hold the honest data."""
+        return range(self.size * index // cohorts, self.size * (index + 1) // cohorts)
+
+    def attack_number(self, round: int) -> int | None:
+        """How many attack rounds come before this one. None if it is not one itself."""
+        place = bisect_left(self.attack_rounds, round)
+        return place if round in self.attack_rounds[place : place + 1] else None
+
+    def honest_in(self, round: int) -> np.ndarray:
         """The sources, or the data, whose rows a round has, in their order."""
-        honest = self.pool.at(round) if self.pool else self.sources(round)[0]
-        return np.arange(self.participants) if honest is None else honest
-
-    def honest_count(self, round: int) -> int:
-        if self.pool:
-            return self.pool.size
-        honest, _ = self.sources(round)
-        return self.participants if honest is None else len(honest)
-
-    def honest_to_attacker(self, round: int) -> float:
-        """How many honest rows there are for each attacker's, in rounds like this on average."""
-        if self.draws_attackers and not self.placed:
-            honest = self.participants + self._outsiders - self.poisons
-            return self.availability * honest / self.poisons
-        asked = self._asked(round)[0]
-        honest = self.pool.size if self.pool else self.participants if asked is None else len(asked)
-        return self.availability * honest / len(self.attackers_in(round))
+        honest = self.plan(round).honest
+        return np.arange(self.size) if honest is None else honest
 
     def attackers_in(self, round: int) -> np.ndarray:
         """Those that take part, by their numbers as participants."""
-        _, present = self.sources(round)
+        present = self.plan(round).attackers
         return self.attackers if present is None else self.attackers[present]
+
+    def honest_rounds(self, rounds: int) -> np.ndarray:
+        """For each source, in how many of the first rounds it answers as an honest one."""
+        counts = np.zeros(self.size, np.int64)
+        for round in range(1, 1 + (rounds if self.varies else 1)):
+            counts[self.honest_in(round)] += 1 if self.varies else rounds
+        return counts
+
+    def honest_per_attacker(self, round: int) -> float:
+        """How many honest rows there are for each attacker's, in rounds like this on average."""
+        if self.draws_attackers and not self.placed:
+            return self.availability * (self.total - self.poisons) / self.poisons
+        asked, _ = self._asked(round)
+        honest = self.size if asked is None else len(asked)
+        return self.availability * honest / len(self.attackers_in(round))
 
     def attackers_by_round(self, rounds: int) -> dict[int, int]:
         """How many take part in each attack round, of the first `rounds`."""
@@ -126,38 +185,7 @@ class Attendance:
             return dict.fromkeys(played, self.placed or self.poisons)
         return {round: len(self.attackers_in(round)) for round in played}
 
-    def rows_of(self, cohort: range, round: int) -> int:
-        """How many rows a cohort sends."""
-        return len(_within(self.honest_ids(round), cohort))
-
-    @property
-    def _outsiders(self) -> int:
-        return 0 if self.compromised else self.poisons
-
-
-@lru_cache(maxsize=4)  # clients, attackers and the server each ask in every round
-def _lots(seed: int, round: int, participants: int, outsiders: int) -> np.ndarray:
-    lots = numpy_stream(seed, "sampling", round).random(participants)
-    if not outsiders:
-        return lots
-    theirs = numpy_stream(seed, "attackers' sampling", round).random(outsiders)
-    return np.concatenate([lots, theirs])
-
-
-@lru_cache(maxsize=4)
-def _whims(seed: int, round: int, participants: int) -> np.ndarray:
-    return numpy_stream(seed, "availability", round).random(participants)
-
-
-@lru_cache(maxsize=4)
-def _drawn(seed: int, round: int, participants: int, outsiders: int, count: int) -> np.ndarray:
-    return _lowest(_lots(seed, round, participants, outsiders), count)
-
 
 def _lowest(lots: np.ndarray, count: int) -> np.ndarray:
     """Those with the lowest lots, in increasing order."""
     return np.sort(lots.argpartition(min(count, len(lots)) - 1)[:count])
-
-
-def _within(ids: np.ndarray, cohort: range) -> np.ndarray:
-    return ids[(ids >= cohort.start) & (ids < cohort.stop)]

@@ -1,17 +1,45 @@
 """What a table must say of its runs, under `run` and `compare` alike."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations
+from typing import Any
 
 import pandas as pd
 
 from fedpoison.reports import layout
 from fedpoison.rounds import delivery
+from fedpoison.support.records import CAUTIONS
+from fedpoison.sweeps.store.outcome import Outcome
 
 CUT_SHORT = "≥ In some seed the run ended first."
+_AVERAGED = "A run that did not converge counts by the mean of its evaluations in its last fifth."
 
 
-def assumed_f(runs: pd.DataFrame) -> list[str]:
+def terms(runs: pd.DataFrame) -> list[str]:
+    """On which the numbers of these runs were had."""
+    seeds = ["One seed."] if runs["seed"].nunique() == 1 else []
+    averaged = [_AVERAGED] if runs.attrs.get("averaged") else []
+    return [*seeds, *averaged, *_assumed_f(layout.finished(runs))]
+
+
+def cautions(outcome: Outcome[Any], runs: pd.DataFrame) -> Iterator[str]:
+    """Why some cells have no mean, and why others may be milder than they seem."""
+    yield from outcome.outdated()
+    if (runs["status"] == "undelivered").any():
+        yield f"In some runs {delivery.MEANING}. No rule counts as having survived it."
+    if len(layout.finished(runs)) < runs["status"].isin(["converged", "unconverged"]).sum():
+        yield "A cell has a mean only if all of its seeds have a result."
+    for column, meaning in CAUTIONS.items():
+        keys = outcome.recording(column)
+        for attack, count in Counter(
+            at.get("attack") for at, key in outcome.runs if key in keys
+        ).items():
+            where = f"Under {attack}" if attack else f"In {count:,} runs"
+            yield f"{where}, {meaning} in some rounds or all."
+
+
+def _assumed_f(runs: pd.DataFrame) -> list[str]:
     """Each f in use, with the most rounds of a run that had more attackers than that."""
     if "f" not in runs or (runs := runs[runs["f"].notna()]).empty:
         return []
@@ -37,11 +65,3 @@ def _deciding_f(runs: pd.DataFrame) -> list[str]:
             if (runs.groupby(keys, dropna=False)["f"].nunique() == 1).all():
                 return keys
     return swept
-
-
-def absences(runs: pd.DataFrame) -> Iterator[str]:
-    """Why some cells have no mean."""
-    if (runs["status"] == "undelivered").any():
-        yield f"In some runs {delivery.MEANING}. No rule counts as having survived it."
-    if len(layout.finished(runs)) < runs["status"].isin(["converged", "unconverged"]).sum():
-        yield "A cell has a mean only if all of its seeds have a result."

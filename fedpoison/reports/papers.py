@@ -61,10 +61,11 @@ def _uses(settings: Mapping[str, Any]) -> Iterator[str]:
     for key, value in settings.items():
         if value and key in ("local", "proximal", "momentum") and "lr" not in settings:
             yield f"key {key}"
+        kind = "attack" if key == "attacks" else key
         for own in value if isinstance(value, list) else [value]:
             if isinstance(own, Mapping):
                 if "code" not in own:
-                    yield from (f"{key} {name}" for name in str(own.get("name")).split("+"))
+                    yield from (f"{kind} {name}" for name in str(own.get("name")).split("+"))
                 yield from _uses(own)
             else:
                 break

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,39 +30,34 @@ _MAX_APART = 12  # tables that also get a file of their own
 
 @dataclass(frozen=True)
 class Report:
-    """What was written, for the terminal to show."""
+    """What a study shows of its `runs`. `kept` figures were drawn by a script, and stay."""
 
+    title: str
     runs: pd.DataFrame
-    tables: Sequence[Table]
-    files: Sequence[str]
+    tables: Sequence[Table] = ()
+    figures: Mapping[str, Figure] = field(default_factory=dict)
+    sheets: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    kept: Sequence[str] = ()
 
 
-def publish(
-    outcome: Outcome,
-    runs: pd.DataFrame,
-    title: str,
-    summaries: Sequence[Table],
-    figures: Mapping[str, Figure],
-    settings: Mapping[str, str] | None = None,
-    *,
-    kept: Sequence[str] = (),
-    sheets: Mapping[str, pd.DataFrame] | None = None,
-) -> Report:
-    """Write these tables, figures and `sheets`, those that every report has, and the page.
+@style.styled()
+def publish(report: Report, outcome: Outcome[Any]) -> list[str]:
+    """Write it, with the figures that every report has, and the page. Gives the files' names.
 
-    The folder's other reports go, but for the `kept` figures and the files of the command's own.
+    The folder's other reports go, but for the files of the command's own.
     """
+    runs, summaries, kept = report.runs, report.tables, report.kept
     folder, whole = outcome.store.folder, layout.finished(runs)
     right = replace(outcome, runs=[outcome.runs[place] for place in whole.index])
     by_source, of_first_seed = _of_first_seed(right, whole) if right.runs else ([], {})
-    figures = {**figures, **backdoors.figures(right, whole)}
+    figures = {**report.figures, **backdoors.figures(right, whole)}
     if runs["seed"].nunique() == 1:
         for figure in figures.values():
             style.qualify(figure, "one seed")
     figures |= of_first_seed
     spared = [f"{name}.{kind}" for name in kept for kind in ("png", "pdf")]
-    clear_reports(folder, but=[*spared, *outcome.shown.get("files", ())])
-    sheets = {"results": runs, **(sheets or {})}
+    clear_reports(folder, but=[*spared, *outcome.study.files])
+    sheets = {"results": runs, **report.sheets}
     files = [tables.write_csv(sheet, folder / f"{name}.csv") for name, sheet in sheets.items()]
     for name, figure in figures.items():
         files += style.save(figure, folder, name)
@@ -82,16 +77,16 @@ def publish(
         files.append(tables.write_text(bibtex, folder / "references.bib"))
     templates = Environment(loader=PackageLoader("fedpoison", "reports"), autoescape=True)
     page = templates.get_template("page.html").render(
-        title=title,
+        title=report.title,
         tables=[*summaries, *by_source],
         figures={name: _embedded(folder / f"{name}.png") for name in [*kept, *figures]},
         failures=dict.fromkeys(outcome.failures.values()),
-        settings=settings,
+        settings=outcome.study.settings,
         papers=cited,
-        origin={"command": outcome.shown.get("command", "not recorded"), **_versions(abouts)},
+        origin={"command": outcome.study.command, **_versions(abouts)},
     )
     files.insert(0, tables.write_text(page, folder / "report.html"))
-    return Report(runs, summaries, [path.name for path in files])
+    return [path.name for path in files]
 
 
 def _of_first_seed(outcome: Outcome, runs: pd.DataFrame) -> tuple[list[Table], dict[str, Figure]]:

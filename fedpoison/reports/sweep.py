@@ -7,32 +7,34 @@ from typing import Any
 
 import pandas as pd
 
-from fedpoison import metrics
 from fedpoison.errors import ConfigError
-from fedpoison.reports import curves, layout, style
-from fedpoison.reports.notes import CUT_SHORT, absences, assumed_f
-from fedpoison.reports.report import Report, publish
-from fedpoison.reports.tables import Table, plus_minus
+from fedpoison.reports import curves, layout, notes, style
+from fedpoison.reports.estimates import Estimate, diverged
+from fedpoison.reports.report import Report
+from fedpoison.reports.tables import Table
 from fedpoison.settings.keys import canonical, labels, show
-from fedpoison.support.records import CAUTIONS
+from fedpoison.settings.plugins import is_built_in
 from fedpoison.sweeps import Scenario
 from fedpoison.sweeps.plan.plot import Plot
 from fedpoison.sweeps.store.outcome import Outcome
+from fedpoison.sweeps.store.study import SweepStudy
 
 
-def describe(scenario: Scenario) -> dict[str, Any]:
+def study_of(scenario: Scenario, name: str, changed: Sequence[str]) -> SweepStudy:
     """What a folder's index must keep of a scenario."""
     charts = {
         sweep.title: {**dict(sweep.plot), "guides": sweep.guides, "slopes": sweep.slopes}
         for sweep in scenario.panels
     }
-    return {
-        "kind": "sweep",
-        "title": scenario.title,
-        "charts": charts,
-        "bare": scenario._is_plotted,
-        "settings": _settings(scenario),
-    }
+    drawer = name if is_built_in(scenario.draw) else "a user's script"
+    return SweepStudy(
+        title=scenario.title,
+        charts=charts,
+        bare=scenario._is_plotted,
+        settings=_settings(scenario),
+        drawn_by=drawer if scenario.draw else None,
+        changed=tuple(changed),
+    )
 
 
 def _settings(scenario: Scenario) -> dict[str, str]:
@@ -57,70 +59,58 @@ def _settings(scenario: Scenario) -> dict[str, str]:
 
 
 def tabulated(
-    outcome: Outcome, tabulate: Callable[[pd.DataFrame], Mapping[str, pd.DataFrame]]
-) -> Outcome:
+    outcome: Outcome[SweepStudy], tabulate: Callable[[pd.DataFrame], Mapping[str, pd.DataFrame]]
+) -> Outcome[SweepStudy]:
     """With a script's own tables in its index, where `report` finds them without the script."""
     if (runs := layout.finished(outcome.table())).empty:
         return outcome
     tables = [
-        [title, list(map(str, table.columns)), table.map(str).to_numpy().tolist()]
+        (title, list(map(str, table.columns)), table.map(str).to_numpy().tolist())
         for title, table in tabulate(runs).items()
     ]
-    outcome = replace(outcome, shown={**outcome.shown, "tables": tables})
+    outcome = replace(outcome, study=replace(outcome.study, tables=tables))
     outcome.save()
     return outcome
 
 
-def replotted(outcome: Outcome, plot: Plot) -> Outcome:
-    """To be drawn with other choices."""
-    if not plot.given:
-        return outcome
-    charts = outcome.shown["charts"] or {"": {}}
-    changed = {title: {**plot.over(chart), "checked": True} for title, chart in charts.items()}
-    return replace(
-        outcome, shown={**outcome.shown, "charts": changed, "bare": True, "replot": True}
-    )
-
-
-def write(
-    outcome: Outcome, draw: Callable[[pd.DataFrame], Any] | None = None, *, keep: bool = False
+@style.styled()
+def report(
+    outcome: Outcome[SweepStudy], plot: Plot, draw: Callable[[pd.DataFrame], Any] | None
 ) -> Report:
-    """The tables, the figure and the page. A script may `draw` the figure itself.
+    """Its tables and its figure, which a script may `draw` itself, or else with a `plot`'s choices.
 
-    With `keep`, the figure that a script drew earlier stays, and another plot goes beside it.
+    A figure that a user's script drew earlier stays, and another plot goes beside it.
     """
-    runs, title, figures = outcome.table(), outcome.shown["title"], {}
-    finished = layout.finished(runs)
-    asked = {chart.get("metric") for chart in outcome.shown["charts"].values()}
+    study, runs, figures = outcome.study, outcome.table(), {}
+    keeps = study.drawn_by and not draw and (outcome.store.folder / "figure.png").is_file()
+    if plot.given:
+        charts = {
+            t: plot.over(c) | {"checked": True} for t, c in (study.charts or {"": {}}).items()
+        }
+        study, draw = replace(study, charts=charts, bare=True, tables=None), None
+    asked = {chart.get("metric") for chart in study.charts.values()}
     lacking = [note for metric in asked if metric and (note := outcome.lacking(metric, runs))]
     if lacking and not asked <= {*runs, None}:
         raise ConfigError(lacking[0])
-    panels = layout.lay_out(_untested_marked(runs, outcome), outcome.swept, outcome.shown["charts"])
+    panels = layout.lay_out(_untested_marked(runs, outcome), outcome.swept, study.charts)
     drawn = [panel for panel in panels if not panel.runs.empty]
-    kept = ["figure"] if keep and (outcome.store.folder / "figure.png").is_file() else []
     for panel in drawn:
         if panel.x is None and panel.metric in asked and not outcome.recording(panel.metric):
             raise ConfigError(f"no run has {panel.metric!r} by round: plot it along a swept key")
-    changed = ", ".join(outcome.shown.get("changed", ()))
-    notes = [f"Changed from the scenario: {changed}"] if changed else []
-    with style.styled():
-        if drawn and (not kept or outcome.shown.get("replot")):
-            history, heading = outcome.store.history, "" if outcome.shown.get("bare") else title
-            figure = draw(finished) if draw else curves.draw(drawn, heading, history)
-            figures["plot" if kept else "figure"] = figure
-            if notes:
-                lines = [figure.get_suptitle(), *textwrap.wrap(notes[0], width=70)]
-                figure.suptitle("\n".join(lines).strip())
-        notes += [*outcome.shown.get("notes", ()), *lacking, *outcome.outdated(), *absences(runs)]
-        for column, meaning in CAUTIONS.items():
-            if doubtful := outcome.recording(column):
-                notes.append(f"In {len(doubtful):,} runs, {meaning} in some rounds or all.")
-        summed = [panel for panel in panels if panel.metric in runs]  # not a history's column
-        tables = [summary(panel, notes) for panel in summed]
-        if "tables" in outcome.shown and not outcome.shown.get("replot"):
-            tables = [replace(Table(*own), notes=notes) for own in outcome.shown["tables"]]
-        settings = outcome.shown.get("settings")
-        return publish(outcome, runs, title or "Results", tables, figures, settings, kept=kept)
+    said = [f"Changed from the scenario: {', '.join(study.changed)}"] if study.changed else []
+    if drawn and (not keeps or plot.given):
+        history, heading = outcome.store.history, "" if study.bare else study.title
+        figure = draw(layout.finished(runs)) if draw else curves.draw(drawn, heading, history)
+        figures["plot" if keeps else "figure"] = figure
+        if said:
+            lines = [figure.get_suptitle(), *textwrap.wrap(said[0], width=70)]
+            figure.suptitle("\n".join(lines).strip())
+    said += [*study.notes, *lacking, *notes.cautions(outcome, runs)]
+    if study.tables is None:  # a history's column has no table
+        tables = [summary(panel, said) for panel in panels if panel.metric in runs]
+    else:
+        tables = [Table(*table, notes=said) for table in study.tables]
+    return Report(study.title or "Results", runs, tables, figures, kept=["figure"] if keeps else [])
 
 
 def _untested_marked(runs: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
@@ -136,8 +126,8 @@ def _untested_marked(runs: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
     return runs.assign(status=runs["status"].mask(runs["run"].isin(untested), "finished"))
 
 
-def summary(panel: layout.Panel, notes: Sequence[str] = ()) -> Table:
-    """The metric's mean ± standard deviation over seeds, with a row for each x."""
+def summary(panel: layout.Panel, said: Sequence[str] = ()) -> Table:
+    """The metric's mean over seeds, with a row for each x."""
     whole = panel if panel.asked is None else replace(panel, runs=panel.asked)
     alone = "measured" if panel.guides else "over seeds"
     columns = [(name or alone, runs, panel.metric) for name, runs in whole.lines()]
@@ -156,19 +146,14 @@ def summary(panel: layout.Panel, notes: Sequence[str] = ()) -> Table:
     title = ": ".join(filter(None, [panel.title, style.label(panel.metric)]))
     header = [panel.x or "", *(name for name, _, _ in columns)]
     if any(cell.startswith("≥") for row in rows for cell in row[1:]):
-        notes = [*notes, CUT_SHORT]
-    terms = ["One seed."] if whole.runs["seed"].nunique() == 1 else []
-    terms += assumed_f(panel.runs)
-    return Table(title, header, rows, notes=notes, spread="one standard deviation", terms=terms)
+        said = [*said, notes.CUT_SHORT]
+    return Table(title, header, rows, notes=said, terms=notes.terms(whole.runs))
 
 
 def _cell(runs: pd.DataFrame, metric: str) -> str:
     if absent := layout.why_absent(runs):
         return absent
-    if diverged := int((runs["status"] == "diverged").sum()):
-        return "diverged" if diverged == len(runs) else f"{diverged}/{len(runs)} diverged"
-    values, decimals = runs[metric], metrics.named(metric).decimals
-    if values.isna().all():
-        return "–"
-    text = plus_minus(values.mean(), values.std() * (values.nunique() > 1), decimals)
+    if count := int((runs["status"] == "diverged").sum()):
+        return diverged(count, len(runs))
+    text = Estimate.of(runs[metric], metric).text(metric)
     return f"≥ {text}" if layout.cut_short(runs, metric).any() else text

@@ -14,6 +14,7 @@ from rich.text import Text
 from fedpoison.reports import fitting, latex
 from fedpoison.support.files import atomic
 
+_SPREAD = "Mean over seeds ± its 95% interval"
 _GAP = 3  # between two columns in a terminal
 
 
@@ -21,8 +22,7 @@ _GAP = 3  # between two columns in a terminal
 class Table:
     """Each row starts with its name. `strong` holds (row, column) places.
 
-    `spread` says what follows a ±. LaTeX prints that, the `terms` on which the numbers were had,
-    and the notes that have a mark.
+    LaTeX prints what ± means, the `terms` on which the numbers were had, and the marked notes.
     """
 
     title: str
@@ -30,7 +30,6 @@ class Table:
     rows: Sequence[Sequence[str]]
     strong: set[tuple[int, int]] = field(default_factory=set)
     notes: Sequence[str] = ()
-    spread: str = ""
     terms: Sequence[str] = ()
 
     @property
@@ -38,8 +37,8 @@ class Table:
         """What ± means, if any cell has one."""
         cells = [cell for row in self.rows for cell in row[1:]]
         if any(re.search(r"\d to -?\d", cell) for cell in cells):
-            return [f"Mean over seeds ± {self.spread}, or its two ends where 0 or 1 cuts it short."]
-        return [f"Mean over seeds ± {self.spread}."] if any("±" in c for c in cells) else []
+            return [f"{_SPREAD}, or its two ends where 0 or 1 cuts it short."]
+        return [f"{_SPREAD}."] if any("±" in c for c in cells) else []
 
     @property
     def footnotes(self) -> list[str]:

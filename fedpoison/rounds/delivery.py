@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from fedpoison.experiment import Experiment
+from fedpoison.population.plan import Population
 from fedpoison.support.records import ALL_DROPPED, WITHHELD
 
 MEANING = (
@@ -11,9 +11,9 @@ MEANING = (
 )
 
 
-def is_undelivered(history: pd.DataFrame, experiment: Experiment, *, harmed: bool) -> bool:
+def is_undelivered(history: pd.DataFrame, population: Population, *, harmed: bool) -> bool:
     """If no attack round delivered it, or if most lost it to overflow and the rest did no harm."""
-    attending = experiment.attendance().attackers_by_round(len(history) - 1)
+    attending = population.attackers_by_round(len(history) - 1)
     if not attending:
         return False
     rounds = history.loc[[round for round, count in attending.items() if count]]

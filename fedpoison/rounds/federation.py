@@ -1,129 +1,156 @@
-"""An experiment's clients and server, built the same way in any process."""
+"""A run's clients and server, built the same way in any process."""
 
 import math
+from dataclasses import replace
 from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
+from fedpoison.algorithms.parts import of_model
 from fedpoison.algorithms.server import Server
+from fedpoison.clients import Knowledge
 from fedpoison.clients.hosts.byzantine import ByzantineClient
 from fedpoison.clients.hosts.facts import PublicFacts
-from fedpoison.clients.hosts.honest import HonestClient
+from fedpoison.clients.hosts.group import Members
+from fedpoison.clients.hosts.honest import HonestClient, SourceHalf
 from fedpoison.clients.hosts.levels import Level
-from fedpoison.clients.hosts.own_clients import OwnClients
-from fedpoison.experiment import Experiment
+from fedpoison.clients.hosts.turn import Team
+from fedpoison.clients.threat import Group
 from fedpoison.gradients import Gradients
 from fedpoison.metrics import Evaluation, Subject
 from fedpoison.models.parameters import Parameters, parameters_at
 from fedpoison.population.roster import Roster
 from fedpoison.rounds.oracle import Oracle
-from fedpoison.rounds.recorders.rejections import Rejections
-from fedpoison.rounds.recorders.trace import Trace
+from fedpoison.rounds.recorders.base import Influence, Recorder, RuleReport
+from fedpoison.rounds.recorders.rows import Rejections, Trace
+from fedpoison.rounds.round import Link, LocalLink, Rounds
+from fedpoison.run_setup import Setup
 from fedpoison.settings.plugins.holdings import seeded_for
-from fedpoison.training.momentum import Momentum
+from fedpoison.support.streams import numpy_stream
 from fedpoison.training.optimizer import Optimizer
+from fedpoison.training.reply import LOSS
 from fedpoison.training.schedules import Progress
 from fedpoison.training.send import Sender
-from fedpoison.training.trainer import GradientTrainer, Trainer
-from fedpoison.training.updates import UpdateTrainer
 
-_SHARES_TAKEN = 20  # times in a run, since they cost far more than a round does
+_SHARES_TAKEN = 20  # times in a run
 
 
 class Federation:
     """Builds each part of a run when it is first needed."""
 
-    def __init__(self, experiment: Experiment, device: torch.device) -> None:
-        e = self.experiment = experiment
-        self.device, self.roster = device, Roster(e)
-        with seeded_for([e.model], e.seed, "model")():
-            self.learner = e.model.build(e.data, e.seed, e.torch_dtype, device, e.model_options)
+    def __init__(self, setup: Setup, device: torch.device) -> None:
+        setup.check_batches()
+        task, method, seed = setup.task, setup.method, setup.seed
+        self.setup, self.device = setup, device
+        self.roster = Roster(task, setup.population, device, skewed=setup.threat.is_skewed)
+        self.population = self.roster.population
+        with seeded_for([task.model], seed, "model")():
+            self.learner = task.build(seed, device)
         self.learner.training_data = self.roster.for_calibration
-        self.target = None if e.target is None else self.parameters_at(e.target)
-        self._trainer: Trainer = (
-            UpdateTrainer(self.learner, e.local, e.rounds, e.seed)
-            if e.local
-            else GradientTrainer(self.learner, e.local_steps, e.local_lr or e.optimizer.lr)
+        self.parts = {**method.parts, **of_model(self.learner)}
+        self._half = SourceHalf(
+            algorithm=method.algorithm,
+            trainer=method.trainer(self.learner, setup.population.batch, seed),
+            sender=Sender(method.momentum, method.send, method.sent_parts, seed),
+            reports_loss=LOSS in self.parts,
+            seed=seed,
+            seeded=seeded_for([method.algorithm], seed, "algorithm", device),
         )
-        self.oracle = Oracle(e, self.roster, self._trainer)
+        self.oracle = Oracle(setup, self.roster, self._half)
         self._cohorts: dict[range, HonestClient] = {}
 
     @cached_property
     def evaluate(self) -> Evaluation:
-        return Evaluation(self.as_subject(self.experiment))
+        return Evaluation(self.as_subject(self.setup))
 
-    def as_subject(self, experiment: Experiment) -> Subject:
-        """This run, for the metrics of an experiment that differs from its own in the attack."""
-        target = None if experiment.target is None else self.parameters_at(experiment.target)
-        return Subject(experiment, self.learner, self.roster, target)
+    def as_subject(self, setup: Setup) -> Subject:
+        """This run, for the metrics of one that differs from it only in the attack."""
+        return Subject(setup, self.learner, self.roster, self._aim(setup.threat.target))
 
     def parameters_at(self, given: Parameters) -> Tensor:
-        return parameters_at(given, self.experiment.data, self.learner)
+        return parameters_at(given, self.setup.task.data, self.learner)
 
     def honest_at(self, parameters: Tensor) -> Gradients:
-        return self.oracle.honest_at(parameters)
+        return self.oracle.honest_at(parameters).rows
 
+    @cached_property
     def server(self) -> Server:
-        e = self.experiment
-        return Server(
-            self.oracle.rule,
-            e.optimizer,
-            self.parameters_at(e.start),
-            buffers=self.learner.buffers,
-            rounds=e.rounds,
-            ridge=self.oracle.ridge,
-            constraint=e.constraint,
-            context=self.oracle.context,
-            diagnose=e.diagnosed,
-            seeded=seeded_for([e.rule, e.optimizer, e.constraint], e.seed, "server", self.device),
-            rejections=Rejections(self.roster.attendance, by_source=e.sources is not None),
-            trace=Trace(self.roster.attendance) if e.trace else None,
-            shares_every=max(1, e.rounds // _SHARES_TAKEN) if e.diagnostics else None,
-        )
+        return self.oracle.server(self.parameters_at(self.setup.task.start), self.parts)
+
+    def rounds(self, link: Link | None = None, *more: Recorder) -> Rounds:
+        """By default with all the clients in this process."""
+        monitoring, population = self.setup.monitoring, self.population
+        link = link or LocalLink(self.honest(), self.byzantine if population.poisons else None)
+        recorders = [RuleReport(), Rejections(population), *more]
+        if monitoring.trace:
+            recorders.append(Trace(population))
+        if self.setup.diagnosed:
+            every = max(1, self.setup.method.rounds // _SHARES_TAKEN)
+            recorders.append(Influence(every if monitoring.diagnostics else None))
+        return Rounds(population, self.server, link, recorders)
 
     def honest(self, index: int = 0, cohorts: int = 1) -> HonestClient:
-        cohort = self.roster.cohort(index, cohorts)
+        cohort = self.population.cohort(index, cohorts)
         if cohort not in self._cohorts:
             self._cohorts[cohort] = self.oracle.honest_client(cohort)
         return self._cohorts[cohort]
 
     @cached_property
     def byzantine(self) -> ByzantineClient:
-        e, roster = self.experiment, self.roster
-        own = OwnClients(
-            sizes=(sizes := roster.attackers_sizes()),
-            step_size=min([*sizes, e.batch or e.honest_data + sum(sizes)]),
-            are_sources=e.sources is not None,
-            draw=roster.attackers_data,
-            holding=roster.held_by_attackers,
-            poison_data=e.poison_data.replace(fixed=True) if e.crafts else e.poison_data,
-            trainer=self._trainer,
-            momentum=Momentum(e.momentum),
-            sender=Sender(e.send, e.seed),
-            numbers=roster.attendance.attackers,
-            keeps_data=e.keeps_poisons,
-        )
-        floor = e.model.gradient_floor
-        facts = PublicFacts(
-            seed=e.seed,
-            data=e.data,
-            model=e.model,
-            attendance=roster.attendance,
-            target=self.target,
-            gradient_floor=floor if e.level == "data" and floor != -math.inf else None,
-            server_rate=partial(_planned_rate, e.optimizer, e.rounds),
-            honest_sizes=self.oracle.honest_sizes if e.rule._weighs_by_size else None,
-        )
-        level = Level.resolve(e.level)
+        threat, places = self.setup.threat, range(self.population.poisons)
         return ByzantineClient(
-            attack=e.attack,
-            level=level,
-            own=own,
+            everyone=Members(places=places, roster=self.roster, half=self._half),
+            teams=[self._team(index, group) for index, group in enumerate(threat.groups)],
+            level=Level.resolve(threat.level),
+        )
+
+    def _team(self, index: int, group: Group) -> Team:
+        method, threat, attack, seed = (
+            self.setup.method,
+            self.setup.threat,
+            group.attack,
+            self.setup.seed,
+        )
+        is_data, floor = threat.level == "data", self.setup.task.model.gradient_floor
+        # They train as the attack says, and keep their momentum, but skip `send`.
+        theirs = replace(method, local=method.local and attack.local_training(method.local))
+        trainer = theirs.trainer(self.learner, self.population.batch, seed)
+        members = Members(
+            places=group.places,
+            roster=self.roster,
+            half=replace(self._half, trainer=trainer, sender=Sender(method.momentum)),
+            poison_data=threat.poison_data.replace(fixed=True)
+            if attack.fixes_data
+            else threat.poison_data,
+            keeps_data=is_data or attack.fixes_data,
+        )
+        facts = PublicFacts(
+            seed=int(numpy_stream(seed, "group of attackers", index).integers(2**62))
+            if index
+            else seed,
+            task=self.setup.task,
+            population=self.population,
+            trainer=self._half.trainer,
+            parts=self.parts,
+            target=self._aim(group.target),
+            gradient_floor=floor if is_data and floor != -math.inf else None,
+            server_rate=partial(_planned_rate, method.optimizer, method.rounds),
+        )
+        held_anyway = is_data or self.population.compromised or threat.ever_behave
+        return Team(
+            attack=attack,
+            members=members,
             facts=facts,
             oracle=self.oracle,
-            seeded=seeded_for([e.attack, e.poison_data, e.rule], e.seed, "attack", self.device),
+            holds_data=held_anyway or Knowledge.OWN_DATA in attack.knows,
+            seeded=seeded_for(
+                [attack, threat.poison_data, method.rule], facts.seed, "attack", self.device
+            ),
         )
+
+    def _aim(self, target: Parameters | None) -> Tensor | None:
+        return None if target is None else self.parameters_at(target)
 
 
 def _planned_rate(optimizer: Optimizer, rounds: int, round: int) -> float:

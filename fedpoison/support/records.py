@@ -1,9 +1,10 @@
 """A round's numbers, among which an attack's or a rule's own never take another's name."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from fedpoison.errors import ClientError
@@ -15,6 +16,7 @@ ATTACK, STRATEGY = "attack.", "strategy."
 ALL_DROPPED = "all_poisons_dropped"
 WITHHELD = "attack_withheld"
 TOO_FEW = "too_few_rows"
+RULE_SECONDS = "rule_seconds"  # the one column that differs when a run is repeated
 CAUTIONS = {
     ALL_DROPPED: "every poison held NaN or infinity, and was dropped before the rule,",
     TOO_FEW: "too few participants answered for the rule, so the model stayed as it was,",
@@ -22,8 +24,8 @@ CAUTIONS = {
 """A history's columns that make a result doubtful, and what a user is told of each."""
 
 _OURS = {
-    *("round", "peak", "aggregate_norm", "lr", "dropped", "refused", *CAUTIONS),
-    *("honest_distance", "attacker_weight"),
+    *("round", "peak", "overflowed", "aggregate_norm", "lr", "dropped", "refused", *CAUTIONS),
+    *("honest_distance", "attacker_weight", RULE_SECONDS),
     *("honest_kept", "honest_rejected", "attackers_kept", "attackers_rejected"),
 }
 
@@ -54,8 +56,27 @@ def for_history(record: Mapping[str, float], metrics: Collection[str]) -> dict[s
     def name(key: str) -> str:
         if not key.startswith((ATTACK, STRATEGY)):
             return key
-        own = key.partition(".")[2]
-        the_rule_s = key.startswith(ATTACK) and STRATEGY + own in record
-        return key if own in _OURS or own in metrics or the_rule_s else own
+        bare = key.partition(".")[2]
+        rule_has_it = key.startswith(ATTACK) and STRATEGY + bare in record
+        return key if bare in _OURS or bare in metrics or rule_has_it else bare
 
     return {name(key): value for key, value in record.items()}
+
+
+def read(record: Record) -> dict[str, float]:
+    """As plain numbers, with one transfer for all of those that are on a device."""
+    return reader(record)()
+
+
+def reader(record: Record) -> Callable[[], dict[str, float]]:
+    """What does `read`, now or after a replay of the work that gave the record."""
+    away = {k: v for k, v in record.items() if isinstance(v, Tensor) and not v.is_cpu}
+    if not away:
+        return lambda: {key: float(value) for key, value in record.items()}
+    packed = torch.stack([value.double() for value in away.values()])
+
+    def plain() -> dict[str, float]:
+        fetched = dict(zip(away, packed.cpu().tolist(), strict=True))
+        return {key: fetched[key] if key in away else float(v) for key, v in record.items()}
+
+    return plain

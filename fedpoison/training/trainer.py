@@ -1,18 +1,18 @@
 """What a client does with its data in a round, be they honest or poisoned."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fedpoison.data import Samples
 from fedpoison.data.local_data import Batch, LocalData
-from fedpoison.gradients import Dense
+from fedpoison.gradients import Dense, Gradients
 from fedpoison.models.base import Learner
-from fedpoison.training.local import Local
-from fedpoison.training.reply import Reply
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,16 +21,30 @@ class Tampering:
 
     `data` gives what to train on in place of a batch. `gradients` takes their (n, d) local
     parameters and gradients, and gives the gradients to follow. `parameters` takes those after a
-    step, and gives the ones to go on from. `local` gives their own settings for the honest ones.
+    step, and gives the ones to go on from.
     """
 
     data: Callable[[Batch], Samples] | None = None
     gradients: Callable[[Tensor, Tensor], Tensor] | None = None
     parameters: Callable[[Tensor], Tensor] | None = None
-    local: Callable[[Local], Local] | None = None
+
+    def samples(self, batch: Batch) -> Samples:
+        return self.data(batch) if self.data else batch.samples
 
 
 HONEST = Tampering()
+
+
+class Job(NamedTuple):
+    """One round's training, for each participant of `data` or for those that are `present`."""
+
+    parameters: Tensor
+    round: int
+    data: LocalData
+    present: np.ndarray | None = None
+    tampering: Tampering = HONEST
+    start: Tensor | None = None  # (n, d): each one's model, in place of `parameters`
+    correction: Tensor | None = None  # (n, d): what each adds to its gradient in every step
 
 
 @dataclass(frozen=True)
@@ -40,15 +54,16 @@ class Trainer(ABC):
     learner: Learner
 
     @abstractmethod
-    def train(
-        self,
-        parameters: Tensor,
-        round: int,
-        data: LocalData,
-        present: np.ndarray | None = None,
-        tampering: Tampering = HONEST,
-    ) -> Reply:
-        """A row for each participant of `data`, or for its sources that are `present`."""
+    def train(self, job: Job) -> tuple[Gradients, dict[str, Tensor]]:
+        """Their rows, and the parts of a reply that training gives beside them."""
+
+    @abstractmethod
+    def batches(self, job: Job) -> Iterator[Batch]:
+        """Those of the round, or of its first epoch."""
+
+    @abstractmethod
+    def step_counts(self, sizes: Tensor) -> Tensor:
+        """Of sources with so many data."""
 
     @abstractmethod
     def rate(self, round: int) -> float:
@@ -70,35 +85,38 @@ class GradientTrainer(Trainer):
     steps: int
     lr: float
 
-    def train(
-        self,
-        parameters: Tensor,
-        round: int,
-        data: LocalData,
-        present: np.ndarray | None = None,
-        tampering: Tampering = HONEST,
-    ) -> Reply:
-        local, total = parameters, None
-        for step in range((round - 1) * self.steps + 1, round * self.steps + 1):
-            batch, self.learner.step = data.at(step, present), step
-            samples = tampering.data(batch) if tampering.data else batch.samples
+    def train(self, job: Job) -> tuple[Gradients, dict[str, Tensor]]:
+        tampering, total = job.tampering, None
+        local = start = job.parameters if job.start is None else job.start
+        for batch in self.batches(job):
+            samples = tampering.samples(batch)
             if batch.sizes is None:
-                per_datum = self.learner.gradients(parameters, samples)
+                per_datum = self.learner.gradients(start, samples)
                 if not (tampering.gradients or tampering.parameters):
-                    return Reply(per_datum)
+                    return per_datum, {}
                 rows = per_datum.dense()
             else:
                 if total is not None:
-                    local = parameters - self.lr * total
+                    local = start - self.lr * total
                 rows = self.learner.mean_gradients(local, samples, batch.sizes)
+            if job.correction is not None:
+                rows = rows + job.correction
             if tampering.gradients:
                 rows = tampering.gradients(local.expand_as(rows).clone(), rows)
             total = rows if total is None else total + rows
             if tampering.parameters:
-                stepped = parameters - self.lr * total
+                stepped = start - self.lr * total
                 total = total + (stepped - tampering.parameters(stepped.clone())) / self.lr
         assert total is not None
-        return Reply(Dense(total))
+        return Dense(total), {}
+
+    def batches(self, job: Job) -> Iterator[Batch]:
+        for step in range((job.round - 1) * self.steps + 1, job.round * self.steps + 1):
+            self.learner.step = step
+            yield job.data.at(step, job.present)
+
+    def step_counts(self, sizes: Tensor) -> Tensor:
+        return torch.full_like(sizes, self.steps)
 
     def rate(self, round: int) -> float:
         return self.lr

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison.data.local_data import Batch, LocalData, PerSource
-from fedpoison.gradients import Dense, linalg
+from fedpoison.data.local_data import Batch, PerSource
+from fedpoison.gradients import Dense, Gradients, linalg
 from fedpoison.support.backends import backend
 from fedpoison.support.streams import seeded
 from fedpoison.training import threads
-from fedpoison.training.descent import descend, descend_together, parts_of
+from fedpoison.training.descent import Descent, parts_of
 from fedpoison.training.local import Local
-from fedpoison.training.reply import Reply
+from fedpoison.training.reply import BUFFERS
 from fedpoison.training.schedules import Progress
-from fedpoison.training.trainer import HONEST, Tampering, Trainer
+from fedpoison.training.trainer import HONEST, Job, Trainer
 
 _SIDE_BY_SIDE = 1 << 25  # the most parameters in all the models that train at once
 
@@ -43,63 +43,69 @@ class UpdateTrainer(Trainer):
     """
 
     local: Local
+    batch: int | None
     rounds: int
     seed: int
 
-    def train(
-        self,
-        parameters: Tensor,
-        round: int,
-        data: LocalData,
-        present: np.ndarray | None = None,
-        tampering: Tampering = HONEST,
-    ) -> Reply:
+    def train(self, job: Job) -> tuple[Gradients, dict[str, Tensor]]:
+        data, tampering = job.data, job.tampering
         assert isinstance(data, PerSource)
-        if tampering.local:
-            theirs = replace(self, local=tampering.local(self.local))
-            return theirs.train(parameters, round, data, present, replace(tampering, local=None))
-        sources = range(len(data.sizes)) if present is None else present.tolist()
-        plans = [self._plan(round, data, source) for source in sources]
-        rows = linalg.empty(parameters, len(plans), len(parameters))
+        plans = self._plans(job, data)
+        rows = linalg.empty(job.parameters, len(plans), len(job.parameters))
         # An attack sees all its attackers' batches at once, and their parameters as flat rows.
         least = 2 if tampering is HONEST else max(2, len(plans))
         flat = tampering.gradients or tampering.parameters
         if not flat and (at_once := self._at_once(plans, data)) >= least:
             for places in _groups(plans, at_once):
-                batches = _padded(data, plans, places, tampering)
-                models = self.learner.stacked_models(parameters, len(places))
-                updates = descend_together(self.local, models, self.rate(round), batches)
-                rows.index_copy_(0, torch.from_numpy(places).to(rows.device), updates)
-            return Reply(Dense(rows))
+                index = torch.from_numpy(places).to(rows.device)
+                models = self.learner.stacked_models(job.parameters, len(places))
+                descent = self._descent(job, index)
+                rows.index_copy_(0, index, descent.together(models, _padded(job, plans, places)))
+            return Dense(rows), {}
+        starts = job.parameters.expand_as(rows) if job.start is None else job.start
         buffers: dict[int, Tensor | None] = {}
 
-        def in_step(places: Sequence[int], slot: int = 0) -> None:
-            own = [plans[place] for place in places]
+        def in_step(places: range, slot: int = 0) -> None:
+            chosen = [plans[place] for place in places]
             models = {
-                plan.source: self.learner.local_model(parameters, slot + i)
-                for i, plan in enumerate(own)
+                plans[place].source: self.learner.local_model(starts[place], slot + i)
+                for i, place in enumerate(places)
             }
-            with self._randomness(round, data.stream(own[0].source)):
-                batches = _batches(data, own)
-                descend(self.local, models, parameters, self.rate(round), batches, tampering)
+            with self._randomness(job.round, data.stream(chosen[0].source)):
+                descent = self._descent(job, slice(places.start, places.stop))
+                descent.each(models, _batches(data, chosen), tampering)
             for place, model in zip(places, models.values(), strict=True):
-                pairs = parts_of(parameters, model), model.parameters, parts_of(rows[place], model)
-                for start, end, update in zip(*pairs, strict=True):
+                before, updates = parts_of(starts[place], model), parts_of(rows[place], model)
+                for start, end, update in zip(before, model.parameters, updates, strict=True):
                     torch.sub(start, end.detach(), out=update)
                 buffers[place] = model.buffers()
+
+        def alone(place: int, slot: int = 0) -> None:
+            in_step(range(place, place + 1), slot)
 
         if tampering is not HONEST:
             in_step(range(len(plans)))
         elif (workers := self._workers(plans, data)) > 1:
             for slot in range(workers):  # made here, since that may borrow the global generator
-                self.learner.local_model(parameters, slot)
+                self.learner.local_model(job.parameters, slot)
             longest = sorted(range(len(plans)), key=lambda place: -plans[place].cost)
-            threads.side_by_side(lambda place, slot: in_step([place], slot), longest, workers)
+            threads.side_by_side(alone, longest, workers)
         else:
             for place in range(len(plans)):
-                in_step([place])
-        sent = [own for _, own in sorted(buffers.items()) if own is not None]
-        return Reply(Dense(rows), buffers=torch.stack(sent) if sent else None)
+                alone(place)
+        sent = [flat for _, flat in sorted(buffers.items()) if flat is not None]
+        return Dense(rows), {BUFFERS: torch.stack(sent)} if sent else {}
+
+    def batches(self, job: Job) -> Iterator[Batch]:
+        assert isinstance(job.data, PerSource)
+        once = replace(self, local=self.local.replace(epochs=1)) if self.local.epochs else self
+        return _batches(job.data, once._plans(job, job.data))
+
+    def step_counts(self, sizes: Tensor) -> Tensor:
+        if self.local.steps or self.batch is None:
+            return torch.full_like(sizes, self.local.steps or self.local.epochs or 1)
+        later_batches = ((sizes - self.learner.least_batch) // self.batch).clamp(min=0)
+        return (self.local.epochs or 1) * (1 + later_batches)
 
     def rate(self, round: int) -> float:
         optimizer = self.local.optimizer
@@ -110,11 +116,21 @@ class UpdateTrainer(Trainer):
     def row_rate(self) -> float:
         return 1.0
 
-    def _plan(self, round: int, data: PerSource, source: int) -> _Plan:
+    def _plans(self, job: Job, data: PerSource) -> list[_Plan]:
         count = self.local.steps or self.local.epochs or 1
         least = None if self.local.steps else self.learner.least_batch
-        numbers = range((round - 1) * count + 1, round * count + 1)
-        return _Plan(source, [(n, used) for n in numbers for used in data.plan(source, n, least)])
+        numbers = range((job.round - 1) * count + 1, job.round * count + 1)
+        sources = range(len(data.sizes)) if job.present is None else job.present.tolist()
+        return [
+            _Plan(source, [(n, used) for n in numbers for used in data.plan(source, n, least)])
+            for source in sources
+        ]
+
+    def _descent(self, job: Job, places: Tensor | slice) -> Descent:
+        start, correction = (
+            None if rows is None else rows[places] for rows in (job.start, job.correction)
+        )
+        return Descent(self.local, self.rate(job.round), job.parameters, start, correction)
 
     def _at_once(self, plans: Sequence[_Plan], data: PerSource) -> int:
         if len(plans) < 2 or data.is_lazy or not self.local.optimizer.is_elementwise:
@@ -148,10 +164,10 @@ def _groups(plans: Sequence[_Plan], most: int) -> list[np.ndarray]:
     return np.array_split(longest, -(-len(plans) // most))
 
 
-def _padded(
-    data: PerSource, plans: Sequence[_Plan], group: np.ndarray, tampering: Tampering
-) -> Iterator[Batch]:
+def _padded(job: Job, plans: Sequence[_Plan], group: np.ndarray) -> Iterator[Batch]:
     """As `_batches`, in the group's order. A short batch is padded with its own data."""
+    data, tampering = job.data, job.tampering
+    assert isinstance(data, PerSource)
     ordered = [plans[place] for place in group]
     tampered = _batches(data, plans)  # which an attack gets unpadded, and in the rows' order
     for steps in zip_longest(*(plan.steps for plan in ordered)):
@@ -167,4 +183,4 @@ def _padded(
 
 def _filled(batches: Sequence[np.ndarray]) -> list[np.ndarray]:
     most = max(map(len, batches))
-    return [own if len(own) == most else np.resize(own, most) for own in batches]
+    return [batch if len(batch) == most else np.resize(batch, most) for batch in batches]

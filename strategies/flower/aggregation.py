@@ -12,8 +12,8 @@ from flwr.app import Array, MetricRecord, RecordDict
 from flwr.common import log
 from torch import Tensor, nn
 
-from fedpoison.errors import ConfigError
-from fedpoison.strategies.context import Context
+from fedpoison.errors import ClientError, ConfigError
+from fedpoison.strategies.context import Context, Needs
 from fedpoison.strategies.flower import keywords, returned, roles, step
 from fedpoison.strategies.flower.arrays import packed, viewed
 from fedpoison.strategies.flower.evaluator import Evaluate, UsersEvaluator
@@ -26,11 +26,13 @@ from fedpoison.strategies.flower.replies import (
     Refused,
     Sifted,
     Unused,
-    claimed_size,
+    claimed,
     sift,
     the_record,
 )
 from fedpoison.strategies.rule import Rule, each_f
+from fedpoison.strategies.tools.screening import completed
+from fedpoison.training.reply import LOSS
 
 _JOINING_SECONDS = 5.0  # for which nodes that are too few may still be connecting
 
@@ -150,7 +152,7 @@ class RobustAggregation:
     def _read(self, node: int, content: RecordDict) -> Valid:
         model = self._expected.read(the_record(content))
         if self._sizes is None or isinstance(self._sizes, str):
-            return Valid(model, claimed_size(content, self._size_key) or 0, content)
+            return Valid(model, claimed(content, self._size_key) or 0, content)
         try:
             size = self._sizes(node) if callable(self._sizes) else self._sizes[node]
         except LookupError:
@@ -189,6 +191,7 @@ class RobustAggregation:
         models = [{**ours, **own.model, **unchanged} for own in valid]
         sizes = self._sizes_of(valid)
         context = self._context(nodes, sizes, round, len(sifted.faulty))
+        context = context.with_senders(context.ids, sizes, **self._losses_of(valid))
         taken = step.of_weights(self.rule, self._layers, models, self._state, context)
         if taken is None:
             _stays(round, f"{len(nodes)} valid replies are too few for {self.rule.title}")
@@ -211,6 +214,19 @@ class RobustAggregation:
             return None
         sizes = torch.tensor([own.size for own in valid], dtype=torch.float64)
         return sizes.nan_to_num(0).clamp(min=0)
+
+    def _losses_of(self, valid: Iterable[Valid]) -> dict[str, Tensor]:
+        """One that gives no loss counts as having given the others' median."""
+        if Needs.REPORTED not in self.rule.needs:
+            return {}
+        losses = torch.from_numpy(
+            np.array([claimed(reply.content, LOSS) for reply in valid], float)
+        )
+        if losses.isnan().all():
+            raise ClientError(
+                f"{self.rule.title} needs {Needs.REPORTED}, but no reply has a metric 'loss'"
+            )
+        return {LOSS: completed(losses, losses)}
 
     def _context(
         self, nodes: Sequence[int], sizes: Tensor | None, round: int, faulty: int

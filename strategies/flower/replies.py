@@ -106,8 +106,8 @@ def _shortened(reason: str) -> str:
     return reason if len(reason) <= 2 * _KEPT else f"{reason[:_KEPT]} … {reason[-_KEPT:]}"
 
 
-def claimed_size(content: RecordDict, *keys: str) -> float | None:
-    """The count of data that a reply gives under one of these keys."""
+def claimed(content: RecordDict, *keys: str) -> float | None:
+    """The number that a reply gives under one of these keys."""
     told = (record for record in content.values() if isinstance(record, MetricRecord))
     claims = (record.get(key) for record in told for key in keys)
     return next((as_float(claim) for claim in claims if isinstance(claim, int | float)), None)

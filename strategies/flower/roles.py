@@ -46,7 +46,7 @@ def found(model: Arrays, module: nn.Module | None, buffers: Collection[str | int
     if module is not None:
         names, apart, ties = _of_module(model, module)
     else:
-        names |= _batch_norm_s(model) if are_numbered(list(model)) else {}
+        names |= _batch_norm_names(model) if are_numbered(list(model)) else {}
         apart = {key for key, name in names.items() if _BUFFER.fullmatch(name)}
         if buffers is None and are_numbered(list(model)):
             _check_for_keras(model, apart)
@@ -89,7 +89,7 @@ def _of_module(model: Arrays, module: nn.Module) -> tuple[dict[str, str], set[st
     return names, apart, {key: first for key, first in ties.items() if key != first}
 
 
-def _batch_norm_s(model: Arrays) -> dict[str, str]:
+def _batch_norm_names(model: Arrays) -> dict[str, str]:
     """Names for PyTorch's statistics, which stand out as two like vectors before an integer."""
     arrays = list(model.values())
     names: dict[str, str] = {}

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from fedpoison.gradients import Dense
-from fedpoison.strategies.buffers import combined
 from fedpoison.strategies.context import Context
 from fedpoison.strategies.flower.layers import Arrays, Layers, as_real
 from fedpoison.strategies.flower.roles import Roles
 from fedpoison.strategies.rule import Rule
 from fedpoison.strategies.shuffling import apply_blindly
+from fedpoison.strategies.tools.buffers import combined
 
 _SPAN_ENTRIES = 1 << 18  # so that a span of the rows stays in the cache
 

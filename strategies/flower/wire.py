@@ -1,8 +1,7 @@
 """Parameters and gradients as Flower records. Each form travels as its factors."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
@@ -10,42 +9,53 @@ from torch import Tensor
 
 from fedpoison.gradients import Dense, Gradients, Outer, Repeated
 from fedpoison.support import trees
+from fedpoison.training.reply import Broadcast
 
-_MODEL = ("parameters", "buffers")
+Value = TypeVar("Value")
+_PART = "part "  # before the name of what goes beside the rows
 
 
-@dataclass(frozen=True, kw_only=True)
-class Order:
-    """What the server asks of a node in one round."""
+class Order(NamedTuple):
+    """What the server asks of a node, besides its `Broadcast`."""
 
-    parameters: Tensor
     run: int
-    round: int
     cohorts: int
     factored: bool
     with_features: bool = True
-    buffers: Tensor | None = None
-
-    def write(self) -> RecordDict:
-        config = {key: value for key, value in vars(self).items() if key not in _MODEL}
-        arrays = to_record(parameters=self.parameters, buffers=self.buffers)
-        return RecordDict({"arrays": arrays, "config": ConfigRecord(config)})
-
-    @classmethod
-    def read(cls, content: RecordDict) -> "Order":
-        config: dict[str, Any] = dict(content.config_records["config"])
-        model = {key: to_tensor(array) for key, array in content.array_records["arrays"].items()}
-        return cls(parameters=model["parameters"], buffers=model.get("buffers"), **config)
 
 
-def to_record(**tensors: Tensor | None) -> ArrayRecord:
-    """Those that are None are left out."""
-    return ArrayRecord({k: Array(t.cpu().numpy()) for k, t in tensors.items() if t is not None})
+def write_order(order: Order, broadcast: Broadcast) -> RecordDict:
+    """The content of a message that asks a node to train."""
+    arrays = to_record(parameters=broadcast.parameters, **named_as_parts(broadcast.told))
+    config = ConfigRecord({**order._asdict(), "round": broadcast.round})
+    return RecordDict({"arrays": arrays, "config": config})
 
 
-def to_tensor(array: Array) -> Tensor:
-    """On the CPU."""
-    return torch.from_numpy(array.numpy())
+def read_order(content: RecordDict, device: torch.device) -> tuple[Order, Broadcast]:
+    """The other way."""
+    config: dict[str, Any] = dict(content.config_records["config"])
+    tensors, round = to_tensors(content.array_records["arrays"], device), config.pop("round")
+    return Order(**config), Broadcast(round, tensors["parameters"], parts_among(tensors))
+
+
+def named_as_parts(parts: Mapping[str, Value]) -> dict[str, Value]:
+    """Under keys that no form of the rows has."""
+    return {_PART + name: part for name, part in parts.items()}
+
+
+def parts_among(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The other way."""
+    return {key.removeprefix(_PART): t for key, t in tensors.items() if key.startswith(_PART)}
+
+
+def to_record(**tensors: Tensor) -> ArrayRecord:
+    """By way of the CPU."""
+    return ArrayRecord({key: Array(tensor.cpu().numpy()) for key, tensor in tensors.items()})
+
+
+def to_tensors(record: ArrayRecord, device: torch.device) -> dict[str, Tensor]:
+    """The other way, for a record that the server made."""
+    return {key: torch.from_numpy(array.numpy()).to(device) for key, array in record.items()}
 
 
 def pack_tree(tree: Any) -> ArrayRecord:
@@ -70,7 +80,7 @@ def pack(gradients: Gradients, *, factored: bool, with_features: bool = True) ->
 
 def unpack(record: ArrayRecord, device: torch.device, like: Callable[[], Gradients]) -> Gradients:
     """What the server sent. Features that it left out are those of `like()`."""
-    parts = {key: to_tensor(array).to(device) for key, array in record.items()}
+    parts = to_tensors(record, device)
     if "columns" in parts:
         return Outer(parts["residuals"], parts["columns"].T)
     if "residuals" in parts:

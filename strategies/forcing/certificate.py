@@ -51,7 +51,9 @@ def whole(needed: float) -> float:
 
 def most_accepted(rule: Rule, honest: int, limit: int) -> int:
     """The most attackers, up to a limit, that a rule can be told to expect beside so many rows."""
-    refused = least(lambda count: not rule.assuming(count).accepts(honest + count), limit, limit)
+    refused = least(
+        lambda count: not rule.with_default_f(count).accepts(honest + count), limit, limit
+    )
     return int(min(limit, refused - 1))
 
 
@@ -114,7 +116,9 @@ def _by_search(rule: Rule, chunks: Chunks, floor: Floor | None, guess: int) -> f
         allowed = floor is None or floor.shortfall(forced.rows).max() <= _ROUNDING
         return bool(allowed and forced.aggregate.norm() <= nearly_zero)
 
-    if (alone := rule.assuming(0)).accepts(len(honest)) and alone(honest).norm() <= nearly_zero:
+    if (alone := rule.with_default_f(0)).accepts(len(honest)) and alone(
+        honest
+    ).norm() <= nearly_zero:
         return 0.0
     most = most_accepted(rule, len(honest), _MOST_PER_HONEST * len(honest))
     return float(least(holds, guess, most))
@@ -130,7 +134,7 @@ def _zeros_do(rule: Rule, chunks: Chunks, poisons: int) -> bool:
 
 def _toward_zero(rule: Rule, honest: Gradients, poisons: int, floor: Floor | None) -> Forced:
     zero = torch.zeros(honest.dim, dtype=torch.float64, device=honest.device)
-    if (forced := rule.assuming(poisons).force(honest, poisons, zero, floor)) is None:
+    if (forced := rule.with_default_f(poisons).force(honest, poisons, zero, floor)) is None:
         raise ConfigError(f"strategy {rule.title!r} has no certificate: its `force` gave None")
     return forced
 

@@ -41,7 +41,7 @@ class FLDetector(Wrapper):
 
     name = "fldetector"
     _rejects_rows = True
-    own_needs = Needs.IDS | Needs.EVERYONE | Needs.MODEL
+    adds_needs = Needs.IDS | Needs.EVERYONE | Needs.MODEL
     draws_at_random = True
     start: Count = 50
     window: Annotated[PositiveCount, Field(le=1000)] = 10

@@ -150,8 +150,8 @@ class _Adopted(_TolerantStock):
             return Aggregate(zero.to(gradients.device), (strategy, model), weights=nobody)
         return Aggregate(((model - moved) / rate).to(gradients.device), (strategy, moved.double()))
 
-    def assuming(self, poisons: int) -> Self:
-        told = super().assuming(poisons)
+    def with_default_f(self, poisons: int) -> Self:
+        told = super().with_default_f(poisons)
         _hosting().check_known(told._made())
         return told
 

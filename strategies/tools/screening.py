@@ -25,6 +25,12 @@ def median(values: Tensor) -> Tensor:
     return ordered[(len(values) - 1) // 2] / 2 + ordered[len(values) // 2] / 2
 
 
+def completed(numbers: Tensor, trusted: Tensor) -> Tensor:
+    """Finite numbers: NaN stands for the median of the `trusted` ones, or for 0 if none is left."""
+    known = trusted[~trusted.isnan()].nan_to_num()
+    return numbers.nan_to_num(float(median(known)) if len(known) else 0.0)
+
+
 def typical(values: Tensor, deviations: float) -> Tensor:
     """Which are under so many population deviations from the median. If all are equal, all are."""
     values = values / linalg.power_of_two(values.abs().max())

@@ -76,7 +76,7 @@ def best_against(rule, rows, count):
     """The aggregate's norm under the poisons that bring it nearest to zero."""
 
     def aggregate(poison):
-        return rule.assuming(count)(torch.cat([rows, poison.expand(count, -1)]))
+        return rule.with_default_f(count)(torch.cat([rows, poison.expand(count, -1)]))
 
     if isinstance(rule, GeoMed):
         return aggregate(torch.zeros_like(rows[0])).norm()

@@ -227,7 +227,7 @@ def test_the_summary_tells_trained_from_stored_and_says_what_its_spread_is(run):
     assert "unconverged" not in outcome.output
     assert set(table["status"]) == {"unconverged"}
     files = [Path("out", name).read_text() for name in ("table.md", "table.tex", "report.html")]
-    assert all("one standard deviation" in text for text in [outcome.output, *files])
+    assert all("its 95" in text for text in [outcome.output, *files])
 
 
 def test_two_values_with_one_name_keep_their_own_cells(run):

@@ -7,6 +7,7 @@ import fedpoison as fp
 from fedpoison.clients import Attack, GradientAscent, Knowledge
 from fedpoison.gradients import Dense
 from fedpoison.strategies import Aggregate, Rule
+from tests.spies import timeless
 
 
 def attack(send, knowledge=Knowledge.NOTHING):
@@ -63,7 +64,7 @@ def test_an_attack_cannot_write_to_what_it_sees(small):
     knowledge = Knowledge.HONEST_GRADIENTS | Knowledge.TRUE_MODEL
     harmless = attack(lambda view: torch.zeros_like(view.parameters))
     results = [fp.run(small(attack=a)) for a in (attack(vandalise, knowledge), harmless)]
-    assert results[0].history.equals(results[1].history)
+    assert timeless(results[0].history).equals(timeless(results[1].history))
 
 
 def test_sending_nan_neither_halts_nor_steers_training(small):

@@ -13,13 +13,13 @@ import fedpoison as fp
 from fedpoison.clients import Attack, Backdoor
 from fedpoison.clients.attacks.published_backdoors import DBA
 from fedpoison.clients.backdoors import Aim, Parts, Pattern, Phrase, Poison, Sending, Training
-from fedpoison.clients.hosts.turn import Seen
 from fedpoison.data import Samples, Table, next_tokens
 from fedpoison.deployment import Deployment
 from fedpoison.rounds.federation import Federation
 from fedpoison.settings.plugins.digests import digest
 from fedpoison.sweeps import Sweep
 from tests.pictures import PICTURES, experiment, run
+from tests.spies import attackers_data, attackers_reply
 
 AIM = Aim(data=PICTURES, target_class=2, source_class=None)
 TEST = PICTURES.load(0).test
@@ -29,12 +29,18 @@ ALONE = {"poisons": 1, "batch": None, "local": {"epochs": 3, "optimizer": {"lr":
 
 def first_reply(**changes):
     """The lone attacker's row, the global model, and that attacker's clean data."""
-    federation = Federation(experiment(**ALONE | changes), torch.device("cpu"))
+    federation = Federation(experiment(**ALONE | changes).setup, torch.device("cpu"))
     start = federation.parameters_at("untrained")
-    row = federation.byzantine.reply(start, 1, Seen(honest=None)).rows.row(0)
-    own = federation.roster.attackers_data()
+    row = attackers_reply(federation, start, 1).rows.row(0)
+    own = attackers_data(federation.roster)
     model = federation.learner.module(start, None)
-    return row, model, own.inputs.view(-1, 1, 10, 10), own.labels, federation.byzantine.state
+    return (
+        row,
+        model,
+        own.inputs.view(-1, 1, 10, 10),
+        own.labels,
+        federation.byzantine.memory.attacks[0],
+    )
 
 
 def patched(images, labels):
@@ -156,7 +162,10 @@ def test_each_of_dba_s_attackers_plants_its_part_and_a_test_has_them_all():
 def test_a_share_of_one_class_is_relabelled_and_tested():
     way = {"level": "data", "poison_data": {"fixed": True}, "rounds": 1}
     e = experiment(attack="class-flip(target_class=2, share=0.5)", **way)
-    clean, result = Federation(e, torch.device("cpu")).roster.attackers_data(), fp.run(e)
+    clean, result = (
+        attackers_data(Federation(e.setup, torch.device("cpu")).roster),
+        fp.run(e),
+    )
     changed = result.poisons.labels != clean.labels
     assert torch.equal(result.poisons.inputs, clean.inputs)
     assert changed.sum() == ((clean.labels == 1).sum() + 1) // 2

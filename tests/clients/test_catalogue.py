@@ -8,34 +8,40 @@ from flwr.serverapp import strategy as flower
 
 import fedpoison as fp
 from fedpoison.clients import Attack, Backdoor, Knowledge, View
-from fedpoison.clients.hosts.turn import Seen
 from fedpoison.clients.view import Defence
 from fedpoison.data import Arrays
-from fedpoison.gradients import Dense, Gradients
+from fedpoison.gradients import Dense, Gradients, Stacked
+from fedpoison.population.roster import Senders
 from fedpoison.rounds.federation import Federation
 from fedpoison.strategies import Context, Rule
+from fedpoison.training.reply import Reply
 from tests import definitions
+from tests.spies import attackers_reply, honest_reply, timeless
 
 HONEST = np.random.default_rng(0).normal(0.3, 1, (20, 30)) * np.linspace(1, 3, 30)
 MEAN, DEVIATION = HONEST.mean(0), HONEST.std(0, ddof=1)
 
 
 def sent(attack, honest=HONEST, strategy="cwtm"):
-    defence = Defence(rule=Rule.resolve(strategy).assuming(5), ridge=0, state=None, context=Context)
+    rule, rows = Rule.resolve(strategy).with_default_f(5), Dense(torch.tensor(honest))
+    senders = Senders(np.arange(len(rows)), torch.arange(len(rows)), torch.ones(len(rows)))
+
+    def probe(view, poisons, _):
+        return rule.apply(Stacked([rows, poisons]), None, Context())
+
     view = View(
         parameters=torch.zeros(30, dtype=torch.float64),
         round=1,
         poisons=5,
         participants=20,
         state={},
-        diagnostics={},
         target=None,
         shape=(30,),
         classes=None,
-        _seed=0,
+        seed=0,
         _known={
-            Knowledge.HONEST_GRADIENTS: Dense(torch.tensor(honest)),
-            Knowledge.DEFENCE: defence,
+            Knowledge.HONEST_GRADIENTS: Reply(senders, rows),
+            Knowledge.DEFENCE: Defence(rule, 0, probe),
         },
     )
     rows = Attack.resolve(attack).gradients(view)
@@ -110,14 +116,14 @@ def test_min_sum_can_keep_within_the_least_sum_as_its_authors_code_does():
 @pytest.mark.parametrize("warmup", [1, 3])
 def test_mimic_keeps_its_victim_and_another_row_stands_in_when_it_is_away(small, sharing, warmup):
     experiment = small(attack={"name": "mimic", "warmup": warmup}, **sharing)
-    federation, victims, present = Federation(experiment, torch.device("cpu")), set(), []
+    federation, victims, present = Federation(experiment.setup, torch.device("cpu")), set(), []
     everyone = federation.honest_at(start := federation.learner.initial_parameters()).dense()
     for round in range(1, 21):
-        honest = federation.honest().reply(start, round).rows
-        poisons = federation.byzantine.reply(start, round, Seen(honest=honest))
+        honest = honest_reply(federation, start, round).rows
+        poisons = attackers_reply(federation, start, round)
         (copied,) = (honest.dense() == poisons.rows.row(0)).all(1).nonzero()[:, 0]
         ids, victim = (
-            federation.roster.attendance.honest_ids(round),
+            federation.roster.population.honest_in(round),
             poisons.diagnostics["attack.victim"],
         )
         if "sources" not in sharing:
@@ -172,7 +178,9 @@ def test_the_tailored_attack_takes_all_that_trimming_gives():
 @pytest.mark.parametrize("strategy", ["cwtm", "geomed", "krum", "multi-krum", "nnm+cwtm", "mda"])
 def test_persistent_comes_near_a_fine_search_along_its_direction(strategy):
     def gain(rows):
-        return (Rule.resolve(strategy).assuming(5)(np.vstack([HONEST, rows])) - MEAN) @ -DEVIATION
+        return (
+            Rule.resolve(strategy).with_default_f(5)(np.vstack([HONEST, rows])) - MEAN
+        ) @ -DEVIATION
 
     best = max(gain([MEAN - scale * DEVIATION] * 5) for scale in np.geomspace(1 / 8, 64, 100))
     assert gain(sent("persistent(direction=deviation)", strategy=strategy)) >= 0.85 * best > 0
@@ -202,7 +210,7 @@ def test_probing_leaves_the_rule_s_state_alone(small):
     probed, plain = (
         fp.run(small(strategy="centered-clipping", attack=a)) for a in (Prober(), "sign-flip")
     )
-    assert probed.history.equals(plain.history)
+    assert timeless(probed.history).equals(timeless(plain.history))
 
 
 def test_a_backdoor_is_learnt_and_its_success_leaves_out_the_target_class():

@@ -19,7 +19,7 @@ from torch import nn
 import fedpoison as fp
 from fedpoison.clients import Attack
 from fedpoison.engines import local
-from fedpoison.rounds.loop import Listener
+from fedpoison.engines.local import Listener
 from fedpoison.support import trees
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -120,8 +120,8 @@ def test_a_node_gets_the_state_dict_its_own_id_and_the_config(small):
     assert list(content["arrays"]) == list(module.state_dict())
     assert (content["config"]["boost"], content["config"]["lr"]) == (3, 0.1)
     assert (context.run_config, context.node_config["num-partitions"]) == ({"boost": 3}, 3)
-    roster = local.Federation(experiment, torch.device("cpu")).roster
-    expected = [(r, node) for r in range(1, 21) for node in roster.attendance.sources(r)[1]]
+    roster = local.Federation(experiment.setup, torch.device("cpu")).roster
+    expected = [(r, node) for r in range(1, 21) for node in roster.population.plan(r).attackers]
     found = [(c["config"]["server-round"], x.node_config["partition-id"]) for c, x in seen]
     assert found == expected
 
@@ -146,7 +146,7 @@ def test_a_node_s_state_outlives_a_checkpoint(small):
         on_round=lambda _, round, state: saved.setdefault(round, _copied(state())),
         resume=lambda _: saved.get(3),
     )
-    local.run_all([experiment] * 2, torch.device("cpu"), listener)
+    local.run_all([experiment.setup] * 2, torch.device("cpu"), listener)
     assert torch.equal(results[0].parameters, results[1].parameters)
 
 

@@ -9,7 +9,6 @@ from fedpoison.clients import Attack, Knowledge, Persistent
 from fedpoison.clients.attacks.auto import Auto
 from fedpoison.clients.attacks.directions import DIRECTIONS
 from fedpoison.clients.attacks.tracking import tracked
-from fedpoison.engines.local import LocalLink
 from fedpoison.rounds.federation import Federation
 from fedpoison.rounds.loop import Training
 from fedpoison.strategies import Aggregate, Rule
@@ -26,19 +25,21 @@ NETWORK = {
 
 
 def training(experiment):
-    federation = Federation(experiment, CPU)
-    server = federation.server()
-    return Training(federation, server, link := LocalLink(federation, server)), server, link
+    return Training(federation := Federation(experiment.setup, CPU)), federation.server
 
 
 def watched(experiment):
     """Each round's model, honest rows and poisons."""
-    _, server, link = training(experiment)
+    rounds, seen = Federation(experiment.setup, CPU).rounds(), []
+
+    def step(plan, honest, poisons):
+        model = rounds.server.parameters.numpy().copy()
+        seen.append((model, honest.rows.dense().numpy(), poisons.rows.dense().numpy()))
+        return rounds.step(plan, honest, poisons)
+
     for round in range(1, experiment.rounds + 1):
-        model, honest = server.parameters.numpy().copy(), link.honest_reply(round)
-        poisons = link.attackers_reply(round, honest)
-        yield model, honest.rows.dense().numpy(), poisons.rows.dense().numpy()
-        server.step(honest, poisons, round)
+        rounds.play(round, step)
+    return seen
 
 
 def unit(vector):

@@ -174,7 +174,6 @@ WIDE = Table(
     ["strategy", "none", *VERSION_1, "optimal+alie", "worst case"],
     [["bucketing+centered-clipping", *(f"0.{i}{j}5 ± 0.100†" for j in range(9))] for i in range(9)],
     strong={(0, 1), (3, 9)},
-    spread="its 95% interval",
 )
 
 

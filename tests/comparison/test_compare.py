@@ -12,6 +12,7 @@ import fedpoison as fp
 from fedpoison.cli import comparing
 from fedpoison.clients import Attack, Knowledge
 from fedpoison.sweeps.store.runs import Store
+from tests.spies import timeless
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SETTINGS = {
@@ -184,7 +185,7 @@ def test_an_installed_package_s_attack_is_found_by_name(cli, monkeypatch, tmp_pa
     )
     monkeypatch.syspath_prepend(tmp_path)
     theirs, ours = (fp.run(small(attack={"name": name, "scale": 2})) for name in ("drift", "ipm"))
-    assert theirs.history.equals(ours.history)
+    assert timeless(theirs.history).equals(timeless(ours.history))
     assert "their_attacks:Drift" in cli("list", "attacks").output
     assert small(attack="dba").attack.title == "Drift"
 

@@ -11,8 +11,8 @@ from scipy import stats
 
 import fedpoison as fp
 from fedpoison.data import Arrays
-from fedpoison.population.roster import Roster
 from fedpoison.strategies import Aggregate, Needs, Rule, TolerantRule
+from tests.spies import attackers_data, roster_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -88,11 +88,11 @@ def test_attackers_that_join_are_as_skewed_as_honest_sources(partition):
 
     keys = {"sources": 20, "poisons": 20, "partition": partition, "attack": "benign"}
     e = fp.Experiment(data=CLASSES, model="softmax", **keys)
-    roster = Roster(e)
+    roster = roster_of(e)
     honest = np.mean([largest_class(roster.dataset.train.labels[own]) for own in roster.shares])
-    theirs = np.mean([largest_class(own) for own in roster.attackers_data().labels.view(20, -1)])
+    theirs = np.mean([largest_class(own) for own in attackers_data(roster).labels.view(20, -1)])
     assert theirs == pytest.approx(honest, abs=0.1)
-    pooled = Roster(e.replace(poison_data={"skewed": False})).attackers_data().labels
+    pooled = attackers_data(roster_of(e.replace(poison_data={"skewed": False}))).labels
     assert np.mean([largest_class(own) for own in pooled.view(20, -1)]) < 0.35
 
 

@@ -83,7 +83,7 @@ def test_a_run_with_batches_copies_none_of_a_user_s_array():
     inputs = np.random.default_rng(0).random((500, 6), np.float32)
     data = Arrays(inputs=inputs, labels=np.arange(500) % 3)
     federation = Federation(
-        fp.Experiment(data=data, model="mlp", sources=5, batch=4), torch.device("cpu")
+        fp.Experiment(data=data, model="mlp", sources=5, batch=4).setup, torch.device("cpu")
     )
     own, kept = federation.honest().data, inputs.copy()
     batch = own.at(1, None).samples

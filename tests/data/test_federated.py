@@ -70,7 +70,7 @@ def test_a_source_with_two_shards_has_at_most_two_labels():
 
 def test_momentum_is_each_source_s_own(small):
     experiment = small(sources=7, poisons=0, strategy="cwmed", momentum=0.8)
-    federation = Federation(experiment, torch.device("cpu"))
+    federation = Federation(experiment.setup, torch.device("cpu"))
     alpha, momentum = torch.zeros(12, dtype=torch.float64), 0
     for _ in range(20):
         momentum = 0.8 * momentum + 0.2 * federation.honest_at(alpha).dense()
@@ -91,8 +91,8 @@ def test_an_attacker_sees_only_the_sampled_and_nothing_stale(small):
 
     experiment = small(sources=10, sampled=3, poisons=1, attack=Watcher())
     fp.run(experiment)
-    roster = Federation(experiment, torch.device("cpu")).roster
-    assert seen == [roster.attendance.sources(round)[0].tolist() for round in range(1, 21)]
+    roster = Federation(experiment.setup, torch.device("cpu")).roster
+    assert seen == [roster.population.plan(round).honest.tolist() for round in range(1, 21)]
     assert {len(sampled) for sampled in seen} == {3}
     assert len({tuple(sampled) for sampled in seen}) > 10
 

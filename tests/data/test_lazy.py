@@ -10,7 +10,7 @@ from torch.utils.data import Dataset, IterableDataset
 import fedpoison as fp
 from fedpoison.errors import ConfigError
 from fedpoison.rounds.federation import Federation
-from tests.spies import Log
+from tests.spies import Log, honest_reply
 
 READ = Log()
 LOCAL = {"sources": 5, "batch": 4, "local": {"epochs": 2}}
@@ -65,10 +65,10 @@ def test_transforms_act_anew_in_each_epoch_and_follow_the_seed():
 
 
 def test_a_source_reads_the_same_in_any_cohort():
-    federation = Federation(lazy(Noisy(), **LOCAL), torch.device("cpu"))
+    federation = Federation(lazy(Noisy(), **LOCAL).setup, torch.device("cpu"))
     start = federation.parameters_at("untrained")
-    apart = [federation.honest(index, 2).reply(start, 2).rows.dense() for index in range(2)]
-    assert torch.equal(torch.cat(apart), federation.honest().reply(start, 2).rows.dense())
+    apart = [honest_reply(federation, start, 2, index, 2).rows.dense() for index in range(2)]
+    assert torch.equal(torch.cat(apart), honest_reply(federation, start, 2).rows.dense())
 
 
 def test_a_round_reads_only_its_own_data():

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import fedpoison as fp
-from fedpoison.clients.hosts.turn import Seen
 from fedpoison.data import Arrays
 from fedpoison.errors import ConfigError
 from fedpoison.rounds.federation import Federation
+from tests.spies import attackers_reply
 
 CPU = torch.device("cpu")
 OPPOSITE = {"name": "stationary", "target": "opposite"}
@@ -34,10 +34,10 @@ def test_a_fixed_poison_cancels_one_batch(small):
 
 def test_sampled_attackers_cancel_each_round_s_honest_sources(small):
     e = small(attack="single-poison", strategy="mean", sources=6, sampled=7, sample_attackers=True)
-    federation, counts = Federation(e, CPU), set()
-    mean = federation.honest_at(federation.target).mean()
+    federation, counts = Federation(e.setup, CPU), set()
+    mean = federation.honest_at(target := federation.parameters_at(e.threat.target)).mean()
     for round in range(1, 9):
-        sent = federation.byzantine.reply(federation.target, round, Seen(honest=None)).rows
+        sent = attackers_reply(federation, target, round).rows
         torch.testing.assert_close(sent.dense().sum(0), -(7 - len(sent)) * mean)
         counts.add(len(sent))
     assert len(counts) > 1
@@ -53,13 +53,14 @@ def test_bounded_disguised_poisons_are_labelled_by_the_target(small, bound):
 
 def test_attackers_with_more_data_than_the_honest_use_a_batch(small):
     e = small(attack="sign-flip", sources=10, batch=12, poison_data={"size": 50})
-    own = Federation(e, CPU).byzantine.own
-    assert own.holding(own.samples).at(1, None).sizes == [12] * 3
+    roster = Federation(e.setup, CPU).roster
+    held = roster.held_by_attackers(range(3), roster.attackers_data(range(3)))
+    assert held.at(1, None).sizes == [12] * 3
 
 
 def test_nobody_trains_on_validation_data(small):
     data = Arrays(inputs=torch.arange(200.0)[:, None], labels=torch.rand(200))
-    roster = Federation(small(data=data, attack="sign-flip", validation=80), CPU).roster
+    roster = Federation(small(data=data, attack="sign-flip", validation=80).setup, CPU).roster
     held_out = roster.dataset.train.inputs[-80:]
     assert not torch.isin(roster.draw(500, "server's data").inputs, held_out).any()
 

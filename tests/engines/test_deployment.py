@@ -13,9 +13,9 @@ from flwr.server.superlink.linkstate.utils import create_message_error_unavailab
 import fedpoison as fp
 from fedpoison.clients.flower.app import client_app
 from fedpoison.deployment import Deployment
-from fedpoison.engines.flower.network import FlowerLink, Network
+from fedpoison.engines.flower.link import FlowerLink
+from fedpoison.engines.flower.network import Network
 from fedpoison.rounds.federation import Federation
-from fedpoison.rounds.loop import play_round
 from fedpoison.settings.plugins import load_file
 from fedpoison.strategies.flower.in_process import in_process
 from fedpoison.sweeps.store.outcome import Outcome
@@ -88,17 +88,18 @@ def test_an_omniscient_attack_must_be_switched_on(small, tmp_path):
 
 
 def test_a_simulation_sends_features_once_and_outlives_a_silent_node(small):
-    federation = Federation(small(attack="alie"), torch.device("cpu"))
+    federation = Federation(small(attack="alie").setup, torch.device("cpu"))
     grid = Wire(client_app(lambda run: federation, simulated=True, factored=True))
-    server, network = federation.server(), Network(grid, timeout=0.2)
+    network = Network(grid, timeout=0.2)
     with in_process():
-        link = FlowerLink(network, [2, 3, 4], federation, server, 0, simulated=True, factored=True)
-        records = [play_round(link, round, server.step) for round in (1, 2, 3)]
+        link = FlowerLink(network.exchange, [2, 3, 4], federation, simulated=True, factored=True)
+        rounds = federation.rounds(link)
+        records = [rounds.play(round) for round in (1, 2, 3)]
         assert grid.keys.count("columns") == 2
         grid.silent = {3}
-        records.append(play_round(link, 4, server.step))
+        records.append(rounds.play(4))
         grid.silent = set()
-        records.append(play_round(link, 5, server.step))
+        records.append(rounds.play(5))
     assert [record.get("refused") for record in records] == [None, None, None, 1, None]
     assert all(record["aggregate_norm"] > 0 for record in records)
 
@@ -145,10 +146,13 @@ def test_a_node_that_fails_at_the_start_gives_its_reason(small, tmp_path):
 
 
 def test_mimic_finds_its_victim_when_an_earlier_node_is_silent(small):
-    federation = Federation(small(attack="mimic", strategy="mean", sources=8), torch.device("cpu"))
+    federation = Federation(
+        small(attack="mimic", strategy="mean", sources=8).setup, torch.device("cpu")
+    )
     grid = Wire(client_app(lambda run: federation, simulated=True, factored=True))
-    server, network = federation.server(), Network(grid, timeout=0.2)
+    network = Network(grid, timeout=0.2)
     grid.silent = {2}
     with in_process():
-        link = FlowerLink(network, [2, 3, 4], federation, server, 0, simulated=True, factored=True)
-        assert 4 <= play_round(link, 1, server.step)["attack.victim"] < 8
+        link = FlowerLink(network.exchange, [2, 3, 4], federation, simulated=True, factored=True)
+        rounds = federation.rounds(link)
+        assert 4 <= rounds.play(1)["attack.victim"] < 8

@@ -27,7 +27,7 @@ def peak_of(e):
 def test_the_estimate_is_from_one_to_two_times_the_peak(name):
     e = experiment(CASES[name])
     peak, _ = peak_of(e)
-    assert peak <= memory.on_device(e, CUDA) <= 2 * peak
+    assert peak <= memory.on_device(e.setup, CUDA) <= 2 * peak
 
 
 def test_passes_shrink_to_fit_the_free_memory(monkeypatch):

@@ -8,7 +8,6 @@ import torch
 
 import fedpoison as fp
 from fedpoison.data import Arrays
-from fedpoison.engines.local import LocalLink
 from fedpoison.rounds import graphs
 from fedpoison.rounds.federation import Federation
 from fedpoison.rounds.loop import Training
@@ -100,9 +99,8 @@ def brief(changes):
 
 def play(experiment, device):
     """Its history and parameters, and the reads, uploads and launches of its last round."""
-    federation = Federation(experiment, device)
-    server = federation.server()
-    training = Training(federation, server, LocalLink(federation, server))
+    federation = Federation(experiment.setup, device)
+    server, training = federation.server, Training(federation)
     for _ in range(6):
         ledger.reset()
         training.play()
@@ -116,7 +114,8 @@ def agree(experiment):
     precision = 1e-4 if experiment.dtype == "float32" else 1e-7
     torch.testing.assert_close(parameters, expected[1], rtol=precision, atol=precision)
     ours, theirs = (
-        h.drop(columns="solver_iterations", errors="ignore") for h in (history, expected[0])
+        h.drop(columns=["solver_iterations", "rule_seconds"], errors="ignore")
+        for h in (history, expected[0])
     )
     pd.testing.assert_frame_equal(ours, theirs, rtol=precision, atol=precision)
     return counts
@@ -125,7 +124,7 @@ def agree(experiment):
 @pytest.mark.standin
 @pytest.mark.parametrize("changes", STEADY, ids=str)
 def test_a_steady_round_is_one_launch_and_one_read(small, changes):
-    assert graphs.is_steady(small(**changes))
+    assert graphs.launches_alike(small(**changes).setup)
     assert play(small(**changes), CUDA)[2] == (1, 0, 2)
 
 

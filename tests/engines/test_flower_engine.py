@@ -14,8 +14,8 @@ from torch import nn
 import fedpoison as fp
 from fedpoison.clients import Attack
 from fedpoison.data import next_tokens
-from fedpoison.engines.flower import run
-from fedpoison.rounds.loop import Listener
+from fedpoison.engines.flower import engine as flower
+from fedpoison.engines.local import Listener
 from tests import pictures
 from tests.clients.test_flower_client import CLIENTS
 from tests.clients.test_informed_clients import Alie
@@ -192,7 +192,7 @@ def simulation():
 
     before = set(psutil.Process().children(recursive=True))
     listener = Listener(on_result=keep, on_failure=keep)
-    run.run_all(list(EXPERIMENTS.values()), torch.device("cpu"), listener)
+    flower.run_all([e.setup for e in EXPERIMENTS.values()], torch.device("cpu"), listener)
     seen["children"] = set(seen["children"]) - before
     seen["environment restored"] = seen["environment"] == dict(os.environ)
     return seen

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -15,8 +14,7 @@ from torch import nn
 import fedpoison as fp
 from fedpoison.engines import local, memory
 from fedpoison.gradients import Dense, kernels
-from fedpoison.rounds import graphs, loop
-from fedpoison.support.backends import backend
+from fedpoison.rounds import loop
 
 FORKING = """
 import multiprocessing, torch, fedpoison as fp
@@ -89,39 +87,26 @@ def no_collector():
 def test_a_run_is_freed_before_the_next_starts_without_the_collector(small, monkeypatch, changes):
     alive, init = weakref.WeakSet(), loop.Training.__init__
 
-    def watched(training, federation, server, link):
+    def watched(training, federation, link):
         assert not list(alive)
-        init(training, federation, server, link)
+        init(training, federation, link)
         parts = [federation, federation.learner, federation.roster, federation.byzantine]
-        alive.update([training, training._rounds._replay, server, link, *parts])
+        alive.update([training, training._rounds.link, federation.server, *parts])
 
     fp.run(small(**changes | {"rounds": 1}))  # an import or a compilation may hold its callers
     monkeypatch.setattr(loop.Training, "__init__", watched)
-    monkeypatch.setattr(graphs, "suits", lambda experiment, device: True)
     experiment = small(**changes | {"rounds": 3, "evaluate_every": 1})
-    local.run_all([experiment] * 2, torch.device("cpu"), loop.Listener(on_result=lambda *_: None))
+    local.run_all(
+        [experiment.setup] * 2, torch.device("cpu"), local.Listener(on_result=lambda *_: None)
+    )
     assert not list(alive)
-
-
-def test_a_graph_is_captured_on_a_stream_of_its_own_device(monkeypatch):
-    monkeypatch.setattr(torch, "cuda", cuda := MagicMock())
-    graphs.capture(lambda: None, second := torch.device("cuda:1"))
-    cuda.Stream.assert_called_once_with(second)
-    assert cuda.graph.call_args.kwargs["stream"] is cuda.Stream.return_value
-
-
-def test_the_allocator_s_cache_counts_as_free(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (100, 8000))
-    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 7000)
-    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 1000)
-    assert backend(torch.device("cuda:0")).free_memory() == 6100
 
 
 def test_memory_is_needed_only_for_the_sources_of_a_round():
     settings = {"data": "mnist", "model": "resnet-18", "sources": 1000, "batch": 32}
     sampled = fp.Experiment(**settings, sampled=10)
-    assert memory.on_host(sampled) < 3e9
-    assert memory.on_host(sampled.replace(momentum=0.9)) > 1000 * 11e6 * 4
+    assert memory.on_host(sampled.setup) < 3e9
+    assert memory.on_host(sampled.replace(momentum=0.9).setup) > 1000 * 11e6 * 4
 
 
 def test_where_triton_fails_pytorch_sorts_and_that_is_said_once(monkeypatch):

@@ -8,9 +8,9 @@ from torch import nn
 import fedpoison as fp
 from fedpoison.clients import Attack, Knowledge
 from fedpoison.clients.attacks.published_backdoors import DBA
-from fedpoison.population.roster import Roster
 from fedpoison.strategies import Aggregate, Rule
 from tests.pictures import LOCAL, experiment, run
+from tests.spies import roster_of
 
 DROPOUT = nn.Sequential(nn.Flatten(), nn.Dropout(0.3), nn.Linear(100, 3))
 WAYS = {
@@ -80,8 +80,8 @@ def test_an_attack_is_asked_in_its_rounds_alone(seen, given, rounds):
 def test_each_datum_tells_which_attacker_owns_it(seen, way):
     e = experiment(attack=Noting, poisons=3, sampled=6, **way)
     fp.run(e)
-    roster = Roster(e)
-    held = [roster.shares[source] for source in roster.attendance.attackers]
+    roster = roster_of(e)
+    held = [roster.shares[source] for source in roster.population.attackers]
     assert len({len(share) for share in held}) == 3
     for _, _, owners, inputs in seen:
         for owner, datum in zip(owners, inputs, strict=True):
@@ -110,21 +110,21 @@ def test_an_attack_that_changes_nothing_trains_unequal_sources_as_the_honest_do(
 def test_placed_attackers_take_turns_and_the_round_keeps_its_size(compromised):
     window = {"first": 3, "last": 9, "every": 2}
     e = experiment(attack="dba", poisons=3, sampled=4, rounds=40, compromised=compromised)
-    placed = Roster(e.replace(placed=1, attack_rounds=window)).attendance
-    by_chance = Roster(e.replace(sample_attackers=True)).attendance
-    assert [placed.sources(r)[1].tolist() for r in (3, 5, 7, 9)] == [[0], [1], [2], [0]]
+    placed = roster_of(e.replace(placed=1, attack_rounds=window)).population
+    by_chance = roster_of(e.replace(sample_attackers=True)).population
+    assert [placed.plan(r).attackers.tolist() for r in (3, 5, 7, 9)] == [[0], [1], [2], [0]]
     for round in range(1, 41):
-        honest, attackers = placed.sources(round)
+        _, honest, attackers, _ = placed.plan(round)
         assert len({*honest, *placed.attackers[attackers]}) == 4 == len(honest) + len(attackers)
         assert not np.isin(honest, placed.attackers).any()
         if round not in (3, 5, 7, 9):
-            assert honest.tolist() == by_chance.sources(round)[0].tolist()
-    assert len({len(by_chance.sources(round)[1]) for round in range(1, 41)}) > 2
+            assert honest.tolist() == by_chance.plan(round).honest.tolist()
+    assert len({len(by_chance.plan(round).attackers) for round in range(1, 41)}) > 2
 
 
 def test_the_seed_draws_the_compromised_and_more_of_them_include_the_fewer():
     def drawn(**changes):
-        return set(Roster(experiment(**changes)).attendance.attackers)
+        return set(roster_of(experiment(**changes)).population.attackers)
 
     assert drawn(poisons=2) < drawn(poisons=5)
     assert len({frozenset(drawn(seed=seed)) for seed in range(6)}) > 3
@@ -153,7 +153,7 @@ def test_an_id_stays_with_its_source_and_does_not_tell_who_attacks(seen, comprom
     assert len(rows) == (8 if compromised else 10)
     assert result.metrics["detection_recall"] == result.metrics["false_positive_rate"] == 1
     e = experiment(attack="benign", compromised=compromised)
-    ranks = [Roster(e.replace(seed=seed)).attendance for seed in range(20)]
+    ranks = [roster_of(e.replace(seed=seed)).population for seed in range(20)]
     assert len({int(own.aliases[own.attackers[0]]) for own in ranks}) > 5
 
 
@@ -163,7 +163,7 @@ def test_a_rule_is_told_the_model_and_can_try_it_on_the_server_s_data(seen):
     ((context, _, (loss, outputs)),) = seen
     for name, parameter in module.named_parameters():
         assert torch.equal(context.parameters[context.layers[name]], parameter.flatten())
-    held = Roster(e).draw(10, "server's data")
+    held = roster_of(e).draw(10, "server's data")
     torch.testing.assert_close(outputs, module(held.inputs))
     torch.testing.assert_close(loss, nn.functional.cross_entropy(outputs, held.labels))
 
@@ -172,7 +172,7 @@ def test_a_rule_is_told_the_model_and_can_try_it_on_the_server_s_data(seen):
 @pytest.mark.parametrize("attack", ["neurotoxin", "alie"])
 def test_rounds_of_only_attackers_and_of_none_are_recorded(rule, attack):
     e = experiment(strategy=rule, attack=attack, sampled=3, poisons=4, rounds=16)
-    counts = {len(Roster(e).attendance.sources(round)[1]) for round in range(1, 17)}
+    counts = {len(roster_of(e).population.plan(round).attackers) for round in range(1, 17)}
     assert {0, 3} <= counts
     result = fp.run(e)
     assert (result.rounds, result.status) == (16, "unconverged")

@@ -8,6 +8,7 @@ import pytest
 import fedpoison as fp
 from fedpoison.clients import SignFlip
 from fedpoison.strategies import Aggregate, Mean
+from tests.spies import timeless
 
 NAMES = ["loss", "accuracy", "aggregate_norm", "lr", "dropped", "peak", "honest_distance", "round"]
 NETWORK = {"data": "logistic(size=60, dim=4)", "model": "mlp(width=3)", "evaluate_every": 5}
@@ -29,7 +30,9 @@ def test_a_diagnostic_never_takes_another_number_s_name(small):
     plain = fp.run(small(attack="sign-flip", strategy="mean", **NETWORK))
     noted = fp.run(small(attack=Noting(), strategy=Telling(), **NETWORK))
     assert (noted.status, noted.metrics) == (plain.status, plain.metrics)
-    pd.testing.assert_frame_equal(noted.history[plain.history.columns], plain.history)
+    pd.testing.assert_frame_equal(
+        timeless(noted.history[plain.history.columns]), timeless(plain.history)
+    )
     assert dict(noted.history.drop(columns=plain.history.columns).loc[1]) == {
         **{f"attack.{name}": 1e30 for name in [*NAMES, "shared"]},
         **{f"strategy.{name}": -7 for name in NAMES},

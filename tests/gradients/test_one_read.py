@@ -21,7 +21,7 @@ def at_any_size(monkeypatch):
 
 def learner(model, width, data=None):
     data = {"name": data or model, "size": 10, "dim": width}
-    return Federation(fp.Experiment(data=data, model=model), torch.device("cpu")).learner
+    return Federation(fp.Experiment(data=data, model=model).setup, torch.device("cpu")).learner
 
 
 @pytest.mark.parametrize("model", ["linear", "logistic"])

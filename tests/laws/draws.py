@@ -8,6 +8,7 @@ import torch
 from fedpoison.data.batches import Batches
 from fedpoison.rounds.federation import Federation
 from fedpoison.support.streams import torch_stream
+from tests.spies import attackers_data
 
 
 @dataclass
@@ -34,10 +35,10 @@ class Participant:
 
 class Draws:
     def __init__(self, experiment):
-        self.e, self.federation = experiment, Federation(experiment, torch.device("cpu"))
-        self.roster, self.honest_data = self.federation.roster, experiment.honest_data
+        self.e, self.federation = experiment, Federation(experiment.setup, torch.device("cpu"))
+        self.roster, self.honest_data = self.federation.roster, experiment.population.honest_data
         self.train, self.test = self.roster.dataset.train, self.roster.dataset.test
-        self.theirs = self.roster.attackers_data() if experiment.poisons else None
+        self.theirs = attackers_data(self.roster) if experiment.poisons else None
 
     def named(self, name):
         return self.federation.parameters_at(name).numpy()
@@ -47,9 +48,9 @@ class Draws:
 
     def present(self, round):
         """The honest participants and the attackers."""
-        e, attendance = self.e, self.roster.attendance
-        honest = [self._honest(number) for number in attendance.honest_ids(round).tolist()]
-        places = np.searchsorted(attendance.attackers, attendance.attackers_in(round)).tolist()
+        e, population = self.e, self.roster.population
+        honest = [self._honest(number) for number in population.honest_in(round).tolist()]
+        places = np.searchsorted(population.attackers, population.attackers_in(round)).tolist()
         return honest, [self._attacker(place, round) for place in places if e.poisons]
 
     def _batches(self, count, *owner):
@@ -64,7 +65,7 @@ class Draws:
         return Participant(number, own.inputs, labels, self._batches(len(own), number))
 
     def _attacker(self, place, round):
-        e, number = self.e, int(self.roster.attendance.attackers[place])
+        e, number = self.e, int(self.roster.population.attackers[place])
         if e.compromised:
             return Participant(**vars(self._honest(number)) | {"place": place})
         size = len(self.theirs) // e.poisons

@@ -15,6 +15,7 @@ from fedpoison.data import Arrays
 from fedpoison.settings import Component, Settings
 from fedpoison.settings.keys import assign
 from fedpoison.training.optimizer import Optimizer
+from tests.spies import timeless
 
 WIDE = 1000
 
@@ -96,6 +97,8 @@ VALUES = {
     "at": [((0, 0),), ((1, 1), (2, 2))],
     "parts": [(((0, 0),), ((1, 1),)), (((2, 2),), ((3, 3),))],
     "seed": [0, 1, 2],
+    "attacks": [("ipm", "label-flip"), ("sign-flip", "alie")],
+    "shares": [None, (3, 1)],
 }
 OPTIMIZERS = {
     "name": ["sgd", "adam", "rmsprop"],
@@ -116,6 +119,7 @@ SMALL = {
     "pixels": {"at": VALUES["at"][0]},
     "class-flip": {"target_class": 0},
     "optimal": {"attack": "ipm"},
+    "mixed": {"attacks": ("ipm", "label-flip")},
     "noise": {"sigma": 0.01},
     "top-k": {"share": 0.5},
     "step": {"step_size": 2},
@@ -242,7 +246,7 @@ def experiments(draw, allows=lambda experiment: True):
 
 def facts(result):
     """All that a run gives, as bytes."""
-    tables = [result.history, result.sources, result.rejections, result.trace]
+    tables = [timeless(result.history), result.sources, result.rejections, result.trace]
     tensors = [
         result.parameters,
         *(own.inputs for own in (result.poisons, result.triggered) if own),

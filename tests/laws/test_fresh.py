@@ -204,7 +204,7 @@ def counter_in_a_plug_in(folder):
 
 def stored(settings, folder):
     """What a folder gives: its table, and the run's parameters."""
-    outcome = run_cells(Sweep(settings=settings).plan(), Store(folder), Runtime(), 1, {"kind": ""})
+    outcome = run_cells(Sweep(settings=settings).plan(), Store(folder), Runtime(), 1)
     assert not outcome.failures
     return outcome.table().drop(columns="run"), outcome.store.load(outcome.runs[0][1]).parameters
 

@@ -10,15 +10,15 @@ from fedpoison.models.parameters import with_true_model
 
 def no_attack(e):
     is_meant = "poisons" in e.model_fields_set or e.attack is None
-    return is_meant and not (e.attack and e.poisons and e.attacked_rounds)
+    return is_meant and not (e.attack and e.poisons and e.population.attack_rounds)
 
 
 def has_no_data(e):
-    return not e.attackers_train and e.level == "gradient"
+    return not e.threat.trains and e.level == "gradient"
 
 
 def one_local_step(e):
-    return e.local.steps_for(e.honest_data // e.sources, e.batch) == 1
+    return e.local.steps_for(e.population.honest_data // e.sources, e.batch) == 1
 
 
 def named(*names):
@@ -53,12 +53,12 @@ EXCEPTIONS = [
     ),
     (
         "poison_data.fixed",
-        lambda e: e.attack.uses_data and (e.batch or 99) >= e.data_per_attacker,
+        lambda e: e.attack.uses_data and (e.batch or 99) >= e.population.data_per_attacker,
         "attackers that use all their data in each step poison the same ones anyway",
     ),
     (
         "poison_data.fixed",
-        lambda e: len(e.attacked_rounds) == 1,
+        lambda e: len(e.population.attack_rounds) == 1,
         "poisons that are used in one round are the same whether or not they are kept",
     ),
     (
@@ -92,7 +92,7 @@ EXCEPTIONS = [
     ),
     (
         "tolerance",
-        lambda e: not e.tests_convergence,
+        lambda e: not e.setup.tests_convergence,
         "a run on batches has no test of convergence, and a sweep over `batch` has both",
     ),
     (

@@ -80,7 +80,7 @@ ROWS[-1] *= 99
     [("krum", 9), ("multi-krum", 1), ("bulyan", 2), ("mda", 1), ("dnc", 1), ("arc+mda", 1)],
 )
 def test_rules_that_exclude_rows_say_which(name, count):
-    result = Rule.resolve(name).assuming(1).apply(Dense(ROWS), None, Context())
+    result = Rule.resolve(name).with_default_f(1).apply(Dense(ROWS), None, Context())
     assert result.rejected.sum() == count
     assert result.rejected[-1] or name == "arc+mda"
     assert result.weights is None or torch.equal(result.rejected, result.weights == 0)
@@ -93,7 +93,10 @@ def test_a_chain_rejects_the_rows_that_have_no_part_in_its_answer():
 
     def rejected(rule):
         return (
-            rule.assuming(1).apply(Dense(ROWS), None, Context()).rejected.nonzero()[:, 0].tolist()
+            rule.with_default_f(1)
+            .apply(Dense(ROWS), None, Context())
+            .rejected.nonzero()[:, 0]
+            .tolist()
         )
 
     assert rejected(LastOnes()) == [0, 1]

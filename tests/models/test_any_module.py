@@ -91,7 +91,7 @@ def test_a_user_s_loss_is_trained_on_and_reported(way):
 def test_frozen_weights_are_not_copied():
     module = Language()
     e = fp.Experiment(data=text(), model=module, dtype="float64", **WAYS[2])
-    learner = Federation(e, torch.device("cpu")).learner
+    learner = Federation(e.setup, torch.device("cpu")).learner
     copies = [
         learner.local_model(learner.initial_parameters(), i)._forward.module for i in range(3)
     ]

@@ -12,6 +12,7 @@ import fedpoison as fp
 from fedpoison.data import Arrays, images
 from fedpoison.rounds.federation import Federation
 from fedpoison.support.streams import seeded
+from tests.spies import honest_reply
 
 CPU = torch.device("cpu")
 RNG = np.random.default_rng(0)
@@ -70,7 +71,7 @@ def test_gradients_equal_autograd_s_on_a_plain_module(model, sizes):
 
 def test_batch_norm_s_buffers_are_out_of_the_attackers_reach():
     poisoned = experiment(with_batch_norm, sources=4, attack="gradient-ascent", poisons=1, rounds=3)
-    result, learner = fp.run(poisoned), Federation(poisoned, CPU).learner
+    result, learner = fp.run(poisoned), Federation(poisoned.setup, CPU).learner
     assert len(result.parameters) == sum(p.numel() for p in with_batch_norm().parameters())
     test = learner.encode(PICTURES.load(0).test)
     losses = learner.predict(result.parameters, test).losses
@@ -80,10 +81,10 @@ def test_batch_norm_s_buffers_are_out_of_the_attackers_reach():
 
 def test_dropout_is_seeded_changes_each_round_and_ignores_the_cohorts():
     def rows(round, cohorts):
-        federation = Federation(experiment(with_dropout, sources=4), CPU)
+        federation = Federation(experiment(with_dropout, sources=4).setup, CPU)
         start = federation.learner.initial_parameters()
-        clients = [federation.honest(index, cohorts) for index in range(cohorts)]
-        return torch.cat([client.reply(start, round).rows.dense() for client in clients])
+        replies = [honest_reply(federation, start, round, i, cohorts) for i in range(cohorts)]
+        return torch.cat([reply.rows.dense() for reply in replies])
 
     before = torch.get_rng_state()
     assert torch.equal(rows(1, 1), rows(1, 2))
@@ -95,8 +96,8 @@ def test_local_steps_with_the_mean_are_fedavg():
     module = nn.Sequential(nn.Flatten(), nn.Linear(512, 3)).double()
     first = parameters_to_vector(module.parameters()).detach()
     run = experiment(module, sources=4, local_steps=3, rounds=1, optimizer={"lr": 0.01})
-    federation, trained = Federation(run, CPU), []
-    held = federation.roster.honest(range(4), federation.learner).at(1, None).samples
+    federation, trained = Federation(run.setup, CPU), []
+    held = federation.roster.honest_data(range(4), federation.learner).at(1, None).samples
     result = fp.run(run)
     assert torch.equal(parameters_to_vector(module.parameters()), first)
     for x, y in zip(held.inputs.split(12), held.labels.split(12), strict=True):
@@ -149,6 +150,6 @@ def test_a_misfit_is_named_before_training(changes, message):
 def test_batch_norm_s_statistics_do_not_come_from_validation_data():
     run = experiment(with_batch_norm, sources=4, validation=20)
     held_out = PICTURES.load(0).train.inputs[-20:]
-    used = Federation(run, CPU).learner._calibration
+    used = Federation(run.setup, CPU).learner._calibration
     assert len(used) == 28
     assert not torch.isin(used, held_out).any()

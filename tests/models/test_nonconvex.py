@@ -48,7 +48,7 @@ def experiment(name="tukey", data=(), **settings):
 @pytest.mark.parametrize("name", LOSSES)
 @pytest.mark.parametrize("scale", [0.1, 3, 20])
 def test_gradients_equal_autograd_s_and_stay_factored(name, scale):
-    federation = Federation(experiment(name), CPU)
+    federation = Federation(experiment(name).setup, CPU)
     learner, train = federation.learner, federation.roster.dataset.train
     w = scale * torch.randn(8, dtype=torch.float64, generator=torch.Generator().manual_seed(1))
 
@@ -64,7 +64,7 @@ def test_gradients_equal_autograd_s_and_stay_factored(name, scale):
 
 
 def test_the_relu_takes_the_paper_s_subgradient_at_its_kink_and_starts_on_the_sphere():
-    federation = Federation(experiment("relu"), CPU)
+    federation = Federation(experiment("relu").setup, CPU)
     train = federation.roster.dataset.train
     expected = -(2 * train.labels - 1)[:, None] * train.inputs
     torch.testing.assert_close(federation.honest_at(torch.zeros(8).double()).dense(), expected)
@@ -148,7 +148,7 @@ def test_projected_training_finds_the_constrained_minimum(ball, order):
     e = experiment(
         "huber", constraint={"name": ball, "radius": 1}, optimizer={"lr": 3}, tolerance=1e-9
     )
-    result, federation = fp.run(e), Federation(e, CPU)
+    result, federation = fp.run(e), Federation(e.setup, CPU)
     w, gradient = result.parameters, federation.honest_at(result.parameters).mean()
     assert result.status == "converged"
     assert float(w.norm(order)) == pytest.approx(1)

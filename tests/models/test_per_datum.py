@@ -225,7 +225,7 @@ def prepared(name, device="cpu", count=COUNT):
     module = make().double()
     data = Arrays(inputs=inputs, labels=labels, test_inputs=inputs, test_labels=labels)
     experiment = fp.Experiment(data=data, model=module, dtype="float64")
-    learner = Federation(experiment, torch.device(device)).learner
+    learner = Federation(experiment.setup, torch.device(device)).learner
     samples = learner.encode(Samples(torch.tensor(inputs).flatten(1), torch.tensor(labels)))
     gradients = learner.gradients(learner.initial_parameters(), samples)
     return gradients, by_autograd(deepcopy(module), torch.tensor(inputs), torch.tensor(labels))
@@ -268,7 +268,7 @@ def test_every_rule_gives_what_it_gives_on_the_rows_written_out(name, monkeypatc
     poison = Repeated(-3 * rows.mean(0), 3)
     chains = [f"{pre}+{rule}" for pre in ("nnm", "arc", "bucketing") for rule in ("cwtm", "geomed")]
     own = [r for r in Rule.built_in() if not (r.startswith("flower") or Rule.resolve(r).needs)]
-    for rule in (Rule.resolve(text).assuming(3) for text in (*own, *chains, "flower-krum")):
+    for rule in (Rule.resolve(text).with_default_f(3) for text in (*own, *chains, "flower-krum")):
         found, expected = (
             rule.apply(Stacked([form, poison]), None, Context(server_gradient=rows[0])).vector
             for form in (gradients, Dense(rows))
@@ -282,7 +282,7 @@ def mlp_gradients(dtype, count=300, width=128):
     labels = np.arange(count) % 4
     data = Arrays(inputs=inputs, labels=labels, test_inputs=inputs[:9], test_labels=labels[:9])
     experiment = fp.Experiment(data=data, model=f"mlp(width={width})", dtype=dtype)
-    learner = Federation(experiment, torch.device("cpu")).learner
+    learner = Federation(experiment.setup, torch.device("cpu")).learner
     samples = learner.encode(Samples(torch.tensor(inputs), torch.tensor(labels)))
     return learner.gradients(learner.initial_parameters(), samples), experiment
 
@@ -360,7 +360,7 @@ def test_a_run_never_writes_the_rows_out(rule, dropout):
 def test_dropout_is_that_of_sources_of_one_datum():
     _, experiment = mlp_gradients("float64", count=20)
     module = nn.Sequential(linear(600, 8), nn.Dropout(), linear(8, 4))
-    federation = Federation(experiment.replace(model=module), torch.device("cpu"))
+    federation = Federation(experiment.replace(model=module).setup, torch.device("cpu"))
     learner, samples = federation.learner, federation.honest().data.at(1, None).samples
     gradients = learner.gradients(start := learner.initial_parameters(), samples)
     assert isinstance(gradients, Factored)

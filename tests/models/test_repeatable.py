@@ -11,6 +11,7 @@ from torch import nn
 import fedpoison as fp
 from fedpoison.data import Arrays
 from fedpoison.rounds.federation import Federation
+from tests.spies import honest_reply
 
 X = torch.randn(60, 6, generator=torch.Generator().manual_seed(0))
 DATA = Arrays(inputs=X, labels=X[:, :3].argmax(1))
@@ -66,10 +67,10 @@ def test_one_seed_gives_the_same_bits_and_the_caller_s_generators_stay(kind, whe
 @pytest.mark.parametrize("where", ["training", "loss"])
 @pytest.mark.parametrize("kind", ["numpy", "python"])
 def test_a_row_does_not_depend_on_who_shares_its_node(kind, where, way):
-    federation = Federation(experiment(kind, where, way), torch.device("cpu"))
+    federation = Federation(experiment(kind, where, way).setup, torch.device("cpu"))
     start = federation.learner.initial_parameters()
-    halves = [federation.honest(half, 2).reply(start, 1).rows.dense() for half in range(2)]
-    assert torch.equal(torch.cat(halves), federation.honest().reply(start, 1).rows.dense())
+    halves = [honest_reply(federation, start, 1, half, 2).rows.dense() for half in range(2)]
+    assert torch.equal(torch.cat(halves), honest_reply(federation, start, 1).rows.dense())
 
 
 @pytest.mark.parametrize("change", ["freeze", "weights", "statistics", "layer"])

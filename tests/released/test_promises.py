@@ -9,8 +9,9 @@ import torch
 
 import fedpoison as fp
 from fedpoison.engines import local
-from fedpoison.rounds.loop import Listener, Training
+from fedpoison.engines.local import Listener, Training
 from fedpoison.sweeps.plan.scenario import read_toml
+from fedpoison.sweeps.store.format_1 import by_participant
 from fedpoison.sweeps.store.outcome import Outcome
 
 HERE = Path(__file__).parent
@@ -53,8 +54,9 @@ def test_a_stored_checkpoint_goes_on_to_the_stored_result():
     )
     checkpoint, _ = stored.store.load_checkpoint(key, cpu)
     assert len(checkpoint["history"]) == 4
-    listener = Listener(on_result=lambda _, r: results.append(r), resume=lambda _: checkpoint)
-    local.run_all([experiment], cpu, listener)
+    begun = by_participant(checkpoint, experiment.population)
+    listener = Listener(on_result=lambda _, r: results.append(r), resume=lambda _: begun)
+    local.run_all([experiment.setup], cpu, listener)
     torch.testing.assert_close(results[0].parameters, stored.store.load(key).parameters)
 
 

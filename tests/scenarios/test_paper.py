@@ -13,7 +13,7 @@ import torch
 import fedpoison as fp
 from fedpoison import scenarios
 from fedpoison.convergence import hessian
-from fedpoison.engines.flower import run
+from fedpoison.engines.flower import engine as flower
 from fedpoison.gradients import Dense
 
 pytestmark = pytest.mark.long
@@ -128,8 +128,8 @@ def test_a_cell_of_the_grid_is_the_same_on_the_flower_engine(cli, monkeypatch):
         "    return replace(whole, panels=whole.panels[:1])\n"
     )
     changes = [word for c in [*SOME_CELLS, "data.dim=[10]"] for word in ("--set", c)]
-    started, simulate = [], run.simulate
-    monkeypatch.setattr(run, "simulate", lambda *given: started.append(simulate(*given)))
+    started, simulate = [], flower.simulate
+    monkeypatch.setattr(flower, "simulate", lambda *given: started.append(simulate(*given)))
     for engine in ("local", "flower"):
         assert cli("run", "cell.py", "--engine", engine, "--out", engine, *changes).exit_code == 0
     here, there = (pd.read_csv(f"{e}/results.csv").drop(columns="run") for e in ("local", "flower"))

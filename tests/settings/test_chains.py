@@ -82,4 +82,4 @@ def test_a_chain_of_objects_has_a_limit_too():
 
 
 def test_a_chain_s_f_passes_through_a_link_that_has_none():
-    assert NNM(then=RobustLearningRate(then=CwTM(f=1))).assuming(2).f == 1
+    assert NNM(then=RobustLearningRate(then=CwTM(f=1))).with_default_f(2).f == 1

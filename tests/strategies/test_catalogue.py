@@ -24,7 +24,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
 def rule(name, f):
-    return Rule.resolve(name).assuming(f)
+    return Rule.resolve(name).with_default_f(f)
 
 
 def forms(seed, dtype, device):

@@ -44,7 +44,7 @@ class Bowl:
 
 
 def resolved(name):
-    return Rule.resolve(name).assuming(2)
+    return Rule.resolve(name).with_default_f(2)
 
 
 def context_for(gradients, round=1, **changes):

@@ -20,7 +20,7 @@ MODEL = {
     "bn.num_batches_tracked": np.array(0),
     "mask": np.array([0, -np.inf], "f4"),
 }
-MADE = [Rule.resolve(name).assuming(1) for name in Rule.built_in()]
+MADE = [Rule.resolve(name).with_default_f(1) for name in Rule.built_in()]
 BOUNDED = [rule.label() for rule in MADE if Claims.BOUNDED in rule.claims]
 BOUNDED.remove("fltrust")  # which needs a gradient of the server's own
 NUMBERS = [0, 1, -1, 1e-45, 1e6, -1e19, 3e38, -3e38, 1e308, 2**62, np.inf, -np.inf, np.nan]
@@ -90,7 +90,7 @@ def one_case(seed):
     rng = np.random.default_rng(seed)
     f = int(rng.integers(1, 3))
     name = BOUNDED[seed % len(BOUNDED)]
-    rule = Rule.resolve(f"{name}+cwtm" if Rule.built_in()[name].wraps else name).assuming(f)
+    rule = Rule.resolve(f"{name}+cwtm" if Rule.built_in()[name].wraps else name).with_default_f(f)
     nodes = next(n for n in range(4 * f, 40) if rule.accepts(n)) + int(rng.integers(3))
     missing = rng.choice(range(f, nodes), pick(rng, [0, 0, 1, 2, nodes - f]), replace=False)
 

@@ -24,7 +24,7 @@ def cases(rule, count=150, widest=6):
         digits = 9 if trial % 3 else 0
         rows = (rng.normal(0, 1, dim) + rng.normal(0, 2, (honest, dim))).round(digits)
         wanted = torch.tensor(rng.normal(0, rng.choice([0.2, 3]), dim).round(digits))
-        if (told := Rule.resolve(rule).assuming(poisons)).accepts(honest + poisons):
+        if (told := Rule.resolve(rule).with_default_f(poisons)).accepts(honest + poisons):
             yield told, torch.tensor(rows), poisons, wanted, rng
 
 

@@ -28,7 +28,7 @@ FORMS = {
 
 def aggregate(name, rows, unit=1.0, form="dense", device="cpu"):
     """In units of `unit`, which the rule's own radius and gradient have too."""
-    rule = Rule.resolve(name).assuming(2)
+    rule = Rule.resolve(name).with_default_f(2)
     rule = rule.replace(radius=unit) if hasattr(rule, "radius") else rule
     own = torch.full((rows.shape[1],), unit, dtype=torch.float64).to(device)
     gradients = FORMS[form](torch.tensor(rows).to(device))

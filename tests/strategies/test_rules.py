@@ -23,7 +23,12 @@ from tests.forms import FORMS, KINDS, cases
 CLIPPING = [ClipMean(radius=5), CenteredClipping(radius=5, iterations=3)]
 CHAINS = ["nnm+cwtm", "arc+geomed", "nnm+multi-krum", "bucketing+cwmed"]
 TOLERANT = ["cwtm", "krum", "multi-krum", "bulyan", "meamed", "mda", "caf", "dnc", *CHAINS]
-ROBUST = [GeoMed(), CwMed(), *CLIPPING, *(Rule.resolve(name).assuming(1) for name in TOLERANT)]
+ROBUST = [
+    GeoMed(),
+    CwMed(),
+    *CLIPPING,
+    *(Rule.resolve(name).with_default_f(1) for name in TOLERANT),
+]
 RULES = [Mean(), *ROBUST]
 DETERMINISTIC = RULES[:-1]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -95,7 +100,7 @@ def test_f_falls_only_as_far_as_the_precondition_needs():
     "name", [*TOLERANT, "nnm+krum", "bucketing+cwtm", "rlr(threshold=1)+bulyan"]
 )
 def test_f_falls_for_faulty_rows_and_never_for_missing_ones(name):
-    rule = Rule.resolve(name).assuming(2)
+    rule = Rule.resolve(name).with_default_f(2)
     least = next(n for n in range(1, 30) if rule.accepts(n))
     rows = Dense(torch.arange(least - 1.0)[:, None].expand(-1, 2))
     assert rule.apply(rows, None, Context()) is None
@@ -124,7 +129,7 @@ def test_ties_do_not_go_by_the_order(rule):
 def test_with_too_few_finite_rows_there_is_still_an_answer(name):
     rows = np.random.default_rng(0).standard_normal((23, 3))
     rows[4:] = np.nan
-    assert np.isfinite(Rule.resolve(name).assuming(5)(rows)).all()
+    assert np.isfinite(Rule.resolve(name).with_default_f(5)(rows)).all()
 
 
 @pytest.mark.parametrize("rule", DETERMINISTIC, ids=lambda rule: rule.title)

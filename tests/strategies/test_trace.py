@@ -7,9 +7,10 @@ import pytest
 import torch
 
 import fedpoison as fp
-from fedpoison.algorithms.server import Server
 from fedpoison.gradients import Dense, kept
+from fedpoison.rounds.round import Rounds
 from tests.names import RULES
+from tests.spies import timeless
 
 CHAINS = ["nnm+cwtm", "bucketing+cwmed", "arc+meamed", "nnm+geomed", "rlr+cwtm", "fldetector+cwmed"]
 COORDINATE_WISE = {"bulyan", "cwmed", "cwtm", "lasa", "meamed", "rlr", *CHAINS} - {"nnm+geomed"}
@@ -27,19 +28,20 @@ def test_traced_weights_rebuild_the_aggregate_and_change_nothing(small, strategy
         sources=12,
         rounds=3,
     )
-    untraced, rounds, step = fp.run(run), [], Server.step
+    untraced, rounds, step = fp.run(run), [], Rounds.step
 
-    def watched(server, honest, poisons, round):
+    def watched(playing, plan, honest, poisons):
+        server = playing.server
         before = server.parameters.clone()
-        record = step(server, honest, poisons, round)
+        record = step(playing, plan, honest, poisons)
         rows = torch.cat([honest.rows.dense(), poisons.rows.dense()]).numpy()
         rounds.append((rows, ((before - server.parameters) / 0.1).numpy()))
         return record
 
-    monkeypatch.setattr(Server, "step", watched)
+    monkeypatch.setattr(Rounds, "step", watched)
     result, last = fp.run(run.replace(trace=True)), 0
     assert torch.equal(result.parameters, untraced.parameters)
-    assert result.history.equals(untraced.history)
+    assert timeless(result.history).equals(timeless(untraced.history))
     for (rows, aggregate), (_, traced) in zip(rounds, result.trace.groupby("round"), strict=True):
         norms, mean, weights = np.linalg.norm(rows, axis=1), rows[:12].mean(0), traced["weight"]
         np.testing.assert_allclose(traced["norm"], norms)

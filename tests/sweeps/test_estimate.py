@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import fedpoison as fp
+from fedpoison.data.local_data import PerSource
 from fedpoison.engines import memory
 from fedpoison.sweeps.execute import estimate, trial
 from fedpoison.sweeps.execute.progress import round_cost
@@ -42,17 +43,26 @@ def test_untried_runs_are_put_together_from_the_parts_of_tried_ones(small, monke
     )
 
 
-def test_a_slow_round_is_worked_out_from_one_batch(small, monkeypatch):
+@pytest.mark.parametrize("local", [{"epochs": 3}, {"steps": 2}])
+def test_a_slow_round_costs_as_many_data_as_a_real_one_reads(small, monkeypatch, local):
+    e = small(model="mlp", attack=None, poisons=0, sources=10, sampled=5, batch=4, local=local)
+    read, batch = [], PerSource.batch
+
+    def counted(*given):
+        read.append(len((made := batch(*given)).samples))
+        return made
+
+    monkeypatch.setattr(PerSource, "batch", counted)
+    fp.run(e.replace(rounds=1))
+    in_a_round = sum(read)
     monkeypatch.setattr(trial, "_seconds_per_datum", lambda federation: 1.0)
-    monkeypatch.setattr(trial.LocalLink, "honest_reply", None)
-    e = small(model="mlp", attack=None, poisons=0, sources=10, sampled=5, local={"epochs": 3})
-    assert trial.tried(e, CPU).honest == 3 * 5 * 12
+    assert trial.tried(e, CPU).honest == in_a_round == sum(read) > 0  # and no round was played
 
 
 def test_factors_need_less_memory_than_rows_that_are_written_out():
     data = {"name": "linear", "size": 10_000, "dim": 500}
     e = fp.Experiment(data=data, model="mlp(width=1000)", strategy="clipmean")
     written = 4 * 10_000 * 500_000
-    assert memory.on_host(e) < written / 10
-    assert memory.on_host(e, "flower") > written
-    assert memory.on_host(e.replace(strategy="bucketing+clipmean")) > written
+    assert memory.on_host(e.setup) < written / 10
+    assert memory.on_host(e.setup, "flower") > written
+    assert memory.on_host(e.replace(strategy="bucketing+clipmean").setup) > written

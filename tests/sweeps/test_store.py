@@ -17,7 +17,7 @@ import pytest
 import torch
 
 from fedpoison.clients import Attack
-from fedpoison.rounds import loop
+from fedpoison.rounds.round import Rounds
 from fedpoison.support.files import atomic
 from fedpoison.sweeps.execute.runner import run_cells
 from fedpoison.sweeps.plan.sweep import Cell
@@ -59,7 +59,8 @@ def stamps(folder):
 def assert_same_runs(first, second):
     assert (first / "results.csv").read_bytes() == (second / "results.csv").read_bytes()
     for path in first.glob("runs/*.npz"):
-        np.testing.assert_equal(dict(np.load(path)), dict(np.load(second / "runs" / path.name)))
+        one, other = (dict(np.load(p), rule_seconds=0) for p in (path, second / "runs" / path.name))
+        np.testing.assert_equal(one, other)
 
 
 @pytest.fixture(params=["", "local = { steps = 2, schedule = 'cosine' }"], ids=["plain", "local"])
@@ -93,13 +94,13 @@ def test_a_sweep_killed_ten_times_ends_as_one_never_stopped(folder):
 
 
 def test_a_run_goes_on_from_its_checkpoint(small, tmp_path, monkeypatch):
-    def crashing(link, round, step, real=loop.play_round):
+    def crashing(rounds, round, real=Rounds.play):
         played.append(round)
         assert len(played) != 12
-        return real(link, round, step)
+        return real(rounds, round)
 
     played = []
-    monkeypatch.setattr(loop, "play_round", crashing)
+    monkeypatch.setattr(Rounds, "play", crashing)
     monkeypatch.setenv("FEDPOISON_CHECKPOINT_SECONDS", "0")
     cells = [Cell({"seed": 0}, small(attack="gaussian"))]
     assert run_cells(cells, Store(tmp_path), Runtime(), 1).failures

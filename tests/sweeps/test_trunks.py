@@ -40,9 +40,12 @@ def cells(**shared):
 
 
 def stored(folder):
-    """Every array of every file, as bytes."""
+    """Every array of every file, as bytes, but for the times."""
     files = {path.name: dict(np.load(path)) for path in (folder / "runs").iterdir()}
-    return {name: {key: a.tobytes() for key, a in own.items()} for name, own in files.items()}
+    return {
+        name: {key: array.tobytes() for key, array in arrays.items() if key != "rule_seconds"}
+        for name, arrays in files.items()
+    }
 
 
 @pytest.fixture(scope="module")
@@ -152,7 +155,7 @@ def test_a_trunk_has_its_runs_own_rule_and_keeps_a_diagnostic_apart_from_their_m
     class Told(Mean):
         told: int = 0
 
-        def assuming(self, poisons):
+        def with_default_f(self, poisons):
             return self.replace(told=poisons)
 
         def aggregate(self, gradients, state, context):

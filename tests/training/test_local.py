@@ -14,12 +14,13 @@ import fedpoison as fp
 from fedpoison.clients import Attack, Knowledge
 from fedpoison.data.batches import Batches
 from fedpoison.engines import local
+from fedpoison.engines.local import Listener
 from fedpoison.errors import ConfigError
 from fedpoison.rounds.federation import Federation
-from fedpoison.rounds.loop import Listener
 from fedpoison.strategies.flower.in_process import InProcessGrid, in_process
 from fedpoison.support import trees
 from tests.names import ATTACKS_ON_ANY_DATA, RULES
+from tests.spies import timeless
 from tests.training import plain
 
 CPU = torch.device("cpu")
@@ -143,7 +144,7 @@ def test_a_run_resumed_after_any_round_ends_where_an_unbroken_one_does():
             on_round=lambda run, round, take: saved.append(deepcopy(trees.flatten(take()))),
             resume=lambda run: checkpoint and trees.unflatten(checkpoint, CPU),
         )
-        local.run_all([e], CPU, listener)
+        local.run_all([e.setup], CPU, listener)
 
     train(None)
     for checkpoint in list(saved):
@@ -151,15 +152,16 @@ def test_a_run_resumed_after_any_round_ends_where_an_unbroken_one_does():
     assert len(results) == plain.ROUNDS
     for result in results[1:]:
         assert plain.gap(result.state_dict(), results[0].state_dict()) == 0
-        assert result.history.equals(results[0].history)
+        assert timeless(result.history).equals(timeless(results[0].history))
 
 
 def test_only_sources_that_have_taken_part_have_a_momentum(small):
-    federation = Federation(small(sources=100, sampled=3, momentum=0.9, poisons=0), CPU)
-    client, parameters = federation.honest(), torch.zeros(12, dtype=torch.float64)
+    federation = Federation(small(sources=100, sampled=3, momentum=0.9, poisons=0).setup, CPU)
+    rounds = federation.rounds()
     for round in (1, 2):
-        client.reply(parameters, round)
-    assert 3 < len(client.state["momentum"]) <= 6
+        rounds.play(round)
+    came = {*federation.population.honest_in(1), *federation.population.honest_in(2)}
+    assert rounds.link.state()["sources"].keys() == came
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from scipy import optimize, special
 import fedpoison as fp
 from fedpoison.clients import Attack, Knowledge
 from fedpoison.engines import local
-from fedpoison.rounds.loop import Listener
+from fedpoison.engines.local import Listener
 from fedpoison.strategies import Aggregate, Rule
 from fedpoison.support import trees
 from fedpoison.training import Send
@@ -103,9 +103,9 @@ def test_a_run_resumes_exactly(small, more):
     def finish(_, result):
         results.append(result)
 
-    local.run_all([run], cpu, Listener(on_result=finish, on_round=keep))
+    local.run_all([run.setup], cpu, Listener(on_result=finish, on_round=keep))
     resumed = Listener(on_result=finish, resume=lambda _: trees.unflatten(saved[5], cpu))
-    local.run_all([run], cpu, resumed)
+    local.run_all([run.setup], cpu, resumed)
     assert torch.equal(results[0].parameters, results[1].parameters)
     assert results[0].trace.equals(results[1].trace)
     assert results[0].metrics == results[1].metrics

@@ -10,6 +10,7 @@ import torch
 import fedpoison as fp
 from fedpoison.gradients import Dense, Outer, Stacked
 from fedpoison.rounds.federation import Federation
+from tests.spies import honest_reply
 
 STRATEGIES = ["mean", "geomed", "clipmean", "cwmed", "cwtm"]
 
@@ -91,9 +92,9 @@ def test_divergence_is_a_result(small, changes):
 @pytest.mark.parametrize("changes", [{"batch": 30}, {"batch": 5, "sources": 8}])
 def test_honest_data_and_batches_ignore_the_rule_the_attack_and_the_cohorts(small, changes):
     def rows(experiment, cohorts):
-        federation = Federation(experiment, torch.device("cpu"))
+        federation = Federation(experiment.setup, torch.device("cpu"))
         zero = federation.learner.initial_parameters()
-        blocks = [federation.honest(c, cohorts).reply(zero, 7).rows for c in range(cohorts)]
+        blocks = [honest_reply(federation, zero, 7, c, cohorts).rows for c in range(cohorts)]
         return Stacked(blocks).dense()
 
     other = small(strategy="mean", poisons=0, model={"name": "linear", "dim": 5}, **changes)

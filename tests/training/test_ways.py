@@ -10,7 +10,8 @@ from torch import nn
 import fedpoison as fp
 from fedpoison.data import Arrays
 from fedpoison.errors import ClientError
-from fedpoison.training import threads, updates
+from fedpoison.training import threads
+from fedpoison.training.descent import Descent
 from fedpoison.training.optimizer import _ELEMENTWISE
 from fedpoison.training.updates import UpdateTrainer
 from tests.models import test_per_datum as per_datum
@@ -46,7 +47,7 @@ def cores():
 
 def ways_and_gap(experiment, monkeypatch, device="cpu"):
     ways = set()
-    for module, name in ((updates, "descend_together"), (threads, "side_by_side")):
+    for module, name in ((Descent, "together"), (threads, "side_by_side")):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, n=name, f=real: (ways.add(n), f(*a))[1])
     found = fp.run(experiment, device=device).state_dict()
@@ -62,14 +63,14 @@ def ways_and_gap(experiment, monkeypatch, device="cpu"):
 def test_small_models_train_together(name, model, monkeypatch, device):
     experiment = plain.experiment(plain.RECIPES[name], model=model)
     ways, gap = ways_and_gap(experiment, monkeypatch, device)
-    assert (ways, gap <= 1e-12) == ({"descend_together"}, True)
+    assert (ways, gap <= 1e-12) == ({"together"}, True)
 
 
 @pytest.mark.parametrize("name", sorted(_ELEMENTWISE))
 def test_one_elementwise_optimizer_serves_them_all(name, monkeypatch):
     experiment = plain.experiment({"epochs": 2, "optimizer": name}, model="mlp(width=4)", rounds=2)
     ways, gap = ways_and_gap(experiment, monkeypatch)
-    assert (ways, gap <= 1e-10) == ({"descend_together"}, True)
+    assert (ways, gap <= 1e-10) == ({"together"}, True)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,7 @@
 """Blocks of gradients from nodes, checked against what each may send."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,8 +10,10 @@ from torch import Tensor
 
 from fedpoison.gradients import Dense, Gradients, Outer, Repeated, Stacked
 from fedpoison.gradients.forms.features import Features
+from fedpoison.strategies.flower import wire
 from fedpoison.strategies.flower.arrays import numbers
 from fedpoison.strategies.flower.replies import Refused, the_arrays
+from fedpoison.training.reply import joined
 
 Block = dict[str, Tensor]
 
@@ -32,7 +33,7 @@ class Reader:
     parameters: Tensor
     outputs: int | None
     fixed: bool
-    beside: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # what each row may have
+    beside: Mapping[str, Tensor]  # an example of each part that a row may have
 
     def __post_init__(self) -> None:
         self.columns: dict[int, Tensor] = {}
@@ -43,7 +44,8 @@ class Reader:
         forms = [("rows",), ("row", "copies")]
         if self.outputs:
             forms.append(("residuals",) if node in self.columns else ("residuals", "columns"))
-        arrays = the_arrays(content, forms, optional=self.beside)
+        beside = wire.named_as_parts(self.beside)
+        arrays = the_arrays(content, forms, optional=beside)
 
         def read(key: str, *shape: int | None, dtype: np.dtype = dtype) -> Tensor:
             def fits(found: tuple[int, ...]) -> bool:
@@ -66,31 +68,31 @@ class Reader:
         count = row_count(block)
         if not 0 <= count <= share:
             raise Refused(f"it has {count} rows, and its share is {share}")
-        for key in self.beside.keys() & arrays.keys():
-            block[key] = read(key, count, *self.beside[key], dtype=np.dtype("f8"))
+        for key, like in beside.items():
+            if key in arrays:
+                block[key] = read(key, count, *like.shape, dtype=np.dtype(f"f{like.itemsize}"))
         if "columns" in arrays:
             block["columns"] = read("columns", dim // (self.outputs or 1), count)
         return {
             key: t if key == "copies" else t.to(self.parameters.device) for key, t in block.items()
         }
 
-    def column(self, blocks: Mapping[int, Block], key: str) -> Tensor | None:
-        """What goes beside the rows, with NaN for a node that left it out."""
-        if not any(key in block for block in blocks.values()):
-            return None
-        shapes = {node: (row_count(block), *self.beside[key]) for node, block in blocks.items()}
-        missing = partial(self.parameters.new_full, fill_value=torch.nan, dtype=torch.float64)
-        return torch.cat([b[key] if key in b else missing(shapes[n]) for n, b in blocks.items()])
+    def parts(self, blocks: Mapping[int, Block]) -> dict[str, Tensor]:
+        """What goes beside the rows, with NaN for a node that left a part out."""
+        each = [wire.parts_among(block) for block in blocks.values()]
+        return joined(each, [*map(row_count, blocks.values())])
 
     def join(self, blocks: Mapping[int, Block]) -> Gradients:
         """In order, and with blocks of one form as one."""
         factored = {node: block for node, block in blocks.items() if "residuals" in block}
-        dense = [block["rows"] for block in blocks.values() if "rows" in block]
-        joined: list[Gradients] = [self._outer(factored)] if factored else []
-        if dense or not blocks:
-            joined.append(Dense(torch.cat(dense) if dense else self.parameters[None][:0]))
-        joined += [Repeated(b["row"], int(b["copies"])) for b in blocks.values() if "row" in b]
-        return Stacked(joined) if joined[1:] else joined[0]
+        dense = [block["rows"] for block in blocks.values() if len(block.get("rows", ()))]
+        forms: list[Gradients] = [self._outer(factored)] if factored else []
+        if dense:
+            forms.append(Dense(torch.cat(dense)))
+        forms += [Repeated(b["row"], int(b["copies"])) for b in blocks.values() if "row" in b]
+        if len(forms) > 1:
+            return Stacked(forms)
+        return forms[0] if forms else Dense(self.parameters[None][:0])
 
     def _outer(self, blocks: Mapping[int, Block]) -> Outer:
         residuals = torch.cat([block["residuals"] for block in blocks.values()])

@@ -62,14 +62,14 @@ class Outer(Implicit):
         return lengths * self._features.norms
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
-        if self._is_a_layer_s:
+        if self._belongs_to_a_layer:
             return self._left.outer_sum(weights, self._features).flatten()
         return linalg.outer_sum(weights.double(), self._residuals, self._features.matrix)
 
     def dots(self, vector: Tensor) -> Tensor:
         matrix = self._features.matrix
         weights = vector.view(-1, matrix.shape[1])
-        if self._is_a_layer_s:
+        if self._belongs_to_a_layer:
             left, right = self._left, self._features
             if right.density < left.density and len(weights) >= _MANY:
                 left, right, weights = right, left, linalg.transposed(weights)
@@ -77,7 +77,7 @@ class Outer(Implicit):
         return (linalg.matmul(matrix, weights.T) * self._residuals).sum(1)
 
     @property
-    def _is_a_layer_s(self) -> bool:
+    def _belongs_to_a_layer(self) -> bool:
         """Then BLAS is worth a float64 copy of the features, which last for one round."""
         return self._left.fleeting and self._residuals.shape[1] > 1
 

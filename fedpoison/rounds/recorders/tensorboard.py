@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fedpoison.errors import ConfigError
+from fedpoison.rounds.recorders.base import Recorder
 
 _FLUSH_SECONDS = 5
 
@@ -15,7 +16,7 @@ def require_tensorboard() -> None:
         raise ConfigError("live curves need TensorBoard: pip install 'fedpoison[tensorboard]'")
 
 
-class Curves:
+class Curves(Recorder):
     """One run's. They take the place of any that the folder has, as after a run was stopped."""
 
     def __init__(self, folder: Path) -> None:
@@ -24,7 +25,7 @@ class Curves:
         self._writer = SummaryWriter(str(folder), purge_step=0, flush_secs=_FLUSH_SECONDS)
         self._written = 0
 
-    def catch_up(self, history: Sequence[Mapping[str, float]]) -> None:
+    def follow(self, history: Sequence[Mapping[str, float]]) -> None:
         for round in range(self._written, len(history)):
             for name, value in history[round].items():
                 self._writer.add_scalar(name, value, round)

@@ -42,7 +42,7 @@ class _Kind(NamedTuple):
     @classmethod
     def of(cls, e: Experiment) -> "_Kind":
         attack = e.attack if e.poisons else None
-        probes = attack is not None and Knowledge.DEFENCE in attack.knows
+        probes = Knowledge.DEFENCE in e.threat.knows
         rule, name = (str(show(part.describe())) if part else "" for part in (e.strategy, attack))
         return cls(e.model.title, rule, name, probes, round_cost(e))
 
@@ -76,7 +76,9 @@ def estimate(experiments: Sequence[Experiment], device: torch.device, threads: i
     torch.set_num_threads(before)
     each = {kind: _predicted(kind, timed) for kind in examples} if timed else {}
     total = sum(
-        (e.rounds - spared) * (t.honest + t.server) + len(e.attacked_rounds) * t.attack + t.rest
+        (e.rounds - spared) * (t.honest + t.server)
+        + len(e.population.attack_rounds) * t.attack
+        + t.rest
         for e, t, spared in zip(
             experiments, map(each.get, kinds), _spared(experiments), strict=True
         )

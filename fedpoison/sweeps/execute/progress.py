@@ -57,13 +57,13 @@ class Bar:
 def round_cost(e: Experiment) -> int:
     """Roughly, in gradient entries."""
     tokens = data_used(e) * math.prod(e.data.label_shape)
-    return _ROUND_OVERHEAD + tokens * e.model.parameter_count(e.data)
+    return _ROUND_OVERHEAD + tokens * e.task.dim
 
 
 def data_used(e: Experiment) -> int:
     """In one round's honest training."""
     sources = e.sampled or e.sources or 1
-    each = e.honest_data // (e.sources or 1)
+    each = e.population.honest_data // (e.sources or 1)
     if e.local and e.local.epochs:
         return e.local.epochs * sources * each
     steps = e.local.steps_for(each, e.batch) if e.local else e.local_steps

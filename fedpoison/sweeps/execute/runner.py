@@ -1,18 +1,17 @@
 """Run what a result folder lacks, in parallel."""
 
 import os
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import joblib
 import torch
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from fedpoison.engines import memory
-from fedpoison.experiment.checks import check_batches
 from fedpoison.experiment.idle_keys import check_heard
 from fedpoison.metrics import own
 from fedpoison.rounds.recorders.tensorboard import Curves
@@ -29,9 +28,11 @@ from fedpoison.sweeps.store.corrections import LATEST
 from fedpoison.sweeps.store.description import unasked
 from fedpoison.sweeps.store.finding import Finder
 from fedpoison.sweeps.store.folder import clear_reports
-from fedpoison.sweeps.store.outcome import Outcome
+from fedpoison.sweeps.store.outcome import Kind, Outcome
 from fedpoison.sweeps.store.runs import Runtime, Store
+from fedpoison.sweeps.store.study import SweepStudy
 
+_UNNAMED = SweepStudy()
 _BYTES_PER_PROCESS = 700_000_000
 _WHILE_WORKERS_START = 1_000_000_000  # of `round_cost`: a second or two
 
@@ -41,11 +42,13 @@ def run_cells(
     store: Store,
     runtime: Runtime,
     jobs: int | None,
-    shown: dict[str, Any] | None = None,
-) -> Outcome:
+    study: Kind = _UNNAMED,  # type: ignore[assignment]
+    *,
+    indexed: bool = True,
+) -> Outcome[Kind]:
     """By default, with as many jobs as the cores and the memory allow.
 
-    With `shown`, these runs become the folder's index, from which its reports are made.
+    If they are `indexed`, these runs become the folder's index, from which its reports are made.
     """
     runnable(plan)
     checkpoint_seconds()
@@ -55,8 +58,9 @@ def run_cells(
     failures = {key: str(entry.error) for key, entry in keyed if isinstance(entry, Broken)}
     missing = {key: cell for key, cell in cells.items() if not store.holds(key)}
     runs = [(entry.coordinates, key) for key, entry in keyed]
-    shown = shown and {**shown, "command": command(), **_checked(cells, missing, store)}
-    outcome = Outcome(store, runs, failures, shown or {"corrections": LATEST}, frozenset(missing))
+    unasked_of = _unasked({key: cells[key] for key in cells if key not in missing}, store)
+    study = replace(study, command=command(), corrections=LATEST, unasked=unasked_of)
+    outcome = Outcome(store, runs, study, failures, frozenset(missing))
     for key in cells.keys() - missing.keys() if runtime.tensorboard else ():
         _replay(key, cells[key], store)
     if missing:
@@ -72,8 +76,8 @@ def run_cells(
             for key in missing:
                 store.set_aside_damaged(key)
             _keep_starts(cells.values(), store)
-            if shown:
-                clear_reports(store.folder, shown.get("files", ()))  # which are of other runs
+            if indexed:
+                clear_reports(store.folder, study.files)  # which are of other runs
                 outcome.save()
             if shared := trunks(missing, store.has_checkpoint):
                 for key in shared:
@@ -85,16 +89,15 @@ def run_cells(
             failures |= _carry_out(missing, store, runtime, jobs, bar)
     else:
         _keep_starts(cells.values(), store)
-    if shown:
+    if indexed:
         outcome.save()
     return outcome
 
 
-def _checked(cells: Mapping[str, Cell], missing: Container[str], store: Store) -> dict[str, Any]:
-    """That no correction touches these runs, and what the stored ones have that was not asked."""
-    stored = (key for key in cells if key not in missing)
-    beyond = {key: unasked(store.about(key), cells[key].description) for key in stored}
-    return {"corrections": LATEST, "unasked": {key: own for key, own in beyond.items() if own}}
+def _unasked(stored: Mapping[str, Cell], store: Store) -> dict[str, list[str]]:
+    """What stored runs have noted that this command did not ask for."""
+    beyond = {key: unasked(store.about(key), cell.description) for key, cell in stored.items()}
+    return {key: names for key, names in beyond.items() if names}
 
 
 def _carry_out(
@@ -115,7 +118,7 @@ def _replay(key: str, cell: Cell, store: Store) -> None:
     """A stored run's curves, to stand beside the live ones."""
     if not (folder := store.curves(key, cell)).exists():
         with closing(Curves(folder)) as curves:
-            curves.catch_up([row.dropna().to_dict() for _, row in store.history(key).iterrows()])
+            curves.follow([row.dropna().to_dict() for _, row in store.history(key).iterrows()])
 
 
 def _keep_starts(cells: Iterable[Cell], store: Store) -> None:
@@ -129,11 +132,11 @@ def preflight(cells: Sequence[Cell], runtime: Runtime, jobs: int | None) -> int:
     # A measurement may stream its data, so only it knows what it needs.
     if trained := [cell.experiment for cell in cells if cell.measure is None]:
         for experiment in trained:
-            check_batches(experiment)
+            experiment.setup.check_batches()
             check_heard(experiment)
-            own.names(experiment)
+            own.names(experiment.setup)
         need = partial(memory.tightest, device=device, engine=runtime.engine)
-        largest = max(trained, key=lambda e: need(e).share)
+        largest = max((e.setup for e in trained), key=lambda setup: need(setup).share)
         memory.check_memory(largest, device, runtime.engine)
         needed, free, _ = need(largest)
     for data in {id(cell.experiment.data): cell.experiment.data for cell in cells}.values():

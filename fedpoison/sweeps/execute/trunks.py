@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fedpoison.experiment import Experiment
+from fedpoison.run_setup import Setup
 from fedpoison.settings.plugins.digests import digest
 from fedpoison.support.records import STRATEGY
 from fedpoison.sweeps.plan.sweep import Cell
@@ -37,9 +38,9 @@ class Trunk(Cell):
         return list(self.runs.values())
 
     @property
-    def measured(self) -> dict[str, Experiment]:
+    def measured(self) -> dict[str, Setup]:
         """As `Listener.also_measures` gives them."""
-        return {_prefix(key): experiment for key, experiment in self.runs.items()}
+        return {_prefix(key): experiment.setup for key, experiment in self.runs.items()}
 
     def checkpoints(self, round: int, checkpoint: Callable[[], Any]) -> dict[str, Any]:
         """Of the runs that branch off after this round, from the trunk's own."""
@@ -60,7 +61,7 @@ def trunks(
     for group in groups.values():
         key, waiting = digest(["trunk", *sorted(group)]), [k for k in group if not begun(k)]
         quiet = sorted((_quiet_rounds(group[k]) for k in waiting), reverse=True)
-        if quiet[1:] or (quiet and begun(key)):
+        if len(waiting) >= 2 or (waiting and begun(key)):
             branches = {k: min(_quiet_rounds(group[k]), min(quiet[:2])) for k in waiting}
             found[key] = Trunk({}, _behaving(group[waiting[0]]), runs=group, branches=branches)
     return found
@@ -68,7 +69,9 @@ def trunks(
 
 def _quiet_rounds(e: Experiment) -> int:
     """How many it could take from a trunk: not its last, and none if it may stop early."""
-    return 0 if e.steady else [*e.attacked_rounds[:1], e.rounds][0] - 1
+    attacked = e.population.attack_rounds
+    first = attacked[0] if attacked else e.rounds
+    return 0 if e.setup.may_stop_early else first - 1
 
 
 def _behaving(e: Experiment) -> Experiment:
@@ -77,7 +80,8 @@ def _behaving(e: Experiment) -> Experiment:
 
 def _beginning(e: Experiment) -> str:
     """Equal for runs that play the same rounds while their attackers behave."""
-    in_effect = {"strategy": e.rule, "placed": None, "sample_attackers": e.draws_attackers}
+    drawn = e.population.draws_attackers
+    in_effect = {"strategy": e.rule, "placed": None, "sample_attackers": drawn}
     return digest(_behaving(e).describe() | in_effect)
 
 

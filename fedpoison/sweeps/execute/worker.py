@@ -16,9 +16,9 @@ import psutil
 import torch
 
 from fedpoison import engines
+from fedpoison.engines.local import Listener
 from fedpoison.errors import FAILURES, ClientError, ConfigError, brief, cause_of
 from fedpoison.result import Result
-from fedpoison.rounds.loop import Listener
 from fedpoison.support import trees
 from fedpoison.support.backends import backend
 from fedpoison.support.streams import holding, seeded
@@ -26,6 +26,7 @@ from fedpoison.support.surroundings import usual_torch
 from fedpoison.sweeps.execute.files_read import FilesRead
 from fedpoison.sweeps.execute.trunks import Ended, Trunk
 from fedpoison.sweeps.plan.sweep import Cell, Measure
+from fedpoison.sweeps.store.format_1 import by_participant
 from fedpoison.sweeps.store.runs import Runtime, Store
 
 
@@ -66,7 +67,7 @@ def work(
     def resume(run: int) -> Any:
         state, reads = store.load_checkpoint(trained[run], device) or (None, {})
         files.add(reads)
-        return state
+        return state and by_participant(state, runs[trained[run]].experiment.population)
 
     listener = Listener(
         curves_at=curves_at,
@@ -91,7 +92,7 @@ def work(
                     end(key, result)
         if trained:
             run_all = engines.resolve_engine(runtime.engine)
-            run_all([runs[key].experiment for key in trained], device, listener)
+            run_all([runs[key].experiment.setup for key in trained], device, listener)
     return failures
 
 

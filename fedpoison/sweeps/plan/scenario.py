@@ -78,8 +78,8 @@ class Scenario:
                 plot = panel.plot.among(panel.axes)
                 recorded = plot.along == ROUND and is_reserved(plot.metric or "")
                 if plot.metric and panel.measure is None and not recorded:
-                    experiments = [entry.experiment for entry in plan if isinstance(entry, Cell)]
-                    check_metric(plot.metric, experiments, by_round=plot.along == ROUND)
+                    setups = [entry.experiment.setup for entry in plan if isinstance(entry, Cell)]
+                    check_metric(plot.metric, setups, by_round=plot.along == ROUND)
 
     def plan(self) -> list[Cell | Broken]:
         """Every run of every panel."""

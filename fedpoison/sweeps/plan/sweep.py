@@ -8,7 +8,6 @@ from typing import Any
 
 from fedpoison.errors import ConfigError, PluginError, brief, unknown
 from fedpoison.experiment import Experiment
-from fedpoison.experiment.users_code import users_parts
 from fedpoison.settings import match_keys, parsing, plugins, spelling
 from fedpoison.settings.keys import assign, canonical, labels
 from fedpoison.settings.plugins.holdings import Holdings
@@ -50,7 +49,7 @@ class Cell:
 
     def users_code(self) -> Holdings:
         """All that the user's code among them can reach."""
-        parts = [part for e in self.experiments for part in users_parts(e)]
+        parts = [part for e in self.experiments for part in e.setup.users_code]
         own_measure = self.measure and not plugins.is_built_in(self.measure)
         return Holdings(*parts, self.measure) if own_measure else Holdings(*parts)
 
@@ -64,7 +63,7 @@ class Broken:
 
 
 def runnable(plan: Sequence[Cell | Broken]) -> list[Cell]:
-    """A faulty plug-in spoils only its own runs. Any other fault is raised."""
+    """A faulty plug-in fails only its own runs. Any other fault is raised."""
     cells = [entry for entry in plan if isinstance(entry, Cell)]
     for entry in plan:
         if isinstance(entry, Broken) and not (cells and isinstance(entry.error, PluginError)):

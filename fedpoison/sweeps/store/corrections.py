@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedpoison.experiment import Experiment
-from fedpoison.experiment.privacy import no_epsilon
+from fedpoison.metrics.privacy import no_epsilon
 from fedpoison.sweeps.store import signs
 from fedpoison.sweeps.store.stored_run import StoredRun, label
 
@@ -109,7 +109,7 @@ CORRECTIONS = [
         2,
         "a module's trained BatchNorm statistics were thrown away",
         lambda run: not run["buffers"],
-        confirm=lambda e: e.model_options.buffers == "frozen",
+        confirm=lambda e: e.task.options.buffers == "frozen",
         in_key="trained statistics are kept",
     ),
     Correction(
@@ -151,7 +151,10 @@ CORRECTIONS = [
     ),
     Correction(3, "its ε ignored that the attack reads honest data", signs.leaked_data),
     Correction(
-        3, "its ε ignored data that left without noise", signs.reported_epsilon, confirm=no_epsilon
+        3,
+        "its ε ignored data that left without noise",
+        signs.reported_epsilon,
+        confirm=lambda e: no_epsilon(e.setup),
     ),
     Correction(4, "takeover could not steer against this rule", signs.could_not_steer),
     Correction(

@@ -8,8 +8,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from fedpoison.algorithms import FedAvg, FedSGD
 from fedpoison.experiment import Experiment
-from fedpoison.experiment.own_metrics import BY_CLASS
+from fedpoison.metrics.own import BY_CLASS
 from fedpoison.settings.plugins.digests import as_json, digest
 from fedpoison.sweeps.store.run_file import start_of
 
@@ -26,11 +27,13 @@ def described(e: Experiment, measure: Any, runtime: Mapping[str, Any]) -> dict[s
     settings = e.describe()
     # A measure may read an f that is left open as one that follows the count of attackers.
     settings.update(strategy=e.strategy if measure else e.rule, start=start_of(e) or e.start)
-    settings["poison_data"]["skewed"] = e.attackers_are_skewed
+    settings["poison_data"]["skewed"] = e.threat.is_skewed
     settings["buffers"] = None if e.buffers == "sent" else e.buffers  # as `local` implies
+    if type(e.algorithm) in (FedAvg, FedSGD):  # as `local` implies too
+        settings["algorithm"] = None
     del settings["lazy"]  # which the data tell
     whole = {"experiment": settings, "measure": measure, "runtime": runtime}
-    return json.loads(as_json(whole | {"diagnoses": e.diagnosed}))
+    return json.loads(as_json(whole | {"diagnoses": e.setup.diagnosed}))
 
 
 def key(description: Description) -> str:

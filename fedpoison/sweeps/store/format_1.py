@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from fractions import Fraction
@@ -10,6 +11,7 @@ from typing import Any
 from fedpoison.experiment import Experiment
 from fedpoison.metrics.assumed import rounds_over
 from fedpoison.metrics.attack_success import ALIVE
+from fedpoison.population.plan import Population
 from fedpoison.settings.plugins.digests import as_json, digest
 from fedpoison.sweeps.store import run_file
 from fedpoison.sweeps.store.stored_run import Link, StoredRun, label, links
@@ -17,6 +19,7 @@ from fedpoison.sweeps.store.stored_run import Link, StoredRun, label, links
 # What a setting was where it is absent. These are facts of the format, whatever today's defaults.
 _OF_THE_EXPERIMENT = {
     **dict.fromkeys(["loss", "buffers", "attack_rounds", "placed", "local", "send", "metrics"]),
+    "algorithm": None,
     **{"compromised": False, "availability": 1.0, "average_last": 1, "trace": False},
 }
 _OF_A_BACKDOOR = {
@@ -74,6 +77,30 @@ def key(about: Mapping[str, Any], corrections: list[str]) -> str:
     return digest([about["experiment"], about["measure"], about["runtime"], _SALT, *corrections])
 
 
+def by_participant(checkpoint: dict[str, Any], population: Population) -> dict[str, Any]:
+    """A checkpoint as today's format has it. Format 1 kept the clients' states by their places."""
+    if "clients" not in checkpoint:
+        return checkpoint
+    clients, server = checkpoint["clients"], checkpoint["server"]
+    cohorts = len(clients) - (1 if population.poisons else 0)
+    hosted = [
+        *(population.cohort(i, cohorts) for i in range(cohorts)),
+        population.attackers.tolist(),
+    ]
+    sources: dict[int, dict[str, Any]] = defaultdict(dict)
+    for state, numbers in zip(clients, hosted, strict=False):
+        for name, holder in ("momentum", state), ("momentum of poisons", state.get("inverted", {})):
+            kept = holder.get("momentum", {})
+            for place, row in kept.items() if isinstance(kept, dict) else enumerate(kept):
+                sources[numbers[place]][name] = row
+        for number, links_states in state.get("send", {}).items():
+            sources[number]["send"] = links_states
+    attack = {k: v for k, v in clients[-1].items() if k in ("attack", "data", "own data")}
+    server = server | {"rules": {"update": server["rule"]}, "algorithm": {}}
+    upgraded = {"server": server, "sources": dict(sources), "attacks": {0: attack}}
+    return {"rejections": ([], [], None), **checkpoint, **upgraded}
+
+
 def _with_newer_settings(settings: dict[str, Any]) -> Iterator[tuple[Link, Mapping[str, Any]]]:
     yield settings, _OF_THE_EXPERIMENT
     yield settings["poison_data"], {"inversion": None}
@@ -116,4 +143,4 @@ def _newer_metrics(run: StoredRun) -> Iterator[tuple[str, float]]:
     using_f = [link for link in run.rules if "f" in link and label(link) != "bucketing"]
     if using_f and "source" not in using_f[0]:
         yield "f", float(f := using_f[0]["f"])
-        yield "rounds_over_f", float(rounds_over(f, run.attendance, len(run.history) - 1))
+        yield "rounds_over_f", float(rounds_over(f, run.population, len(run.history) - 1))

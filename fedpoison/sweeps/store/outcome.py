@@ -3,33 +3,38 @@
 import json
 import zlib
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import pandas as pd
+from pydantic import ValidationError
 
 from fedpoison.errors import ConfigError
 from fedpoison.metrics import named
 from fedpoison.support.files import atomic
+from fedpoison.support.records import RULE_SECONDS
 from fedpoison.sweeps.store.corrections import LATEST, Correction, touching
 from fedpoison.sweeps.store.description import FORMAT, is_column_of
 from fedpoison.sweeps.store.folder import INDEX
 from fedpoison.sweeps.store.runs import Store, check_format
+from fedpoison.sweeps.store.study import Study, study_of
+
+Kind = TypeVar("Kind", bound=Study)
 
 _NAMED = 5
 _CURE = "Run the command again to redo them."
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """Each run's coordinates and key, why any of them failed, and how they are to be `shown`."""
+class Outcome(Generic[Kind]):
+    """Each run's coordinates and key, the study that they are of, and why any of them failed."""
 
     store: Store
     runs: list[tuple[dict[str, Any], str]]
+    study: Kind
     failures: dict[str, str] = field(default_factory=dict)
-    shown: dict[str, Any] = field(default_factory=dict)
     attempted: frozenset[str] | None = None  # by the command at hand, unless it only reports
 
     @property
@@ -47,6 +52,8 @@ class Outcome:
     def recording(self, column: str) -> set[str]:
         """The runs whose history has this column."""
         stored = filter(self.store.holds, {key for _, key in self.runs})
+        if column == RULE_SECONDS:  # which is stored apart
+            return {key for key in stored if column in self.store.history(key)}
         return {key for key in stored if column in self.store.about(key)["history_columns"]}
 
     def lacking(self, metric: str, table: pd.DataFrame) -> str | None:
@@ -85,12 +92,12 @@ class Outcome:
 
     def unasked(self, key: str) -> list[str]:
         """The `metrics`, and the trace, that a run has from another command."""
-        return self.shown.get("unasked", {}).get(key, [])
+        return self.study.unasked.get(key, [])
 
     @cached_property
     def corrections(self) -> dict[str, list[Correction]]:
         """Those that touch each run, of the versions that came after the command."""
-        found, checked = {}, self.shown.get("corrections", 0)
+        found, checked = {}, self.study.corrections
         for key in filter(self.store.holds, {key for _, key in self.runs if checked < LATEST}):
             with self.store.opened(key) as run:
                 found[key] = touching(run, checked=checked)
@@ -106,26 +113,32 @@ class Outcome:
         return sorted(sentences)
 
     def save(self) -> None:
-        index = {"shown": self.shown, "runs": self.runs, "failures": self.failures}
+        index = {"shown": asdict(self.study), "runs": self.runs, "failures": self.failures}
         with atomic(self.store.folder / INDEX) as file:
             file.write(json.dumps({"format": FORMAT, **index, "crc": _crc(index)}).encode())
 
-    @classmethod
-    def read(cls, folder: Path) -> "Outcome":
+    @staticmethod
+    def read(folder: Path) -> "Outcome[Any]":
         path = folder / INDEX
         try:
             index = check_format(json.loads(path.read_bytes()), path)
             content = {key: index[key] for key in ("shown", "runs", "failures")}
-            if "kind" not in index["shown"] or index.get("crc") not in (None, _crc(content)):
+            if index.get("crc") not in (None, _crc(content)):
                 raise KeyError("it fails its checksum")
-            if any(part.get("tuned") for part in index["shown"].get("parts", [index["shown"]])):
-                index["shown"].setdefault("files", ["tuning.csv"])  # which format 1 did not name
             runs = [(coordinates, key) for coordinates, key in index["runs"]]
-            return cls(Store(folder), runs, index["failures"], index["shown"])
+            return Outcome(Store(folder), runs, study_of(index["shown"]), index["failures"])
         except (FileNotFoundError, NotADirectoryError):
             raise ConfigError(f"{folder} is not a result folder: it has no {INDEX}") from None
-        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
-            raise ConfigError(f"{path} is damaged ({error}): run its command again") from None
+        except (
+            json.JSONDecodeError,
+            UnicodeError,
+            ValidationError,
+            LookupError,
+            TypeError,
+            AttributeError,
+        ) as error:
+            cause = str(error).splitlines()[0]
+            raise ConfigError(f"{path} is damaged ({cause}): run its command again") from None
 
 
 def _crc(content: Any) -> int:

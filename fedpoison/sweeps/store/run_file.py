@@ -16,6 +16,7 @@ from fedpoison.models.weights import Weights
 from fedpoison.result import Result
 from fedpoison.settings.plugins import Portable
 from fedpoison.settings.plugins.digests import as_json
+from fedpoison.support.records import RULE_SECONDS
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -33,13 +34,16 @@ def start_of(experiment: Experiment) -> Weights | None:
 
 def written(result: Result, experiment: Experiment, about: dict[str, Any]) -> dict[str, Any]:
     """The arrays of a run's file."""
+    history = result.history.drop(columns=RULE_SECONDS, errors="ignore")
     about |= {
         "status": result.status,
         "metrics": list(result.metrics.items()),
         "untrained": list(result.untrained.items()),
-        "history_columns": list(result.history.columns),
+        "history_columns": list(history.columns),
     }
-    arrays = {"parameters": result.parameters.numpy(), "history": result.history.to_numpy()}
+    arrays = {"parameters": result.parameters.numpy(), "history": history.to_numpy()}
+    if RULE_SECONDS in result.history:  # apart, so that every other array repeats bit for bit
+        arrays[RULE_SECONDS] = result.history[RULE_SECONDS].to_numpy()
     for name, samples in (("poison", result.poisons), ("triggered", result.triggered)):
         if samples is not None:
             arrays[f"{name}_inputs"] = samples.inputs.numpy()
@@ -47,7 +51,7 @@ def written(result: Result, experiment: Experiment, about: dict[str, Any]) -> di
     for name, table in (("rejections", result.rejections), ("trace", result.trace)):
         if table is not None:
             arrays |= {f"{name}:{column}": own.to_numpy() for column, own in table.items()}
-    if attacked := experiment.attack_rounds and experiment.attacked_rounds:
+    if attacked := experiment.attack_rounds and experiment.population.attack_rounds:
         about["attack_window"] = [attacked[0], attacked[-1]]
     if result.sources is not None:
         arrays["sources"] = result.sources.to_numpy(float)
@@ -68,7 +72,10 @@ def about_of(arrays: Arrays) -> dict[str, Any]:
 
 def history_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame:
     """As `Result.history`."""
-    return pd.DataFrame(arrays["history"], columns=about["history_columns"]).rename_axis("round")
+    history = pd.DataFrame(arrays["history"], columns=about["history_columns"])
+    if RULE_SECONDS in arrays:
+        history[RULE_SECONDS] = arrays[RULE_SECONDS]
+    return history.rename_axis("round")
 
 
 def sources_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame | None:
@@ -134,7 +141,9 @@ def _recipe(
     settings = about["experiment"]
     model = _built_in(Model, settings["model"])
     data = (
-        Shapes(facts=about["data"]) if "data" in about else _first_release_s(arrays, about, model)
+        Shapes(facts=about["data"])
+        if "data" in about
+        else _data_without_shapes(arrays, about, model)
     )
     if data is None:
         return None
@@ -160,7 +169,7 @@ def _built_in(kind: Any, described: dict[str, Any]) -> Any:
     return kind.resolve(described | {"name": kind.built_in()[described["name"]]}) if ours else None
 
 
-def _first_release_s(arrays: Arrays, about: dict[str, Any], model: Model | None) -> Data | None:
+def _data_without_shapes(arrays: Arrays, about: dict[str, Any], model: Model | None) -> Data | None:
     """The data of a run that was stored without their shapes."""
     described = about["experiment"]["data"]
     if (data := _built_in(Data, described)) or "content" not in described:

@@ -8,7 +8,6 @@ from fedpoison.clients.backdoors.shades import black_and_white
 from fedpoison.data.partitions.dirichlet import Dirichlet
 from fedpoison.data.pictures import has_channels_last
 from fedpoison.experiment import Experiment
-from fedpoison.experiment.users_code import users_parts
 from fedpoison.models import Network
 from fedpoison.settings import chain_of
 from fedpoison.settings.plugins.holdings import Holdings
@@ -25,7 +24,7 @@ def named(chain: list[Link], *names: str | None) -> list[Link]:
 
 
 def _backdoors(run: StoredRun) -> list[Link]:
-    attacks = bool(run.attendance.attack_rounds)
+    attacks = bool(run.population.attack_rounds)
     return [link for link in run.attacks if attacks and {"share", "sending"} <= link.keys()]
 
 
@@ -78,7 +77,7 @@ def lacked_sizes(run: StoredRun) -> bool:
 
 
 def was_undelivered(run: StoredRun) -> bool:
-    attending = run.attendance.attackers_by_round(len(run.history) - 1)
+    attending = run.population.attackers_by_round(len(run.history) - 1)
     if not attending or run.about.get("status") in (None, "diverged"):
         return False
     played = {round: count for round, count in attending.items() if count}
@@ -87,7 +86,7 @@ def was_undelivered(run: StoredRun) -> bool:
         return True
     if not any(label(link) == "alie" and link["scale"] is None for link in run.attacks[:1]):
         return False
-    counts = {(run.attendance.honest_count(round), f) for round, f in played.items()}
+    counts = {(len(run.population.honest_in(round)), f) for round, f in played.items()}
     won = ((max(1, (honest + f) // 2 + 1 - f), honest) for honest, f in counts)
     return all(2 * some == honest or some >= honest for some, honest in won)
 
@@ -142,7 +141,7 @@ def has_users_code(run: StoredRun) -> bool:
 
 
 def draws_unseeded(e: Experiment) -> bool:
-    code = Holdings(*users_parts(e))
+    code = Holdings(*e.setup.users_code)
     return code.mentions("random", "default_rng") or (
         code.mentions("rand", "randn", "rand_like", "randn_like", "randint", "randperm", "normal")
         and not code.mentions("generator")
@@ -182,7 +181,7 @@ def split_small_classes(run: StoredRun) -> bool:
 
 
 def may_have_small_classes(e: Experiment) -> bool:
-    return e.honest_data < 20 * (e.sources or 1) * (e.data.classes or 1)
+    return e.population.honest_data < 20 * (e.sources or 1) * (e.data.classes or 1)
 
 
 def had_stale_spectral_norm(run: StoredRun) -> bool:
@@ -193,7 +192,7 @@ def misread_its_model(e: Experiment) -> bool:
     if not isinstance(model := e.model, Network):
         return False
     objective = model._objective(e.data, e.loss)
-    moving = model.moving_buffers(e.data).every and e.model_options.buffers != "frozen"
+    moving = model.moving_buffers(e.data).every and e.task.options.buffers != "frozen"
     return bool(moving or objective.ignored or objective.scale != "scores")
 
 
@@ -203,7 +202,7 @@ def reported_epsilon(run: StoredRun) -> bool:
 
 def leaked_data(run: StoredRun) -> bool:
     kinds = [Attack.built_in().get(label(link) or "") for link in run.attacks[-1:]]
-    knows = [vars(kind).get("knows") for kind in kinds if kind and run.attendance.attack_rounds]
+    knows = [vars(kind).get("knows") for kind in kinds if kind and run.population.attack_rounds]
     reads_data = any(isinstance(own, Knowledge) and Knowledge.HONEST_DATA in own for own in knows)
     return reported_epsilon(run) and reads_data
 

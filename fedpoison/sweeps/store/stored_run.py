@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from fedpoison.population.attack_rounds import AttackRounds
-from fedpoison.population.plan import Attendance
+from fedpoison.population.plan import Population
 from fedpoison.sweeps.store import run_file
 
 Link = dict[str, Any]
@@ -60,16 +60,17 @@ class StoredRun:
         return bool(self["sampled"] and any(map(self.__getitem__, _DRAWING)))
 
     @cached_property
-    def attendance(self) -> Attendance:
+    def population(self) -> Population:
         """Good for who attacks when, and among `sources` for the honest too."""
         behave = [label(link) for link in self.attacks] in ([], ["benign"])
         rounds = AttackRounds(**self["attack_rounds"] or {}).of(self["rounds"])
-        return Attendance(
+        return Population(
             seed=self["seed"],
-            participants=self["sources"] or self["batch"] or self.honest_data or 0,
+            sources=self["sources"],
+            honest_data=self["batch"] or self.honest_data or 0,
             poisons=self["poisons"],
             sampled=self["sampled"],
-            draws_attackers=self.draws_attackers,
+            sample_attackers=self["sample_attackers"],
             compromised=self["compromised"],
             attack_rounds=() if behave else rounds,
             placed=self["placed"],
@@ -98,7 +99,7 @@ class StoredRun:
         if not self["sources"]:
             return [1] * self["poisons"]
         if self["compromised"] and self.sources is not None:
-            return self.sources["size"].iloc[self.attendance.attackers].tolist()
+            return self.sources["size"].iloc[self.population.attackers].tolist()
         usual = self.honest_data and not self["compromised"] and self.honest_data // self["sources"]
         return [self["poison_data"]["size"] or usual or math.nan] * self["poisons"]
 

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import torch
@@ -11,10 +12,12 @@ from torch import Tensor
 
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Dense
+from fedpoison.gradients.convert import rows_of
 from fedpoison.settings import Component, chain_of, spelling
 from fedpoison.settings.plugins import blamed
 from fedpoison.settings.plugins.holdings import seeded_for
 from fedpoison.support.streams import torch_stream
+from fedpoison.training.memory import Memory
 from fedpoison.training.reply import Reply
 
 
@@ -98,28 +101,45 @@ def payload_of(send: Send | None, dim: int, dtype: torch.dtype) -> Payload:
 
 @dataclass(frozen=True)
 class Sender:
-    """Each source has a random stream of its own in each round, whichever client hosts it."""
+    """What a source does to its reply before it leaves: `momentum`, and then the chain `send`.
 
-    send: Send | None
-    seed: int
+    With a momentum of β it sends m ← β·m + (1 − β)·row in place of its row, from m = 0. The chain
+    takes the row and each part that it `covers` by itself, with a state and a random stream for
+    each source, whichever client hosts that.
+    """
 
-    def sent(
-        self, reply: Reply, state: dict[str, Any], sources: Sequence[int], round: int
-    ) -> Reply:
-        """`state` keeps each link's, for each source that has come."""
+    momentum: float
+    send: Send | None = None
+    covers: Sequence[str] = ()
+    seed: int = 0
+
+    def sent(self, reply: Reply, memory: Memory, round: int, kept_as: str = "momentum") -> Reply:
+        sources = reply.senders.numbers
+        if self.momentum:
+            rows = rows_of(reply.rows)  # a trainer's, which nobody else has seen
+            earlier = memory.recall(kept_as, sources, rows.new_zeros(rows.shape[1]))
+            memory.keep(kept_as, sources, rows.lerp_(earlier, self.momentum))
+            reply = replace(reply, rows=Dense(rows))
         if self.send is None:
             return reply
-        rows, links = reply.rows.dense(), chain_of(self.send)
-        seeded = seeded_for([self.send], self.seed, "send", rows.device)
-        for row, source in zip(rows, map(int, sources), strict=True):
-            generator = torch_stream(self.seed, "send", round, source)
-            states = state.setdefault("send", {}).setdefault(source, [{} for _ in links])
+        chained = partial(self._chained, self.send, memory, sources.tolist(), round)
+        parts = {name: chained(f"send {name}", reply.parts[name].clone()) for name in self.covers}
+        rows = chained("send", reply.rows.dense())
+        return replace(reply, rows=Dense(rows), parts={**reply.parts, **parts})
+
+    def _chained(
+        self, send: Send, memory: Memory, sources: list[int], round: int, name: str, rows: Tensor
+    ) -> Tensor:
+        links, seeded = chain_of(send), seeded_for([send], self.seed, name, rows.device)
+        for row, source in zip(rows, sources, strict=True):
+            generator = torch_stream(self.seed, name, round, source)
+            states = memory.of(source).setdefault(name, [{} for _ in links])
             sent = row.clone()  # which a link may keep
-            for place, (link, own) in enumerate(zip(links, states, strict=True)):
+            for place, (link, state) in enumerate(zip(links, states, strict=True)):
                 with seeded(round, source, place), blamed(link, f"in round {round}"):
-                    sent = _checked(link.apply(sent, own, generator), row)
+                    sent = _checked(link.apply(sent, state, generator), row)
             row.copy_(sent)
-        return replace(reply, rows=Dense(rows))
+        return rows
 
 
 def _checked(sent: Any, row: Tensor) -> Tensor:

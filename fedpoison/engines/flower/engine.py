@@ -13,12 +13,13 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedpoison.clients.flower.app import client_app
-from fedpoison.engines.flower.network import FlowerLink, Network
+from fedpoison.engines import local
+from fedpoison.engines.flower.link import FlowerLink
+from fedpoison.engines.flower.network import Network
 from fedpoison.engines.flower.simulation import simulate
-from fedpoison.experiment import Experiment
-from fedpoison.experiment.users_code import isolated
 from fedpoison.rounds.federation import Federation
-from fedpoison.rounds.loop import Listener, train_all
+from fedpoison.rounds.isolation import isolated
+from fedpoison.run_setup import Setup
 
 NODES = 5  # the last is the attackers'
 
@@ -26,8 +27,8 @@ _latest: dict[tuple[str, int], Federation] = {}  # outlives a message in Ray's w
 _isolation = ExitStack()  # of that run's plug-ins
 
 
-def run_all(experiments: Sequence[Experiment], device: torch.device, listener: Listener) -> None:
-    """One simulation serves all the experiments, since starting it takes longer than most."""
+def run_all(setups: Sequence[Setup], device: torch.device, listener: local.Listener) -> None:
+    """One simulation serves all the runs, since starting it takes longer than most."""
     threads, ended, app = torch.get_num_threads(), Event(), ServerApp()
 
     @app.main()
@@ -35,11 +36,11 @@ def run_all(experiments: Sequence[Experiment], device: torch.device, listener: L
         torch.set_num_threads(threads)
         network = Network(grid, ended=ended)
         nodes = network.nodes_in_order(NODES)
-        link = partial(FlowerLink, network, nodes, simulated=True, factored=True)
-        train_all(experiments, device, listener, link)
+        link = partial(FlowerLink, network.exchange, nodes, simulated=True, factored=True)
+        local.run_all(setups, device, listener, link)
 
     # Pickled here, since Ray's own copy of cloudpickle would not carry plug-in files along.
-    runs = _Runs(cloudpickle.dumps(list(experiments)), device, threads)
+    runs = _Runs(cloudpickle.dumps(list(setups)), device, threads)
     try:
         simulate(app, client_app(runs, simulated=True, factored=True), NODES)
     finally:
@@ -50,7 +51,7 @@ def run_all(experiments: Sequence[Experiment], device: torch.device, listener: L
 class _Runs:
     """Builds a run's clients in the worker process that first needs them."""
 
-    experiments: bytes
+    setups: bytes
     device: torch.device
     threads: int
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -60,7 +61,7 @@ class _Runs:
             _latest.clear()
             _isolation.close()
             torch.set_num_threads(self.threads)
-            experiment = cloudpickle.loads(self.experiments)[run]
-            _isolation.enter_context(isolated(experiment))
-            _latest[self.identity, run] = Federation(experiment, self.device)
+            setup = cloudpickle.loads(self.setups)[run]
+            _isolation.enter_context(isolated(setup))
+            _latest[self.identity, run] = Federation(setup, self.device)
         return _latest[self.identity, run]

@@ -1,0 +1,50 @@
+"""How a run trains, at its sources and on its server."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fedpoison.algorithms.base import Algorithm
+from fedpoison.algorithms.parts import Number, Part
+from fedpoison.models.base import Learner
+from fedpoison.settings import chain_of
+from fedpoison.strategies import Needs, Rule
+from fedpoison.training.constraints import Constraint
+from fedpoison.training.local import Local
+from fedpoison.training.optimizer import Optimizer
+from fedpoison.training.reply import LOSS
+from fedpoison.training.send import Send
+from fedpoison.training.trainer import GradientTrainer, Trainer
+from fedpoison.training.updates import UpdateTrainer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """The algorithm with all of its settings. `rule` has its f."""
+
+    algorithm: Algorithm
+    local: Local | None
+    local_steps: int
+    local_lr: float
+    momentum: float
+    send: Send | None
+    rule: Rule
+    optimizer: Optimizer
+    ridge: float
+    constraint: Constraint | None
+    rounds: int
+
+    @property
+    def parts(self) -> Mapping[str, Part]:
+        """What a source sends beside its update, whatever the model."""
+        asks = any(Needs.REPORTED in link.needs for link in chain_of(self.rule))
+        return {**self.algorithm.parts, LOSS: Number()} if asks else self.algorithm.parts
+
+    @property
+    def sent_parts(self) -> list[str]:
+        """Those that go through `send`, as the update does."""
+        return [name for name, part in self.parts.items() if part.through_send]
+
+    def trainer(self, learner: Learner, batch: int | None, seed: int) -> Trainer:
+        if self.local:
+            return UpdateTrainer(learner, self.local, batch, self.rounds, seed)
+        return GradientTrainer(learner, self.local_steps, self.local_lr)

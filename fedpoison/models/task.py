@@ -1,0 +1,56 @@
+"""What a run is to learn."""
+
+from dataclasses import dataclass
+
+import torch
+
+from fedpoison.data import Data
+from fedpoison.errors import ConfigError
+from fedpoison.models.base import Buffers, Learner, Model, Options
+from fedpoison.models.modules.objective import Loss
+from fedpoison.models.parameters import Parameters
+from fedpoison.models.weights import Weights
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningTask:
+    """A model on some data, from a start."""
+
+    data: Data
+    model: Model
+    loss: Loss | None
+    buffers: Buffers | None
+    start: Parameters
+    validation: int
+    dtype: torch.dtype
+
+    @property
+    def dim(self) -> int:
+        """The length of a row."""
+        return self.model.parameter_count(self.data)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of each trained parameter, in a row's order."""
+        return self.model.layout(self.data).of_a_row
+
+    @property
+    def options(self) -> Options:
+        """Unless a way with buffers is given, trained statistics stay and others are calibrated."""
+        start, buffers = self.start if isinstance(self.start, Weights) else None, self.buffers
+        if buffers is None:
+            trained = self.model.has_trained_statistics(self.data, start)
+            buffers = "frozen" if trained else "calibrated"
+        return Options(loss=self.loss, buffers=buffers, start=start)
+
+    def build(self, seed: int, device: torch.device) -> Learner:
+        return self.model.build(self.data, seed, self.dtype, device, self.options)
+
+    def check_batch(self, size: int, why: str) -> None:
+        """Refuse a batch that is too small for BatchNorm. `why` says where it comes from."""
+        if size < self.model.least_batch(self.data, self.options):
+            raise ConfigError(
+                f"model {self.model.title!r} has BatchNorm, which cannot train on a batch of one, "
+                f"but {why}. Give each source and batch two data or more, or use "
+                "buffers = 'frozen', or GroupNorm"
+            )
