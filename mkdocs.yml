@@ -47,6 +47,7 @@ nav:
       - Use your own model and data: own-model.md
       - Train as federations do: training.md
       - Write a rule or an attack: extending.md
+      - Write a way of training: algorithms.md
       - Use a Flower client as an attack: flower-attack.md
       - Make a sweep of your own: sweeps.md
       - Write a scenario: scripts.md

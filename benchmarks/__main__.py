@@ -32,6 +32,7 @@ RACES = [
 ]
 OTHERS = [
     fedavg.flower,
+    fedavg.scaffold,
     flower_side.strategies,
     flower_side.clients,
     scaling.overhead,

@@ -3,7 +3,8 @@
 import statistics
 from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import NamedTuple
+from itertools import product
+from typing import Any, NamedTuple
 
 import torch
 
@@ -51,7 +52,21 @@ def flower(device: torch.device) -> Iterator[str]:
     )
 
 
-def started(device: torch.device, case: Case) -> Run:
+def scaffold(device: torch.device) -> Iterator[str]:
+    """The two take turns, on rounds with the same sources and batches."""
+    plain = {"epochs": 1, "optimizer": {"name": "sgd", "lr": RATE}}
+    for case, rule in product(CASES[:2], ("mean", "cwtm(f=2)")):
+        runs = [
+            started(device, case, local=plain, strategy=rule, algorithm=a)
+            for a in ("fedavg", "scaffold")
+        ]
+        turns = [[milliseconds(run, 0) for run in runs] for _ in range(2 * _ROUNDS)]
+        ratio = statistics.median(corrected / usual for usual, corrected in turns)
+        yield f"SCAFFOLD, {case.model}, {rule}: a round costs {ratio:.2f} of FedAvg's."
+
+
+def started(device: torch.device, case: Case, **changes: Any) -> Run:
+    local = {"epochs": 1, "optimizer": {"name": "sgd", "lr": RATE, "momentum": MOMENTUM}}
     return Run(
         device,
         warm=3 if case.model == "mlp" else 1,
@@ -61,6 +76,5 @@ def started(device: torch.device, case: Case) -> Run:
         sampled=SAMPLED,
         partition=case.partition,
         batch=case.batch,
-        local={"epochs": 1, "optimizer": {"name": "sgd", "lr": RATE, "momentum": MOMENTUM}},
-        strategy="mean(weighted=true)",
+        **{"local": local, "strategy": "mean(weighted=true)", **changes},
     )

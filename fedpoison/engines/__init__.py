@@ -36,7 +36,7 @@ def resolve_engine(name: str) -> Engine:
     if spelling(name) == "local":
         return local.run_all
     require_ray("the flower engine")
-    return import_module("fedpoison.engines.flower.run").run_all
+    return import_module("fedpoison.engines.flower.engine").run_all
 
 
 def run(

@@ -33,6 +33,13 @@ class Boasting(Attack):
         return view.parameters - 1
 
 
+class Holding(Attack):
+    knows = Knowledge.OWN_DATA
+
+    def gradients(self, view):
+        return view.parameters
+
+
 class Boaster(NumPyClient):
     def fit(self, parameters, config):
         return parameters, 1, {"loss": 7.5}
@@ -98,7 +105,7 @@ def test_attackers_report_the_truth_the_honest_median_or_their_claim(small, play
 
     loss, _, median = theirs(attack="ipm")
     assert loss == pytest.approx(median)
-    for changes in ({"attack": "gradient-ascent"}, {"attack": "ipm", "compromised": True}):
+    for changes in ({"attack": Holding}, {"attack": "ipm", "compromised": True}):
         loss, true, median = theirs(**changes)
         assert median != loss == pytest.approx(true)
     assert theirs(attack=Boasting)[0] == 1e12

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import fedpoison as fp
-from fedpoison.clients import Attack
+from fedpoison.clients import Attack, Knowledge
 from fedpoison.training.send import privacy
 from fedpoison.training.updates import UpdateTrainer
 from tests.algorithms.loops import Plain, uneven
@@ -136,3 +136,24 @@ def test_no_other_file_names_it():
         p for top in ("fedpoison", "strategies", "clients") for p in (ROOT / top).rglob("*.py")
     ]
     assert [p.name for p in files if re.search("scaffold", p.read_text(), re.I)] == ["scaffold.py"]
+
+
+def test_a_trimmed_mean_stops_a_lie_about_the_change_only_on_whole_data():
+    class Lying(Attack):
+        knows = Knowledge.OWN_DATA
+
+        def gradients(self, view):
+            view.report(control=view.parameters * 0 + 10)
+            return view.own
+
+    def error(**changes):
+        task = {
+            "data": "linear(size=2000, dim=10, heterogeneity=1)",
+            "model": "linear",
+            "sources": 20,
+        }
+        recipe = {"local": {"steps": 7, "optimizer": {"name": "sgd", "lr": 0.01}}, "rounds": 100}
+        lie = {"algorithm": "scaffold", "attack": Lying, **ATTACKED}
+        return fp.run(fp.Experiment(**task, **recipe, **lie, **changes)).metrics["error"]
+
+    assert error(strategy="cwtm") < 0.4 < 3 < error(strategy="cwtm", batch=16) < 1e4 < error()
