@@ -48,7 +48,7 @@ class Defence(NamedTuple):
     probe: Callable[["View", Gradients, Gradients | None], Aggregate | None]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Attackers:
     """What a run adds to a view."""
 

@@ -13,7 +13,7 @@ from fedpoison.clients.tools import checks
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Dense
-from fedpoison.population.roster import Senders
+from fedpoison.population.plan import Senders
 from fedpoison.settings.plugins import Portable, blamed
 from fedpoison.strategies.flower import wire
 from fedpoison.strategies.flower.layers import Layers

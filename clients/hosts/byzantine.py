@@ -12,8 +12,7 @@ from fedpoison.clients.hosts.levels import Level
 from fedpoison.clients.hosts.turn import Team, Turn
 from fedpoison.clients.view import Knowledge
 from fedpoison.gradients import Stacked
-from fedpoison.population.plan import Plan, within
-from fedpoison.population.roster import Senders
+from fedpoison.population.plan import Plan, Senders, within
 from fedpoison.settings.plugins import blamed
 from fedpoison.support.records import ATTACK, WITHHELD
 from fedpoison.training.memory import Memory

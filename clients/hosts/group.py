@@ -18,7 +18,8 @@ from fedpoison.clients.tools.poison_data import PoisonData
 from fedpoison.clients.view import View
 from fedpoison.data import Samples
 from fedpoison.data.local_data import LocalData
-from fedpoison.population.roster import Roster, Senders
+from fedpoison.population.plan import Senders
+from fedpoison.population.roster import Roster
 from fedpoison.settings.plugins import blamed
 from fedpoison.training.memory import Memory
 from fedpoison.training.reply import Broadcast, Reply

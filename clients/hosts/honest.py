@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpoison.algorithms.base import Algorithm, answerable
+from fedpoison.algorithms.base import Algorithm
 from fedpoison.algorithms.parts import Part
 from fedpoison.algorithms.sources import Sources, described
 from fedpoison.data.local_data import LocalData
 from fedpoison.errors import ClientError, unknown
 from fedpoison.gradients import Dense, Gradients
-from fedpoison.population.plan import Plan, within
-from fedpoison.population.roster import Senders
+from fedpoison.population.plan import Plan, Senders, within
+from fedpoison.settings.plugins import blamed, is_built_in
 from fedpoison.settings.plugins.holdings import Seeded
 from fedpoison.training.memory import Memory
 from fedpoison.training.reply import LOSS, UPDATE, Broadcast, Reply
@@ -29,7 +29,7 @@ class SourceHalf:
 
     algorithm: Algorithm
     trainer: Trainer
-    sender: Sender
+    sender: Sender | None  # None if it would do nothing
     reports_loss: bool
     seed: int
     seeded: Seeded  # the generators that a user's algorithm may draw from
@@ -52,29 +52,36 @@ class SourceHalf:
         if not len(sources):
             parameters = sources.parameters
             return Reply(sources._senders, Dense(parameters.new_empty(0, len(parameters))))
-        return self.sender.sent(self.trained(sources), sources._memory, sources.round)
+        return self.sent(self.trained(sources), sources._memory, sources.round)
+
+    def sent(self, reply: Reply, memory: Memory, round: int, kept_as: str = "momentum") -> Reply:
+        return self.sender.sent(reply, memory, round, kept_as) if self.sender else reply
 
     def trained(self, sources: Sources) -> Reply:
         """What the algorithm gives, before momentum and `send`."""
         sources._batches = [] if self.reports_loss else None
-        first = int(sources._senders.numbers[0])
-        with self.seeded(sources.round, first), answerable(self.algorithm, sources.round):
-            sent = self.algorithm.train(sources)
-            parts = _checked(sent, self.algorithm.parts, sources)
-            for name in (UPDATE, *self.algorithm.parts):
-                if name not in sent:
-                    raise ClientError(f"`train` returned no {name!r}")
+        if is_built_in(type(self.algorithm)):
+            parts: dict[str, Any] = dict(self.algorithm.train(sources))
+        else:
+            parts = self._trained_with_care(sources)
         if self.reports_loss:
             parts[LOSS] = sources._losses()
         rows = parts.pop(UPDATE)
         rows = rows if isinstance(rows, Gradients) else Dense(rows)
         return Reply(sources._senders, rows, sources._trained | parts)
 
+    def _trained_with_care(self, sources: Sources) -> dict[str, Any]:
+        """A user's algorithm gets seeded generators, and its answer is checked."""
+        first = int(sources._senders.numbers[0])
+        with self.seeded(sources.round, first), blamed(self.algorithm, f"in round {sources.round}"):
+            parts = _checked(self.algorithm.train(sources), self.algorithm.parts, sources)
+            for name in {UPDATE, *self.algorithm.parts} - parts.keys():
+                raise ClientError(f"`train` returned no {name!r}")
+        return parts
+
     def derived(self, sources: Sources, rows: Gradients) -> dict[str, Tensor]:
         """The parts that follow from these rows."""
-        if not self.algorithm.parts:
-            return {}
-        with answerable(self.algorithm, sources.round):
+        with blamed(self.algorithm, f"in round {sources.round}"):
             given = self.algorithm.derive(sources, rows.dense())
             return _checked(given, self.algorithm.parts, sources)
 

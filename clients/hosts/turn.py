@@ -20,8 +20,7 @@ from fedpoison.clients.view import Attackers, Defence, Knowledge, View
 from fedpoison.data import Samples
 from fedpoison.data.local_data import LocalData
 from fedpoison.gradients import Gradients
-from fedpoison.population.plan import Plan
-from fedpoison.population.roster import Senders
+from fedpoison.population.plan import Plan, Senders
 from fedpoison.settings.plugins.holdings import Seeded
 from fedpoison.strategies import Aggregate, Context
 from fedpoison.support.records import ATTACK, numbers
@@ -55,23 +54,23 @@ class Turn:
     memory: Memory
     state: dict[str, Any]
 
+    def __post_init__(self) -> None:
+        self.senders = self.team.members.senders.at(self.present)
+
     @property
     def attackers(self) -> list[int] | range:
         present = self.present
         return range(len(self.team.members.places)) if present is None else present.tolist()
 
-    @cached_property
-    def senders(self) -> Senders:
-        return self.team.members.senders.at(self.present)
-
     def attacked(self) -> Reply:
         """What the attack wants to send, with each part that it has not given itself."""
         view, parameters = self.view(), self.broadcast.parameters
         rows = checks.rows(self.team.attack.gradients(view), view.poisons, parameters)
-        derived = self.team.members.half.derived(self._sources(NO_DATA), rows)
+        half = self.team.members.half
+        derived = half.derived(self._sources(NO_DATA), rows) if half.algorithm.parts else {}
         parts = self._completed(view._trained | derived | view._claims)
-        if LOSS not in self.team.facts.parts:  # nobody has asked for it
-            parts.pop(LOSS, None)
+        if LOSS in parts and not half.reports_loss:  # nobody has asked for it
+            del parts[LOSS]
         return Reply(self.senders, rows, parts, numbers(view.diagnostics, ATTACK))
 
     def view(self) -> View:
@@ -122,7 +121,7 @@ class Turn:
     def _trained(self, view: View) -> Reply:
         members = self.team.members
         trained = members.train(self.team.attack, view, self.state, self._sources)
-        return members.half.sender.sent(trained, self.memory, self.plan.round)
+        return members.half.sent(trained, self.memory, self.plan.round)
 
     def _completed(self, parts: dict[str, Tensor], *, for_rule: bool = False) -> dict[str, Tensor]:
         for name, part in self.team.facts.parts.items():

@@ -1,7 +1,6 @@
 """The interface of an algorithm, and the two that need nothing beside it."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -11,7 +10,6 @@ from fedpoison.algorithms.replies import Replies
 from fedpoison.algorithms.sources import Sources
 from fedpoison.gradients import Gradients
 from fedpoison.settings import Component
-from fedpoison.settings.plugins import blamed, is_built_in
 from fedpoison.training.local import Local
 from fedpoison.training.reply import UPDATE
 
@@ -136,12 +134,3 @@ class FedSGD(Algorithm):
 
     def train(self, sources: Sources) -> Mapping[str, Tensor | Gradients]:
         return {UPDATE: sources.rows()}
-
-
-def answerable(algorithm: Algorithm, round: int) -> AbstractContextManager[object]:
-    """A user's algorithm is blamed for a failure. In ours, the cause lies in what it calls."""
-    return (
-        nullcontext()
-        if is_built_in(algorithm.code)
-        else blamed(algorithm, f"in round {round}" if round else "to start")
-    )

@@ -12,7 +12,7 @@ from fedpoison.training.constraints import Constraint
 from fedpoison.training.local import Local
 from fedpoison.training.optimizer import Optimizer
 from fedpoison.training.reply import LOSS
-from fedpoison.training.send import Send
+from fedpoison.training.send import Send, Sender
 from fedpoison.training.trainer import GradientTrainer, Trainer
 from fedpoison.training.updates import UpdateTrainer
 
@@ -43,6 +43,10 @@ class Method:
     def sent_parts(self) -> list[str]:
         """Those that go through `send`, as the update does."""
         return [name for name, part in self.parts.items() if part.through_send]
+
+    def sender(self, seed: int) -> Sender | None:
+        is_needed = self.momentum or self.send
+        return Sender(self.momentum, self.send, self.sent_parts, seed) if is_needed else None
 
     def trainer(self, learner: Learner, batch: int | None, seed: int) -> Trainer:
         if self.local:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedpoison.algorithms.parts import Part, Vector
+from fedpoison.algorithms.parts import Part
 from fedpoison.errors import unknown
 from fedpoison.gradients import Dense, Gradients, Stacked
 from fedpoison.settings.plugins import blamed
@@ -121,10 +121,9 @@ class Replies:
             The rule's (d,) aggregate of the updates or of a `Vector`, or the median of a `Number`.
         """
         inbox = self._inbox
-        if name != UPDATE and name not in inbox.parts:
+        if name == UPDATE and (answer := inbox.answer()):  # without one there is no step
+            return answer.vector
+        if name not in inbox.parts:
             raise unknown("part", name, [UPDATE, *inbox.parts])
         with blamed(inbox.rule, f"in round {self.round}"):
-            return inbox.parts.get(name, _UPDATE).combine(inbox, name)
-
-
-_UPDATE = Vector()
+            return inbox.parts[name].combine(inbox, name)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from fedpoison.algorithms.base import answerable
 from fedpoison.algorithms.method import Method
 from fedpoison.algorithms.parts import Part
 from fedpoison.algorithms.replies import Inbox, Replies
@@ -27,7 +27,7 @@ from fedpoison.training.schedules import Progress
 _TIMED_ON_A_GPU = (2, 3)  # rounds, since timing one waits for the device
 
 
-@dataclass(frozen=True)
+@dataclass
 class Outcome:
     """What the server makes of a round's replies. With no `answer`, the model stays."""
 
@@ -67,18 +67,16 @@ class Server:
         users = [method.rule, optimizer, method.constraint, method.algorithm]
         self.seeded = seeded_for(users, seed, "server", parameters.device)
         self._project()
-        with self.seeded(0), answerable(self._algorithm, 0):
+        with self.seeded(0), blamed(self._algorithm, "to start"):
             self._state = _as_state(self._algorithm.start(parameters.clone()), "start")
         self.rule_states: dict[str, Any] = {}  # for each part that goes through the rule
         self.norms: list[float] = []  # of past aggregates, which the loop adds as it reads them
         self._last: Aggregate | None = None
 
     def broadcast(self, round: int) -> Broadcast:
-        with answerable(self._algorithm, round):
+        with blamed(self._algorithm, f"in round {round}"):
             told = self._algorithm.broadcast(self._state)
-            if not isinstance(told, Mapping) or not all(
-                isinstance(t, Tensor) for t in told.values()
-            ):
+            if not isinstance(told, dict) or not all(map(torch.is_tensor, told.values())):
                 raise ClientError(f"`broadcast` must return tensors by name, not {described(told)}")
         return Broadcast(round, self.parameters, {**told, **self._held})
 
@@ -91,7 +89,7 @@ class Server:
         with blamed(rule, f"in round {round}"):
             answer = replies.answer()
         if answer is not None:
-            with answerable(self._algorithm, round):
+            with blamed(self._algorithm, f"in round {round}"):
                 given = self._algorithm.aggregate(self._state, Replies(replies, self._participants))
                 combined = self._checked(given)
         ended = self._clock(round)
@@ -120,7 +118,7 @@ class Server:
             held.copy_(self._parts[name].combine(replies, name))
         answered = {name: answer.state for name, answer in replies.answers.items() if answer}
         self.rule_states = self.rule_states | answered
-        with answerable(self._algorithm, round):
+        with blamed(self._algorithm, f"in round {round}"):
             self._state = _as_state(self._algorithm.apply(self._state, outcome.combined), "apply")
         return {"aggregate_norm": norm, "lr": self._rate}
 
@@ -168,12 +166,13 @@ class Server:
         return time.perf_counter()
 
     def _checked(self, outcome: Any) -> dict[str, Tensor]:
-        update = outcome.get(UPDATE) if isinstance(outcome, Mapping) else None
+        update = outcome.get(UPDATE) if isinstance(outcome, dict) else None
         if not isinstance(update, Tensor) or update.shape != self.parameters.shape:
             wanted = f"{{'update': a tensor of shape {tuple(self.parameters.shape)}}}"
             found = described(outcome if update is None else update)
             raise ClientError(f"`aggregate` must return {wanted}, not {found}")
-        return {**outcome, UPDATE: update.detach().to(self.parameters)}
+        is_fit = (update.dtype, update.device) == (self.parameters.dtype, self.parameters.device)
+        return outcome if is_fit else {**outcome, UPDATE: update.to(self.parameters)}
 
     def _allowed(self, direction: Tensor) -> Tensor:
         if (constraint := self._method.constraint) is None or not self._rate:

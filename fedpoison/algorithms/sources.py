@@ -12,8 +12,8 @@ from fedpoison.data import Samples
 from fedpoison.data.local_data import Batch, PerDatum
 from fedpoison.errors import ClientError, brief
 from fedpoison.gradients import Gradients
-from fedpoison.gradients.convert import rows_of
-from fedpoison.population.roster import Senders
+from fedpoison.gradients.forms.dense import rows_of
+from fedpoison.population.plan import Senders
 from fedpoison.support.streams import torch_stream
 from fedpoison.training.memory import Memory
 from fedpoison.training.reply import Broadcast

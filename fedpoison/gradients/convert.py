@@ -24,8 +24,3 @@ def as_gradients(vectors: Any) -> Gradients:
     if rows.ndim != 2 or not rows.shape[1] or rows.is_complex():
         raise ConfigError(f"expected (n, d) real numbers, not {tuple(rows.shape)} of {rows.dtype}")
     return Dense(rows if rows.is_floating_point() else rows.double())
-
-
-def rows_of(gradients: Gradients) -> Tensor:
-    """As `dense`, without the copy where the rows are written out already."""
-    return gradients._rows if isinstance(gradients, Dense) else gradients.dense()

@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from fedpoison.data.batches import Batches
 from fedpoison.data.partitions import IID, Partition
@@ -20,6 +22,28 @@ class Plan(NamedTuple):
     honest: np.ndarray | None  # their numbers as participants
     attackers: np.ndarray | None  # their places among the attackers
     attacking: bool  # else the attackers behave
+
+
+@dataclass(slots=True)
+class Senders:
+    """Some participants: their `numbers`, the `ids` that a rule knows, and their counts of data."""
+
+    numbers: np.ndarray
+    ids: Tensor
+    sizes: Tensor  # in float64
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def at(self, places: np.ndarray | range | None) -> "Senders":
+        """None stands for all."""
+        if places is None:
+            return self
+        if isinstance(places, range):
+            span = slice(places.start, places.stop)
+            return Senders(self.numbers[span], self.ids[span], self.sizes[span])
+        index = torch.from_numpy(places).to(self.ids.device)
+        return Senders(self.numbers[places], self.ids[index], self.sizes[index])
 
 
 def within(present: np.ndarray | None, span: range) -> np.ndarray | None:

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fedpoison.data import Dataset, Samples
 from fedpoison.data.base import copies
@@ -16,32 +15,10 @@ from fedpoison.data.batches import Batches
 from fedpoison.data.local_data import LocalData, PerDatum, PerSource
 from fedpoison.models.base import Learner
 from fedpoison.models.task import LearningTask
-from fedpoison.population.plan import Population
+from fedpoison.population.plan import Population, Senders
 from fedpoison.settings.plugins import blamed
 from fedpoison.settings.plugins.holdings import seeded_for
 from fedpoison.support.streams import numpy_stream
-
-
-@dataclass(frozen=True)
-class Senders:
-    """Some participants: their `numbers`, the `ids` that a rule knows, and their counts of data."""
-
-    numbers: np.ndarray
-    ids: Tensor
-    sizes: Tensor  # in float64
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-    def at(self, places: np.ndarray | range | None) -> "Senders":
-        """None stands for all."""
-        if places is None:
-            return self
-        if isinstance(places, range):
-            span = slice(places.start, places.stop)
-            return Senders(self.numbers[span], self.ids[span], self.sizes[span])
-        index = torch.from_numpy(places).to(self.ids.device)
-        return Senders(self.numbers[places], self.ids[index], self.sizes[index])
 
 
 class Roster:

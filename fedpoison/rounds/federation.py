@@ -26,12 +26,12 @@ from fedpoison.rounds.recorders.base import Influence, Recorder, RuleReport
 from fedpoison.rounds.recorders.rows import Rejections, Trace
 from fedpoison.rounds.round import Link, LocalLink, Rounds
 from fedpoison.run_setup import Setup
+from fedpoison.settings.component import chain_of, has_users_code
 from fedpoison.settings.plugins.holdings import seeded_for
 from fedpoison.support.streams import numpy_stream
 from fedpoison.training.optimizer import Optimizer
 from fedpoison.training.reply import LOSS
 from fedpoison.training.schedules import Progress
-from fedpoison.training.send import Sender
 
 _SHARES_TAKEN = 20  # times in a run
 
@@ -52,7 +52,7 @@ class Federation:
         self._half = SourceHalf(
             algorithm=method.algorithm,
             trainer=method.trainer(self.learner, setup.population.batch, seed),
-            sender=Sender(method.momentum, method.send, method.sent_parts, seed),
+            sender=method.sender(seed),
             reports_loss=LOSS in self.parts,
             seed=seed,
             seeded=seeded_for([method.algorithm], seed, "algorithm", device),
@@ -82,7 +82,9 @@ class Federation:
         """By default with all the clients in this process."""
         monitoring, population = self.setup.monitoring, self.population
         link = link or LocalLink(self.honest(), self.byzantine if population.poisons else None)
-        recorders = [RuleReport(), Rejections(population), *more]
+        recorders, rule = [RuleReport(), *more], self.setup.method.rule
+        if has_users_code(rule) or any(link._rejects_rows for link in chain_of(rule)):
+            recorders.append(Rejections(population))
         if monitoring.trace:
             recorders.append(Trace(population))
         if self.setup.diagnosed:
@@ -114,12 +116,13 @@ class Federation:
         )
         is_data, floor = threat.level == "data", self.setup.task.model.gradient_floor
         # They train as the attack says, and keep their momentum, but skip `send`.
-        theirs = replace(method, local=method.local and attack.local_training(method.local))
+        local = method.local and attack.local_training(method.local)
+        theirs = replace(method, local=local, send=None)
         trainer = theirs.trainer(self.learner, self.population.batch, seed)
         members = Members(
             places=group.places,
             roster=self.roster,
-            half=replace(self._half, trainer=trainer, sender=Sender(method.momentum)),
+            half=replace(self._half, trainer=trainer, sender=theirs.sender(seed)),
             poison_data=threat.poison_data.replace(fixed=True)
             if attack.fixes_data
             else threat.poison_data,

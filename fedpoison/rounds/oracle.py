@@ -12,7 +12,8 @@ from fedpoison.algorithms.server import Server
 from fedpoison.clients.hosts.honest import HonestClient, SourceHalf
 from fedpoison.data.local_data import LocalData, PerSource
 from fedpoison.models.parameters import parameters_at, with_true_model
-from fedpoison.population.roster import Roster, Senders
+from fedpoison.population.plan import Senders
+from fedpoison.population.roster import Roster
 from fedpoison.rounds.evaluator import ServerEvaluator
 from fedpoison.rounds.round import LocalLink, Rounds, Turnout
 from fedpoison.run_setup import Setup

@@ -5,7 +5,7 @@ import random
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any
@@ -153,3 +153,8 @@ def _numpy_state() -> dict[str, Any]:
 
 def _sequence(seed: int, purpose: str, index: tuple[int, ...]) -> np.random.SeedSequence:
     return np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *index))
+
+
+def unseeded(*index: int) -> AbstractContextManager[object]:
+    """For code that draws from no global generator."""
+    return nullcontext()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedpoison.gradients import Gradients
-from fedpoison.population.roster import Senders
+from fedpoison.population.plan import Senders
 from fedpoison.support.records import Record
 
 UPDATE, LOSS, SIZE, BUFFERS = "update", "loss", "size", "buffers"
@@ -23,7 +23,7 @@ class Broadcast(NamedTuple):
     told: Mapping[str, Tensor]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Reply:
     """A row for each of `senders`, and by name whatever each sends beside it."""
 

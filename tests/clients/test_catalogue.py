@@ -11,7 +11,7 @@ from fedpoison.clients import Attack, Backdoor, Knowledge, View
 from fedpoison.clients.view import Defence
 from fedpoison.data import Arrays
 from fedpoison.gradients import Dense, Gradients, Stacked
-from fedpoison.population.roster import Senders
+from fedpoison.population.plan import Senders
 from fedpoison.rounds.federation import Federation
 from fedpoison.strategies import Context, Rule
 from fedpoison.training.reply import Reply

@@ -94,3 +94,8 @@ class Dense(Gradients):
 
     def _parts(self) -> Parts:
         return Parts(blocks=[(self._rows, 1)])
+
+
+def rows_of(gradients: Gradients) -> Tensor:
+    """As `dense`, without the copy where the rows are written out already."""
+    return gradients._rows if isinstance(gradients, Dense) else gradients.dense()

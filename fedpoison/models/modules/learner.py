@@ -155,7 +155,7 @@ class ModuleLearner(Learner):
         slow = self._gradients.convolves or tokens * self.dim > _SMALL_STEP
         if (slow and backend(self.device).fits_to_cache) or batch > min(CHUNK, self._most):
             return 1
-        if not is_perceptron(self._trained):
+        if not self._is_perceptron:
             mostly_full = 2 * batches.count(batch) > len(batches)
             if not (mostly_full and self._can_be_stacked):
                 return 1
@@ -163,12 +163,16 @@ class ModuleLearner(Learner):
         return min(room, self._gradients.fitting(room * batch) // batch)
 
     @cached_property
+    def _is_perceptron(self) -> bool:
+        return is_perceptron(self._trained)
+
+    @cached_property
     def _can_be_stacked(self) -> bool:
         stateless = not (self.is_random or [*self._tested.module.buffers()])
         return stateless and can_be_stacked(self._trained, self._trial)
 
     def stacked_models(self, parameters: Tensor, count: int) -> StackedModels:
-        kind = StackedPerceptrons if is_perceptron(self._trained) else StackedModules
+        kind = StackedPerceptrons if self._is_perceptron else StackedModules
         return kind(self._trained, parameters, count)
 
     @cached_property

@@ -43,8 +43,10 @@ class RuleReport(Recorder):
         replies, answer = outcome.replies, outcome.answer
         notes = dict(answer.diagnostics) if answer else {}
         dropped = notes.pop("dropped") if answer else (~replies.rows.finite()).sum()
-        with blamed(replies.rule, f"in round {plan.round}"):
-            record = {"dropped": dropped, **numbers(notes, STRATEGY)}
+        record = {"dropped": dropped}
+        if notes:
+            with blamed(replies.rule, f"in round {plan.round}"):
+                record |= numbers(notes, STRATEGY)
         if answer is None and not replies.rule.accepts(len(replies.rows)):
             record[TOO_FEW] = 1.0
         if dropped and _none_finite(replies.honest):

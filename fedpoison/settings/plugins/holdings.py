@@ -14,7 +14,7 @@ from fedpoison.settings.component import has_users_code
 from fedpoison.settings.plugins import helpers, reach
 from fedpoison.settings.plugins.digests import Survey, held, surveyed
 from fedpoison.support.placement import gathering
-from fedpoison.support.streams import seeded
+from fedpoison.support.streams import seeded, unseeded
 
 _READERS = re.compile(
     r"open|read|read_\w+|load|load_file|safe_open|loadtxt|genfromtxt|fromfile|imread|File|connect"
@@ -88,7 +88,7 @@ def seeded_for(
 ) -> Seeded:
     """As `seeded` and `gathering`, with the index still to give. Free if no part is a user's."""
     if not has_users_code(*parts):
-        return lambda *index: nullcontext()
+        return unseeded
 
     @contextmanager
     def surrounded(*index: int) -> Iterator[None]:

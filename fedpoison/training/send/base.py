@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fedpoison.errors import ClientError
 from fedpoison.gradients import Dense
-from fedpoison.gradients.convert import rows_of
+from fedpoison.gradients.forms.dense import rows_of
 from fedpoison.settings import Component, chain_of, spelling
 from fedpoison.settings.plugins import blamed
 from fedpoison.settings.plugins.holdings import seeded_for
@@ -109,11 +109,11 @@ class Sender:
     """
 
     momentum: float
-    send: Send | None = None
-    covers: Sequence[str] = ()
-    seed: int = 0
+    send: Send | None
+    covers: Sequence[str]
+    seed: int
 
-    def sent(self, reply: Reply, memory: Memory, round: int, kept_as: str = "momentum") -> Reply:
+    def sent(self, reply: Reply, memory: Memory, round: int, kept_as: str) -> Reply:
         sources = reply.senders.numbers
         if self.momentum:
             rows = rows_of(reply.rows)  # a trainer's, which nobody else has seen
