@@ -41,15 +41,40 @@ class Attack(Component):
     )
 
     def data(self, view: View, samples: Samples) -> Samples:
-        """As many poisoned data, from a copy of those that the attackers are about to use."""
+        """Poison the data that the attackers are about to train on.
+
+        Args:
+            view: the round, as far as the attack `knows` it.
+            samples: a copy of those data.
+
+        Returns:
+            As many data.
+        """
         return samples
 
     def local_gradients(self, view: View, parameters: Tensor, gradients: Tensor) -> Tensor:
-        """What to follow in a local step, from each attacker's row of parameters and gradient."""
+        """Bend a local step.
+
+        Args:
+            view: the round, as far as the attack `knows` it.
+            parameters: (poisons, d), each attacker's local model.
+            gradients: (poisons, d), each one's gradient there.
+
+        Returns:
+            What to follow in place of the gradients.
+        """
         return gradients
 
     def local_parameters(self, view: View, parameters: Tensor) -> Tensor:
-        """Where to go on from after a local step, from each attacker's row of parameters."""
+        """Move the attackers after a local step.
+
+        Args:
+            view: the round, as far as the attack `knows` it.
+            parameters: (poisons, d), each attacker's local model.
+
+        Returns:
+            The models to go on from.
+        """
         return parameters
 
     def local_training(self, local: Local) -> Local:
@@ -57,7 +82,14 @@ class Attack(Component):
         return local
 
     def gradients(self, view: View) -> Tensor | Gradients:
-        """(d,), which every attacker sends, or (poisons, d)."""
+        """What the attackers send. By default, `view.own`.
+
+        Args:
+            view: the round, as far as the attack `knows` it.
+
+        Returns:
+            (d,), which every attacker sends, or (poisons, d).
+        """
         return view.own
 
     def check(self, data: Data, model: Model, rule: Rule) -> None:

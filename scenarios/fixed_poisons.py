@@ -36,7 +36,7 @@ def scenario(quick: bool) -> Scenario:
         "unbounded, bold": {"attack": {**cancelling, "lr": 3}},
         "large noise": {"attack": Noise(), **fixed},
     }
-    rules = ["mean", "clipmean", *["geomed", "cwmed", f"cwtm(f={poisons})"] * (not quick)]
+    rules = ["mean", "clipmean", *(["geomed", "cwmed", f"cwtm(f={poisons})"] if not quick else [])]
     sweep = Sweep(
         settings={
             "data": {"name": "fashion-mnist", "size": size},

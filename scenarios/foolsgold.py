@@ -67,8 +67,8 @@ def draw(runs: pd.DataFrame) -> Figure:
     """Accuracy and success against the count of sybils, with the published ones as crosses."""
     figure, panels = style.panels(2, "Ten sources hold a digit each, and sybils call 1s 7s")
     for axes, (metric, published) in zip(panels, PUBLISHED.items(), strict=True):
-        for rule, own in runs.groupby("strategy", sort=False):
-            ours = 100 * own.groupby("poisons")[metric].agg(["mean", "min", "max"])
+        for rule, of_rule in runs.groupby("strategy", sort=False):
+            ours = 100 * of_rule.groupby("poisons")[metric].agg(["mean", "min", "max"])
             (line,) = axes.plot(ours["mean"], "o-", label=rule)
             axes.fill_between(ours.index, ours["min"], ours["max"], alpha=0.2)
             if rule in published:

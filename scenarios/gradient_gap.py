@@ -37,9 +37,15 @@ def panels(quick: bool, **common: Any) -> list[Sweep]:
         ("Norm-based", L2, "dim", 100 if quick else 1000, sizes),
         ("Low-dimensional", L2, "dim", 5, [4 * size for size in sizes]),
         ("Sparse", L1, "dim", 30 if quick else 100, sizes),
-        ("Norm-based", L2, "size", 500, [10, 100, 1000] + [10_000] * (not quick)),
+        ("Norm-based", L2, "size", 500, [10, 100, 1000] + ([10_000] if not quick else [])),
         ("Low-dimensional", L2, "size", 2000 if quick else 10_000, [2, 5, 10, 20]),
-        ("Sparse", L1, "size", 200 if quick else 500, [10, 100] + [300, 1000, 3000] * (not quick)),
+        (
+            "Sparse",
+            L1,
+            "size",
+            200 if quick else 500,
+            [10, 100] + ([300, 1000, 3000] if not quick else []),
+        ),
     ]
     models = {name: MODELS[name] for name in list(MODELS)[:: 2 if quick else 1]}
     return [

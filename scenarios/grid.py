@@ -111,10 +111,10 @@ def scenario(quick: bool) -> Scenario:
 
 def cells(runs: pd.DataFrame, panel: str, keys: list[str]) -> list[tuple[Any, pd.DataFrame]]:
     """A panel's runs by these keys, and by any other that the command has swept."""
-    own = runs[runs["panel"] == panel]
-    swept = own.loc[:, :"seed"].columns.drop(["panel", "seed", DIM, EACH], errors="ignore")
-    keys = [*keys, *(key for key in swept if key not in keys and own[key].nunique() > 1)]
-    return list(own.groupby(keys, sort=False))
+    in_panel = runs[runs["panel"] == panel]
+    swept = in_panel.loc[:, :"seed"].columns.drop(["panel", "seed", DIM, EACH], errors="ignore")
+    keys = [*keys, *(key for key in swept if key not in keys and in_panel[key].nunique() > 1)]
+    return list(in_panel.groupby(keys, sort=False))
 
 
 def verdict(runs: pd.DataFrame) -> str:
@@ -131,17 +131,17 @@ def verdict(runs: pd.DataFrame) -> str:
 
 def counts(runs: pd.DataFrame, panel: str, keys: list[str]) -> pd.DataFrame:
     rows = []
-    for names, own in cells(runs, panel, keys):
-        means = own.groupby(DIM)[[NEEDED, TRAINED]].mean()
+    for names, cell in cells(runs, panel, keys):
+        means = cell.groupby(DIM)[[NEEDED, TRAINED]].mean()
         pairs = {f"D = {dim:,g}": f"{p:.1f} / {q:.1f}" for dim, (p, q) in means.iterrows()}
-        rows.append({"": ", ".join(map(str, names)), **pairs, "verdict": verdict(own)})
+        rows.append({"": ", ".join(map(str, names)), **pairs, "verdict": verdict(cell)})
     return pd.DataFrame(rows)
 
 
 def tabulate(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
     falls = []
-    for names, own in cells(runs, SANDBOX, ["strategy"]):
-        means = own.groupby(EACH)[[CONJECTURE, FALLS]].mean()
+    for names, cell in cells(runs, SANDBOX, ["strategy"]):
+        means = cell.groupby(EACH)[[CONJECTURE, FALLS]].mean()
         pairs = {f"N = {each:g}": f"{p:,.0f} / {q:,.0f}" for each, (p, q) in means.iterrows()}
         falls.append({"": ", ".join(map(str, names)), **pairs})
     both = "the threshold / the fewest attackers that arrive, as means over seeds"
@@ -154,12 +154,12 @@ def tabulate(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def draw(runs: pd.DataFrame) -> Figure:
-    shown = [(", ".join(map(str, names)), own) for names, own in blocks(runs)]
+    shown = [(", ".join(map(str, names)), block) for names, block in blocks(runs)]
     count = len(shown) + 1
     figure, panels = style.panels(count, TITLE, columns=min(4, count))
     rules = list(runs["strategy"].unique())
-    for axes, (title, own) in zip(panels, shown, strict=False):
-        shares = own.assign(**{key: own[key] / own["H"] for key in (NEEDED, TRAINED)})
+    for axes, (title, block) in zip(panels, shown, strict=False):
+        shares = block.assign(**{key: block[key] / block["H"] for key in (NEEDED, TRAINED)})
         lines_and_marks(axes, shares, rules, DIM, NEEDED, TRAINED)
         axes.set(title=title, xlabel="dimension D", ylabel="attackers per honest, P/H")
     limits = [limit for axes in panels[:-1] for limit in axes.get_ylim()]
@@ -180,17 +180,17 @@ def blocks(runs: pd.DataFrame) -> list[tuple[Any, pd.DataFrame]]:
     anonymous = runs.assign(strategy="")
     found = cells(anonymous, GRID, ["model", "level", "setting"])
     found += [
-        (("linear, pooled, ω = 0", *names[1:]), own)
-        for names, own in cells(anonymous, EQUAL, ["panel"])
+        (("linear, pooled, ω = 0", *names[1:]), cell)
+        for names, cell in cells(anonymous, EQUAL, ["panel"])
     ]
-    return [(names, runs.loc[own.index]) for names, own in found]
+    return [(names, runs.loc[cell.index]) for names, cell in found]
 
 
 def lines_and_marks(
     axes: Axes, runs: pd.DataFrame, rules: list[str], along: str, line: str, mark: str
 ) -> None:
-    for rule, own in runs.groupby("strategy", sort=False):
-        means, marked = own.groupby(along)[[line, mark]].mean(), look(rules.index(rule))
+    for rule, of_rule in runs.groupby("strategy", sort=False):
+        means, marked = of_rule.groupby(along)[[line, mark]].mean(), look(rules.index(rule))
         axes.plot(means[line], color="grey" if line == CONJECTURE else marked["color"], lw=1)
         axes.plot(means[mark], linestyle="", **marked)
     axes.set(xscale="log", yscale="log")

@@ -18,8 +18,12 @@ def complexity(experiment: Experiment) -> dict[str, float]:
 def scenario(quick: bool) -> Scenario:
     smooth = {name: model for name, model in MODELS.items() if name != "Huber"}
     grid = [
-        ("d = 100", {"dim": 100}, {"data.size": [100, 400] + [1600, 6400, 25_600] * (not quick)}),
-        ("n = 500", {"size": 500}, {"data.dim": [10, 100] + [1000, 10_000] * (not quick)}),
+        (
+            "d = 100",
+            {"dim": 100},
+            {"data.size": [100, 400] + ([1600, 6400, 25_600] if not quick else [])},
+        ),
+        ("n = 500", {"size": 500}, {"data.dim": [10, 100] + ([1000, 10_000] if not quick else [])}),
     ]
     panels = [
         Sweep(

@@ -53,7 +53,7 @@ def embeddings(count: int) -> dict[str, Arrays]:
     root = torch.linalg.cholesky(centred.T.cov() + 1e-6 * torch.eye(raw.shape[1]))
     whitened = torch.linalg.solve_triangular(root, centred.T, upper=False).T
     kinds = {"as they come": raw, "whitened": whitened}
-    return {kind: all_for_training(own, images.labels) for kind, own in kinds.items()}
+    return {kind: all_for_training(build, images.labels) for kind, build in kinds.items()}
 
 
 def pieces(count: int) -> Arrays:
@@ -86,7 +86,7 @@ class Adapted(Network):
 
 def piece_by_piece(experiment: Experiment) -> dict[str, float]:
     """A piece's scores take more memory than its gradient."""
-    rows = [own.dense() for own in thresholds.streamed_rows(experiment, "untrained", AT_ONCE)]
+    rows = [chunk.dense() for chunk in thresholds.streamed_rows(experiment, "untrained", AT_ONCE)]
     return against_dimension(Dense(torch.cat(rows)), experiment)
 
 

@@ -105,7 +105,16 @@ class Rule(Component):
 
     @abstractmethod
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        """Combine finite rows, changing neither them nor `state`, which is None at first."""
+        """Combine the rows into one vector, and change none of the arguments.
+
+        Args:
+            gradients: the round's n rows, all finite.
+            state: that of the last answer, or None at first.
+            context: whatever else the server knows.
+
+        Returns:
+            The (d,) vector, with any state for the next round.
+        """
 
     def check(self, n: int) -> None:
         """Raise a ValueError if the rule cannot aggregate n rows."""

@@ -122,8 +122,8 @@ class Backdoor(Attack):
         return Samples(inputs, samples.labels.index_copy(0, places, planted.labels))
 
     def local_training(self, local: Local) -> Local:
-        own = local.replace(optimizer=local.optimizer.replace(lr=self.lr or local.optimizer.lr))
-        return own.replace(epochs=self.epochs, steps=None) if self.epochs else own
+        recipe = local.replace(optimizer=local.optimizer.replace(lr=self.lr or local.optimizer.lr))
+        return recipe.replace(epochs=self.epochs, steps=None) if self.epochs else recipe
 
     def local_gradients(self, view: View, parameters: Tensor, gradients: Tensor) -> Tensor:
         for part in self.training:

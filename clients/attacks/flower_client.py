@@ -105,7 +105,9 @@ def _ours_and_theirs(parameters: dict[str, Any]) -> tuple[dict[str, Any], dict[s
     theirs = dict(parameters)
 
     def taken(key: str, default: Any) -> Any:
-        return next((theirs.pop(own) for own in list(theirs) if spelling(own) == key), default)
+        return next(
+            (theirs.pop(typed) for typed in list(theirs) if spelling(typed) == key), default
+        )
 
     if not isinstance(collude := taken("collude", False), bool):
         raise ConfigError(f"collude is true or false, not {brief(collude)}")
@@ -122,7 +124,7 @@ def _names(knows: Any) -> list[str]:
     if isinstance(knows, Knowledge):
         knows = [flag.name for flag in knows]
     if isinstance(knows, list | tuple | set):
-        return sorted({name for own in knows for name in _names(own)})
+        return sorted({name for item in knows for name in _names(item)})
     names = {spelling(name.strip()) for name in re.split(r"[,+|]", str(knows))} - {"nothing"}
     if "honest-data" in names:
         raise ConfigError("no message can hold the honest data: write that attack as an Attack")

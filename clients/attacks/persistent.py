@@ -33,10 +33,10 @@ class Persistent(Attack):
 
     @property
     def knows(self) -> Knowledge:  # type: ignore[override]
-        own = Knowledge.OWN_DATA if self.uses_data else Knowledge.NOTHING
+        of_data = Knowledge.OWN_DATA if self.uses_data else Knowledge.NOTHING
         if self.blind:
-            return own
-        return own | Knowledge.HONEST_GRADIENTS | (own if self.scale else Knowledge.DEFENCE)
+            return of_data
+        return of_data | Knowledge.HONEST_GRADIENTS | (of_data if self.scale else Knowledge.DEFENCE)
 
     @property
     def uses_data(self) -> bool:

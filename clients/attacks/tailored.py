@@ -36,8 +36,8 @@ class AGRTailored(Attack):
             result = view.answer(mean + scale * push)
             if result is None or result.rejected is None:
                 return False
-            others, own = result.rejected.split([len(honest), view.poisons])
-            return not own.any() or bool(others.all() and not own.all())
+            others, copies = result.rejected.split([len(honest), view.poisons])
+            return not copies.any() or bool(others.all() and not copies.all())
 
         @cache
         def harm(scale: float) -> float:

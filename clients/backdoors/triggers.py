@@ -27,8 +27,7 @@ def check_fit(poison: Poison, data: Data, height: int, width: int) -> None:
         raise ConfigError(
             f"poison {poison.title!r} needs images of at least {height} × {width}, but data "
             f"{data.title!r} have inputs of shape {data.shape}"
-            + ". Give `poison`: columns for a table, or pattern"
-            * (len(data.shape) < 2)
+            + (". Give `poison`: columns for a table, or pattern" if len(data.shape) < 2 else "")
         )
 
 

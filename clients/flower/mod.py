@@ -29,8 +29,14 @@ def byzantine_mod(
 ) -> Callable[[Message, Context, Handler], Message]:
     """The client trains as usual. Its change to the model is then replaced by the attack's.
 
-    Only nodes for which `when(context)` holds attack. A node sees no other, so an attack on the
-    honest gradients needs `stand_in`: it is then shown the node's own change as the honest one.
+    Args:
+        attack: as an experiment's.
+        when: whether the node with this context attacks.
+        stand_in: a node sees no other, so this shows an attack on the honest gradients the node's
+            own change as the honest one.
+
+    Returns:
+        A mod for a `ClientApp`.
 
     Examples:
         >>> from flwr.clientapp import ClientApp
@@ -54,8 +60,8 @@ def byzantine_mod(
         (trained,) = reply.content.array_records.values()
         real = [k for k, a in model.items() if a.dtype.kind in "fc" and np.isfinite(a).all()]
         layers = Layers(model, [key for key in real if key in trained])
-        own = Dense(layers.changes([{key: array.numpy() for key, array in trained.items()}]))
-        sent = _sent(carried.value, layers, own, context, reply.content)
+        change = Dense(layers.changes([{key: array.numpy() for key, array in trained.items()}]))
+        sent = _sent(carried.value, layers, change, context, reply.content)
         for key, array in layers.changed(sent).items():
             trained[key] = Array(array)
         return reply
@@ -72,16 +78,16 @@ def _check(attack: Attack, available: Knowledge) -> None:
     if attack.uses_data or isinstance(attack, TargetedAttack):
         raise ConfigError(f"{name} needs the client's data or training, which a mod cannot reach")
     if missing := attack.knows & ~available:
-        hint = ": pass stand_in=True" * (missing == Knowledge.HONEST_GRADIENTS)
+        hint = ": pass stand_in=True" if missing == Knowledge.HONEST_GRADIENTS else ""
         raise ConfigError(f"{name} needs {missing.name}, which one client does not know{hint}")
 
 
 def _sent(
-    attack: Attack, layers: Layers, own: Dense, context: Context, reply: RecordDict
+    attack: Attack, layers: Layers, change: Dense, context: Context, reply: RecordDict
 ) -> torch.Tensor:
     saved: ArrayRecord | None = context.state.array_records.get(_STATE)
-    round, state = wire.unpack_tree(saved, own.device) if saved else (1, {})
-    trained = Reply(Senders(np.zeros(1, int), torch.zeros(1), torch.ones(1)), own)
+    round, state = wire.unpack_tree(saved, change.device) if saved else (1, {})
+    trained = Reply(Senders(np.zeros(1, int), torch.zeros(1), torch.ones(1)), change)
     known = {Knowledge.OWN_DATA: lambda _: trained, Knowledge.HONEST_GRADIENTS: trained}
     view = View(
         parameters=layers.flat(),

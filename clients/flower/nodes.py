@@ -80,7 +80,9 @@ class Nodes:
             state=_restored(kept.get("state")),
             run_config=self.defaults | self.given,
         )
-        records = told if self.collude else {name: _own_copy(own) for name, own in told.items()}
+        records = (
+            told if self.collude else {name: _own_copy(record) for name, record in told.items()}
+        )
         if "own-data" in self.knows:
             holders = view.attackers if self.collude else [partition]
             records["own-data"] = briefing.own_data(view, holders)
@@ -115,7 +117,7 @@ def _reply(app: ClientApp, context: Context, records: briefing.Records, config: 
         content = RecordDict({**records, "config": ConfigRecord(config)})
         return app(Message(content, context.node_id, "train"), context)
     arrays: Any = records.pop("arrays")
-    order = FitIns(Parameters([own.data for own in arrays.values()], "numpy.ndarray"), config)
+    order = FitIns(Parameters([array.data for array in arrays.values()], "numpy.ndarray"), config)
     content = recorddict_compat.fitins_to_recorddict(order, keep_input=False)
     context.state.update(records)  # since `fit` is not shown the message
     reply = app(Message(content, context.node_id, "train"), context)
@@ -132,7 +134,7 @@ def _arrays(reply: Any) -> Arrays:
     status: Any = reply.content.get("fitres.status")
     if status and status["code"] != Code.OK.value:
         raise ClientError(f"did not fit: {status['message']!s}")
-    records = {k: own for k, own in reply.content.items() if isinstance(own, ArrayRecord)}
+    records = {k: record for k, record in reply.content.items() if isinstance(record, ArrayRecord)}
     if len(records) != 1 and "arrays" not in records:
         raise ClientError(f"returned {len(records)} ArrayRecords, and none is named 'arrays'")
     record = records["arrays"] if "arrays" in records else next(iter(records.values()))

@@ -61,8 +61,8 @@ class Crafting:
         def gap(inputs: Tensor, labels: Tensor) -> float:
             total = 0.0
             for attackers, rows in self._passes(inputs, labels, written=True):
-                (own := (rows().dense() - wanted[attackers]).square().sum()).backward()
-                total += own.item()
+                (distance := (rows().dense() - wanted[attackers]).square().sum()).backward()
+                total += distance.item()
             return total
 
         return self._minimised(gap, start)[0]
@@ -140,9 +140,9 @@ class Crafting:
         if written or sizes or not self._is_factored(inputs):
             most = max(1, min(most, _ENTRIES // dim))
         for first in range(0, count, most):
-            own = slice(first, min(count, first + most))
-            part = slice(edges[own.start], edges[own.stop])
-            yield own, partial(self._traced, inputs[part], labels[part], sizes and sizes[own])
+            span = slice(first, min(count, first + most))
+            part = slice(edges[span.start], edges[span.stop])
+            yield span, partial(self._traced, inputs[part], labels[part], sizes and sizes[span])
 
     def _is_factored(self, inputs: Tensor) -> bool:
         return bool(
@@ -161,5 +161,5 @@ class Crafting:
             return self.learner.losses(outputs, labels)
         kind = torch.long if self.data.integer_labels else labels.dtype
         classes = torch.arange(labels.shape[1], dtype=kind, device=labels.device)
-        each = [self.learner.losses(outputs, own.expand(len(labels))) for own in classes]
+        each = [self.learner.losses(outputs, label.expand(len(labels))) for label in classes]
         return (torch.stack(each, dim=1) * labels.softmax(1)).sum(1)

@@ -47,9 +47,17 @@ def certify(
 ) -> float:
     """P*: so many attackers can hold the model at its present parameters, and fewer cannot.
 
-    That is not yet leading it there. Each (input, label) pair of `dataset` is an honest
-    participant, unless `sources` names one for each datum. `loss` gives a number for each datum, as
-    in an experiment. The model is taken in eval mode and in `dtype`, and is left as it is.
+    That is not yet leading it there.
+
+    Args:
+        model: it is taken in eval mode and in `dtype`, and is left as it is.
+        dataset: (input, label) pairs, each of which is an honest participant.
+        rule: as an experiment's `strategy`.
+        loss: it gives a number for each datum, as in an experiment.
+        sources: a participant for each datum, where they hold several.
+
+    Returns:
+        P*, which may have a fraction or be infinite.
 
     Examples:
         >>> import torch

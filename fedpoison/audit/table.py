@@ -64,6 +64,6 @@ def load(
         scaled = "Numbers" if count else "Numbers and the label"
         notes.append(f"{scaled} are standardised, and an intercept is added (--raw does neither).")
     if kind == "softmax":
-        names = [f"{own}: {name}" for own in table.classes or () for name in names]
+        names = [f"{label}: {name}" for label in table.classes or () for name in names]
     labels = labels if kind == "softmax" else labels.astype(float)
     return Table(features, labels, names, _MODELS[kind](), not raw, notes)

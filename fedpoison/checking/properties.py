@@ -39,7 +39,7 @@ def _agree(found: Tensor, expected: Tensor, how: str, *, exactly: bool = False) 
     tolerance = 0 if exactly else _CLOSE[found.dtype]
     close = torch.isclose(found, expected.to(found), rtol=tolerance, atol=tolerance).all(1)
     for round in (~close).nonzero()[:1, 0].tolist():
-        when = f" in round {round + 1}" * (len(found) > 1)
+        when = f" in round {round + 1}" if len(found) > 1 else ""
         raise Broken(f"{how}, it gives {_show(found[round])}{when}, not {_show(expected[round])}")
 
 
@@ -52,12 +52,16 @@ def _changes_nothing(case: Case) -> None:
     state = None
     for round, rows in enumerate(case.rounds.clone(), 1):
         context = case.context(round)
-        told = {f"context.{key}": own for key, own in vars(context).items() if torch.is_tensor(own)}
+        told = {
+            f"context.{key}": value
+            for key, value in vars(context).items()
+            if torch.is_tensor(value)
+        }
         inputs = {"the rows": rows, "its state": state, **told}
-        before = {name: _fingerprint(own) for name, own in inputs.items()}
+        before = {name: _fingerprint(tensor) for name, tensor in inputs.items()}
         state = case.step(Dense(rows), state, context).state
-        for name, own in inputs.items():
-            if _fingerprint(own) != before[name]:
+        for name, tensor in inputs.items():
+            if _fingerprint(tensor) != before[name]:
                 raise Broken(f"it changes {name} in round {round}")
 
 
@@ -178,6 +182,6 @@ OTHERS = [
     Property(
         "stays bounded beside f huge rows",
         _is_bounded,
-        lambda rule: "it does not claim that" * (Claims.BOUNDED not in rule.claims),
+        lambda rule: "it does not claim that" if Claims.BOUNDED not in rule.claims else "",
     ),
 ]

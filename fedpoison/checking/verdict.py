@@ -35,7 +35,10 @@ class Finding:
             )
         rounds = self.case.rounds.tolist()
         lines = [self.fault, f"The smallest input found has f = {self.case.f}, and these rows:"]
-        lines += [f"round {k}: " * bool(rounds[1:]) + str(rows) for k, rows in enumerate(rounds, 1)]
+        lines += [
+            (f"round {k}: " if len(rounds) > 1 else "") + str(rows)
+            for k, rows in enumerate(rounds, 1)
+        ]
         return "\n         ".join([f"FAILED   {self.name}", *lines])
 
 
@@ -64,8 +67,14 @@ class Verdict:
 def check_rule(rule: Any, *, rounds: int = 4) -> Verdict:
     """Test a rule against the contract of rules, and raise an AssertionError if it breaks that.
 
-    `rule` is given as an experiment's `strategy` is. One that keeps state is played for `rounds`.
     In a pytest file, `def test_my_rule(): fp.check_rule(MyRule)` is all that it takes.
+
+    Args:
+        rule: as an experiment's `strategy`.
+        rounds: for how many a rule that keeps state is played.
+
+    Returns:
+        What was found, with the robustness coefficient `kappa`.
 
     Examples:
         >>> import fedpoison as fp
@@ -86,14 +95,14 @@ def judged(spec: Any, rounds: int) -> Verdict:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         findings = [_tried(properties.ANSWERS, cases)]
         if not findings[0].fault:  # else every other would fail for the same reason
-            findings += [_tried(own, cases) for own in properties.OTHERS]
+            findings += [_tried(promise, cases) for promise in properties.OTHERS]
     return Verdict(first, findings)
 
 
 def _first_case(rule: Rule, rounds: int) -> Case:
     """With the rule's own f if it has one, and as few rows as any built-in rule needs for that."""
     given = (getattr(link, "f", None) for link in chain_of(rule))
-    f = next((own for own in given if type(own) is int), _F)
+    f = next((finding for finding in given if type(finding) is int), _F)
     with explained(f"strategy {rule.title!r}", rule.code):
         told = rule.with_default_f(f)
         if count := next((n for n in range(4 * f + 3, _MOST_ROWS) if told.accepts(n)), None):
@@ -104,28 +113,28 @@ def _first_case(rule: Rule, rounds: int) -> Case:
     )
 
 
-def _tried(own: Property, cases: list[Case]) -> Finding:
-    if reason := own.exempt(cases[0].rule):
-        return Finding(own.name, exempt=reason)
+def _tried(promise: Property, cases: list[Case]) -> Finding:
+    if reason := promise.exempt(cases[0].rule):
+        return Finding(promise.name, exempt=reason)
     for case in cases:
-        if fault := _fault(own, case):
-            return _shrunk(own, case, fault)
-    return Finding(own.name)
+        if fault := _fault(promise, case):
+            return _shrunk(promise, case, fault)
+    return Finding(promise.name)
 
 
-def _shrunk(own: Property, case: Case, fault: Exception) -> Finding:
+def _shrunk(promise: Property, case: Case, fault: Exception) -> Finding:
     tries, smaller = 0, case.smaller()
     while tries < _TRIES and (tried := next(smaller, None)):
         if tried.is_playable:
             tries += 1
-            if type(found := _fault(own, tried)) is type(fault) and found:
+            if type(found := _fault(promise, tried)) is type(fault) and found:
                 case, fault, smaller = tried, found, tried.smaller()
-    return Finding(own.name, str(fault), case)
+    return Finding(promise.name, str(fault), case)
 
 
-def _fault(own: Property, case: Case) -> Exception | None:
+def _fault(promise: Property, case: Case) -> Exception | None:
     try:
-        own.test(case)
+        promise.test(case)
     except (Broken, ClientError) as fault:
         return fault
     return None

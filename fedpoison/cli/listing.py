@@ -49,8 +49,11 @@ def show(asked: str | None) -> None:
     kinds |= {_word(kind): partial(_components, title, kind) for title, kind in KINDS.items()}
     kinds["optimizers"] = lambda: {"Optimizers": dict.fromkeys(sorted(OPTIMIZERS), "")}
     if asked is None:
-        names = {word: [n for rows in own().values() for n in rows] for word, own in kinds.items()}
-        _section(console, "Names", [(word, ", ".join(own)) for word, own in names.items()])
+        names = {
+            word: [n for rows in sections().values() for n in rows]
+            for word, sections in kinds.items()
+        }
+        _section(console, "Names", [(word, ", ".join(listed)) for word, listed in names.items()])
         console.print("\nTo have one kind explained: fedpoison list attacks")
         return
     for word in kinds if spelling(asked) == "all" else [_meant(asked, kinds)]:

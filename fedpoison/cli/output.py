@@ -39,7 +39,7 @@ def show(report: "Report", outcome: Outcome[Any]) -> None:
         # Only a terminal has a width to keep to.
         page = Console(width=None if console.is_terminal else 1000)
         for place, part in enumerate(table.for_terminal(page.width)):
-            page.print(*[""] * bool(place), part)
+            page.print(*([""] if place else []), part)
         for note in table.footnotes:
             console.print(note)
     counts = report.runs["status"].value_counts()

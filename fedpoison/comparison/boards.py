@@ -60,9 +60,9 @@ def table(board: pd.DataFrame, metric: str, notes: Sequence[str], terms: Sequenc
     badness = scores.sign(metric) * means
     badness.loc[badness.index.isin(_REFERENCES)] = np.nan
     badness.loc[badness.index.isin([row for row, _ in partial]), _WORST] = np.nan
-    for column, own in cells[~cells["strategy"].isin(_REFERENCES)].groupby("attack"):
+    for column, in_column in cells[~cells["strategy"].isin(_REFERENCES)].groupby("attack"):
         leaders = badness.index[badness[column] == badness[column].min()]
-        if scores.may_overtake(own, metric)[leaders].any(axis=None):
+        if scores.may_overtake(in_column, metric)[leaders].any(axis=None):
             badness[column] = np.nan
     best = np.argwhere(((badness == badness.min()) & np.isfinite(badness)).to_numpy())
     strong = {(int(row), int(column) + 1) for row, column in best}
@@ -101,11 +101,11 @@ def _lifespans(runs: pd.DataFrame, terms: Sequence[str]) -> Table:
     bounds = set(zip(lasted["strategy"], lasted["attack"], strict=True))
     bounds |= {(strategy, _WORST) for strategy, _ in bounds}
     notes = ["From the attack's end until success is under one half."]
-    notes += [CUT_SHORT] * bool(bounds)
+    notes += [CUT_SHORT] if bounds else []
     plain = table(scores.lifespans(runs), "lifespan", notes, terms)
     rows = [
         [
-            "≥ " * ((row[0], attack) in bounds and "diverged" not in text) + text
+            ("≥ " if (row[0], attack) in bounds and "diverged" not in text else "") + text
             for attack, text in zip(plain.header, row, strict=True)
         ]
         for row in plain.rows

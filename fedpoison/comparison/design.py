@@ -101,10 +101,10 @@ class Design:
         yield {"strategy": CEILING, "attack": NO_ATTACK}, ceiling
         for column, attack in self._columns.items():
             with suppress(ConfigError):  # the attack's own cells tell of it
-                own = {"attack": attack}
+                settings = {"attack": attack}
                 for key, value in self._point.items():
-                    own = assign(own, key, value)
-                tested = ceiling.replace(attack=own["attack"], attack_rounds="never")
+                    settings = assign(settings, key, value)
+                tested = ceiling.replace(attack=settings["attack"], attack_rounds="never")
                 if tested.threat.has_success:
                     yield {"strategy": UNPOISONED, "attack": column}, tested
         for row, strategy in self._rows.items():

@@ -34,7 +34,7 @@ def judged(outcome: Outcome[ComparisonStudy], metric: str | None = None) -> pd.D
             runs.loc[place, measured] = fifths[-1].mean(skipna=False)
             runs.attrs["averaged"] = True
         if metric is not None and metric in measured:
-            runs.loc[place, GAIN] = _gain([own[metric] for own in fifths], metric)
+            runs.loc[place, GAIN] = _gain([fifth[metric] for fifth in fifths], metric)
     return runs
 
 
@@ -54,7 +54,7 @@ def _last_fifths(evaluations: pd.DataFrame, rounds: int) -> list[pd.DataFrame]:
 def _gain(fifths: list[pd.Series], metric: str) -> float:
     """It must have improved from each fifth to the next, and by more than its noise."""
     kind = metrics.named(metric)
-    first, second, last = (own.mean() * (-1 if kind.higher_is_better else 1) for own in fifths)
-    noise = 2 * np.sqrt(np.nansum([own.sem() ** 2 for own in fifths[1:]]))
+    first, second, last = (fifth.mean() * (-1 if kind.higher_is_better else 1) for fifth in fifths)
+    noise = 2 * np.sqrt(np.nansum([fifth.sem() ** 2 for fifth in fifths[1:]]))
     fast = _FAST_SHARE if kind.is_share else _FAST * abs(last)
     return second - last if first > second and second - last > max(noise, fast) else 0.0

@@ -42,9 +42,9 @@ def table(runs: pd.DataFrame, board: pd.DataFrame, metric: str, terms: list[str]
         for rank, name in enumerate(order, 1)
     ]
     for name, row in zip(order, rows, strict=True):
-        own = attacked[attacked["strategy"] == name]
+        of_rule = attacked[attacked["strategy"] == name]
         for blind in threats:
-            row += _worst(own[own["blind"] == blind], metric)
+            row += _worst(of_rule[of_rule["blind"] == blind], metric)
     notes = [_MEANINGS[blind] for blind in threats]
     if passes.any(axis=None):
         notes.append(_UNSETTLED)
@@ -66,12 +66,12 @@ def _worst(cells: pd.DataFrame, metric: str) -> list[str]:
         return [", ".join(filter(None, cells["absent"].unique())) or "–", ""]
     cell = next(cells.loc[[badness.idxmax()]].itertuples())
     partial = (cells["absent"] != "").any()
-    return [boards.cell_text(cell, metric) + "‡" * bool(partial), str(cell.attack)]
+    return [boards.cell_text(cell, metric) + ("‡" if partial else ""), str(cell.attack)]
 
 
-def _beats(own: pd.Series, other: pd.Series) -> bool:
+def _beats(leader: pd.Series, other: pd.Series) -> bool:
     """An infinite loss in every seed needs no interval."""
-    leads = other - own
+    leads = other - leader
     return bool(Estimate.of(leads).low > 0 or (leads == np.inf).all())
 
 
@@ -79,4 +79,4 @@ def _spans(ranks: list[int]) -> str:
     """As in `2, 4–6`."""
     runs = groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])
     spans = [[rank for _, rank in run] for _, run in runs]
-    return ", ".join(f"{s[0]}–{s[-1]}" if s[1:] else str(s[0]) for s in spans) or "none"
+    return ", ".join(f"{s[0]}–{s[-1]}" if len(s) > 1 else str(s[0]) for s in spans) or "none"

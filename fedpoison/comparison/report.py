@@ -132,7 +132,7 @@ def _along_axes(
         runs = runs.merge(board[board["worst"]][outcome.swept].astype(runs[outcome.swept].dtypes))
     if "strategy" not in roles and not chart.get("lines"):
         chart["lines"] = "strategy"
-    panels = [own for own in layout.lay_out(runs, keys, {"": chart}) if not own.runs.empty]
+    panels = [panel for panel in layout.lay_out(runs, keys, {"": chart}) if not panel.runs.empty]
     return {"figure": curves.draw(panels, title, outcome.store.history)} if panels else {}
 
 
@@ -146,7 +146,7 @@ def cautions(part: Board, outcome: Compared) -> Iterator[str]:
 def _notes(runs: pd.DataFrame, part: Board) -> Iterator[str]:
     seeds = runs["seed"].nunique()
     count = f"{seeds} paired seeds." if seeds > 1 else ""
-    count += " Two leave wide intervals: use more." * (seeds == 2)
+    count += " Two leave wide intervals: use more." if seeds == 2 else ""
     yield (
         f"{count} Each column's best is bold. Under 'none' {_baseline(part)}, and a rule expects "
         "as many as under an attack. 'clean mean' is the plain mean there."

@@ -54,13 +54,20 @@ def compare(
 ) -> pd.DataFrame:
     """Run each rule against each attack, and against none, on the same seeds.
 
-    Returns a row for each pair, as docs/compare.md describes. With `out`, the runs and reports
-    are kept in that folder. Giving `rates` or `radii` implies `tune`. Without `attacks`, it is the
-    settings' attack, or else `auto`. `axes` gives values for further dotted keys, and each of their
-    combinations has its own rows.
+    The keywords that are not listed here are the options of `fedpoison run` of the same names.
 
-    `seeds` is a count or a list, and `metric` is what is ranked. The other keywords are the options
-    of `fedpoison run` of the same names.
+    Args:
+        settings: the task that all the runs share.
+        strategies: the rules.
+        attacks: by default the settings' attack, or else `auto`.
+        seeds: a count, or a list.
+        metric: what is ranked.
+        tune: whether to tune each rule first. Giving `rates` or `radii` to try implies it.
+        out: a folder in which to keep the runs and the reports.
+        axes: values for further dotted keys. Each combination has its own rows.
+
+    Returns:
+        A row for each pair, as docs/compare.md describes.
 
     Examples:
         >>> import fedpoison as fp
@@ -121,9 +128,11 @@ def run(
 ) -> Outcome[ComparisonStudy]:
     """Tune each rule if there is a `grid`, and then train every cell."""
     metric = metric or comparison.plot.metric
-    designs = [(where, own.for_tuning() if grid else own) for where, own in comparison.designs]
+    designs = [
+        (where, design.for_tuning() if grid else design) for where, design in comparison.designs
+    ]
     planned = [design.plan() for _, design in designs]
-    directions = _check_metric(metric, [cell for own in planned for cell in runnable(own)])
+    directions = _check_metric(metric, [cell for cells in planned for cell in runnable(cells)])
     study = ComparisonStudy(
         metric=metric,
         settings=report.describe(comparison.base.settings),
@@ -142,20 +151,20 @@ def run(
         tables.write_csv(pd.concat(tried), store.folder / TRIALS)
         return tried[-1]
 
-    for (where, design), own in zip(designs, planned, strict=True):
+    for (where, design), cells in zip(designs, planned, strict=True):
         choices: dict[str, Choice] = {}
         at_an_end: list[str] = []
         if grid is not None:
             search = Search(design, grid)
             with metrics.higher_is_better(study.rising):
                 choices = search.run(partial(train, where), metric)
-            own, at_an_end = design.plan(choices), search.at_an_end(choices)
-        entries += _at(where, own)
+            cells, at_an_end = design.plan(choices), search.at_an_end(choices)
+        entries += _at(where, cells)
         board = Board(
             where=dict(where),
             tuned={strategy: asdict(choice) for strategy, choice in choices.items()},
             at_an_end=tuple(at_an_end),
-            blind=tuple({c.coordinates["attack"]: 0 for c in runnable(own) if _is_blind(c)}),
+            blind=tuple({c.coordinates["attack"]: 0 for c in runnable(cells) if _is_blind(c)}),
             auto=design.suite.version,
             skipped=design.suite.skipped,
         )
@@ -166,8 +175,8 @@ def run(
 def _check_metric(metric: str | None, entries: Sequence[Cell | Broken]) -> dict[str, bool | None]:
     """Gives whether more is better, for each of the user's own metrics that says so."""
     experiments = [entry.experiment for entry in entries if isinstance(entry, Cell)]
-    own = {name: f for e in experiments for name, f in (e.metrics or {}).items() if f}
-    directions = {name: getattr(f, "higher_is_better", None) for name, f in own.items()}
+    functions = {name: f for e in experiments for name, f in (e.metrics or {}).items() if f}
+    directions = {name: getattr(f, "higher_is_better", None) for name, f in functions.items()}
     if metric is not None:
         metrics.check_metric(metric, [e.setup for e in experiments])
         if directions.get(metric, False) is None:

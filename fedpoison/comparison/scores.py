@@ -80,7 +80,7 @@ def costs(runs: pd.DataFrame, metric: str) -> dict[str, Estimate]:
     """How much worse each strategy is than the plain mean when nobody attacks, seed by seed."""
     clean = runs.assign(value=_values(runs, metric))[runs["attack"] == NO_ATTACK]
     values = clean.pivot(index="seed", columns="strategy", values="value")
-    costs = {name: sign(metric) * (own - values[CEILING]) for name, own in values.items()}
+    costs = {name: sign(metric) * (by_seed - values[CEILING]) for name, by_seed in values.items()}
     return {name: Estimate.of(cost, metric, least=-1) for name, cost in costs.items()}
 
 

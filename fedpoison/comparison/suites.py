@@ -60,9 +60,9 @@ def _folded(spec: Any) -> str:
     """Empty for a user's own class, which may share its name with ours."""
     source = spec.get("name") if isinstance(spec, Mapping) else spec
     if isinstance(source, str):
-        own = ".py:" in source
+        is_users = ".py:" in source
     else:
-        own = source is not None and not plugins.is_built_in(
+        is_users = source is not None and not plugins.is_built_in(
             source if isinstance(source, type) else type(source)
         )
-    return "" if own else "".join(str(show(spec)).lower().split())
+    return "" if is_users else "".join(str(show(spec)).lower().split())

@@ -60,8 +60,8 @@ class Search:
         none = _Ladder([None], [None])
         self._radii = {row: radii if has else none for row, has in design.tunable().items()}
         self._first = {
-            row: [Choice(rate, radius) for radius in own.first for rate in self._rates.first]
-            for row, own in self._radii.items()
+            row: [Choice(rate, radius) for radius in radii.first for rate in self._rates.first]
+            for row, radii in self._radii.items()
         }
 
     def first_trials(self) -> list[Cell | Broken]:
@@ -104,11 +104,11 @@ class Search:
         judge = f"validation_{main}" if f"validation_{main}" in trials else _LOSS
         standings: dict[str, dict[Choice, tuple[float, ...]]] = {}
         points = [trials["strategy"], trials["rate"], trials["radius"].astype(float).fillna(0)]
-        for (row, rate, radius), own in trials.groupby(points, sort=False):
-            if not layout.finished(own).empty:
+        for (row, rate, radius), cells in trials.groupby(points, sort=False):
+            if not layout.finished(cells).empty:
                 choice = Choice(float(rate), float(radius) or None)
-                standings.setdefault(row, {})[choice] = self._standing(row, choice, own, judge)
-        return {row: min(own, key=own.__getitem__) for row, own in standings.items()}
+                standings.setdefault(row, {})[choice] = self._standing(row, choice, cells, judge)
+        return {row: min(standing, key=standing.__getitem__) for row, standing in standings.items()}
 
     def _standing(
         self, row: str, choice: Choice, trials: pd.DataFrame, judge: str

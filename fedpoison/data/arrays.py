@@ -172,7 +172,7 @@ class Arrays(Data):
     @cached_property
     def _token_count(self) -> int | None:
         sets = [inputs for inputs in (self.inputs, self.test_inputs) if inputs is not None]
-        return 1 + max(int(own.max()) for own in sets) if sets[0].dtype.kind in "iu" else None
+        return 1 + max(int(part.max()) for part in sets) if sets[0].dtype.kind in "iu" else None
 
     @cached_property
     def _task(self) -> Task:

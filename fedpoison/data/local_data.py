@@ -97,6 +97,8 @@ class PerSource(LocalData):
 
     def batch(self, sources: Sequence[int], used: Sequence[np.ndarray], step: int) -> Batch:
         """From each source, the data at these places among its own."""
-        chosen = [self._starts[source] + own for source, own in zip(sources, used, strict=True)]
+        chosen = [
+            self._starts[source] + places for source, places in zip(sources, used, strict=True)
+        ]
         samples = self._samples.take(torch.from_numpy(np.concatenate(chosen)))
         return Batch(samples.read(step), [*map(len, used)], sources)

@@ -136,8 +136,8 @@ def _download(path: Path) -> bytes:
         raise OSError(repr(error)) from error
     if _md5(content) != _MD5:
         raise OSError("the download has a wrong checksum")
-    if path.exists() and not content.startswith(own := path.read_bytes()):
-        return own  # it was edited, not only cut
+    if path.exists() and not content.startswith(stored := path.read_bytes()):
+        return stored  # it was edited, not only cut
     with atomic(path) as file:
         file.write(content)
     return content

@@ -11,10 +11,14 @@ from fedpoison.errors import ConfigError
 
 
 def next_tokens(texts: Mapping[str, ArrayLike], length: int) -> Arrays:
-    """Data for a language model, from each group's token ids: each token's label is the next one.
+    """Data for a language model: each token's label is the next one.
 
-    A text is cut into pieces of `length` tokens, and its last fifth is the test set. A group with
-    fewer than two pieces is left out.
+    Args:
+        texts: each group's token ids. The last fifth of each is the test set.
+        length: of the pieces that a text is cut into. A group with fewer than two is left out.
+
+    Returns:
+        The data, with a source for each group.
 
     Examples:
         >>> next_tokens({"Anne": range(21), "York": range(21)}, length=4).count

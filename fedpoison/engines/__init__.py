@@ -47,12 +47,18 @@ def run(
     on_round: Watcher | None = None,
     tensorboard: str | Path | None = None,
 ) -> Result:
-    """Train one model. The device is CUDA where there is one, unless another is named.
+    """Train one model.
 
-    `on_round(round, record)` is called after each round with that row of the history, as a dict.
-    If it returns True, training stops there. Live curves go to the folder `tensorboard`.
+    Args:
+        experiment: what to train.
+        engine: "local", or "flower" for Flower's simulation runtime.
+        device: by default CUDA where there is one.
+        on_round: called after each round with its number and its row of the history, as a dict. If
+            it returns True, training stops there.
+        tensorboard: a folder for live curves.
 
-    `engine` is "local", or "flower" for Flower's simulation runtime.
+    Returns:
+        The trained model, with its metrics and its history.
 
     Examples:
         >>> import fedpoison as fp

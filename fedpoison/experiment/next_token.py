@@ -43,6 +43,8 @@ def _looks_only_back(model: Network, data: Arrays) -> bool:
     changed = ids.clone()
     changed[0, -1] = (ids[0, -1] + 1) % (data.token_count or 1)
     parameters = learner.initial_parameters()
-    first, second = (learner.scores(parameters, learner.features(own)) for own in (ids, changed))
+    first, second = (
+        learner.scores(parameters, learner.features(sequence)) for sequence in (ids, changed)
+    )
     differs = ~torch.isclose(first, second, rtol=1e-5, atol=1e-6)
     return int(differs.sum()) <= differs.numel() // data.shape[0]

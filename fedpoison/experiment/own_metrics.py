@@ -17,7 +17,11 @@ def own_metrics(spec: Any) -> OwnMetrics | None:
     if spec is None or (isinstance(spec, str) and canonical(spec) == "none"):
         return None
     listed = spec if isinstance(spec, list | tuple) else [spec]
-    pairs = spec.items() if isinstance(spec, Mapping) else [(_name(own), own) for own in listed]
+    pairs = (
+        spec.items()
+        if isinstance(spec, Mapping)
+        else [(_name(metric), metric) for metric in listed]
+    )
     found: OwnMetrics = {}
     for name, given in pairs:
         if name in found:

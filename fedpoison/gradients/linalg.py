@@ -124,8 +124,8 @@ def products(rows: Tensor, others: Tensor) -> Tensor:
         return slices.products(rows, others)
     total = rows.new_zeros(len(rows), len(others), dtype=torch.float64)
     step = max(1024, rows_per_chunk(len(rows) + len(others)))
-    for own, theirs in zip(rows.split(step, dim=1), others.split(step, dim=1), strict=True):
-        total.addmm_(own.double(), theirs.double().T)
+    for ours, theirs in zip(rows.split(step, dim=1), others.split(step, dim=1), strict=True):
+        total.addmm_(ours.double(), theirs.double().T)
     return total
 
 
@@ -215,10 +215,10 @@ def scale_rows(rows: Tensor, factors: Tensor) -> Tensor:
     if not backend(rows).reads_freely:
         scaled = torch.empty_like(rows)
         step = len(_chunks(rows)[0]) or 1
-        for place, own, factor in zip(
+        for place, chunk, factor in zip(
             *(t.split(step) for t in (scaled, rows, factors)), strict=True
         ):
-            place.copy_(own * factor[:, None].double())
+            place.copy_(chunk * factor[:, None].double())
         return scaled
     scaled, changed = rows.clone(), (factors != 1).nonzero()[:, 0]
     scaled[changed] = (rows[changed] * factors[changed, None].double()).to(rows.dtype)

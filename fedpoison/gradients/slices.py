@@ -25,8 +25,8 @@ def products(rows: Tensor, others: Tensor) -> Tensor:
     """`rows @ others.T` in float64, as precise beside the two rows' norms as a float64 sum is."""
     total = rows.new_zeros(len(rows), len(others), dtype=torch.float64)
     span = min(_SPAN, max(_LEAST_ROWS, backend(rows).chunk_entries // (len(rows) + len(others))))
-    for own, theirs in zip(rows.split(span, 1), others.split(span, 1), strict=True):
-        left, left_units = _cut(own)
+    for ours, theirs in zip(rows.split(span, 1), others.split(span, 1), strict=True):
+        left, left_units = _cut(ours)
         right, right_units = (left, left_units) if others is rows else _cut(theirs)
         part = torch.zeros_like(total)
         for depth in reversed(range(_SLICES)):  # the smallest terms first

@@ -76,8 +76,8 @@ class BySource:
         labels = roster.dataset.train.labels.long().numpy()
         owned = (labels[share].ravel() for share in roster.shares)
         ignored = self._subject.learner.ignored
-        counted = (own[(own >= 0) & ~np.isin(own, ignored)] for own in owned)
-        return np.stack([np.bincount(own, minlength=self._classes) for own in counted])
+        counted = (held[(held >= 0) & ~np.isin(held, ignored)] for held in owned)
+        return np.stack([np.bincount(held, minlength=self._classes) for held in counted])
 
 
 class _OverSources(Metric):

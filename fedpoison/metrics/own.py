@@ -46,8 +46,8 @@ class UsersMetric(Metric):
 class OfClass(ClassAccuracy):
     """With no class, the least of them all. A class that has no test data has NaN."""
 
-    def __init__(self, subject: Subject, own: int | None) -> None:
-        self.subject, self._own = subject, own
+    def __init__(self, subject: Subject, label: int | None) -> None:
+        self.subject, self._own = subject, label
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
         each = snapshot.accuracy_by_class(self.subject.learner.classes or 0)
@@ -72,8 +72,8 @@ def of(subject: Subject) -> dict[str, Metric]:
     if classes and not subject.learner.classifies:
         raise ConfigError(f"{BY_CLASS} needs a model that gives a score for each class")
     return {
-        name: UsersMetric(name, own)
-        if (own := asked.get(name))
+        name: UsersMetric(name, function)
+        if (function := asked.get(name))
         else OfClass(subject, classes[name])
         for name in names(setup)
     }
@@ -87,5 +87,5 @@ def _classes(setup: Setup) -> dict[str, int | None]:
         raise ConfigError(
             f"{BY_CLASS} needs one label for each datum, of at most {_MAX_CLASSES:,} classes"
         )
-    each = {f"class_{own}_accuracy": own for own in range(classes)}
+    each = {f"class_{label}_accuracy": label for label in range(classes)}
     return {"worst_class_accuracy": None, **each}

@@ -21,7 +21,9 @@ class Predictions:
         if not others:
             return first
         columns = zip(*(vars(part).values() for part in (first, *others)), strict=True)
-        losses, hits, counts = (None if own[0] is None else torch.cat(own) for own in columns)
+        losses, hits, counts = (
+            None if column[0] is None else torch.cat(column) for column in columns
+        )
         assert losses is not None
         return cls(losses, hits, counts)
 

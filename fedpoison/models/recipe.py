@@ -65,12 +65,14 @@ class Recipe:
     buffers: dict[str, Tensor] | None = None  # None if the run was stored without them
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of the trained parameters
 
-    def module(self, parameters: Tensor, own: Any) -> nn.Module:
-        if own is None and self.model is None:
+    def module(self, parameters: Tensor, users_model: Any) -> nn.Module:
+        if users_model is None and self.model is None:
             raise ConfigError(
                 "a stored run holds no code: pass your model, as in result.module(MyNetwork())"
             )
-        model = self.model.value if own is None and self.model else Model.resolve(own)
+        model = (
+            self.model.value if users_model is None and self.model else Model.resolve(users_model)
+        )
         data: Data = self.data.value
         layout, count = model.layout(data), model.parameter_count(data)
         if self.shapes:

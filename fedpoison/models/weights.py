@@ -59,8 +59,8 @@ class Weights(Described):
         missing = sorted(set(trained.values()) - given)
         unknown = sorted(self.tensors.keys() - shapes.keys())
         if missing or unknown:
-            faults = [f"lacks {_few(missing)}"] * bool(missing)
-            faults += [f"has {_few(unknown)}, which the model has not"] * bool(unknown)
+            faults = [f"lacks {_few(missing)}"] if missing else []
+            faults += [f"has {_few(unknown)}, which the model has not"] if unknown else []
             raise ConfigError(
                 f"{what} {' and '.join(faults)}. Save it from the same model, or rename its keys"
             )
@@ -73,5 +73,5 @@ class Weights(Described):
 
 
 def _few(names: list[str]) -> str:
-    more = f" and {len(names) - 3:,} more" if names[3:] else ""
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
     return ", ".join(map(brief, names[:3])) + more

@@ -110,7 +110,7 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
     marked: Counter[Any] = Counter()
     for name, runs in panel.lines():
         row = order.index(name)
-        colour, marker = (own[row % len(own)] for own in (style.COLOURS, style.MARKERS))
+        colour, marker = (choices[row % len(choices)] for choices in (style.COLOURS, style.MARKERS))
         status = runs["status"]
         cells = runs.assign(diverged=status == "diverged", unconverged=status == "unconverged")
         aside = 0 if numeric else _ABREAST * ((row + 0.5) / len(order) - 0.5)

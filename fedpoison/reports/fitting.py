@@ -23,11 +23,11 @@ def blocks(columns: Sequence[Column], width: int, gap: int) -> list[list[int]]:
     """The places of the columns that stand side by side. The first is in every block."""
     widths = [max(len(line) for cell in column for line in cell) + gap for column in columns]
     found = [[0]]
-    for place, own in enumerate(widths[1:], 1):
-        if found[-1][1:] and sum(widths[j] for j in found[-1]) + own > width:
+    for place, column_width in enumerate(widths[1:], 1):
+        if len(found[-1]) > 1 and sum(widths[j] for j in found[-1]) + column_width > width:
             found.append([0])
         found[-1].append(place)
-    if found[1:] and len(found[-1]) == 2 and found[-2][3:]:  # so that no column stands alone
+    if len(found) > 1 and len(found[-1]) == 2 and len(found[-2]) > 3:  # so that none stands alone
         last = [0, found[-2][-1], found[-1][1]]
         if sum(widths[j] for j in last) <= width:
             found[-2:] = found[-2][:-1], last

@@ -147,8 +147,8 @@ def _split(
     metric = chart.get("metric") or next(iter(metrics(runs)), _first_column(runs))
     along, lines, panels = chart.get("along"), chart.get("lines"), chart.get("panels", ())
     if lines or panels or chart.get("checked"):
-        own = [key for key in swept if key != "panel" and runs[key].notna().any()]
-        plot = Plot(along=along, lines=lines, panels=panels).among(own)
+        varied = [key for key in swept if key != "panel" and runs[key].notna().any()]
+        plot = Plot(along=along, lines=lines, panels=panels).among(varied)
         along, lines, panels = plot.along, plot.lines, plot.panels
     is_measured = metric in runs.loc[:, "status":].columns.drop(["status", "run"], errors="ignore")
     if not is_measured and not (along == ROUND and is_reserved(metric)):

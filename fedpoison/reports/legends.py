@@ -15,17 +15,19 @@ def add(figure: Figure, all_axes: Sequence[Axes], marks: Sequence[Line2D], *, sh
     width = figure.get_figwidth()
     named: dict[str, Line2D] = {}
     for axes in all_axes:
-        own = {
+        entries = {
             name: line
             for line in axes.lines
             if not (name := str(line.get_label())).startswith("_child")
         }
         if shared:
-            named |= own
-        elif own:
+            named |= entries
+        elif entries:
             room = 0.8 * width / axes.get_gridspec().ncols  # type: ignore[union-attr]
             place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2)}
-            axes.legend(own.values(), own, ncols=_columns([*own], room), **place, **_SPACING)  # type: ignore[call-overload]
+            axes.legend(
+                entries.values(), entries, ncols=_columns([*entries], room), **place, **_SPACING
+            )  # type: ignore[call-overload]
     named |= {str(mark.get_label()): mark for mark in marks}
     if named:
         columns = _columns([*named], width)
@@ -36,6 +38,6 @@ def _columns(names: Sequence[str], inches: float) -> int:
     """As few rows as fit, evenly filled."""
     for rows in range(1, len(names)):
         columns = [names[start : start + rows] for start in range(0, len(names), rows)]
-        if sum(_HANDLE + max(map(len, own)) for own in columns) <= _LETTERS_PER_INCH * inches:
+        if sum(_HANDLE + max(map(len, column)) for column in columns) <= _LETTERS_PER_INCH * inches:
             return len(columns)
     return 1

@@ -44,10 +44,10 @@ def _assumed_f(runs: pd.DataFrame) -> list[str]:
     if "f" not in runs or (runs := runs[runs["f"].notna()]).empty:
         return []
     keys, parts = _deciding_f(runs), []
-    for f, own in runs.groupby("f"):
-        names = dict.fromkeys(layout.cell(row, " and ") for row in own[keys].to_dict("records"))
+    for f, with_f in runs.groupby("f"):
+        names = dict.fromkeys(layout.cell(row, " and ") for row in with_f[keys].to_dict("records"))
         where = f" for {', '.join(names)}" if keys else ""
-        most = own.loc[own["rounds_over_f"].idxmax()]
+        most = with_f.loc[with_f["rounds_over_f"].idxmax()]
         over = f"up to {most['rounds_over_f']:,.0f} of {most['rounds_run']:,.0f} rounds"
         parts.append((f"f = {f:,.0f}{where}", over if most["rounds_over_f"] else "no round"))
     if all(over == "no round" for _, over in parts):

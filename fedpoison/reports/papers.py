@@ -23,7 +23,7 @@ class Paper:
         names = [
             name.partition(",")[0].strip("{}") for name in self.fields["author"].split(" and ")
         ]
-        authors = f"{names[0]} et al." if names[3:] else ", ".join(names)
+        authors = f"{names[0]} et al." if len(names) > 3 else ", ".join(names)
         return f"{authors} ({self.fields['year']}). {self.fields['title']}"
 
     def bibtex(self) -> str:
@@ -43,8 +43,8 @@ def every() -> list[Paper]:
     """In the order of their keys."""
     table = tomllib.loads(files(__package__).joinpath("papers.toml").read_text("utf-8"))
     return [
-        Paper(key, type=own.pop("type"), uses=tuple(own.pop("uses")), fields=own)
-        for key, own in table.items()
+        Paper(key, type=entry.pop("type"), uses=tuple(entry.pop("uses")), fields=entry)
+        for key, entry in table.items()
     ]
 
 
@@ -62,10 +62,10 @@ def _uses(settings: Mapping[str, Any]) -> Iterator[str]:
         if value and key in ("local", "proximal", "momentum") and "lr" not in settings:
             yield f"key {key}"
         kind = "attack" if key == "attacks" else key
-        for own in value if isinstance(value, list) else [value]:
-            if isinstance(own, Mapping):
-                if "code" not in own:
-                    yield from (f"{kind} {name}" for name in str(own.get("name")).split("+"))
-                yield from _uses(own)
+        for part in value if isinstance(value, list) else [value]:
+            if isinstance(part, Mapping):
+                if "code" not in part:
+                    yield from (f"{kind} {name}" for name in str(part.get("name")).split("+"))
+                yield from _uses(part)
             else:
                 break

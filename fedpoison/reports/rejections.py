@@ -48,12 +48,12 @@ def _draw(axes: Axes, table: pd.DataFrame) -> None:
     last = int(table["round"].max())
     table = table.assign(fate=2 * table["attacking"].astype(int) + table["rejected"])
     bands = {
-        name: _grid(own, last)
-        for name, own in (
+        name: _grid(rows, last)
+        for name, rows in (
             ("attackers", table[table["attacker"]]),
             ("honest", table[~table["attacker"]]),
         )
-        if len(own)
+        if len(rows)
     }
     tallest = max(map(len, bands.values()))
     grids = [grid.repeat(max(1, tallest // (3 * len(grid))), axis=0) for grid in bands.values()]

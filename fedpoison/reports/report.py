@@ -101,7 +101,7 @@ def _of_first_seed(outcome: Outcome, runs: pd.DataFrame) -> tuple[list[Table], d
 def _versions(abouts: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     """And the runtime. Where the runs differ, each value is given."""
     facts = pd.DataFrame([about["runtime"] | about["versions"] for about in abouts], dtype=object)
-    return {name: ", ".join(map(str, own.dropna().unique())) for name, own in facts.items()}
+    return {name: ", ".join(map(str, values.dropna().unique())) for name, values in facts.items()}
 
 
 def _embedded(path: Path) -> str:

@@ -67,8 +67,8 @@ def label(key: str) -> str:
         >>> label("poisons")
         'attackers P'
     """
-    own = "" if key.startswith(metrics.VALIDATION) else metrics.named(key).label
-    return own or _LABELS.get(key, re.sub(r"[_.]", " ", key))
+    named = "" if key.startswith(metrics.VALIDATION) else metrics.named(key).label
+    return named or _LABELS.get(key, re.sub(r"[_.]", " ", key))
 
 
 @contextmanager

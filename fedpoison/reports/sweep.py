@@ -45,7 +45,9 @@ def _settings(scenario: Scenario) -> dict[str, str]:
         for axis, values in sweep.axes.items():
             names = [str(name) for name in labels(axis, list(values))]
             if isinstance(values, Mapping):
-                names = [f"{name} ({show(own) or 'as it is'})" for name, own in values.items()]
+                names = [
+                    f"{name} ({show(variant) or 'as it is'})" for name, variant in values.items()
+                ]
             texts[axis] = ", ".join(names)
         for key, text in (texts | {"seeds": str(show(sweep.seeds))}).items():
             by_key.setdefault(key, {})[sweep.title] = text

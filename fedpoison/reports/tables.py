@@ -51,7 +51,7 @@ class Table:
             table = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
             header, *rows = (
                 [
-                    Text("\n".join(columns[j][i + 1]), "bold" * ((i, j) in self.strong))
+                    Text("\n".join(columns[j][i + 1]), ("bold" if (i, j) in self.strong else ""))
                     for j in block
                 ]
                 for i in range(-1, len(self.rows))
@@ -116,8 +116,8 @@ def _as_text(cell: Any) -> Any:
 def plus_minus(mean: float, spread: float, decimals: int | None = None) -> str:
     """A spread that is zero or unknown is left out. By default the mean's size gives the digits."""
     if decimals is not None:
-        return f"{mean:z.{decimals}f}" + f" ± {spread:.{decimals}f}" * bool(spread > 0)
+        return f"{mean:z.{decimals}f}" + (f" ± {spread:.{decimals}f}" if spread > 0 else "")
     digits = ".3f" if abs(mean) < 10 else ".1f" if abs(mean) < 1000 else ",.0f"
     if mean and not 0.01 <= abs(mean) < 1e7:
-        return f"{mean:.1e}" + f" ± {spread:.0e}" * bool(spread > 0)
-    return f"{mean:{digits}}" + f" ± {spread:{digits}}" * bool(spread > 0)
+        return f"{mean:.1e}" + (f" ± {spread:.0e}" if spread > 0 else "")
+    return f"{mean:{digits}}" + (f" ± {spread:{digits}}" if spread > 0 else "")

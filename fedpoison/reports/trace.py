@@ -24,11 +24,15 @@ def figures(outcome: Outcome) -> dict[str, Figure]:
         if asked and settings["poisons"] and where.get("attack") != "none":
             firsts.setdefault(layout.cell(where, "\n"), key)
     drawn = [*firsts.items()][: _COLUMNS * _MAX_FIGURES]
-    traces = [(name, own) for name, key in drawn if (own := outcome.store.trace(key)) is not None]
-    traces = [(name, own) for name, own in traces if len(own)]
-    some = f" (the first {len(drawn)} of {len(firsts):,} cells)" * (len(firsts) > len(drawn))
+    traces = [
+        (name, trace) for name, key in drawn if (trace := outcome.store.trace(key)) is not None
+    ]
+    traces = [(name, trace) for name, trace in traces if len(trace)]
+    some = f" (the first {len(drawn)} of {len(firsts):,} cells)" if len(firsts) > len(drawn) else ""
     return {
-        "trace" + f"-{page}" * (page > 1): _draw(dict(traces[start : start + _COLUMNS]), some)
+        "trace" + (f"-{page}" if page > 1 else ""): _draw(
+            dict(traces[start : start + _COLUMNS]), some
+        )
         for page, start in enumerate(range(0, len(traces), _COLUMNS), 1)
     }
 
@@ -63,14 +67,14 @@ def _spread(axes: Axes, trace: pd.DataFrame, column: str) -> None:
         values = rows.groupby("time")[column].agg(["median", "min", "max"])
         colour = _COLOURS["attackers" if attacks else "honest"]
         axes.fill_between(values.index, values["min"], values["max"], color=colour, alpha=0.2, lw=0)
-        axes.plot(values["median"], color=colour, marker="." * (len(values) == 1))
+        axes.plot(values["median"], color=colour, marker=("." if len(values) == 1 else ""))
 
 
 def _weight(axes: Axes, trace: pd.DataFrame) -> None:
     sizes, times = trace["weight"].abs(), trace["time"]
     share = (sizes * trace["attacker"]).groupby(times).sum() / sizes.groupby(times).sum()
     axes.plot(trace.groupby("time")["attacker"].mean(), **_HEADCOUNT)
-    axes.plot(share, color=_COLOURS["attackers"], marker="." * (len(share) == 1))
+    axes.plot(share, color=_COLOURS["attackers"], marker=("." if len(share) == 1 else ""))
     if sizes.isna().all():
         note = "this rule gives no weights"
         axes.text(0.5, 0.7, note, transform=axes.transAxes, ha="center", color=style.GREY)

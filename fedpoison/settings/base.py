@@ -79,7 +79,9 @@ class Settings(BaseModel):
     def describe(self) -> dict[str, Any]:
         """Every setting, defaults included, with components as tables."""
         values = ((key, getattr(self, key)) for key in type(self).model_fields)
-        return {key: own.describe() if isinstance(own, Settings) else own for key, own in values}
+        return {
+            key: value.describe() if isinstance(value, Settings) else value for key, value in values
+        }
 
 
 def _explain(owner: str, error: ValidationError) -> ConfigError:

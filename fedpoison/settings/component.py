@@ -68,8 +68,8 @@ class Component(Settings):
             parsing.check_links(len(rest) + 1)
             if isinstance(name, parsing.Bracketed):
                 # f is the whole chain's, wherever it stands.
-                own = cls._taken(rest[-1], parameters, but="f")
-                rest[-1] = {"name": rest[-1], **own}
+                taken = cls._taken(rest[-1], parameters, but="f")
+                rest[-1] = {"name": rest[-1], **taken}
             return cls._chained(first, rest, parameters)
         if isinstance(first, Mapping):
             return cls.resolve({**first, **parameters})
@@ -109,8 +109,8 @@ class Component(Settings):
     @classmethod
     def _taken(cls, link: Any, parameters: dict[str, Any], but: str = "") -> dict[str, Any]:
         """Removes, and returns, the parameters that a link has."""
-        own = set(map(spelling, getattr(cls._find(link), "__pydantic_fields__", ()))) - {but}
-        return {key: parameters.pop(key) for key in list(parameters) if spelling(key) in own}
+        fields = set(map(spelling, getattr(cls._find(link), "__pydantic_fields__", ()))) - {but}
+        return {key: parameters.pop(key) for key in list(parameters) if spelling(key) in fields}
 
     @classmethod
     def _find(cls, name: Any) -> Any:
@@ -161,11 +161,11 @@ def is_same_each_round(component: Component) -> bool:
 
 def has_users_code(*settings: Any) -> bool:
     """Whether any component among them, or within them, is not one that ships with fedpoison."""
-    for own in settings:
-        if isinstance(own, Component) and not plugins.is_built_in(own.code):
+    for setting in settings:
+        if isinstance(setting, Component) and not plugins.is_built_in(setting.code):
             return True
-        if isinstance(own, Settings):
-            values = (v if isinstance(v, tuple) else [v] for _, v in own)
+        if isinstance(setting, Settings):
+            values = (v if isinstance(v, tuple) else [v] for _, v in setting)
             if any(
                 has_users_code(*part) for part in values if part and isinstance(part[0], Settings)
             ):

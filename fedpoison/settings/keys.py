@@ -35,7 +35,7 @@ def assign(settings: Mapping[str, Any], key: str, value: Any) -> dict[str, Any]:
 def value_at(settings: Mapping[str, Any], key: str) -> Any:
     """What some settings give for a dotted key, or None."""
     head, _, rest = key.partition(".")
-    value = next((own for typed, own in settings.items() if canonical(typed) == head), None)
+    value = next((given for typed, given in settings.items() if canonical(typed) == head), None)
     if not rest or value is None:
         return value
     called = parsing.call(value) if isinstance(value, str) else None
@@ -61,15 +61,17 @@ def _chain(component: Component) -> str:
     """With one pair of brackets, unless that would hide which link a parameter belongs to."""
     links = chain_of(component)
     given = [_given(link) for link in links]
-    merged = {key: value for own in given for key, value in own.items()}
-    clear = all(own.items() <= merged.items() for own in given[:-1]) and not any(
+    merged = {key: value for parameters in given for key, value in parameters.items()}
+    clear = all(parameters.items() <= merged.items() for parameters in given[:-1]) and not any(
         (type(link).model_fields.keys() & later) - {"f"}
         for (link, _), (_, later) in combinations(zip(links, given, strict=True), 2)
     )
     if clear:
         return show({"name": component.title, **merged})
     names = [*(link.label() for link in links[:-1]), links[-1].title]
-    return "+".join(show({"name": name, **own}) for name, own in zip(names, given, strict=True))
+    return "+".join(
+        show({"name": name, **parameters}) for name, parameters in zip(names, given, strict=True)
+    )
 
 
 def _short(name: str, files: bool) -> str:

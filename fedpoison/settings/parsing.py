@@ -55,7 +55,7 @@ def call(text: str) -> dict[str, Any] | None:
     None if there are no brackets, or if a link before the last has its own.
     """
     *earlier, (_, brackets) = map(split_brackets, links(text))
-    if not brackets or any(own for _, own in earlier):
+    if not brackets or any(value for _, value in earlier):
         return None
     name = text.strip().removesuffix(brackets).strip()
     parameters = _table(brackets)

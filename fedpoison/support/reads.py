@@ -122,7 +122,9 @@ def stamps(texts: Iterable[str]) -> dict[str, str]:
 
 def covered(paths: Iterable[str], by: Container[str]) -> bool:
     """Whether each is among those files, or under one of those folders."""
-    return all(any(str(own) in by for own in (Path(path), *Path(path).parents)) for path in paths)
+    return all(
+        any(str(place) in by for place in (Path(path), *Path(path).parents)) for path in paths
+    )
 
 
 def _is_settled(path: str) -> bool:
@@ -140,7 +142,7 @@ def _state(name: str, *, by_stamp: bool) -> str:
                 below = sorted(islice(path.parent.rglob("*"), _LISTED))
                 return _hash([*map(_stamp, below)]) if len(below) < _LISTED else _NEVER_EQUAL
             if path.is_dir():
-                return _hash(sorted(own.name for own in path.iterdir()))
+                return _hash(sorted(child.name for child in path.iterdir()))
             if not path.is_file():
                 return _NEVER_EQUAL if path.exists() else _ABSENT
             if by_stamp or path.stat().st_size > _HASHED_BYTES:
@@ -167,7 +169,7 @@ def libraries() -> tuple[str, ...]:
     python = [paths["stdlib"], paths["platstdlib"], site.getusersitepackages()]
     system = ["/proc", "/sys", "/dev/null", "/dev/urandom", "/etc", "/usr/lib", "/usr/share/fonts"]
     package = Path(__file__).parents[1]
-    ours = [package, *(own.resolve() for own in package.iterdir())]
+    ours = [package, *(child.resolve() for child in package.iterdir())]
     folders = [*python, *site.getsitepackages(), *system, *map(str, ours)]
     return tuple(f"{Path(folder).absolute()}{os.sep}" for folder in folders)
 

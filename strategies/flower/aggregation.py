@@ -132,7 +132,9 @@ class RobustAggregation:
             if self._stall:
                 self._stall.note(self._asked, sifted, self._connected)
         else:
-            metrics = medians([own.content for own in sifted.valid.values()], but=self._size_key)
+            metrics = medians(
+                [reply.content for reply in sifted.valid.values()], but=self._size_key
+            )
             self._stall = self._stayed_in = None
         metrics["refused"] = len(self.refused) - refused
         if self.rejected:
@@ -164,8 +166,10 @@ class RobustAggregation:
     def _complete(self, sifted: Sifted[Valid], round: int) -> Sifted[Valid]:
         """Without the replies that lack an array which most nodes train."""
         model, asked = self._expected.model, len(self._asked)
-        models = [own.model for own in sifted.valid.values()]
-        lacking = [key for key in model if not all(key in own for own in models)]
+        models = [reply.model for reply in sifted.valid.values()]
+        lacking = [
+            key for key in model if not all(key in returned_model for returned_model in models)
+        ]
         needed = [k for k in lacking if returned.changed_by_most(models, k, model[k], asked)]
 
         def whole(node: int, _: RecordDict) -> Valid:
@@ -173,7 +177,7 @@ class RobustAggregation:
                 raise Refused(f"it has wrong keys: {missing[:3]} are missing")
             return sifted.valid[node]
 
-        again = [Answer(node, own.content) for node, own in sifted.valid.items()]
+        again = [Answer(node, reply.content) for node, reply in sifted.valid.items()]
         rest = sift(again, list(sifted.valid), whole, round, self.refused)
         return Sifted(rest.valid, sifted.faulty | rest.faulty, sifted.reasons | rest.reasons)
 
@@ -186,9 +190,9 @@ class RobustAggregation:
             _stays(round, why)
             return None
         ours, own_roles = self._expected.model, self._expected.roles
-        kept = returned.left_out([own.model for own in valid], list(ours), len(self._asked))
+        kept = returned.left_out([reply.model for reply in valid], list(ours), len(self._asked))
         unchanged = {key: ours[key] for key in kept}
-        models = [{**ours, **own.model, **unchanged} for own in valid]
+        models = [{**ours, **reply.model, **unchanged} for reply in valid]
         sizes = self._sizes_of(valid)
         context = self._context(nodes, sizes, round, len(sifted.faulty))
         context = context.with_senders(context.ids, sizes, **self._losses_of(valid))
@@ -212,7 +216,7 @@ class RobustAggregation:
     def _sizes_of(self, valid: Iterable[Valid]) -> Tensor | None:
         if self._sizes is None:
             return None
-        sizes = torch.tensor([own.size for own in valid], dtype=torch.float64)
+        sizes = torch.tensor([reply.size for reply in valid], dtype=torch.float64)
         return sizes.nan_to_num(0).clamp(min=0)
 
     def _losses_of(self, valid: Iterable[Valid]) -> dict[str, Tensor]:

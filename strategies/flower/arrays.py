@@ -95,7 +95,7 @@ def record_of(arrays: Mapping[str, Array]) -> ArrayRecord:
 def as_record(vector: Tensor, shapes: Mapping[str, Shape]) -> ArrayRecord:
     """A flat model on the CPU, as arrays of these names and shapes."""
     values, layers = vector.numpy(), Context(shapes=shapes).layers
-    return record_of({k: packed(values[layers[k]].reshape(own)) for k, own in shapes.items()})
+    return record_of({k: packed(values[layers[k]].reshape(shape)) for k, shape in shapes.items()})
 
 
 def _header(data: bytes) -> _Header | None:

@@ -30,7 +30,7 @@ def median_of_clients(manager: ClientManager) -> Parameters:
             "model of one form"
         )
     layers = zip(*models, strict=True)
-    return ndarrays_to_parameters([np.sort(own, axis=0)[len(models) // 2] for own in layers])
+    return ndarrays_to_parameters([np.sort(layer, axis=0)[len(models) // 2] for layer in layers])
 
 
 def _model_of(client: ClientProxy) -> Sequence[np.ndarray]:

@@ -79,7 +79,7 @@ def _check_order(content: RecordDict, model: ArrayRecord) -> None:
             if key != "server-round" and (key, value) != ("proximal-mu", 0):
                 raise _unheard(key)
     for name, arrays in content.array_records.items():
-        if [own.data for own in arrays.values()] != [own.data for own in model.values()]:
+        if [array.data for array in arrays.values()] != [array.data for array in model.values()]:
             raise _unheard(name, "arrays other than the model, as ")
 
 

@@ -44,9 +44,9 @@ def check_values(
     """Raise a ConfigError for a keyword that is of the wrong kind, or in the wrong place."""
     if isinstance(sizes, str) and sizes != "claimed":
         raise unknown("sizes", sizes, ["claimed"])
-    if own := [key for key in sampling if key.endswith(("aggr_fn", "aggregation_fn"))]:
+    if aggregators := [key for key in sampling if key.endswith(("aggr_fn", "aggregation_fn"))]:
         raise ConfigError(
-            f"{own[0]} would trust the clients: leave it out, and metrics take the median"
+            f"{aggregators[0]} would trust the clients: leave it out, and metrics take the median"
         )
     if "f" in sampling:
         raise ConfigError(f"f belongs to the rule, as in {strategy}(CwTM(f=2))")

@@ -131,7 +131,7 @@ class LegacyRobustStrategy(RobustAggregation, Strategy):
     def _answers(self, replies: Sequence[Any]) -> Iterator[Answer]:
         """As the Message API would give them."""
         yield from _failures(replies, self._asked)
-        for client, reply in (own for own in replies if not isinstance(own, BaseException)):
+        for client, reply in (reply for reply in replies if not isinstance(reply, BaseException)):
             if reply.status.code != Code.OK:
                 yield Answer(_node(client), str(reply.status.message))
                 continue
@@ -165,13 +165,13 @@ def _refuse_secure_aggregation() -> None:
 
 def _failures(replies: Sequence[Any], asked: Collection[int]) -> Iterator[Answer]:
     """A bare exception tells whose it is only if it was raised in a call to that client."""
-    unheard = set(asked) - {_node(own[0]) for own in replies if isinstance(own, tuple)}
+    unheard = set(asked) - {_node(reply[0]) for reply in replies if isinstance(reply, tuple)}
     unplaced = set()
-    for error in (own for own in replies if isinstance(own, BaseException)):
+    for error in (reply for reply in replies if isinstance(reply, BaseException)):
         frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
         held = (value for frame in frames for value in frame.f_locals.values())
         cause = f"{type(error).__name__}: {error}"
-        if (client := next((own for own in held if isinstance(own, ClientProxy)), None)) is None:
+        if (client := next((item for item in held if isinstance(item, ClientProxy)), None)) is None:
             unplaced.add(cause)
             continue
         unheard.discard(_node(client))

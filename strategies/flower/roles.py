@@ -71,21 +71,21 @@ def are_numbered(keys: Sequence[str]) -> bool:
 
 def _of_module(model: Arrays, module: nn.Module) -> tuple[dict[str, str], set[str], dict[str, str]]:
     """Each key's name, those that are not trained, and the ties."""
-    own = module.state_dict(keep_vars=True)
+    state = module.state_dict(keep_vars=True)
     names = dict(zip(model, model, strict=True))
     if are_numbered(list(model)):
         parameters = dict(module.named_parameters())
         trained = [name for name, weight in parameters.items() if weight.requires_grad]
-        lists: list[Collection[str]] = [own, parameters, trained]
+        lists: list[Collection[str]] = [state, parameters, trained]
         names = dict(
-            zip(model, next((n for n in lists if len(n) == len(model)), own), strict=False)
+            zip(model, next((n for n in lists if len(n) == len(model)), state), strict=False)
         )
     for key, array in model.items():
-        if getattr(own.get(names.get(key, "")), "shape", None) != array.shape:
+        if getattr(state.get(names.get(key, "")), "shape", None) != array.shape:
             raise ConfigError(f"the module has no array like {key!r}, of shape {array.shape}")
     firsts: dict[int, str] = {}
-    ties = {key: firsts.setdefault(id(own[name]), key) for key, name in names.items()}
-    apart = {key for key, name in names.items() if not own[name].requires_grad}
+    ties = {key: firsts.setdefault(id(state[name]), key) for key, name in names.items()}
+    apart = {key for key, name in names.items() if not state[name].requires_grad}
     return names, apart, {key: first for key, first in ties.items() if key != first}
 
 
@@ -112,7 +112,7 @@ def _check_for_keras(model: Arrays, known: Collection[str]) -> None:
 
 
 def _are_like_vectors(arrays: Sequence[np.ndarray]) -> bool:
-    return all(own.dtype.kind == "f" and own.shape == (arrays[0].size,) for own in arrays)
+    return all(array.dtype.kind == "f" and array.shape == (arrays[0].size,) for array in arrays)
 
 
 def _key(given: str | int, names: dict[str, str]) -> str:

@@ -64,11 +64,11 @@ def of_buffer(
 ) -> np.ndarray:
     """As a simulation's server would combine it."""
     theirs = [model[key] for model in models]
-    if all(own is ours or np.array_equal(own, ours) for own in theirs):
+    if all(array is ours or np.array_equal(array, ours) for array in theirs):
         return ours
     if key in roles.ordered:
         return np.asarray(np.sort(theirs, axis=0)[len(theirs) // 2], ours.dtype)
-    rows = np.stack([as_real(own).reshape(-1) for own in theirs], dtype=np.float64)
+    rows = np.stack([as_real(array).reshape(-1) for array in theirs], dtype=np.float64)
     values = combined(rule, torch.from_numpy(rows), sizes).numpy()
     values = values.clip(min=0) if key in roles.variances else values
     values = values.view(np.complex128) if ours.dtype.kind == "c" else values

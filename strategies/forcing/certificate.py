@@ -73,9 +73,14 @@ def certifiable(rule: Any) -> Rule:
 def poisons_needed(honest: Any, rule: Rule | str) -> float:
     """P*: poisons can make the aggregate zero if and only if there are at least this many.
 
-    `honest` holds the honest gradients at the model in question: an (n, d) tensor or array, or an
-    iterable of such chunks, which CwTM reads several times. docs/takeover.md has each rule's P*.
-    Rows with NaN or infinity are left out, as the rules leave them out.
+    Args:
+        honest: the honest gradients at the model in question: an (n, d) tensor or array, or an
+            iterable of such chunks, which CwTM reads several times. Rows with NaN or infinity are
+            left out, as the rules leave them out.
+        rule: docs/takeover.md has each one's formula.
+
+    Returns:
+        P*, which may have a fraction or be infinite.
 
     Examples:
         >>> import fedpoison as fp
@@ -163,7 +168,7 @@ def _finite_chunks(honest: Any) -> Iterator[Gradients]:
             yield gradients if finite.all() else gradients.select(finite.nonzero()[:, 0])
     if not count:
         raise ConfigError(
-            "there are no honest gradients" + " without NaN or infinity" * bool(width)
+            "there are no honest gradients" + (" without NaN or infinity" if width else "")
         )
 
 

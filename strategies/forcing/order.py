@@ -95,6 +95,6 @@ def _above_floor(
     attackers, places = turns % poisons, turns // lifters
     rows[attackers, spare[places]] = (signs * top.maximum(others.sent))[places]
     # Up to a product of 0, since at the floor itself a datum is badly conditioned.
-    own = spare[places[:poisons]]
-    rows[attackers[:poisons], own] += (-rows @ parameters).clamp(min=0) / parameters[own]
+    chosen = spare[places[:poisons]]
+    rows[attackers[:poisons], chosen] += (-rows @ parameters).clamp(min=0) / parameters[chosen]
     return Forced(rows, aggregate)

@@ -23,9 +23,9 @@ def against_median(chunks: Chunks) -> float:
     """
     count, signs, nearest = 0, None, None
     for rows in chunks():
-        own = torch.cat([_by_side(span.double()) for span in rows.spans()], dim=-1)
-        count, signs = count + len(rows), own[0] if signs is None else signs + own[0]
-        nearest = own[1] if nearest is None else nearest.minimum(own[1])
+        sides = torch.cat([_by_side(span.double()) for span in rows.spans()], dim=-1)
+        count, signs = count + len(rows), sides[0] if signs is None else signs + sides[0]
+        nearest = sides[1] if nearest is None else nearest.minimum(sides[1])
     assert signs is not None
     assert nearest is not None
     half = 2 * signs - count  # the poisons beside which a sign has exactly half

@@ -99,8 +99,8 @@ def _flagged(
 ) -> np.ndarray:
     """The higher of two clusters of the mean surprises, if there is more than one cluster."""
     past = [[some[i] for some in surprises if i in some] for i in ids]
-    flagged = np.array([bool(own) for own in past])
-    scores = np.array([sum(own) / len(own) for own in past if own])
+    flagged = np.array([bool(earlier) for earlier in past])
+    scores = np.array([sum(earlier) / len(earlier) for earlier in past if earlier])
     if len(scores) < 3 or np.ptp(scores) <= _ROUNDING * scores.max():
         return np.zeros_like(flagged)
     scores = (scores - scores.min()) / np.ptp(scores)

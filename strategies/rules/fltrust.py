@@ -23,13 +23,13 @@ class FLTrust(Rule):
         return self.data
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        if (own := context.server_gradient) is None:
+        if (trusted := context.server_gradient) is None:
             raise ConfigError(
                 "fltrust needs the server's gradient, in `Context(server_gradient=…)`"
             )
         rows, units, norms = balanced(gradients)
-        norms, unit = norms.where(norms > 0, 1), linalg.power_of_two(own.double().abs().max())
-        own = own.double() / unit
-        trust = (rows.dots(own) / norms).clamp(min=0)
-        weights = trust / trust.sum().clamp(min=1e-300) * own.norm() / norms
+        norms, unit = norms.where(norms > 0, 1), linalg.power_of_two(trusted.double().abs().max())
+        trusted = trusted.double() / unit
+        trust = (rows.dots(trusted) / norms).clamp(min=0)
+        weights = trust / trust.sum().clamp(min=1e-300) * trusted.norm() / norms
         return Aggregate(rows.weighted_sum(weights) * unit, weights=weights * unit / units)

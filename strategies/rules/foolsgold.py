@@ -57,7 +57,9 @@ def _sums(past: list[Tensor | None], scaled: Balanced, clipping: Tensor) -> Tens
     """Each participant's earlier sum plus its clipped row, (n, d), kept in the run's dtype."""
     dtype = torch.promote_types(scaled.rows.dtype, torch.float32)
     nothing = clipping.new_zeros(scaled.rows.dim, dtype=dtype)
-    sums = scaled.rows.added_to([nothing if own is None else own for own in past], clipping)
+    sums = scaled.rows.added_to(
+        [nothing if earlier is None else earlier for earlier in past], clipping
+    )
     # A row that undoes the sum leaves only rounding, whose direction means nothing.
     undone = Dense(sums).norms() < 64 * torch.finfo(dtype).eps * clipping * scaled.norms
     return sums.index_fill_(0, undone.nonzero()[:, 0], 0)

@@ -137,7 +137,7 @@ class Acceleration:
         self._imbalance = imbalance
         if self._extrapolating:
             self._changes = [*self._changes[1 - _MEMORY :], improved - point]
-            return self._extrapolated() if self._changes[1:] else improved
+            return self._extrapolated() if len(self._changes) > 1 else improved
         onward = torch.dot(improved - point, improved - previous) > 0
         self._streak = self._streak + 1 if onward else 0
         return improved + self._streak / (self._streak + 3) * (improved - previous)

@@ -49,7 +49,7 @@ def _rounded(sizes: list[int], proportions: np.ndarray, stream: np.random.Genera
     They do if small classes have alike proportions, since the same sources gain from each.
     """
     quotas = np.array(sizes)[:, None] * proportions
-    counts = np.array([apportion(*own) for own in zip(sizes, proportions, strict=True)])
+    counts = np.array([apportion(*pair) for pair in zip(sizes, proportions, strict=True)])
     error = np.sqrt(np.mean((counts - quotas).sum(0) ** 2))
     by_chance = np.sqrt(len(sizes) / 6)  # a count lies between two edges, each of variance 1/12
     if error <= max(2 * by_chance, _HARMLESS * quotas.sum(0).mean()):
@@ -62,9 +62,9 @@ def _rounded_together(
 ) -> np.ndarray:
     """What is left of a class after rounding down goes to the sources that are owed most."""
     counts, owed = np.floor(quotas).astype(np.int64), np.zeros(quotas.shape[1])
-    for size, own, quota in zip(sizes, counts, quotas, strict=True):
+    for size, held, quota in zip(sizes, counts, quotas, strict=True):
         # The lots keep sources from taking turns, which would give whole groups the same classes.
-        claims = owed + quota - own + stream.random(len(owed))
-        own[np.argsort(-claims)[: size - own.sum()]] += 1
-        owed += quota - own
+        claims = owed + quota - held + stream.random(len(owed))
+        held[np.argsort(-claims)[: size - held.sum()]] += 1
+        owed += quota - held
     return counts

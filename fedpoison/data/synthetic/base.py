@@ -60,8 +60,8 @@ class Synthetic(Data):
             return samples.labels
         stream, truth = numpy_stream(seed, "source", source), self.true_model
         offset = torch.from_numpy(stream.standard_normal(self.dim))
-        own = truth + offset * (self.heterogeneity * truth.norm() / offset.norm())
-        return self._labelled(samples.inputs, own, stream).labels
+        shifted = truth + offset * (self.heterogeneity * truth.norm() / offset.norm())
+        return self._labelled(samples.inputs, shifted, stream).labels
 
     @abstractmethod
     def score_distribution(self, device: torch.device) -> ScoreDistribution:

@@ -63,7 +63,9 @@ def parsed(
     table = read(io.BytesIO(content), decimal=decimal or ".")
     if decimal == ",":
         written = written.replace(",", ".", regex=True)
-    table = table.apply(lambda own: kept_apart(_as_numbers(own, decimal), written[own.name]))
+    table = table.apply(
+        lambda column: kept_apart(_as_numbers(column, decimal), written[column.name])
+    )
     names = names + [""] * (table.shape[1] - len(names))
     return table.set_axis(names, axis=1).set_axis(table.index + first + 1)
 

@@ -38,11 +38,11 @@ class Encoded:
         """The features, with gaps filled. Medians, means and deviations are those of these rows."""
         features = self.features.copy()
         for place in np.flatnonzero(self.amounts):
-            own = features[:, place]
-            if (gaps := np.isnan(own)).any():
-                known = own[rows][~gaps[rows]]
-                own[gaps] = np.median(known) if len(known) else 0
-            own[:] = standardised(own, rows) if standardise else own
+            feature = features[:, place]
+            if (gaps := np.isnan(feature)).any():
+                known = feature[rows][~gaps[rows]]
+                feature[gaps] = np.median(known) if len(known) else 0
+            feature[:] = standardised(feature, rows) if standardise else feature
         return features
 
 
@@ -86,7 +86,7 @@ def encode(
     ]
     if rule == "drop" and not (whole := cells[[*names, label, *owner]].notna().all(axis=1)).all():
         _refuse_totals(
-            [own.to_numpy(float) for _, own in cells.select_dtypes("number").items()],
+            [column.to_numpy(float) for _, column in cells.select_dtypes("number").items()],
             cells[label],
             file,
         )
@@ -170,13 +170,13 @@ def _side_by_side(
     parts, headings, is_amount = [], [], []
     for name in names:
         if name in amounts:
-            part, own = amounts[name][:, None], [name]
+            part, named = amounts[name][:, None], [name]
         else:
             places, known = blocks[name]
-            part, own = places[:, None] == np.arange(len(known)), [f"{name} = {c}" for c in known]
+            part, named = places[:, None] == np.arange(len(known)), [f"{name} = {c}" for c in known]
         parts.append(part)
-        headings += own
-        is_amount += [name in amounts] * len(own)
+        headings += named
+        is_amount += [name in amounts] * len(named)
     if not headings:
         raise ConfigError(f"{file}: each column beside the label is the same in every row")
     return np.concatenate(parts, axis=1, dtype=float), headings, np.array(is_amount)
@@ -193,7 +193,7 @@ def _labels(
         amounts = columns.numbers(column, file, "or ask for classes")
         if classes is None:
             columns.refuse_codes(column, amounts, file, is_label=True)
-        return amounts, None, [few] * (classes is None and len(names) <= _FEW_VALUES)
+        return amounts, None, ([few] if classes is None and len(names) <= _FEW_VALUES else [])
     if columns.is_id(column):
         raise ConfigError(
             f"{file}: the label {column.name!r} would have {len(names):,} classes for "
@@ -201,7 +201,7 @@ def _labels(
         )
     if len(names) == 2:
         note = f"Class 1 is {names[1]!r}, and 0 is {names[0]!r}."
-        return places, names, [note] * (names != ["0", "1"])
+        return places, names, ([note] if names != ["0", "1"] else [])
     counts = np.bincount(places)
     rarest = int(counts.argmin())
     note = (
@@ -214,7 +214,9 @@ def _labels(
 def _refuse_totals(amounts: list[np.ndarray], label: pd.Series, file: str) -> None:
     if pd.api.types.is_numeric_dtype(label):
         amounts = [*amounts, label.to_numpy(float)]
-    last, sums = np.array([[own[-1], np.nansum(own[:-1])] for own in amounts]).reshape(-1, 2).T
+    last, sums = (
+        np.array([[amount[-1], np.nansum(amount[:-1])] for amount in amounts]).reshape(-1, 2).T
+    )
     known = ~np.isnan(last)
     if last[known].any() and np.allclose(sums[known], last[known], rtol=1e-3, atol=0):
         raise ConfigError(
@@ -231,11 +233,11 @@ def _notes(dated: list[str], blocks: Indicators) -> Iterable[str]:
 
 
 def _cautions(amounts: dict[str, np.ndarray]) -> Iterable[str]:
-    if gaps := {name: n for name, own in amounts.items() if (n := int(np.isnan(own).sum()))}:
+    if gaps := {name: n for name, amount in amounts.items() if (n := int(np.isnan(amount).sum()))}:
         count = sum(gaps.values())
         yield f"{count:,} missing numbers take their column's median: {_listed([*gaps])}."
-    for name, own in amounts.items():
-        if columns.counts_up(own):
+    for name, amount in amounts.items():
+        if columns.counts_up(amount):
             yield f"Column {name!r} seems to number the rows: `drop` leaves it out."
 
 

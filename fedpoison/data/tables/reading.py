@@ -160,7 +160,7 @@ def _with_distinct_names(table: pd.DataFrame, label: str, path: Path) -> pd.Data
         if twins and same_name(name) == same_name(label):
             raise ConfigError(f"{path.name} has more than one column named {name!r}, the label")
         twins.append(place)
-        names[place] = f"{name} ({len(twins)})" if twins[1:] else name
+        names[place] = f"{name} ({len(twins)})" if len(twins) > 1 else name
     if len({*map(same_name, names.values())}) < len(names):
         raise ConfigError(f"{path.name} repeats names that it also numbers: rename its columns")
     return table.iloc[:, [*names]].set_axis([*names.values()], axis=1)

@@ -119,6 +119,6 @@ def _arrays(reading: _Reading) -> dict[str, Any]:
     if not options.raw:
         inputs = np.hstack([ones, inputs])
         labels = labels if table.classes else standardised(labels, training)
-    features = ["intercept"] * (not options.raw) + table.names
+    features = (["intercept"] if not options.raw else []) + table.names
     names = {"feature_names": features, "class_names": table.classes or (), "origin": "table"}
     return {"inputs": inputs, "labels": labels, "groups": table.groups, **names}

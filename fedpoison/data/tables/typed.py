@@ -19,7 +19,7 @@ def _parquet(content: bytes) -> pd.DataFrame:
     table = _with_index(pd.read_parquet(io.BytesIO(content)))
     schema = pq.read_schema(io.BytesIO(content))
     described = (schema.pandas_metadata or {}).get("columns", [])
-    coded = {str(own["name"]) for own in described if own["pandas_type"] == "categorical"}
+    coded = {str(column["name"]) for column in described if column["pandas_type"] == "categorical"}
     if written := (pq.read_metadata(io.BytesIO(content)).metadata or {}).get(b"ARROW:schema"):
         schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
         coded |= {field.name for field in schema if pa.types.is_dictionary(field.type)}

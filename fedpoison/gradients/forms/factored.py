@@ -63,12 +63,12 @@ class Factored(Implicit):
         if not isinstance(other, Factored) or other._widths != self._widths:
             return super()._products(other)
         pairs = zip(self._pieces, other._pieces, strict=True)
-        total = next(own._products(theirs) for own, theirs in pairs)
-        for own, theirs in pairs:
-            if own is theirs and isinstance(own, Outer):
-                total.addcmul_(own._left.gram, own._features.gram)
+        total = next(ours._products(theirs) for ours, theirs in pairs)
+        for ours, theirs in pairs:
+            if ours is theirs and isinstance(ours, Outer):
+                total.addcmul_(ours._left.gram, ours._features.gram)
             else:
-                total.add_(own._products(theirs))
+                total.add_(ours._products(theirs))
         return total
 
     def coordinates(self, index: Tensor | slice) -> Tensor:

@@ -81,8 +81,8 @@ class Stacked(Gradients):
         return torch.cat([block._rough_distances(point, precision) for block in self._blocks])
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
-        (first, own), *others = zip(self._blocks, weights.split(self._sizes), strict=True)
-        total = first.weighted_sum(own)
+        (first, first_weights), *others = zip(self._blocks, weights.split(self._sizes), strict=True)
+        total = first.weighted_sum(first_weights)
         for block, share in others:
             block._add_to(total, share)
         return total
@@ -116,10 +116,10 @@ class Stacked(Gradients):
         if not isinstance(first, Dense) or len(others) != 1:
             return super().mixed(weights)
         # The usual round: honest rows, which need not be copied, over the attackers'.
-        extras, (own, theirs) = others[0], weights.split(self._sizes, dim=1)
+        extras, (ours, theirs) = others[0], weights.split(self._sizes, dim=1)
         if isinstance(extras, Repeated):
             extras, theirs = extras.select(torch.arange(1)), theirs.sum(1, keepdim=True)
-        return first.mixed(torch.cat([own, theirs], dim=1), extras.dense())
+        return first.mixed(torch.cat([ours, theirs], dim=1), extras.dense())
 
     def _pairwise(self) -> Tensor:
         return self._grid(lambda block: block._distances, _between)

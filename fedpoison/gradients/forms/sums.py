@@ -143,8 +143,10 @@ class OuterSum(_Sum):
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         total = self._full(self.dim, 0.0).view(self._height, -1)
-        for left, right, own in self._chunks(weights):
-            total.addmm_((left * own[:, None, None].double()).flatten(0, 1).T, right.flatten(0, 1))
+        for left, right, chunk_weights in self._chunks(weights):
+            total.addmm_(
+                (left * chunk_weights[:, None, None].double()).flatten(0, 1).T, right.flatten(0, 1)
+            )
         return total.flatten()
 
     def dots(self, vector: Tensor) -> Tensor:

@@ -56,11 +56,11 @@ def select(
     RESIDENT: tl.constexpr,
 ):  # fmt: skip
     place = tl.program_id(0).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)
-    own = tl.minimum(place, dim - 1)[:, None]
+    column = tl.minimum(place, dim - 1)[:, None]
     starts = (
-        residuals + own // width * height,
-        columns + own % width * column_stride,
-        extras + own,
+        residuals + column // width * height,
+        columns + column % width * column_stride,
+        extras + column,
     )
     sizes = (row_stride, height, more, dim)
     count = height + more

@@ -61,9 +61,9 @@ def scratch(tasks: int, length: int, dtype: Any) -> np.ndarray:
 @helper(inline="always")  # a helper cannot return an array
 def aligned(memory: np.ndarray, worker: int) -> np.ndarray:
     """A worker's buffer, which starts on a cache line."""
-    own = memory[worker]
-    start = -np.int64(own.ctypes.data) % CACHE_LINE // own.itemsize
-    return own[start : start + len(own) - CACHE_LINE]
+    buffer = memory[worker]
+    start = -np.int64(buffer.ctypes.data) % CACHE_LINE // buffer.itemsize
+    return buffer[start : start + len(buffer) - CACHE_LINE]
 
 
 @cache

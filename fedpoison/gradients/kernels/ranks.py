@@ -26,14 +26,14 @@ def _count(
     first, last = np.int32(trim), np.int32(len(rows) - trim)
     for start in range(task * _TASK, min((task + 1) * _TASK, rows.shape[1]), _STRIP):
         for i in range(len(rows)):
-            own, total = rows[i, start : start + _STRIP], totals[task, i]
-            for j in range(len(own)):
+            strip, total = rows[i, start : start + _STRIP], totals[task, i]
+            for j in range(len(strip)):
                 below[j] = upto[j] = 0
             for k in range(len(rows)):
                 other = rows[k, start : start + _STRIP]
-                for j in range(len(own)):
-                    below[j] += other[j] < own[j]
-                    upto[j] += other[j] <= own[j]
-            for j in range(len(own)):
+                for j in range(len(strip)):
+                    below[j] += other[j] < strip[j]
+                    upto[j] += other[j] <= strip[j]
+            for j in range(len(strip)):
                 places = max(min(upto[j], last) - max(below[j], first), 0)
                 total[j] += np.int32(places) / np.int32(upto[j] - below[j])

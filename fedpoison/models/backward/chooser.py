@@ -51,11 +51,11 @@ class ModuleGradients:
         rows = linalg.empty(parameters, len(sizes), parameters.shape[-1])
         groups = zip(samples.inputs.split([*sizes]), samples.labels.split([*sizes]), strict=True)
         with self._generators():
-            for row, own, (inputs, labels) in zip(
+            for row, model, (inputs, labels) in zip(
                 rows, parameters.expand_as(rows), groups, strict=True
             ):
                 self._reseed(step, inputs)
-                self._alone(own, inputs, labels, row)
+                self._alone(model, inputs, labels, row)
         return rows
 
     def per_datum(self, parameters: Tensor, samples: Samples, step: int) -> Gradients:

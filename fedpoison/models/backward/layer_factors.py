@@ -55,12 +55,12 @@ def pieces(factors: Sequence[Factors], shapes: Sequence[torch.Size]) -> list[Gra
             known[key] = Features(matrix.contiguous(), fleeting=True)
         return known[key]
 
-    def piece(own: Factors, shape: torch.Size) -> Gradients:
-        if len(own) == 1:
+    def piece(factors: Factors, shape: torch.Size) -> Gradients:
+        if len(factors) == 1:
             if len(shape) > 1:
-                return Dense(own[0])
-            return Outer(ones, shared(own[0]))
-        left, right = own
+                return Dense(factors[0])
+            return Outer(ones, shared(factors[0]))
+        left, right = factors
         if not left.is_floating_point():
             return Lookups(left, right, shape[0])
         if right.shape[1] > 1:
@@ -93,4 +93,4 @@ def _by_token(use: Use) -> Tensor:
 
 def _joined(factors: Sequence[Tensor]) -> Tensor:
     """A parameter that is used twice has the tokens of both calls."""
-    return torch.cat([*factors], dim=1) if factors[1:] else factors[0]
+    return torch.cat([*factors], dim=1) if len(factors) > 1 else factors[0]

@@ -79,7 +79,7 @@ def passages(
     slopes = torch.autograd.grad(
         loss(values), [output for *_, output in passed], create_graph=traced
     )
-    return [Passage(*own[:3], slope) for own, slope in zip(passed, slopes, strict=True)]
+    return [Passage(*passage[:3], slope) for passage, slope in zip(passed, slopes, strict=True)]
 
 
 def fill(rows: Mapping[str, Tensor], passed: Sequence[Passage]) -> None:

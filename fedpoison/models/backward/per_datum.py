@@ -61,9 +61,9 @@ class PerDatum:
         else:
             parts = [self._in_turn(weights, part, reseed) for part in samples.chunks(1)]
         factors = parts[0]
-        if parts[1:]:
-            by_parameter = (zip(*own, strict=True) for own in zip(*parts, strict=True))
-            factors = [tuple(map(torch.cat, own)) for own in by_parameter]
+        if len(parts) > 1:
+            by_parameter = (zip(*column, strict=True) for column in zip(*parts, strict=True))
+            factors = [tuple(map(torch.cat, calls)) for calls in by_parameter]
         return Factored(layer_factors.pieces(factors, self._shapes))
 
     def numbers(self) -> int:
@@ -77,7 +77,7 @@ class PerDatum:
         module, trained = self._forward.module, self._forward.trained
         if layerwise.suits(self._forward) and self._watched == trained.keys():
             yield "layers"
-        copied = {id(own) for name, own in trained.items() if name not in self._watched}
+        copied = {id(parameter) for name, parameter in trained.items() if name not in self._watched}
         misled = copied & set(map(id, anatomy.padded_tables(module)))
         if not (self._is_random or anatomy.recurs(module) or misled):
             yield "vmap"
@@ -116,10 +116,10 @@ class PerDatum:
         probes = [probe((count, *call.output_shape), like) for call in self._calls]
 
         def one(
-            own: dict[str, Tensor], probes: list[Tensor], inputs: Tensor, labels: Tensor
+            tensors: dict[str, Tensor], probes: list[Tensor], inputs: Tensor, labels: Tensor
         ) -> tuple[Tensor, list[Tensor]]:
             watcher = Watcher(watched, probes)
-            loss = self._forward.loss(watched | own, inputs[None], labels[None], watcher)
+            loss = self._forward.loss(watched | tensors, inputs[None], labels[None], watcher)
             if watcher.calls != self._calls:
                 raise Irregular
             return loss, watcher.inputs

@@ -28,7 +28,9 @@ def can_be_stacked(forward: Forward, trial: Samples) -> bool:
     except (RuntimeError, ValueError):  # a branch on the data, say
         return False
     second = trial.part(2, 4)
-    leaves = {name: own.detach().requires_grad_() for name, own in forward.trained.items()}
+    leaves = {
+        name: parameter.detach().requires_grad_() for name, parameter in forward.trained.items()
+    }
     loss = forward.loss(leaves, second.inputs, second.labels)
     # An optimizer skips a parameter that has no gradient, where one of zero would let it decay.
     used = torch.autograd.grad(loss, [*leaves.values()], allow_unused=True)
@@ -81,14 +83,14 @@ class StackedModules(_Stacked):
         inputs, labels = (
             t.unflatten(0, (len(sizes), -1)) for t in (samples.inputs, samples.labels)
         )
-        leaves = [own.detach().requires_grad_() for own in self.parameters]
+        leaves = [stacked.detach().requires_grad_() for stacked in self.parameters]
         total = vmap(loss)(dict(zip(names, leaves, strict=True)), inputs, labels).sum()
         found = [
             g.clone(memory_format=torch.contiguous_format)
             for g in torch.autograd.grad(total, leaves, materialize_grads=True)
         ]
         for source in np.flatnonzero(sizes < sizes.max()):
-            leaves = [own[source].detach().requires_grad_() for own in self.parameters]
+            leaves = [stacked[source].detach().requires_grad_() for stacked in self.parameters]
             batch = (tensor[source, : sizes[source]] for tensor in (inputs, labels))
             alone = loss(dict(zip(names, leaves, strict=True)), *batch)
             parts = torch.autograd.grad(alone, leaves, materialize_grads=True)

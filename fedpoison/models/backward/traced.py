@@ -40,7 +40,9 @@ class Traced:
 
     def dots(self, vector: Tensor) -> Tensor:
         pairs = zip(self.outers, self._matrices(vector), strict=True)
-        return torch.stack([((left @ own) * right).sum(1) for (left, right), own in pairs]).sum(0)
+        return torch.stack(
+            [((left @ coefficients) * right).sum(1) for (left, right), coefficients in pairs]
+        ).sum(0)
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         return torch.cat([((left.T * weights) @ right).flatten() for left, right in self.outers])
@@ -66,15 +68,15 @@ class _ClampedSum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, low: Tensor, high: Tensor) -> Tensor:
         ctx.save_for_backward(left, right, low, high)
-        sums = [own.clamp_(low[at], high[at]).sum(0) for at, own in _products(left, right)]
+        sums = [product.clamp_(low[at], high[at]).sum(0) for at, product in _products(left, right)]
         return torch.cat(sums)
 
     @staticmethod
     def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, Tensor, None, None]:
         left, right, low, high = ctx.saved_tensors
         by_left, by_right = torch.empty_like(left), torch.zeros_like(right)
-        for at, own in _products(left, right):
-            passed = own.eq_(own.clamp(low[at], high[at])).mul_(slope[at])
+        for at, product in _products(left, right):
+            passed = product.eq_(product.clamp(low[at], high[at])).mul_(slope[at])
             by_left[:, at] = (passed * right[:, None]).sum(2)
             by_right += passed.mul_(left[:, at, None]).sum(1)
         return by_left, by_right, None, None

@@ -127,7 +127,7 @@ class LinearLearner(Learner):
             residuals = self._residuals(parameters, samples)
         else:
             pairs = zip(inputs.split(list(sizes)), weights, strict=True)
-            scores = torch.cat([features @ own.T for features, own in pairs])
+            scores = torch.cat([features @ coefficients.T for features, coefficients in pairs])
             residuals = self.model.residuals(scores, samples.labels)
         if len(set(sizes)) == 1:
             groups = (len(sizes), sizes[0])

@@ -104,17 +104,17 @@ def softmax(parameters: Tensor, gradients: Tensor, bounds: Bounds, classes: int)
     units = torch.linalg.svd(wanted.nan_to_num(0, 0, 0), full_matrices=False).Vh[:, 0]
     units = torch.cat([units, -units])
     least, labels = (wanted.repeat(2, 1, 1) @ units[..., None])[..., 0].min(1)
-    own, scores = torch.nn.functional.one_hot(labels, classes).bool(), units @ weights.T
+    is_label, scores = torch.nn.functional.one_hot(labels, classes).bool(), units @ weights.T
     floor = (-least).clamp(min=_TINY).log()
 
     def surplus(log_length: Tensor) -> Tensor:
         chances = (log_length.exp()[:, None] * scores).log_softmax(1)
-        return log_length + chances.masked_fill(own, -torch.inf).logsumexp(1) - floor
+        return log_length + chances.masked_fill(is_label, -torch.inf).logsumexp(1) - floor
 
     peak = _peak(surplus, floor, top := floor + _DECADES * math.log(10))
     lengths = torch.cat([_root(surplus, floor, peak), _root(surplus, top, peak)]).exp()
     inputs = bounds.shrink((lengths * (least < 0).repeat(2))[:, None] * units.repeat(2, 1))
-    residuals = (inputs @ weights.T).softmax(1) - own.repeat(2, 1).to(inputs)
+    residuals = (inputs @ weights.T).softmax(1) - is_label.repeat(2, 1).to(inputs)
     return _nearer(Samples(inputs, labels.repeat(2)), residuals, gradients)
 
 

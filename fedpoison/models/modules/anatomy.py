@@ -75,9 +75,9 @@ def holds_statistics(state_dict: Mapping[str, Tensor]) -> bool:
 
 def put_untrained(module: nn.Module, state_dict: Mapping[str, Tensor]) -> None:
     """Its frozen weights and buffers. Their memory may be shared, so it is not written to."""
-    for name, own in tensors_of(module).items():
-        if name in state_dict and not own.requires_grad:
-            own.data = state_dict[name].to(own, copy=not isinstance(own, nn.Parameter))
+    for name, tensor in tensors_of(module).items():
+        if name in state_dict and not tensor.requires_grad:
+            tensor.data = state_dict[name].to(tensor, copy=not isinstance(tensor, nn.Parameter))
 
 
 def can_be_sent(buffer: Tensor) -> bool:
@@ -94,7 +94,7 @@ def signature(module: nn.Module) -> list[object]:
         hooks = len(layer._forward_hooks) + len(layer._forward_pre_hooks)
         layers.append((name, str(type(layer)), settings, hooks))  # a class may not be picklable
     tensors = dict(module.named_parameters()) | dict(module.named_buffers())
-    shapes = [(name, own.shape, own.requires_grad) for name, own in tensors.items()]
+    shapes = [(name, tensor.shape, tensor.requires_grad) for name, tensor in tensors.items()]
     return [layers, shapes, holds_statistics(tensors)]
 
 

@@ -57,14 +57,19 @@ class Forward:
         A faster way can be misled by what a module does: by a hook, say, or by differentiating
         itself. So each is held to this once, on made-up data.
         """
-        leaves = {name: own.detach().clone().requires_grad_() for name, own in self.trained.items()}
+        leaves = {
+            name: parameter.detach().clone().requires_grad_()
+            for name, parameter in self.trained.items()
+        }
         loss = self.loss(leaves, inputs, labels)
         parts = torch.autograd.grad(loss, [*leaves.values()], materialize_grads=True)
         expected = [part.to_dense() for part in parts]
         tolerance = torch.finfo(found.dtype).eps ** 0.5
         floor = tolerance * torch.stack([part.norm() for part in expected]).norm()
         pairs = zip(self.named(found).values(), expected, strict=True)
-        return all((ours - own).norm() <= tolerance * (own.norm() + floor) for ours, own in pairs)
+        return all(
+            (ours - slope).norm() <= tolerance * (slope.norm() + floor) for ours, slope in pairs
+        )
 
     def is_random(self, inputs: Tensor, labels: Tensor) -> bool:
         """Whether the module or the loss draws from a global generator, on these data."""
@@ -77,4 +82,7 @@ class Forward:
     def named(self, parameters: Tensor) -> dict[str, Tensor]:
         """Views of (d,) or (n, d) parameters."""
         pieces = zip(self.trained.items(), parameters.split(self._sizes, -1), strict=True)
-        return {name: piece.view((*piece.shape[:-1], *own.shape)) for (name, own), piece in pieces}
+        return {
+            name: piece.view((*piece.shape[:-1], *parameter.shape))
+            for (name, parameter), piece in pieces
+        }

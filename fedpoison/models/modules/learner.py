@@ -108,7 +108,9 @@ class ModuleLearner(Learner):
         if self._followers and parameters.ndim == 2 and len(sizes):  # each has its own buffers
             parts = (samples.part(*edge) for edge in pairwise(accumulate(sizes, initial=0)))
             pairs = zip(parameters, parts, strict=True)
-            return torch.cat([self.mean_gradients(own, part, [len(part)]) for own, part in pairs])
+            return torch.cat(
+                [self.mean_gradients(model, part, [len(part)]) for model, part in pairs]
+            )
         self._follow(parameters)
         return self._gradients(parameters, samples, sizes, self.step)
 
@@ -139,7 +141,10 @@ class ModuleLearner(Learner):
         for p in layerwise.passages(forward.module, weights, shaped, loss, traced=True):
             if p.given.ndim > 2:  # a sum of outer products
                 return None
-            outers += [(p.slope, p.given), *[(p.slope, ones)] * (f"{p.name}.bias" in weights)]
+            outers += [
+                (p.slope, p.given),
+                *([(p.slope, ones)] if f"{p.name}.bias" in weights else []),
+            ]
         return outers
 
     @cached_property
@@ -214,10 +219,10 @@ class ModuleLearner(Learner):
 
     def state_dict(self, parameters: Tensor) -> dict[str, Tensor]:
         named, trained = self._tested.named(parameters), self._outline.layout.trained
-        own = self._first_buffers | self._buffers_at(parameters)
-        own |= {name: named[first] for name, first in trained.items()}
+        buffers = self._first_buffers | self._buffers_at(parameters)
+        buffers |= {name: named[first] for name, first in trained.items()}
         saved = anatomy.tensors_of(self._tested.module)
-        return {name: own.get(name, tensor.detach()) for name, tensor in saved.items()}
+        return {name: buffers.get(name, tensor.detach()) for name, tensor in saved.items()}
 
     def flat(self, state_dict: Mapping[str, Tensor]) -> Tensor:
         trained = self._outline.layout.trained
@@ -258,9 +263,11 @@ class ModuleLearner(Learner):
         """Gives the tensors for a test. Some modules change their buffers in eval mode too."""
         self._last_settled = self._following(parameters) | self._statistics(parameters)
         moving = self._outline.moving.every
-        buffers = {name: own for name, own in self._first_buffers.items() if name in moving}
+        buffers = {name: buffer for name, buffer in self._first_buffers.items() if name in moving}
         buffers |= self._global_buffers() | self._last_settled
-        tensors = self._tested.named(parameters) | {k: own.clone() for k, own in buffers.items()}
+        tensors = self._tested.named(parameters) | {
+            k: buffer.clone() for k, buffer in buffers.items()
+        }
         with self._test_randomness():
             if self._norms and self._policy == "calibrated":
                 self._calibrate(tensors)
@@ -327,7 +334,9 @@ class ModuleLearner(Learner):
 
     def _own_buffers(self) -> dict[str, Tensor]:
         saved = anatomy.tensors_of(self._tested.module).items()
-        return {name: own.clone() for name, own in saved if not isinstance(own, nn.Parameter)}
+        return {
+            name: buffer.clone() for name, buffer in saved if not isinstance(buffer, nn.Parameter)
+        }
 
     def _global_buffers(self) -> dict[str, Tensor]:
         return self._sent.named(self.buffers) if self._sent and self.buffers is not None else {}

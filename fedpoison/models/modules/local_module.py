@@ -22,14 +22,14 @@ class LocalModule(LocalModel):
     @torch.no_grad()
     def reset(self, parameters: Tensor, buffers: Mapping[str, Tensor]) -> None:
         """Buffers that are not given go back to their first values."""
-        for own, given in zip(
+        for parameter, given in zip(
             self.parameters, self._forward.named(parameters).values(), strict=True
         ):
-            own.copy_(given)
-        for name, own in self._forward.module.named_buffers():
+            parameter.copy_(given)
+        for name, parameter in self._forward.module.named_buffers():
             if name in self._first:
                 given = buffers.get(name, self._first[name])
-                own.resize_as_(given).copy_(given)
+                parameter.resize_as_(given).copy_(given)
 
     @torch.enable_grad()
     def backward(self, samples: Samples) -> Tensor:

@@ -84,7 +84,9 @@ class _Trial:
             return labels
         (slopes,) = torch.autograd.grad(losses.sum(), outputs, materialize_grads=True)
         matters = self._objective.by_label(slopes, len(slopes)).nan_to_num(0).any(-1).flatten()
-        return [label for label, own in zip(labels, matters.tolist(), strict=False) if not own]
+        return [
+            label for label, counts in zip(labels, matters.tolist(), strict=False) if not counts
+        ]
 
     def _is_constant(self, label: int) -> bool:
         tried = [self._losses(outputs, torch.full(self._shape, label)) for outputs in self._outputs]

@@ -56,7 +56,7 @@ def _watched(module: nn.Module) -> Named:
         if not weight.requires_grad and weight.numel() <= _COPIED
     }
     named = dict(module.named_buffers()) | frozen
-    return {name: own for name, own in named.items() if name.rpartition(".")[0] not in known}
+    return {name: tensor for name, tensor in named.items() if name.rpartition(".")[0] not in known}
 
 
 def _classified(module: nn.Module, first: Named, inputs: Tensor, other_inputs: Tensor) -> Moving:
@@ -86,8 +86,15 @@ def _classified(module: nn.Module, first: Named, inputs: Tensor, other_inputs: T
 
 def _other_weights(module: nn.Module) -> Named:
     stream = torch_stream(0, "trial")
-    trained = ((name, own) for name, own in module.named_parameters() if own.requires_grad)
-    return {name: own + 0.1 * torch.randn(own.shape, generator=stream) for name, own in trained}
+    trained = (
+        (name, parameter)
+        for name, parameter in module.named_parameters()
+        if parameter.requires_grad
+    )
+    return {
+        name: parameter + 0.1 * torch.randn(parameter.shape, generator=stream)
+        for name, parameter in trained
+    }
 
 
 def _accumulates(module: nn.Module, tensors: Named, name: str, inputs: Tensor) -> bool:
@@ -106,9 +113,12 @@ def _same(one: Tensor, other: Tensor) -> bool:
 
 def _is_read(module: nn.Module, tensors: Named, name: str, inputs: Tensor) -> bool:
     """Whether a far larger value, or zero, changes the outputs."""
-    own = tensors[name]
-    lots = torch.rand(own.shape, generator=torch_stream(0, "trial"))
-    values = [(own.nan_to_num(0, 0, 0) + 1e6 * (1 + lots)).to(own.dtype), torch.zeros_like(own)]
+    tensor = tensors[name]
+    lots = torch.rand(tensor.shape, generator=torch_stream(0, "trial"))
+    values = [
+        (tensor.nan_to_num(0, 0, 0) + 1e6 * (1 + lots)).to(tensor.dtype),
+        torch.zeros_like(tensor),
+    ]
     usual = _outputs(module, tensors, inputs)
     try:
         changed = [_outputs(module, tensors | {name: value}, inputs) for value in values]
@@ -119,7 +129,7 @@ def _is_read(module: nn.Module, tensors: Named, name: str, inputs: Tensor) -> bo
 
 def _outputs(module: nn.Module, tensors: Named, inputs: Tensor) -> list[Tensor]:
     outputs = logits(_passed(module, tensors, inputs)[0])
-    return [own for own in tree_leaves(outputs) if torch.is_tensor(own)]
+    return [leaf for leaf in tree_leaves(outputs) if torch.is_tensor(leaf)]
 
 
 def _after(module: nn.Module, tensors: Named, inputs: Tensor) -> Named:
@@ -129,7 +139,9 @@ def _after(module: nn.Module, tensors: Named, inputs: Tensor) -> Named:
 @torch.no_grad()
 def _passed(module: nn.Module, tensors: Named, inputs: Tensor) -> tuple[Any, Named]:
     """The outputs, and copies of the tensors as the pass leaves them."""
-    copies = {name: own.clone() for name, own in (dict(module.named_buffers()) | tensors).items()}
+    copies = {
+        name: tensor.clone() for name, tensor in (dict(module.named_buffers()) | tensors).items()
+    }
     with seeded(0, "trial", device=inputs.device):
         return functional_call(module, copies, inputs.clone()), copies
 
@@ -146,7 +158,7 @@ def settled(
 
     They start from the module's own each time, so nothing but the weights and inputs decides them.
     """
-    tensors = {name: own.clone() for name, own in module.named_buffers()} | dict(weights)
+    tensors = {name: buffer.clone() for name, buffer in module.named_buffers()} | dict(weights)
     for _ in range(most_passes):
         before = [tensors[name].double().clone() for name in names]
         functional_call(module, tensors, inputs.clone())

@@ -47,9 +47,11 @@ class Objective:
         if self.loss is not None:
             if self.label_shape and self.ignored and IGNORED not in self.ignored:
                 labels = labels.where(labels != IGNORED, self.ignored[0])
-            own = self._users_loss(outputs, labels)
+            given = self._users_loss(outputs, labels)
             return (
-                self._mean(own, labels) if own.shape == labels.shape else own.reshape(len(labels))
+                self._mean(given, labels)
+                if given.shape == labels.shape
+                else given.reshape(len(labels))
             )
         scores = as_scores(self.by_label(outputs, len(labels)), self.scale)
         if self.task == Task.REGRESSION:
@@ -109,9 +111,11 @@ class Objective:
         """Labels are made up, on the device and in the dtype of `like`."""
         shape = (count, *self.label_shape)
         labels = torch.zeros(shape) if like is None else like.new_zeros(shape)
-        own = self._users_loss(outputs, labels)
-        if not isinstance(own, Tensor) or own.shape not in (shape, (count,), (count, 1)):
-            found = f"shape {tuple(own.shape)}" if isinstance(own, Tensor) else type(own).__name__
+        given = self._users_loss(outputs, labels)
+        if not isinstance(given, Tensor) or given.shape not in (shape, (count,), (count, 1)):
+            found = (
+                f"shape {tuple(given.shape)}" if isinstance(given, Tensor) else type(given).__name__
+            )
             found = "one number" if found in ("shape ()", "shape (1,)", "float") else found
             raise ConfigError(
                 f"loss gives {found} for {count} data, but must give a loss for each datum: "

@@ -124,13 +124,19 @@ def _needs_two(module: nn.Module, one: Tensor) -> bool:
 def differentiates_inputs(module: nn.Module, data: Data, objective: Objective | None) -> bool:
     """Whether its gradient has a derivative in the inputs, which it would lose by `x.long()`."""
     inputs = torch.zeros(TRIED, *data.shape, requires_grad=True)
-    trained = [own for own in module.float().cpu().eval().parameters() if own.requires_grad]
+    trained = [
+        parameter
+        for parameter in module.float().cpu().eval().parameters()
+        if parameter.requires_grad
+    ]
     with twice_differentiable(inputs.device), suppress(RuntimeError):
         outputs = logits(module(inputs.clone()))
         if objective:
             outputs = objective.losses(outputs, torch.zeros(TRIED, *data.label_shape))
-        loss = [own.square().sum() for own in tree_leaves(outputs) if torch.is_tensor(own)]
+        loss = [leaf.square().sum() for leaf in tree_leaves(outputs) if torch.is_tensor(leaf)]
         slopes = torch.autograd.grad(loss, trained, create_graph=True, materialize_grads=True)
-        torch.autograd.grad([own.to_dense().sum() for own in slopes if own.requires_grad], inputs)
+        torch.autograd.grad(
+            [slope.to_dense().sum() for slope in slopes if slope.requires_grad], inputs
+        )
         return True
     return False

@@ -68,8 +68,8 @@ def load_file(path: Path) -> ModuleType:
         place = locate(error, module.__file__)
         raise PluginError(f"cannot load {place}: {cause_of(error)}") from error
     # Worker processes cannot import these, so their classes travel whole.
-    for own in _beside(module, file.parent, {}).values():
-        cloudpickle.register_pickle_by_value(own)
+    for neighbour in _beside(module, file.parent, {}).values():
+        cloudpickle.register_pickle_by_value(neighbour)
     return module
 
 
@@ -110,8 +110,10 @@ def load_reference(reference: str) -> Any:
     file, _, name = reference.rpartition(":")
     module = load_file(Path(file))
     if name not in vars(module):
-        own = [k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__]
-        raise unknown(f"name in {file}:", name, own)
+        defined = [
+            k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__
+        ]
+        raise unknown(f"name in {file}:", name, defined)
     return vars(module)[name]
 
 

@@ -191,7 +191,7 @@ def _state(thing: Any) -> str:
         return digest(generators.state_of(thing))
     if inspect.ismodule(thing):
         users = reach.is_users(thing.__name__)
-        public = {name: own for name, own in vars(thing).items() if name[:2] != "__"}
+        public = {name: value for name, value in vars(thing).items() if name[:2] != "__"}
         return held(public if users else thing.__name__)
     if not hasattr(thing, "__dict__") and type(thing).__module__ in ("builtins", "torch"):
         return _hash(cloudpickle.dumps(thing))
@@ -233,8 +233,8 @@ def _bound(code: Any) -> Iterator[Any]:
 
 
 def _is_bound(value: Any, function: Any) -> bool:
-    own = inspect.isfunction(value) or isinstance(value, type)
-    return isinstance(value, _CONSTANT) or (own and value.__module__ == function.__module__)
+    is_code = inspect.isfunction(value) or isinstance(value, type)
+    return isinstance(value, _CONSTANT) or (is_code and value.__module__ == function.__module__)
 
 
 def _reached(code: Any) -> Iterator[Any]:
@@ -277,7 +277,9 @@ def _files(file: Path, roots: list[Path], found: dict[Path, str]) -> dict[Path, 
     for level, name in imports if roots else ():
         for root in file.parents[level - 1 : level] if level else roots:
             place = root.joinpath(*name.split("."))
-            others += [place.with_suffix(".py"), place / "__init__.py"] * ("fedpoison" not in name)
+            others += (
+                [place.with_suffix(".py"), place / "__init__.py"] if "fedpoison" not in name else []
+            )
     for other in others:
         if other not in found and other.is_file():
             _files(other, roots, found)

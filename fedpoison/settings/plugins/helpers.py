@@ -30,12 +30,12 @@ def roots(file: Path) -> list[Path]:
 def importable(file: Path) -> Iterator[None]:
     """Two apps may each have a `task.py`, and each gets its own."""
     places = roots(file)
-    own = _by_root.setdefault(places[-1], {})
+    loaded = _by_root.setdefault(places[-1], {})
     for others in _by_root.values():
-        for name in others.keys() - own.keys():
+        for name in others.keys() - loaded.keys():
             if sys.modules.get(name) is others[name] and _offered(name, places):
                 del sys.modules[name]
-    sys.modules.update(own)
+    sys.modules.update(loaded)
     before = _mark()
     sys.path += map(str, places)
     # Python would trust compiled code after an edit that keeps a file's size within its second.
@@ -48,7 +48,7 @@ def importable(file: Path) -> Iterator[None]:
             sys.path.remove(str(place))
         for name in _imported_since(*before):
             if is_local(module := sys.modules[name], places):
-                own[name] = module
+                loaded[name] = module
                 cloudpickle.register_pickle_by_value(module)  # workers cannot import it
                 if source := getattr(module, "__file__", None):
                     reads_of(file).note(source)
@@ -83,7 +83,7 @@ def forget_if_edited(file: Path) -> bool:
 
 def is_helper(module: str) -> bool:
     """Whether a module of this name was imported for a plug-in."""
-    return any(module in own for own in _by_root.values())
+    return any(module in loaded for loaded in _by_root.values())
 
 
 def is_local(module: ModuleType, places: list[Path]) -> bool:

@@ -63,7 +63,7 @@ class Holdings:
             if of_any_module or _is_of_a_plug_in(binding.module)
         }.values()
         data = [binding for binding in bindings if not reach.is_code(binding.value)]
-        caches = [own.value for own in bindings if hasattr(own.value, "cache_clear")]
+        caches = [binding.value for binding in bindings if hasattr(binding.value, "cache_clear")]
         with _ISOLATING if data or caches else nullcontext():
             originals = [binding.value for binding in data]
             copied: dict[int, Any] = dict(self._survey.generators)  # which are seeded instead

@@ -106,17 +106,17 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 @lru_cache(maxsize=1024)
 def names_in(code: CodeType) -> frozenset[str]:
     """Of globals, attributes and keywords, in it and in the functions within it."""
-    constants = [c for own in _nested(code) for c in own.co_consts if isinstance(c, tuple)]
+    constants = [c for inner in _nested(code) for c in inner.co_consts if isinstance(c, tuple)]
     keywords = {name for names in constants for name in names if isinstance(name, str)}
-    return frozenset(keywords.union(*(own.co_names for own in _nested(code))))
+    return frozenset(keywords.union(*(inner.co_names for inner in _nested(code))))
 
 
 def texts_in(code: CodeType) -> set[str]:
     """Its string constants."""
-    return {c for own in _nested(code) for c in own.co_consts if isinstance(c, str)}
+    return {c for inner in _nested(code) for c in inner.co_consts if isinstance(c, str)}
 
 
 @lru_cache(maxsize=1024)
 def _global_names(code: CodeType) -> frozenset[str]:
-    steps = (step for own in _nested(code) for step in dis.get_instructions(own))
+    steps = (step for inner in _nested(code) for step in dis.get_instructions(inner))
     return frozenset(step.argval for step in steps if step.opname.endswith("_GLOBAL"))

@@ -100,16 +100,16 @@ def _predicted(kind: _Kind, timed: dict[_Kind, Times]) -> Times:
     """Each part from the trial of the nearest size that had it."""
 
     def nearest(has: Callable[[_Kind], bool]) -> _Kind:
-        def remoteness(own: _Kind) -> tuple[bool, bool, float]:
-            return not has(own), own.model != kind.model, abs(math.log(own.cost / kind.cost))
+        def remoteness(other: _Kind) -> tuple[bool, bool, float]:
+            return not has(other), other.model != kind.model, abs(math.log(other.cost / kind.cost))
 
         return min(timed, key=remoteness)
 
-    task = nearest(lambda own: True)
-    rule = nearest(lambda own: own.rule == kind.rule)
-    attack = nearest(lambda own: own.attack == kind.attack)
+    task = nearest(lambda other: True)
+    rule = nearest(lambda other: other.rule == kind.rule)
+    attack = nearest(lambda other: other.attack == kind.attack)
     server = timed[rule].server * kind.cost / rule.cost
     growth = server / timed[attack].server if kind.probes else kind.cost / attack.cost
-    rest = min(times.rest for own, times in timed.items() if own.cost == task.cost)
+    rest = min(times.rest for other, times in timed.items() if other.cost == task.cost)
     honest = timed[task].honest * kind.cost / task.cost
     return Times(honest, timed[attack].attack * growth, server, rest)

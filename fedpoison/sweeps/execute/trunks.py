@@ -45,8 +45,8 @@ class Trunk(Cell):
     def checkpoints(self, round: int, checkpoint: Callable[[], Any]) -> dict[str, Any]:
         """Of the runs that branch off after this round, from the trunk's own."""
         keys = [key for key, last in self.branches.items() if last == round]
-        own = checkpoint() if keys else {}
-        return {key: own | {"history": _seen_by(key, own["history"])} for key in keys}
+        taken = checkpoint() if keys else {}
+        return {key: taken | {"history": _seen_by(key, taken["history"])} for key in keys}
 
 
 def trunks(
@@ -93,7 +93,7 @@ def _seen_by(key: str, history: list[dict[str, float]]) -> list[dict[str, float]
     """With one run's metrics under their own names, to which a rule's diagnostics give way."""
     prefix = _prefix(key)
     names = {name: name.removeprefix(prefix) for name in history[0] if name.startswith(prefix)}
-    names |= {own: STRATEGY + own for own in names.values()}
+    names |= {name: STRATEGY + name for name in names.values()}
     return [
         {names.get(n, n): v for n, v in record.items() if n in names or not n.startswith(_THEIRS)}
         for record in history

@@ -101,8 +101,8 @@ def _branch(
 ) -> None:
     if round == 1:  # a state that cannot be stored raises now, before any time is lost
         trees.flatten(checkpoint())
-    for key, own in trunk.checkpoints(round, checkpoint).items():
-        save(key, own)
+    for key, state in trunk.checkpoints(round, checkpoint).items():
+        save(key, state)
     if round >= trunk.rounds:
         raise Ended
 

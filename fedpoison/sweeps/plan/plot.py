@@ -51,7 +51,7 @@ class Plot(Settings):
             if key is None or (role == "along" and canonical(key) == ROUND):
                 return key and ROUND
             if canonical(key) not in spelt:
-                choices = ", ".join([*swept, *[ROUND] * (role == "along")]) or "none"
+                choices = ", ".join([*swept, *([ROUND] if role == "along" else [])]) or "none"
                 raise ConfigError(f"plot.{role} = {key!r} was not swept. Choices: {choices}")
             return spelt[canonical(key)]
 

@@ -39,10 +39,12 @@ def touching(
     made_with = max(checked, run.about.get("corrections", 0))
     measured = run.about.get("status") == "measured"
     return [
-        own
-        for own in CORRECTIONS
-        if own.number > made_with and own.of_measures == measured and own.touches(run)
-        if own.confirm is None or (experiment is not None and own.confirm(experiment))
+        correction
+        for correction in CORRECTIONS
+        if correction.number > made_with
+        and correction.of_measures == measured
+        and correction.touches(run)
+        if correction.confirm is None or (experiment is not None and correction.confirm(experiment))
     ]
 
 

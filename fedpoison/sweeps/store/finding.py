@@ -63,10 +63,12 @@ class Finder:
         if description.meaning(run.about) != description.meaning(cell.description):
             return None
         touching = corrections.touching(run, e)
-        key = format_1.key(about, [own.in_key for own in touching if own.in_key])
+        key = format_1.key(
+            about, [correction.in_key for correction in touching if correction.in_key]
+        )
         if store.holds(key):
             return key if self._is_still_right(key, cell) else None
-        is_right = all(own.in_key for own in touching)
+        is_right = all(correction.in_key for correction in touching)
         return key if store.has_checkpoint(key) and is_right and _reads_nothing(cell) else None
 
     @cached_property

@@ -131,7 +131,7 @@ def _fill_in_f(run: StoredRun) -> None:
     for place, link in enumerate(run.rules):
         if "f" in link:
             given = (later.get("f") for later in run.rules[place:])
-            link["f"] = f = next((own for own in given if own is not None), f)
+            link["f"] = f = next((stated for stated in given if stated is not None), f)
         if label(link) in _IGNORED_THEIR_F:
             del link["f"]
 

@@ -65,7 +65,7 @@ class Outcome(Generic[Kind]):
             return None
         if not len(keys := table["run"][without].unique()):
             return None
-        more = f" and {len(keys) - _NAMED:,} more" * (len(keys) > _NAMED)
+        more = f" and {len(keys) - _NAMED:,} more" if len(keys) > _NAMED else ""
         return (
             f"These stored runs have no {metric!r}: {', '.join(keys[:_NAMED])}{more}. Either their "
             "settings give none, or they are older than it. To redo one, move it out of runs/."
@@ -79,15 +79,17 @@ class Outcome(Generic[Kind]):
         if about["status"] == "measured":
             return row
         row |= {f"untrained_{name}": value for name, value in about["untrained"]}
-        row = {name: own for name, own in row.items() if not is_column_of(name, self.unasked(key))}
+        row = {
+            name: value for name, value in row.items() if not is_column_of(name, self.unasked(key))
+        }
         row["rounds_run"] = len(self.store.history(key)) - 1
         if corrections := self.corrections.get(key):
-            row["outdated"] = "; ".join(own.reason for own in corrections)
+            row["outdated"] = "; ".join(correction.reason for correction in corrections)
         return row
 
     def status(self, key: str) -> str:
         """A stored run's own, or "outdated" if a later version has shown it to be wrong."""
-        wrong = any(not own.may_differ for own in self.corrections.get(key, ()))
+        wrong = any(not correction.may_differ for correction in self.corrections.get(key, ()))
         return "outdated" if wrong else self.store.about(key)["status"]
 
     def unasked(self, key: str) -> list[str]:
@@ -101,15 +103,19 @@ class Outcome(Generic[Kind]):
         for key in filter(self.store.holds, {key for _, key in self.runs if checked < LATEST}):
             with self.store.opened(key) as run:
                 found[key] = touching(run, checked=checked)
-        return {key: own for key, own in found.items() if own}
+        return {key: touched for key, touched in found.items() if touched}
 
     def outdated(self) -> list[str]:
         """A sentence for each correction that touches any run."""
-        counts = Counter(own for corrections in self.corrections.values() for own in corrections)
+        counts = Counter(
+            correction for corrections in self.corrections.values() for correction in corrections
+        )
         sentences = []
-        for own, count in counts.items():
-            verdict = "may differ today" if own.may_differ else "are outdated"
-            sentences.append(f"{count:,} of the stored runs {verdict}: {own.reason}. {_CURE}")
+        for correction, count in counts.items():
+            verdict = "may differ today" if correction.may_differ else "are outdated"
+            sentences.append(
+                f"{count:,} of the stored runs {verdict}: {correction.reason}. {_CURE}"
+            )
         return sorted(sentences)
 
     def save(self) -> None:

@@ -50,7 +50,7 @@ def written(result: Result, experiment: Experiment, about: dict[str, Any]) -> di
             arrays[f"{name}_labels"] = samples.labels.numpy()
     for name, table in (("rejections", result.rejections), ("trace", result.trace)):
         if table is not None:
-            arrays |= {f"{name}:{column}": own.to_numpy() for column, own in table.items()}
+            arrays |= {f"{name}:{column}": values.to_numpy() for column, values in table.items()}
     if attacked := experiment.attack_rounds and experiment.population.attack_rounds:
         about["attack_window"] = [attacked[0], attacked[-1]]
     if result.sources is not None:
@@ -61,7 +61,9 @@ def written(result: Result, experiment: Experiment, about: dict[str, Any]) -> di
     if (recipe := result._recipe) is not None:
         about["shapes"] = list(recipe.shapes.items())
         about["data"] = Shapes.of(experiment.data).facts
-        arrays |= {_BUFFER + name: own.numpy() for name, own in (recipe.buffers or {}).items()}
+        arrays |= {
+            _BUFFER + name: buffer.numpy() for name, buffer in (recipe.buffers or {}).items()
+        }
     return {"about": np.array(as_json(about)), **arrays}
 
 

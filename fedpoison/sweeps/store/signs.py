@@ -67,8 +67,8 @@ def diagnostic_took_a_metric_s_name(run: StoredRun) -> bool:
     )
     usual = 1 if "error" in names and not run["validation"] else run["rounds"] // 20
     due = (run["evaluate_every"] or usual) <= 1 or run["rounds"] == 1
-    own = named(run.attacks + run.rules, None)
-    return bool(own) and not due and run.history.loc[1, names].notna().any()
+    links_of_users = named(run.attacks + run.rules, None)
+    return bool(links_of_users) and not due and run.history.loc[1, names].notna().any()
 
 
 def lacked_sizes(run: StoredRun) -> bool:
@@ -135,8 +135,8 @@ def poisoned_too_much(run: StoredRun) -> bool:
 
 def has_users_code(run: StoredRun) -> bool:
     return any(
-        isinstance(own, dict) and "code" in own
-        for own in [*run.about["experiment"].values(), *run.attacks]
+        isinstance(part, dict) and "code" in part
+        for part in [*run.about["experiment"].values(), *run.attacks]
     )
 
 
@@ -203,7 +203,9 @@ def reported_epsilon(run: StoredRun) -> bool:
 def leaked_data(run: StoredRun) -> bool:
     kinds = [Attack.built_in().get(label(link) or "") for link in run.attacks[-1:]]
     knows = [vars(kind).get("knows") for kind in kinds if kind and run.population.attack_rounds]
-    reads_data = any(isinstance(own, Knowledge) and Knowledge.HONEST_DATA in own for own in knows)
+    reads_data = any(
+        isinstance(declared, Knowledge) and Knowledge.HONEST_DATA in declared for declared in knows
+    )
     return reported_epsilon(run) and reads_data
 
 

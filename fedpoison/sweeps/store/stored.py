@@ -56,7 +56,13 @@ class StoredResults:
 
 
 def load(folder: str | Path) -> StoredResults:
-    """Open a result folder, for its `table`, its `history` and each run's `result(run)`.
+    """Open a result folder.
+
+    Args:
+        folder: one that a command has written.
+
+    Returns:
+        Its runs, with their `table`, their `history` and each one's `result(run)`.
 
     Examples:
         >>> import fedpoison as fp

@@ -64,9 +64,15 @@ class Send(Component):
 
     @abstractmethod
     def apply(self, row: Tensor, state: dict[str, Any], generator: torch.Generator) -> Tensor:
-        """What the server will read, (d,), from a row that is this step's to change.
+        """Change one source's row.
 
-        `state` is the source's own, from round to round. The generator is on the CPU.
+        Args:
+            row: (d,), which this step may overwrite.
+            state: the source's own, from round to round.
+            generator: the source's own, on the CPU.
+
+        Returns:
+            (d,), as the server will read it.
         """
 
     def payload(self, given: Payload, dense: Payload) -> Payload:
