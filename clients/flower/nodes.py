@@ -1,5 +1,6 @@
 """One round of a user's Flower client, with a node for each attacker."""
 
+import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from fedpoison.errors import ClientError
 from fedpoison.strategies.flower.arrays import packed, record_of, viewed
 from fedpoison.strategies.flower.in_process import FIRST_NODE, in_process
 from fedpoison.strategies.flower.layers import Arrays
-from fedpoison.strategies.flower.replies import claimed
+from fedpoison.strategies.flower.replies import as_float, claimed
 from fedpoison.strategies.flower.roles import are_numbered
 from fedpoison.support.streams import seed_globally
 from fedpoison.training.reply import LOSS
@@ -45,7 +46,7 @@ class Nodes:
         told = {"arrays": arrays, **briefing.for_all(view, self.knows)}
         config = {"lr": view.local_rate, **self.defaults, **self.given}
         config |= {"server-round": round, "server_round": round}
-        start, states, contents = view.parameters.double(), [], []
+        start, states, claims = view.parameters.double(), [], []
         with in_process():  # the attackers' client puts the generators back
             for partition in [0] if self.collude else view.attackers:
                 seed_globally(view.seed, "client", round, partition, device=start.device)
@@ -57,15 +58,11 @@ class Nodes:
                 state = {name: torch.from_numpy(a.copy()) for name, a in returned.items()}
                 # Frozen weights are let go.
                 states.append((learner.flat(state).to(start), learner.flat_buffers(state)))
-                contents.append(
-                    RecordDict(
-                        dict(reply.content.metric_records) | dict(reply.content.config_records)
-                    )
-                )
+                claims.append(_claims(reply.content))
         models, buffers = zip(*states, strict=True)
         if buffers[0] is not None:
             view.report(buffers=torch.stack(buffers).expand(view.poisons, -1))
-        _claim(view, contents)
+        _send_claims(view, *zip(*claims, strict=True))
         rows = (start - torch.stack(models)) / view.rate
         return rows[0] if self.collude else rows
 
@@ -93,16 +90,22 @@ class Nodes:
         return reply
 
 
-def _claim(view: View, contents: Sequence[RecordDict]) -> None:
-    """The counts of data and the losses that they give. One reply may stand for all."""
-    sizes = [claimed(content, "num-examples", "num_examples") for content in contents]
+def _claims(content: RecordDict) -> tuple[float | None, float]:
+    """Its count of data, and its loss or NaN. What `fit` returns travels as a ConfigRecord."""
+    fitted: Any = content.get("fitres.metrics") or {}
+    loss = fitted.get(LOSS, claimed(content, LOSS))
+    size = claimed(content, "num-examples", "num_examples")
+    return size, as_float(loss) if isinstance(loss, int | float) else math.nan
+
+
+def _send_claims(view: View, sizes: Sequence[float | None], losses: Sequence[float]) -> None:
+    """One reply may stand for all."""
     if any(size is not None for size in sizes):
         each = zip(view.sizes.tolist(), sizes, strict=False)
         told = np.nan_to_num([true if size is None else size for true, size in each])
         view.claim(torch.from_numpy(told).expand(view.poisons))
-    losses = np.array([claimed(content, LOSS) for content in contents], float)
     if np.isfinite(losses).all():
-        view.report(loss=torch.from_numpy(losses).expand(view.poisons))
+        view.report(loss=torch.tensor(losses, dtype=torch.float64).expand(view.poisons))
 
 
 def _own_copy(record: ArrayRecord | ConfigRecord) -> ArrayRecord | ConfigRecord:

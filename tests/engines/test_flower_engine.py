@@ -17,6 +17,7 @@ from fedpoison.data import next_tokens
 from fedpoison.engines.flower import engine as flower
 from fedpoison.engines.local import Listener
 from tests import pictures
+from tests.algorithms.loops import uneven
 from tests.clients.test_flower_client import CLIENTS
 from tests.clients.test_informed_clients import Alie
 from tests.training import plain
@@ -155,6 +156,13 @@ def experiments():
         ),
         "probing a rule that remembers": pictures.experiment(
             strategy="foolsgold", attack="optimal+ipm", sampled=5, momentum=0.5, rounds=3
+        ),
+        "scaffold, against two groups": uneven(
+            algorithm="scaffold",
+            strategy="cwtm",
+            attack="mixed(attacks=[ipm, label-flip])",
+            poisons=2,
+            sampled=5,
         ),
         "lazy": omniscient.replace(
             lazy=True, data=Noisy(), model="mlp(width=3)", sources=8, batch=3, local={"steps": 2}

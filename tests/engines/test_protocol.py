@@ -10,7 +10,7 @@ from fedpoison.clients import Attack, Knowledge
 from fedpoison.clients.attacks.published_backdoors import DBA
 from fedpoison.strategies import Aggregate, Rule
 from tests.pictures import LOCAL, experiment, run
-from tests.spies import roster_of
+from tests.spies import roster_of, timeless
 
 DROPOUT = nn.Sequential(nn.Flatten(), nn.Dropout(0.3), nn.Linear(100, 3))
 WAYS = {
@@ -39,7 +39,7 @@ def test_compromised_sources_that_behave_are_the_sources_of_a_plain_run(way):
     ids=["placed", "added", "per datum"],
 )
 def test_before_its_first_attack_round_a_run_is_exactly_one_whose_attackers_behave(way, attack):
-    behaving = run(**way, attack="benign", rounds=4).history
+    behaving = timeless(run(**way, attack="benign", rounds=4).history)
     attacked = run(**way, attack=attack, attack_rounds=[4], rounds=4).history[behaving.columns]
     assert attacked[:4].equals(behaving[:4])
     assert attacked["loss"][4] != behaving["loss"][4]

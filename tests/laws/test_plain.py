@@ -27,6 +27,7 @@ def is_defined(e):
         and (attack != "class-flip" or getattr(e.attack.poison, "name", "") == "relabel")
         and (e.level == "gradient" or not e.attack or e.attack.data_only)
         and not e.poison_data.bounds_or_fixes
+        and e.method.algorithm.label() in ("fedavg", "fedsgd")
         and e.loss is None
         and e.dtype == "float64"
     )

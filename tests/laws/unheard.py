@@ -30,6 +30,11 @@ OF_ATTACKERS = (
 )
 EXCEPTIONS = [
     (
+        "algorithm",
+        lambda e: e.method.algorithm.label() in ("fedavg", "fedsgd"),
+        "its default may be named, and the others may all be refused",
+    ),
+    (
         OF_ATTACKERS,
         no_attack,
         "poisons = 0, or attackers that behave, was asked for: it is a sweep's baseline",

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from matplotlib.image import imread
 
 import fedpoison as fp
 from fedpoison import scenarios, thresholds
@@ -51,12 +52,11 @@ def test_a_script_plans_its_full_size_and_draws_its_quick_one(name, cli, monkeyp
         monkeypatch.setattr(script, "scenario", lambda _: replace(whole, panels=whole.panels[1:]))
     result = cli("run", name, *options)
     assert result.exit_code == 0, result.output
-    assert set(pd.read_csv("results.csv")["status"]) <= {"converged", "unconverged", "measured"}
-    assert (
-        Path("backdoor.png" if name == "backdoors" else "figure.png")
-        .read_bytes()
-        .startswith(b"\x89PNG")
-    )
+    runs = pd.read_csv("results.csv")
+    assert set(runs["status"]) <= {"converged", "unconverged", "measured"}
+    assert runs.loc[:, "status":].select_dtypes("number").notna().any(axis=1).all()
+    pixels = imread("backdoor.png" if name == "backdoors" else "figure.png")[..., :3]
+    assert (pixels.max(2) - pixels.min(2) > 0.2).sum() > 100  # axes and text alone are grey
 
 
 def test_the_pretrained_models_thresholds_are_drawn(cli, monkeypatch):

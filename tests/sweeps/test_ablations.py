@@ -123,8 +123,8 @@ def test_a_further_axis_gives_the_boards_of_its_points(small, tmp_path, drawn):
     )
     part = board[(board["poisons"] == "25%") & (board["attack.scale"] == 5)]
     pd.testing.assert_frame_equal(
-        part[alone.columns].drop(columns="attack").reset_index(drop=True),
-        alone.drop(columns="attack"),
+        part[alone.columns].drop(columns=["attack", "rule_seconds"]).reset_index(drop=True),
+        alone.drop(columns=["attack", "rule_seconds"]),
     )
     assert {"figure", "heat-map-1", "heat-map-4"} <= drawn.keys()
     points = [line.get_ydata() for axes in drawn["figure"].axes for line in axes.lines]

@@ -14,6 +14,13 @@ from fedpoison.data import Samples
 from fedpoison.gradients import Dense, Gradients, linalg
 from fedpoison.models.backward import layerwise, passes
 from fedpoison.models.backward.per_datum import Irregular, PerDatum
+from fedpoison.models.backward.stacked_modules import (
+    StackedModules,
+    StackedPerceptrons,
+    can_be_stacked,
+    is_perceptron,
+)
+from fedpoison.models.base import StackedModels, room_for
 from fedpoison.models.modules import anatomy
 from fedpoison.models.modules.forward import Forward
 from fedpoison.support.backends import backend
@@ -21,6 +28,7 @@ from fedpoison.support.streams import seed_again, seeded
 
 CHUNK = 1024  # data in one pass
 MOST = 8 * CHUNK  # where many sources or data go through together
+_SMALL_STEP = 30_000_000  # multiplications, beside which PyTorch's overhead for a step counts
 _IMAGES = 128  # whose activations stay in a CPU's cache
 
 
@@ -34,6 +42,7 @@ class ModuleGradients:
         self._budget = self._backend.pass_bytes()
         self._layered = layerwise.suits(forward)
         self.convolves = any(isinstance(layer, _ConvNd) for layer in module.modules())
+        self._is_perceptron = is_perceptron(forward)
         self._pass_size = _IMAGES if self.convolves else CHUNK
 
     def __call__(
@@ -66,6 +75,28 @@ class ModuleGradients:
             with suppress(Irregular), self._generators():
                 return self._factors(parameters, samples, chunk, partial(self._reseed, step))
         return Dense(self(parameters, samples, [1] * len(samples), step))
+
+    def to_stack(
+        self, batches: Sequence[int], tokens: int, largest: int, *, has_buffers: bool
+    ) -> int:
+        """How many sources to train together, if each datum has so many `tokens`."""
+        batch, dim = max(batches), sum(map(Tensor.numel, self._forward.trained.values()))
+        slow = self.convolves or batch * tokens * dim > _SMALL_STEP
+        if (slow and self._backend.fits_to_cache) or batch > min(CHUNK, largest):
+            return 1
+        mostly_full = 2 * batches.count(batch) > len(batches)
+        if not (self._is_perceptron or (mostly_full and not has_buffers and self._can_be_stacked)):
+            return 1
+        room = room_for(dim, batches, self._device)
+        return min(room, self.fitting(room * batch) // batch)
+
+    def stacked(self, parameters: Tensor, count: int) -> StackedModels:
+        kind = StackedPerceptrons if self._is_perceptron else StackedModules
+        return kind(self._forward, parameters, count)
+
+    @cached_property
+    def _can_be_stacked(self) -> bool:
+        return not self.is_random and can_be_stacked(self._forward, self._trial)
 
     def numbers_per_datum(self) -> int:
         """That `per_datum` keeps."""

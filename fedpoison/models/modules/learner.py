@@ -19,12 +19,9 @@ from fedpoison.models.backward import layerwise
 from fedpoison.models.backward.chooser import CHUNK, ModuleGradients
 from fedpoison.models.backward.passes import Footprint
 from fedpoison.models.backward.stacked_modules import (
-    StackedModules,
-    StackedPerceptrons,
-    can_be_stacked,
     is_perceptron,
 )
-from fedpoison.models.base import Learner, LocalModel, Options, Outers, StackedModels, room_for
+from fedpoison.models.base import Learner, LocalModel, Options, Outers, StackedModels
 from fedpoison.models.modules import anatomy, moving_buffers
 from fedpoison.models.modules.forward import Forward
 from fedpoison.models.modules.local_module import LocalModule
@@ -37,7 +34,6 @@ from fedpoison.support.streams import seeded
 
 _CALIBRATION = 512
 _PASSES_FOR_WEIGHTS, _PASSES_FOR_STATISTICS = 100, 1000  # the most, for buffers to settle
-_SMALL_STEP = 30_000_000  # multiplications, beside which PyTorch's overhead for a step counts
 _SCORES = 1 << 25  # the most that one pass gives, since a language model has many for each token
 
 
@@ -155,30 +151,12 @@ class ModuleLearner(Learner):
         return forward
 
     def trains_together(self, batches: Sequence[int]) -> int:
-        batch = max(batches)
-        tokens = batch * (self._data.width if self._outline.takes_integers else 1)
-        slow = self._gradients.convolves or tokens * self.dim > _SMALL_STEP
-        if (slow and backend(self.device).fits_to_cache) or batch > min(CHUNK, self._most):
-            return 1
-        if not self._is_perceptron:
-            mostly_full = 2 * batches.count(batch) > len(batches)
-            if not (mostly_full and self._can_be_stacked):
-                return 1
-        room = room_for(self.dim, batches, self.device)
-        return min(room, self._gradients.fitting(room * batch) // batch)
-
-    @cached_property
-    def _is_perceptron(self) -> bool:
-        return is_perceptron(self._trained)
-
-    @cached_property
-    def _can_be_stacked(self) -> bool:
-        stateless = not (self.is_random or [*self._tested.module.buffers()])
-        return stateless and can_be_stacked(self._trained, self._trial)
+        tokens = self._data.width if self._outline.takes_integers else 1
+        has_buffers = next(self._tested.module.buffers(), None) is not None
+        return self._gradients.to_stack(batches, tokens, self._most, has_buffers=has_buffers)
 
     def stacked_models(self, parameters: Tensor, count: int) -> StackedModels:
-        kind = StackedPerceptrons if self._is_perceptron else StackedModules
-        return kind(self._trained, parameters, count)
+        return self._gradients.stacked(parameters, count)
 
     @cached_property
     def _gains_from_channels_last(self) -> bool:

@@ -33,7 +33,7 @@ class Estimate:
 class _Kind(NamedTuple):
     """What a run's time depends on."""
 
-    model: str
+    model: str  # with the algorithm
     rule: str
     attack: str
     probes: bool  # whether the attack's time goes with the rule's
@@ -44,7 +44,8 @@ class _Kind(NamedTuple):
         attack = e.attack if e.poisons else None
         probes = Knowledge.DEFENCE in e.threat.knows
         rule, name = (str(show(part.describe())) if part else "" for part in (e.strategy, attack))
-        return cls(e.model.title, rule, name, probes, round_cost(e))
+        model = f"{e.model.title} by {e.method.algorithm.title}"
+        return cls(model, rule, name, probes, round_cost(e))
 
     @property
     def traits(self) -> set[tuple[object, ...]]:
