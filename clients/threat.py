@@ -5,6 +5,7 @@ from functools import cached_property, reduce
 from operator import or_
 
 from fedpoison.clients.attack import Attack, TargetedAttack
+from fedpoison.clients.attacks.benign import Benign
 from fedpoison.clients.tools.inversions import ClosedForm
 from fedpoison.clients.tools.poison_data import PoisonData
 from fedpoison.clients.view import Knowledge
@@ -14,6 +15,11 @@ from fedpoison.models.parameters import Parameters
 from fedpoison.models.task import LearningTask
 from fedpoison.population.plan import Population
 from fedpoison.settings import is_same_each_round
+
+
+def is_honest(attack: Attack | None, level: str, poison_data: PoisonData) -> bool:
+    """Whether attackers with these settings do just what honest sources would."""
+    return type(attack) is Benign and level == "gradient" and not poison_data.bounds_or_fixes
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ MODULES = (
     "strategies.flower sweeps thresholds training"
 )
 MEMBERS = {
-    "Algorithm": "parts check start broadcast train derive aggregate apply",
+    "Algorithm": "parts check start broadcast train sent derive aggregate apply",
     "Sources": "round parameters told sizes steps rate generators train rows recall "
     "remember __len__",
     "Replies": "round share sizes reported combined __len__",

@@ -33,13 +33,17 @@ def timeless(table):
 
 def honest_reply(federation, parameters, round=1, index=0, cohorts=1):
     """What one cohort sends at this model."""
-    broadcast = federation.server.broadcast(round)._replace(parameters=parameters)
+    broadcast = federation.server.broadcast(federation.population.plan(round))._replace(
+        parameters=parameters
+    )
     return federation.honest(index, cohorts).reply(broadcast, federation.population.plan(round))
 
 
 def attackers_reply(federation, parameters, round=1):
     """What the attackers send at this model, after the honest."""
-    broadcast = federation.server.broadcast(round)._replace(parameters=parameters)
+    broadcast = federation.server.broadcast(federation.population.plan(round))._replace(
+        parameters=parameters
+    )
     honest = honest_reply(federation, parameters, round)
     return federation.byzantine.reply(broadcast, federation.population.plan(round), honest)
 

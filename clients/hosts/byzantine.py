@@ -14,7 +14,7 @@ from fedpoison.clients.view import Knowledge
 from fedpoison.gradients import Stacked
 from fedpoison.population.plan import Plan, Senders, within
 from fedpoison.settings.plugins import blamed
-from fedpoison.support.records import ATTACK, WITHHELD
+from fedpoison.support.records import ATTACK, GROUP_WITHHELD, WITHHELD
 from fedpoison.training.memory import Memory
 from fedpoison.training.reply import SIZE, Broadcast, Reply, joined
 
@@ -63,7 +63,7 @@ def _together(replies: dict[int, Reply], everyone: Senders) -> Reply:
         for index, reply in replies.items()
         for name, value in reply.diagnostics.items()
     }
-    if all(ATTACK + WITHHELD in reply.diagnostics for reply in each):
-        diagnostics[ATTACK + WITHHELD] = 1.0
+    if any(withheld := [ATTACK + WITHHELD in reply.diagnostics for reply in each]):
+        diagnostics[ATTACK + WITHHELD if all(withheld) else GROUP_WITHHELD] = 1.0
     senders = everyone.at(np.searchsorted(everyone.numbers, numbers))
     return Reply(senders, Stacked([reply.rows for reply in each]), parts, diagnostics)

@@ -117,7 +117,7 @@ class Members:
             gradients=hook("local_gradients"),
             parameters=hook("local_parameters"),
         )
-        return self.half.trained(sources(self._poisoned, tampering))
+        return self.half.reply(sources(self._poisoned, tampering))
 
     @cached_property
     def _clean(self) -> LocalData:

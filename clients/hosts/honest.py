@@ -1,6 +1,7 @@
 """What honest sources do in a round, and the client that hosts a cohort of them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,10 +53,15 @@ class SourceHalf:
         if not len(sources):
             parameters = sources.parameters
             return Reply(sources._senders, Dense(parameters.new_empty(0, len(parameters))))
-        return self.sent(self.trained(sources), sources._memory, sources.round)
-
-    def sent(self, reply: Reply, memory: Memory, round: int, kept_as: str = "momentum") -> Reply:
-        return self.sender.sent(reply, memory, round, kept_as) if self.sender else reply
+        reply = self.trained(sources)
+        if self.sender:
+            reply = self.sender.sent(reply, sources._memory, sources.round, "momentum")
+        if self.algorithm.parts:
+            with self._guarded(sources):
+                self.algorithm.sent(
+                    sources, {name: reply.parts[name] for name in self.algorithm.parts}
+                )
+        return reply
 
     def trained(self, sources: Sources) -> Reply:
         """What the algorithm gives, before momentum and `send`."""
@@ -63,27 +69,28 @@ class SourceHalf:
         if is_built_in(type(self.algorithm)):
             parts: dict[str, Any] = dict(self.algorithm.train(sources))
         else:
-            parts = self._trained_with_care(sources)
+            with self._guarded(sources):
+                parts = _checked(self.algorithm.train(sources), self.algorithm.parts, sources)
+                if missing := {UPDATE, *self.algorithm.parts} - parts.keys():
+                    raise ClientError(f"`train` returned no {min(missing)!r}")
         if self.reports_loss:
             parts[LOSS] = sources._losses()
         rows = parts.pop(UPDATE)
         rows = rows if isinstance(rows, Gradients) else Dense(rows)
         return Reply(sources._senders, rows, sources._trained | parts)
 
-    def _trained_with_care(self, sources: Sources) -> dict[str, Any]:
-        """A user's algorithm gets seeded generators, and its answer is checked."""
-        first = int(sources._senders.numbers[0])
-        with self.seeded(sources.round, first), blamed(self.algorithm, f"in round {sources.round}"):
-            parts = _checked(self.algorithm.train(sources), self.algorithm.parts, sources)
-            for name in {UPDATE, *self.algorithm.parts} - parts.keys():
-                raise ClientError(f"`train` returned no {name!r}")
-        return parts
-
     def derived(self, sources: Sources, rows: Gradients) -> dict[str, Tensor]:
         """The parts that follow from these rows."""
-        with blamed(self.algorithm, f"in round {sources.round}"):
+        with self._guarded(sources):
             given = self.algorithm.derive(sources, rows.dense())
             return _checked(given, self.algorithm.parts, sources)
+
+    @contextmanager
+    def _guarded(self, sources: Sources) -> Iterator[None]:
+        """A user's algorithm gets seeded generators, and the blame for a failure."""
+        first = int(sources._senders.numbers[0])
+        with self.seeded(sources.round, first), blamed(self.algorithm, f"in round {sources.round}"):
+            yield
 
 
 @dataclass(eq=False)

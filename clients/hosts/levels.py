@@ -98,7 +98,9 @@ class DataLevel(Level):
             index = torch.from_numpy(turn.present)
             rows, parts = rows.select(index), {name: part[index] for name, part in parts.items()}
         reply = Reply(turn.senders, rows, parts, diagnostics)
-        return members.half.sent(reply, turn.memory, turn.plan.round, "momentum of poisons")
+        if (sender := members.half.sender) is None:
+            return reply
+        return sender.sent(reply, turn.memory, turn.plan.round, "momentum of poisons")
 
     @staticmethod
     def as_held(kept: Samples, poisons: int, poison_data: PoisonData) -> Samples:

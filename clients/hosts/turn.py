@@ -67,7 +67,8 @@ class Turn:
         view, parameters = self.view(), self.broadcast.parameters
         rows = checks.rows(self.team.attack.gradients(view), view.poisons, parameters)
         half = self.team.members.half
-        derived = half.derived(self._sources(NO_DATA), rows) if half.algorithm.parts else {}
+        is_made_up = half.algorithm.parts and rows is not vars(view).get("own")
+        derived = half.derived(self._sources(NO_DATA), rows) if is_made_up else {}
         parts = self._completed(view._trained | derived | view._claims)
         if LOSS in parts and not half.reports_loss:  # nobody has asked for it
             del parts[LOSS]
@@ -119,9 +120,7 @@ class Turn:
         )
 
     def _trained(self, view: View) -> Reply:
-        members = self.team.members
-        trained = members.train(self.team.attack, view, self.state, self._sources)
-        return members.half.sent(trained, self.memory, self.plan.round)
+        return self.team.members.train(self.team.attack, view, self.state, self._sources)
 
     def _completed(self, parts: dict[str, Tensor], *, for_rule: bool = False) -> dict[str, Tensor]:
         for name, part in self.team.facts.parts.items():

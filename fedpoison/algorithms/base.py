@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from fedpoison.algorithms.parts import Part
@@ -19,7 +20,7 @@ State = dict[str, Any]
 class Algorithm(Component):
     """A way of training. Subclass it, and write the methods in which yours differs from FedAvg.
 
-    `train` and `derive` run at the sources and the others on the server, which may be another
+    `train`, `sent` and `derive` run at the sources and the others on the server, which may be another
     process. `parts` declares what a source sends beside its "update".
 
     Examples:
@@ -53,8 +54,12 @@ class Algorithm(Component):
         return {}
 
     def broadcast(self, state: State) -> Mapping[str, Tensor]:
-        """What the sources are told beside the model. By default, each tensor of the state."""
-        return {name: value for name, value in state.items() if isinstance(value, Tensor)}
+        """What goes out with the model. By default, the state's tensors and numbers."""
+        return {
+            name: value if torch.is_tensor(value) else torch.tensor(value, dtype=torch.float64)
+            for name, value in state.items()
+            if isinstance(value, Tensor | int | float)
+        }
 
     def train(self, sources: Sources) -> Mapping[str, Tensor | Gradients]:
         """The sources' half of a round.
@@ -66,6 +71,14 @@ class Algorithm(Component):
             Their (n, d) "update", and each of `parts` with a first axis of n.
         """
         return {UPDATE: sources.train()}
+
+    def sent(self, sources: Sources, parts: Mapping[str, Tensor]) -> None:
+        """Called after `train`, for sources that must remember just what the server has got.
+
+        Args:
+            sources: as in `train`.
+            parts: each of `parts` as it left them, after any `send`.
+        """
 
     def derive(self, sources: Sources, updates: Tensor) -> Mapping[str, Tensor]:
         """The parts that follow from an update, for attackers whose attack gives only that.

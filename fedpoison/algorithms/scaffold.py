@@ -37,11 +37,12 @@ class Scaffold(Algorithm):
         return {"control": torch.zeros_like(parameters)}
 
     def train(self, sources: Sources) -> Mapping[str, Tensor]:
-        controls = sources.recall("control")
-        updates = sources.train(correction=sources.told["control"] - controls)
-        changes = self.derive(sources, updates)["control"]
-        sources.remember("control", controls.add_(changes))
-        return {"update": updates, "control": changes}
+        updates = sources.train(correction=sources.told["control"] - sources.recall("control"))
+        return {"update": updates, **self.derive(sources, updates)}
+
+    def sent(self, sources: Sources, parts: Mapping[str, Tensor]) -> None:
+        # Not by the true change: what `send` cut from it would part c from the mean cᵢ for good.
+        sources.remember("control", sources.recall("control").add_(parts["control"]))
 
     def derive(self, sources: Sources, updates: Tensor) -> Mapping[str, Tensor]:
         if not sources.rate:  # as at a schedule's end, where an update tells nothing

@@ -16,6 +16,7 @@ from fedpoison.algorithms.replies import Inbox, Replies
 from fedpoison.algorithms.sources import described
 from fedpoison.errors import ClientError
 from fedpoison.gradients import linalg
+from fedpoison.population.plan import Plan, Population
 from fedpoison.settings.plugins import blamed
 from fedpoison.settings.plugins.holdings import seeded_for
 from fedpoison.strategies import Aggregate, Context
@@ -55,17 +56,16 @@ class Server:
         parameters: Tensor,
         parts: Mapping[str, Part],
         context: Callable[[Tensor, int], Context],
-        participants: int,
-        seed: int,
+        population: Population,
     ) -> None:
         self.parameters, self._method, self._algorithm = parameters, method, method.algorithm
-        self._parts, self._context, self._participants = parts, context, participants
+        self._parts, self._context, self._population = parts, context, population
         self._held = {name: part.held for name, part in parts.items() if part.held is not None}
         self._backend, optimizer = backend(parameters), method.optimizer
         self._optimizer = None if optimizer.is_plain else optimizer.build([parameters])
         self._rate = optimizer.lr
         users = [method.rule, optimizer, method.constraint, method.algorithm]
-        self.seeded = seeded_for(users, seed, "server", parameters.device)
+        self.seeded = seeded_for(users, population.seed, "server", parameters.device)
         self._project()
         with self.seeded(0), blamed(self._algorithm, "to start"):
             self._state = _as_state(self._algorithm.start(parameters.clone()), "start")
@@ -73,12 +73,16 @@ class Server:
         self.norms: list[float] = []  # of past aggregates, which the loop adds as it reads them
         self._last: Aggregate | None = None
 
-    def broadcast(self, round: int) -> Broadcast:
+    def broadcast(self, plan: Plan) -> Broadcast:
+        round, population = plan.round, self._population
+        is_void = population.availability < 1 and not self._method.rule.accepts(
+            population.count(plan)
+        )
         with blamed(self._algorithm, f"in round {round}"):
             told = self._algorithm.broadcast(self._state)
             if not isinstance(told, dict) or not all(map(torch.is_tensor, told.values())):
                 raise ClientError(f"`broadcast` must return tensors by name, not {described(told)}")
-        return Broadcast(round, self.parameters, {**told, **self._held})
+        return Broadcast(round, self.parameters, {**told, **self._held}, is_void)
 
     def aggregate(self, round: int, honest: Reply, poisons: Reply | None, faulty: int) -> Outcome:
         """It changes nothing. So many rows were `faulty`, and have been left out."""
@@ -90,7 +94,9 @@ class Server:
             answer = replies.answer()
         if answer is not None:
             with blamed(self._algorithm, f"in round {round}"):
-                given = self._algorithm.aggregate(self._state, Replies(replies, self._participants))
+                given = self._algorithm.aggregate(
+                    self._state, Replies(replies, self._population.total)
+                )
                 combined = self._checked(given)
         ended = self._clock(round)
         return Outcome(replies, answer, combined, ended and began and ended - began)

@@ -105,7 +105,7 @@ class Sources:
         """As `train`, in a form that need not be written out."""
         return self._rows(self._job)
 
-    def recall(self, name: str, first: Tensor | None = None) -> Tensor:
+    def recall(self, name: str, first: Tensor | float | None = None) -> Tensor:
         """What each was last given by `remember`.
 
         Args:
@@ -115,11 +115,15 @@ class Sources:
         Returns:
             (n, …), a copy.
         """
-        first = torch.zeros_like(self._job.parameters) if first is None else first
+        parameters = self._job.parameters
+        if not isinstance(first, Tensor):
+            first = torch.zeros_like(parameters) if first is None else parameters.new_tensor(first)
         return self._memory.recall(f"algorithm's {name}", self._senders.numbers, first).clone()
 
     def remember(self, name: str, values: Tensor) -> None:
         """Each keeps its row until it next takes part. The server never sees it.
+
+        Nothing is kept from a round in which too few take part for a step.
 
         Args:
             name: what to keep it under.
@@ -127,7 +131,8 @@ class Sources:
         """
         if not isinstance(values, Tensor) or values.shape[:1] != (len(self),):
             raise ClientError(f"`remember` needs {len(self)} rows, not {described(values)}")
-        self._memory.keep(f"algorithm's {name}", self._senders.numbers, values.detach().clone())
+        if not self._broadcast.is_void:
+            self._memory.keep(f"algorithm's {name}", self._senders.numbers, values.detach().clone())
 
     def _rows(self, job: Job) -> Gradients:
         if job.data is NO_DATA:

@@ -221,6 +221,6 @@ def _source_rows(setup: Setup, copies: int = 3) -> int:
         return 0
     seen = min(population.sources, population.honest_rows * method.rounds)
     links, vectors = chain_of(method.send) if method.send else [], len(method.sent_parts)
-    kept = (1 + vectors) * sum(getattr(link, "error_feedback", False) for link in links) + vectors
+    kept = sum(getattr(link, "error_feedback", False) for link in links) + vectors
     kept += 1 if method.momentum and population.sampled else 0
     return (copies + 4 * vectors + (1 if links else 0)) * _rows_at_once(setup) + seen * kept

@@ -17,7 +17,7 @@ from pydantic import (
 from fedpoison.algorithms import Algorithm, FedAvg, FedSGD
 from fedpoison.algorithms.method import Method
 from fedpoison.clients import Attack, Benign
-from fedpoison.clients.threat import Threat
+from fedpoison.clients.threat import Threat, is_honest
 from fedpoison.clients.tools.poison_data import PoisonData
 from fedpoison.data import Arrays, Data
 from fedpoison.data.lazy import Lazy
@@ -237,8 +237,9 @@ class Experiment(Settings):
 
     @cached_property
     def population(self) -> Population:
-        plain = self.level == "gradient" and not self.poison_data.bounds_or_fixes
-        behave = not (self.attack and self.poisons) or (type(self.attack) is Benign and plain)
+        behave = not (self.attack and self.poisons) or is_honest(
+            self.attack, self.level, self.poison_data
+        )
         held_out = 0 if isinstance(self.data, Synthetic) else self.validation  # or drawn apart
         return Population(
             **self._values("seed sources partition batch sampled availability"),

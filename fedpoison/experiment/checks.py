@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from fedpoison.algorithms import FedSGD
+from fedpoison.algorithms import Algorithm, FedSGD
 from fedpoison.algorithms.parts import check_parts
 from fedpoison.clients import Attack, Knowledge
 from fedpoison.clients.attack import check_declaration
@@ -217,6 +217,8 @@ def _check_algorithm(e: "Experiment") -> None:
     if e.sources is None and type(algorithm) is not FedSGD:
         raise ConfigError(f"{name} needs `sources`: without it, each datum is a participant")
     check_parts(algorithm.parts, name)
+    if algorithm.parts and type(algorithm).train in (Algorithm.train, FedSGD.train):
+        raise ConfigError(f"{name} declares `parts`, so it needs a `train` that returns them")
     if e.method.sent_parts and (e.rule.server_data or Needs.EVALUATE in e.rule.needs):
         raise ConfigError(
             f"{e.rule.title} tests rows on the server's data, which cannot judge the "

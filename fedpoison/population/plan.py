@@ -168,6 +168,11 @@ class Population:
         """What a rule knows each participant as."""
         return numpy_stream(self.seed, "aliases").permutation(self.total)
 
+    def count(self, plan: Plan) -> int:
+        """How many take part."""
+        honest = self.size if plan.honest is None else len(plan.honest)
+        return honest + (self.poisons if plan.attackers is None else len(plan.attackers))
+
     def cohort(self, index: int, cohorts: int) -> range:
         """One of `cohorts` equal runs of the participants that hold the honest data."""
         return range(self.size * index // cohorts, self.size * (index + 1) // cohorts)

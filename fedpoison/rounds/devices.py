@@ -9,7 +9,7 @@ from fedpoison.rounds import graphs
 from fedpoison.rounds.round import Rounds
 from fedpoison.run_setup import Setup
 from fedpoison.support.backends import backend
-from fedpoison.support.records import ATTACK, Record, read
+from fedpoison.support.records import Record, read
 from fedpoison.training.reply import Reply
 
 
@@ -46,7 +46,7 @@ class DeviceRounds:
         before, replies = self._last
         self._rounds.server.restore(before)
         self._optimistic, self._last, self._replay = False, None, None
-        kept = {key: value for key, value in record.items() if key.startswith(ATTACK)}
+        kept = {key: record[key] for key in replies[2].diagnostics} if replies[2] else {}
         return read({**kept, **self._rounds.step(*replies), **measure()})
 
     def _step_at_once(self, plan: Plan, honest: Reply, poisons: Reply | None) -> Record:

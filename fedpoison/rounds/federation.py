@@ -16,7 +16,7 @@ from fedpoison.clients.hosts.group import Members
 from fedpoison.clients.hosts.honest import HonestClient, SourceHalf
 from fedpoison.clients.hosts.levels import Level
 from fedpoison.clients.hosts.turn import Team
-from fedpoison.clients.threat import Group
+from fedpoison.clients.threat import Group, is_honest
 from fedpoison.gradients import Gradients
 from fedpoison.metrics import Evaluation, Subject
 from fedpoison.models.parameters import Parameters, parameters_at
@@ -117,7 +117,8 @@ class Federation:
         is_data, floor = threat.level == "data", self.setup.task.model.gradient_floor
         # They train as the attack says, and keep their momentum, but skip `send`.
         local = method.local and attack.local_training(method.local)
-        theirs = replace(method, local=local, send=None)
+        send = method.send if is_honest(attack, threat.level, threat.poison_data) else None
+        theirs = replace(method, local=local, send=send)
         trainer = theirs.trainer(self.learner, self.population.batch, seed)
         members = Members(
             places=group.places,

@@ -38,8 +38,7 @@ class Oracle:
         self.true_model = parameters_at("true", setup.task.data, self._learner) if known else None
 
     def server(self, start: Tensor, parts: Mapping[str, Part]) -> Server:
-        setup = self._setup
-        return Server(setup.method, start, parts, self.context, setup.population.total, setup.seed)
+        return Server(self._setup.method, start, parts, self.context, self._roster.population)
 
     def honest_client(self, cohort: range) -> HonestClient:
         """A new one, which remembers nothing."""

@@ -58,7 +58,7 @@ class Rounds:
     def play(self, round: int, step: Step | None = None) -> Record:
         """Gives the round's numbers. A GPU has a `step` of its own, around the usual one."""
         plan = self.population.plan(round)
-        broadcast = self.server.broadcast(round)
+        broadcast = self.server.broadcast(plan)
         honest = self.link.train(broadcast, plan)
         poisons = self.link.attack(broadcast, plan, honest, self.server.rule_states.get(UPDATE))
         record = dict(poisons.diagnostics) if poisons else {}

@@ -15,6 +15,8 @@ from fedpoison.settings.base import Settings
 from fedpoison.settings.plugins import digests
 from fedpoison.settings.values import spelling
 
+_KEYS = {"algorithm", "attack", "strategy"}  # whose names a newcomer may mix up
+
 
 class Component(Settings):
     """A part of an experiment, given as a name, a table of name and parameters, or an object."""
@@ -86,7 +88,8 @@ class Component(Settings):
             if "adopt" in vars(wrapper) and (adopted := wrapper.adopt(found, parameters)):
                 return adopted
         raise ConfigError(
-            f"{cls.kind} must be a name, a table or a {cls.__name__}, not {brief(found)}"
+            f"{cls.kind} must be a name, a table or a subclass of {cls.__name__}, not "
+            + (f"the class {found.__name__}" if isinstance(found, type) else brief(found))
         )
 
     @classmethod
@@ -126,6 +129,11 @@ class Component(Settings):
         if spelt in installed:
             return plugins.load_installed(installed[spelt])
         if spelt not in choices:
+            for other in Component.__subclasses__():
+                if {cls.kind, getattr(other, "kind", "")} <= _KEYS and spelt in other.built_in():
+                    raise ConfigError(
+                        f"{name!r} is no {cls.kind}: give it as the key `{other.kind}`"
+                    )
             raise unknown(cls.kind, name, [*choices, *installed])
         return choices[spelt]
 

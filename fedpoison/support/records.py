@@ -15,9 +15,11 @@ Record = Mapping[str, float | Tensor]
 ATTACK, STRATEGY = "attack.", "strategy."
 ALL_DROPPED = "all_poisons_dropped"
 WITHHELD = "attack_withheld"
+GROUP_WITHHELD = "group_withheld"
 TOO_FEW = "too_few_rows"
 RULE_SECONDS = "rule_seconds"  # the one column that differs when a run is repeated
 CAUTIONS = {
+    GROUP_WITHHELD: "a group of the attackers had no attack to send,",
     ALL_DROPPED: "every poison held NaN or infinity, and was dropped before the rule,",
     TOO_FEW: "too few participants answered for the rule, so the model stayed as it was,",
 }

@@ -21,6 +21,7 @@ class Broadcast(NamedTuple):
     round: int
     parameters: Tensor
     told: Mapping[str, Tensor]
+    is_void: bool = False  # too few take part for a step, so the algorithm must remember nothing
 
 
 @dataclass(slots=True)

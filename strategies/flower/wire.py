@@ -27,15 +27,16 @@ class Order(NamedTuple):
 def write_order(order: Order, broadcast: Broadcast) -> RecordDict:
     """The content of a message that asks a node to train."""
     arrays = to_record(parameters=broadcast.parameters, **named_as_parts(broadcast.told))
-    config = ConfigRecord({**order._asdict(), "round": broadcast.round})
+    config = ConfigRecord({**order._asdict(), "round": broadcast.round, "void": broadcast.is_void})
     return RecordDict({"arrays": arrays, "config": config})
 
 
 def read_order(content: RecordDict, device: torch.device) -> tuple[Order, Broadcast]:
     """The other way."""
     config: dict[str, Any] = dict(content.config_records["config"])
-    tensors, round = to_tensors(content.array_records["arrays"], device), config.pop("round")
-    return Order(**config), Broadcast(round, tensors["parameters"], parts_among(tensors))
+    tensors = to_tensors(content.array_records["arrays"], device)
+    round, is_void = config.pop("round"), config.pop("void")
+    return Order(**config), Broadcast(round, tensors["parameters"], parts_among(tensors), is_void)
 
 
 def named_as_parts(parts: Mapping[str, Value]) -> dict[str, Value]:

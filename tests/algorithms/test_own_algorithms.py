@@ -123,7 +123,10 @@ def test_numbers_that_leave_without_noise_have_no_epsilon():
         ({"train": lambda _, s: {"update": s.train(), "stpes": s.steps}}, "unknown part 'stpes'"),
         ({"train": lambda _, s: {"update": s.train(correction=s.steps)}}, "`correction` must have"),
         ({"train": lambda _, s: s.remember("x", s.parameters)}, "`remember` needs 8 rows"),
-        ({"parts": {"extra": Vector()}}, "`train` returned no 'extra'"),
+        (
+            {"parts": {"extra": Vector()}, "train": lambda _, s: {"update": s.train()}},
+            "`train` returned no 'extra'",
+        ),
         ({"aggregate": lambda _, state, r: r.combined("update")}, "`aggregate` must return"),
         ({"aggregate": lambda _, state, r: r.reported["steps"]}, "report no 'steps'"),
         ({"apply": lambda *_: None}, "`apply` returned None, not the next state"),
@@ -137,7 +140,9 @@ def test_a_mistake_is_told_in_the_algorithm_s_name(body, message):
         fp.run(uneven(algorithm=mine))
 
 
-@pytest.mark.parametrize("parts", [{"steps": Number}, ["steps"], {"loss": Number()}])
+@pytest.mark.parametrize(
+    "parts", [{"steps": Number}, ["steps"], {"loss": Number()}, {"unsent": Number()}]
+)
 def test_wrong_parts_are_refused(parts):
     with pytest.raises(fp.ConfigError, match="part"):
         uneven(algorithm=type("Mine", (Algorithm,), {"__module__": __name__, "parts": parts}))

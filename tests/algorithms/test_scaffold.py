@@ -6,6 +6,7 @@ import torch
 
 import fedpoison as fp
 from fedpoison.clients import Attack, Knowledge
+from fedpoison.strategies import Aggregate, TolerantRule
 from fedpoison.training.send import privacy
 from fedpoison.training.updates import UpdateTrainer
 from tests.algorithms.loops import Plain, uneven
@@ -123,6 +124,7 @@ def test_send_covers_the_change_which_costs_privacy_and_bytes_as_a_second_row_do
         ({"local": {"optimizer": "adam"}}, "plain steps"),
         ({"local": {"optimizer": {"name": "sgd", "momentum": 0.9}}}, "no momentum"),
         ({"strategy": "fltrust"}, "cannot judge the 'control'"),
+        ({"strategy": "scaffold"}, "give it as the key `algorithm`"),
         ({"algorithm": "fedsgd"}, "leave out `local`"),
     ],
 )
@@ -157,3 +159,52 @@ def test_a_trimmed_mean_stops_a_lie_about_the_change_only_on_whole_data():
         return fp.run(fp.Experiment(**task, **recipe, **lie, **changes)).metrics["error"]
 
     assert error(strategy="cwtm") < 0.4 < 3 < error(strategy="cwtm", batch=16) < 1e4 < error()
+
+
+class Trusting(TolerantRule):
+    def aggregate(self, gradients, state, context):
+        return Aggregate(gradients.mean())
+
+
+@ENGINES
+@pytest.mark.parametrize(
+    "changes",
+    [{"send": "clip(radius=0.5)"}, {"availability": 0.7, "strategy": Trusting(f=2)}],
+    ids=["changes that are cut short", "rounds that take no step"],
+)
+def test_the_server_s_control_stays_the_mean_of_the_sources(play, changes):
+    taken = []
+    experiment = uneven(algorithm="scaffold", rounds=12, **changes)
+    result = play(experiment, on_round=lambda run, round, checkpoint: taken.append(checkpoint()))
+    controls = [kept["algorithm's control"] for kept in taken[-1]["sources"].values()]
+    torch.testing.assert_close(taken[-1]["server"]["algorithm"]["control"], sum(controls) / 8)
+    assert experiment.send or "too_few_rows" in result.history
+
+
+def test_an_attacker_that_sends_what_it_trained_is_honest_even_with_momentum():
+    class Idle(Attack):
+        knows = Knowledge.OWN_DATA
+
+        def gradients(self, view):
+            return view.own
+
+    experiment = uneven(algorithm="scaffold", momentum=0.9, attack="benign", **ATTACKED)
+    assert_same(fp.run(experiment.replace(attack=Idle)), fp.run(experiment).parameters)
+
+
+def test_a_change_that_is_not_finite_is_left_out_and_counted():
+    class Broken(Attack):
+        def gradients(self, view):
+            view.report(control=torch.full((4,), torch.nan))
+            return torch.zeros(4)
+
+    result = fp.run(uneven(algorithm="scaffold", attack=Broken, **ATTACKED))
+    assert result.parameters.isfinite().all()
+    assert result.history[["dropped", "dropped_control"]].sum().tolist() == [0, 6]
+
+
+@pytest.mark.parametrize("send", ["clip(radius=0.1)", "top-k(share=0.5, error_feedback=true)"])
+def test_it_reaches_the_same_optimum_through_send(send):
+    experiment = uneven(algorithm="scaffold", batch=None, local={"steps": 5}, rounds=300)
+    found, best = (fp.run(e).parameters for e in (experiment.replace(send=send), experiment))
+    torch.testing.assert_close(found, best)

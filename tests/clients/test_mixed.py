@@ -123,10 +123,16 @@ def test_it_is_undelivered_only_if_every_group_s_attack_is(small):
             view.withhold()
             return view.parameters
 
-    statuses = [
-        fp.run(small(attack=mixed(Idle, other), rounds=2)).status for other in (Idle, "ipm")
-    ]
-    assert statuses == ["undelivered", "unconverged"]
+    assert fp.run(small(attack=mixed(Idle, Idle), rounds=2)).status == "undelivered"
+    with pytest.warns(UserWarning, match="a group of the attackers had no attack"):
+        assert fp.run(small(attack=mixed(Idle, "ipm"), rounds=2)).status == "unconverged"
+
+
+def test_a_benign_group_is_honest(small):
+    e = small(attack="benign", sources=8, compromised=True, momentum=0.5, send="clip(radius=0.01)")
+    torch.testing.assert_close(
+        fp.run(e.replace(attack=mixed("benign", "benign"))).parameters, fp.run(e).parameters
+    )
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ class GradientStrategy(Strategy):
     ) -> Iterable[Message]:
         server = self._rounds.server
         server.parameters.copy_(wire.to_tensors(arrays, server.parameters.device)["parameters"])
-        return self._link.orders(server.broadcast(server_round))
+        return self._link.orders(server.broadcast(self._rounds.population.plan(server_round)))
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]

@@ -197,10 +197,10 @@ class ModuleLearner(Learner):
 
     def state_dict(self, parameters: Tensor) -> dict[str, Tensor]:
         named, trained = self._tested.named(parameters), self._outline.layout.trained
-        buffers = self._first_buffers | self._buffers_at(parameters)
-        buffers |= {name: named[first] for name, first in trained.items()}
+        tensors = self._first_buffers | self._buffers_at(parameters)
+        tensors |= {name: named[first] for name, first in trained.items()}
         saved = anatomy.tensors_of(self._tested.module)
-        return {name: buffers.get(name, tensor.detach()) for name, tensor in saved.items()}
+        return {name: tensors.get(name, tensor.detach()) for name, tensor in saved.items()}
 
     def flat(self, state_dict: Mapping[str, Tensor]) -> Tensor:
         trained = self._outline.layout.trained

@@ -26,10 +26,10 @@ class LocalModule(LocalModel):
             self.parameters, self._forward.named(parameters).values(), strict=True
         ):
             parameter.copy_(given)
-        for name, parameter in self._forward.module.named_buffers():
+        for name, buffer in self._forward.module.named_buffers():
             if name in self._first:
                 given = buffers.get(name, self._first[name])
-                parameter.resize_as_(given).copy_(given)
+                buffer.resize_as_(given).copy_(given)
 
     @torch.enable_grad()
     def backward(self, samples: Samples) -> Tensor:

@@ -47,6 +47,9 @@ class RuleReport(Recorder):
         if notes:
             with blamed(replies.rule, f"in round {plan.round}"):
                 record |= numbers(notes, STRATEGY)
+        for name, other in replies.answers.items():
+            if other is not answer and other and (lost := other.diagnostics["dropped"]):
+                record[f"{STRATEGY}dropped_{name}"] = lost
         if answer is None and not replies.rule.accepts(len(replies.rows)):
             record[TOO_FEW] = 1.0
         if dropped and _none_finite(replies.honest):

@@ -110,8 +110,9 @@ class Sender:
     """What a source does to its reply before it leaves: `momentum`, and then the chain `send`.
 
     With a momentum of β it sends m ← β·m + (1 − β)·row in place of its row, from m = 0. The chain
-    takes the row and each part that it `covers` by itself, with a state and a random stream for
-    each source, whichever client hosts that.
+    takes the row and each part that it `covers` by itself, with a random stream for each source,
+    whichever client hosts that. It keeps a state for the row alone: an algorithm that makes up for
+    what a part has lost would diverge if error feedback did so too.
     """
 
     momentum: float
@@ -128,13 +129,13 @@ class Sender:
             reply = replace(reply, rows=Dense(rows))
         if self.send is None:
             return reply
-        chained = partial(self._chained, self.send, memory, sources.tolist(), round)
-        parts = {name: chained(f"send {name}", reply.parts[name].clone()) for name in self.covers}
-        rows = chained("send", reply.rows.dense())
+        chained = partial(self._chained, self.send, sources.tolist(), round)
+        parts = {n: chained(Memory(), f"send {n}", reply.parts[n].clone()) for n in self.covers}
+        rows = chained(memory, "send", reply.rows.dense())
         return replace(reply, rows=Dense(rows), parts={**reply.parts, **parts})
 
     def _chained(
-        self, send: Send, memory: Memory, sources: list[int], round: int, name: str, rows: Tensor
+        self, send: Send, sources: list[int], round: int, memory: Memory, name: str, rows: Tensor
     ) -> Tensor:
         links, seeded = chain_of(send), seeded_for([send], self.seed, name, rows.device)
         for row, source in zip(rows, sources, strict=True):
