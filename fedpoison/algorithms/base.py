@@ -20,8 +20,8 @@ State = dict[str, Any]
 class Algorithm(Component):
     """A way of training. Subclass it, and write the methods in which yours differs from FedAvg.
 
-    `train`, `sent` and `derive` run at the sources and the others on the server, which may be another
-    process. `parts` declares what a source sends beside its "update".
+    `train`, `sent` and `derive` run at the sources, and the others on the server, which may be
+    another process. `parts` declares what a source sends beside its "update".
 
     Examples:
         >>> class Cautious(Algorithm):
