@@ -6,6 +6,7 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.image import imread
@@ -54,7 +55,8 @@ def test_a_script_plans_its_full_size_and_draws_its_quick_one(name, cli, monkeyp
     assert result.exit_code == 0, result.output
     runs = pd.read_csv("results.csv")
     assert set(runs["status"]) <= {"converged", "unconverged", "measured"}
-    assert runs.loc[:, "status":].select_dtypes("number").notna().any(axis=1).all()
+    trained = runs[runs["status"] != "measured"].loc[:, "status":]
+    assert np.isfinite(trained.filter(["error", "excess_risk", "loss"])).any(axis=1).all()
     pixels = imread("backdoor.png" if name == "backdoors" else "figure.png")[..., :3]
     assert (pixels.max(2) - pixels.min(2) > 0.2).sum() > 100  # axes and text alone are grey
 
