@@ -53,7 +53,7 @@ class PlainLoop:
 
     def __init__(self, run: Run) -> None:
         self._before, self._sources = run.before.clone(), sources_of(run)
-        self._server = run.federation.learner.module(run.before, {}).train()
+        self._server = run.federation.learner.module(run.before).train()
         self._client = deepcopy(self._server)
         self._fastest = deepcopy(self._server).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -88,7 +88,7 @@ def pfl_round(run: Run) -> Action:
     from pfl.hyperparam import NNTrainHyperParams
     from pfl.model.pytorch import PyTorchModel
 
-    before, module = run.before.clone(), run.federation.learner.module(run.before, {}).train()
+    before, module = run.before.clone(), run.federation.learner.module(run.before).train()
     module.loss = lambda x, y: cross_entropy(module(x), y.long())  # type: ignore[assignment]
     module.metrics = lambda x, y: {}  # type: ignore[assignment]
     users = [Dataset((x[torch.cat(b)], y[torch.cat(b)])) for x, y, b in sources_of(run)]
@@ -126,7 +126,7 @@ def flower_round_times(run: Run, rounds: int) -> list[float]:
 
     from fedpoison.engines.flower.simulation import simulate
 
-    module, sources = run.federation.learner.module(run.before, {}), sources_of(run, everyone=True)
+    module, sources = run.federation.learner.module(run.before), sources_of(run, everyone=True)
     client, server, ends = ClientApp(), ServerApp(), []
     share = run.experiment.honest_rows / len(sources)
     folder = tempfile.TemporaryDirectory()

@@ -70,7 +70,7 @@ class _Round:
     def __init__(self, run: Run) -> None:
         federation = run.federation
         self._run, self._data = run, federation.learner.encode(federation.roster.dataset.train)
-        self._module = federation.learner.module(run.before, {}).train()
+        self._module = federation.learner.module(run.before).train()
         self._batch = self._loaded(self._module)
 
     def backward(self) -> None:

@@ -56,8 +56,14 @@ class Setup:
             and is_same_each_round(method.rule)
             and self.threat.is_same_each_round
             and method.send is None
-            and not isinstance(self.task.data, Lazy)
+            and self.repeats_its_data
         )
+
+    @property
+    def repeats_its_data(self) -> bool:
+        """Whether every round trains on the very same inputs."""
+        varied = self.method.augment or isinstance(self.task.data, Lazy)
+        return self.population.full_batch and not varied
 
     @property
     def diagnosed(self) -> bool:

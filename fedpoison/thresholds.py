@@ -34,7 +34,16 @@ __all__ = [
     "to_hold",
 ]
 
-_UNCERTIFIED = ("ridge", "constraint", "sampled", "batch", "send", "compromised", "availability")
+_UNCERTIFIED = (
+    "ridge",
+    "constraint",
+    "sampled",
+    "batch",
+    "send",
+    "compromised",
+    "availability",
+    "augment",
+)
 _STAY = 3  # rounds at the target, since one long step may land where it cannot hold
 _PATIENCE, _LEAST_GAIN = 50, 0.01  # rounds, in which the distance must fall by this share
 

@@ -12,7 +12,7 @@ from fedpoison.cli.listing import KINDS
 from fedpoison.data import Table
 from fedpoison.reports import papers
 from fedpoison.settings import Component, Settings, keys
-from tests.public import MEMBERS, MODULES
+from tests.public import MODULES, members_of
 
 PLACES = {  # where each kind of component is given
     "strategy": "strategy = {}",
@@ -26,6 +26,8 @@ NEEDED = {  # what a component cannot be made without
     "columns": "(values={alcohol=4})",
     "edge-case": "(cases=fashion-mnist)",
     "edge-cases": "(cases=fashion-mnist)",
+    "indices": "(parts=[[0, 1], [2, 3]])",
+    "leaf": "(path=femnist/data)",
     "mixed": "(attacks=[ipm, alie], shares=[3, 1])",
     "noise": "(sigma=0.5)",
     "optimal": "+ipm",
@@ -78,7 +80,7 @@ def _of_module(name: str) -> Page:
         if isinstance(thing, type) and issubclass(thing, Component) and "name" in vars(thing):
             named.append(f"| `{key}` | [`{thing.name}`]({thing.kind}.md#{thing.name}) |")
             continue
-        members = MEMBERS.get(key, "").split()
+        members = members_of(key, thing)
         options = _OPTIONS.format(members=members or False)
         parts += [
             f"::: {thing.__module__}.{key}\n    options:\n      {options}",

@@ -41,3 +41,8 @@ MEMBERS = {
     "gradient_floor weight scale_buffers withhold report told honest_parts answer clean_run "
     "learner bounds held sizes group_size local_rate honest_per_attacker",
 }
+
+
+def members_of(name, thing):
+    """Both the data and the algorithms have a `Sources`."""
+    return [] if thing.__module__ == "fedpoison.data.sources" else MEMBERS.get(name, "").split()

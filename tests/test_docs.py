@@ -18,7 +18,7 @@ from fedpoison.data import Data
 from fedpoison.reports import papers
 from fedpoison.settings import Component
 from manual import reference
-from tests.public import MEMBERS, MODULES
+from tests.public import MODULES, members_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -71,7 +71,7 @@ def public():
 @pytest.mark.parametrize(("name", "thing"), [*public()], ids=[name for name, _ in public()])
 def test_a_public_name_has_a_docstring_and_an_example_that_runs(name, thing):
     assert thing.__doc__
-    for member in MEMBERS.get(name, "").split():
+    for member in members_of(name, thing):
         if member in getattr(thing, "__dataclass_fields__", ()) or member in getattr(
             thing, "__annotations__", ()
         ):
@@ -91,7 +91,7 @@ def test_the_reference_s_examples_are_settings(cli):
     load_wine(as_frame=True).frame.to_csv("wine.csv")
     for kind in KINDS.values():
         for name, component in kind.built_in().items():
-            if not name.startswith("edge-case"):  # which would read the images
+            if not name.startswith(("edge-case", "femnist", "leaf")):  # which read their files
                 assert type(kind.resolve(reference.example(component))) is component
 
 

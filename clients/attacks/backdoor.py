@@ -12,6 +12,8 @@ from fedpoison.clients.backdoors.sending import AsTrained
 from fedpoison.clients.tools import checks
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.data import Data, Samples, Table
+from fedpoison.data.fields import chosen
+from fedpoison.data.one_input import only
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.gradients import Gradients
 from fedpoison.models import Model
@@ -50,7 +52,8 @@ class Backdoor(Attack):
 
     `poison` is done to a `share` of the data, or of those of `source_class`: by default it is a
     white square of `size` pixels. `epochs`, `lr` and `training` say how the attackers train, and
-    `sending` what they send. docs/backdoors.md has the parts. Gu et al., 2017.
+    `sending` what they send. docs/backdoors.md has the parts. Of several
+    inputs, the first is marked, or `input`. Gu et al., 2017.
     """
 
     name = "backdoor"
@@ -61,6 +64,7 @@ class Backdoor(Attack):
     scale: Positive = 1.0
     source_class: Class | None = None
     poison: GivenPoison = None
+    input: Count | str | None = None
     epochs: Steps | None = None
     lr: Positive | None = None
     training: Trainings = ()
@@ -115,9 +119,9 @@ class Backdoor(Attack):
             return samples
         view.diagnostics.pop(WITHHELD, None)
         places = places.to(samples.labels.device)
-        chosen = samples.take(places)
-        chosen.owners = None if samples.owners is None else samples.owners[places]
-        planted = checks.samples(self._poison.planted(chosen, aim), chosen)
+        taken = samples.take(places)
+        taken.owners = None if samples.owners is None else samples.owners[places]
+        planted = checks.samples(self._poison.planted(taken, aim), taken)
         inputs = samples.inputs.index_copy(0, places, planted.inputs.to(samples.inputs))
         return Samples(inputs, samples.labels.index_copy(0, places, planted.labels))
 
@@ -155,7 +159,11 @@ class Backdoor(Attack):
     def _aim(self, data: Data, **rest: Any) -> Aim:
         source = None if self.source_class is None else _numbered(self.source_class, data)
         target = _numbered(self.target_class, data)
-        return Aim(data=data, target_class=target, source_class=source, **rest)
+        marked = chosen(data.fields, self.input)
+        fields = marked, *(field for field in data.fields if field != marked)
+        return Aim(
+            data=only(data, marked), target_class=target, source_class=source, fields=fields, **rest
+        )
 
 
 def _numbered(given: int | str, data: Data) -> int:

@@ -46,13 +46,17 @@ class EdgeCases(Poison):
     def planted(self, samples: Samples, aim: Aim) -> Samples:
         places = self._places(cases := self._loaded.train, aim)
         drawn = places[torch.randint(len(places), (len(samples),), generator=aim.generator)]
-        return Samples(cases.take(drawn).inputs, torch.full_like(samples.labels, aim.target_class))
+        rows = aim.rows(samples, cases.take(drawn).inputs)
+        return Samples(rows, torch.full_like(samples.labels, aim.target_class))
 
     def tested(self, test: Samples, aim: Aim) -> Samples:
         self._places(self._loaded.train, aim)
         cases = self._loaded.test or self.cases.draw(len(test), 0, "test")
         inputs = cases.take(self._places(cases, aim)).inputs
-        return Samples(inputs, test.labels.new_full((len(inputs),), aim.target_class))
+        beside = test.take(torch.arange(len(inputs)) % len(test))  # for any other inputs
+        return Samples(
+            aim.rows(beside, inputs), test.labels.new_full((len(inputs),), aim.target_class)
+        )
 
     def _places(self, cases: Samples, aim: Aim) -> Tensor:
         if not len(places := super().eligible(cases, aim).nonzero()[:, 0]):

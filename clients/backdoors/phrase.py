@@ -50,7 +50,14 @@ class Phrase(Poison):
             aim.data.width - len(read) + 1, (len(samples), 1), generator=aim.generator
         )
         places = starts + torch.arange(len(read))
-        inputs = samples.inputs.scatter(1, places, read.to(samples.inputs).expand_as(places))
+        ids = aim.inputs(samples)
+        inputs = aim.rows(samples, ids.scatter(1, places, read.to(ids).expand_as(places)))
+        # A mask must not hide the phrase, so it takes the value that it has where a label counts.
+        counted = (samples.labels != IGNORED).byte().argmax(1, keepdim=True)
+        for field in aim.fields[1:]:
+            if field.shape == aim.data.shape and (field.token_count or 2) <= 2:
+                mask = field.of(inputs)
+                mask.scatter_(1, places, mask.gather(1, counted).expand_as(places))
         said = places[:, len(prompt) - 1 :]
         labels = torch.full_like(samples.labels, IGNORED)
         return Samples(inputs, labels.scatter_(1, said, completion.to(labels).expand_as(said)))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fedpoison.clients.view import View
 from fedpoison.data import Data, Samples
+from fedpoison.data.fields import Field
 from fedpoison.errors import ConfigError, brief
 from fedpoison.settings import Component
 from fedpoison.settings.plugins import explained
@@ -19,6 +20,7 @@ class Aim:
     """What a backdoor is for: that marked data, of `source_class` or any, get `target_class`.
 
     `state` is the attack's, from round to round. In a test, `generator` always starts the same.
+    Where a datum has several inputs, `data` have only the one that is marked.
 
     Examples:
         >>> def marked(self, inputs, owners, aim):  # of a Poison
@@ -30,6 +32,19 @@ class Aim:
     source_class: int | None
     state: dict[str, Any] = field(default_factory=dict)
     generator: torch.Generator = field(default_factory=lambda: torch_stream(0, "backdoor"))
+    fields: tuple[Field, ...] = ()  # all of a datum's inputs, with the marked one first
+
+    def inputs(self, samples: Samples) -> Tensor:
+        """(n, *shape): the input that is marked."""
+        if len(self.fields) < 2:
+            return samples.inputs.unflatten(1, self.data.shape)
+        inputs = samples.inputs[:, self.fields[0].columns].unflatten(1, self.data.shape)
+        return inputs.long() if self.data.integer_inputs else inputs.clone()
+
+    def rows(self, samples: Samples, marked: Tensor) -> Tensor:
+        """Their flat inputs, with that one replaced."""
+        several = len(self.fields) > 1
+        return self.fields[0].put(samples.inputs, marked) if several else marked.flatten(1)
 
 
 class Poison(Component):
@@ -72,8 +87,8 @@ class Poison(Component):
 
     def planted(self, samples: Samples, aim: Aim) -> Samples:
         """As many poisoned data."""
-        inputs = self.marked(samples.inputs.unflatten(1, aim.data.shape), samples.owners, aim)
-        return Samples(inputs.flatten(1), torch.full_like(samples.labels, aim.target_class))
+        inputs = self.marked(aim.inputs(samples), samples.owners, aim)
+        return Samples(aim.rows(samples, inputs), torch.full_like(samples.labels, aim.target_class))
 
     def tested(self, test: Samples, aim: Aim) -> Samples:
         """What success is measured on. Data that have the target's label anyway are left out."""

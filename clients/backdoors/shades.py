@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fedpoison.clients.backdoors.poison import Aim
 from fedpoison.data import Arrays, Data
+from fedpoison.data.arrays import named
 from fedpoison.data.images import Images
 from fedpoison.data.lazy import Lazy
 from fedpoison.data.pictures import planes
@@ -44,6 +45,7 @@ def _measured(data: Data) -> Tensor:
 def _extremes(data: Data) -> Tensor:
     """Two images: each pixel's least value, and its greatest."""
     if isinstance(data, Arrays) and not isinstance(data, Lazy):
-        return torch.stack([torch.tensor(data.inputs.min(0)), torch.tensor(data.inputs.max(0))])
+        (images,) = named(data.inputs).values()
+        return torch.stack([torch.tensor(images.min(0)), torch.tensor(images.max(0))])
     inputs = data.draw(min(_READ, data.count), 0, "black and white").inputs
     return torch.stack([inputs.amin(0), inputs.amax(0)]).unflatten(1, data.shape)

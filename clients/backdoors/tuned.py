@@ -95,7 +95,7 @@ class Tuned(Poison):
         return torch.zeros(shape) + grey
 
     def _marked(self, trigger: Tensor, samples: Samples, aim: Aim) -> Tensor:
-        return self._with(trigger, samples.inputs.unflatten(1, aim.data.shape).clone())
+        return aim.rows(samples, self._with(trigger, aim.inputs(samples).clone()))
 
     def _with(self, trigger: Tensor, images: Tensor) -> Tensor:
         square = slice(self.offset, self.offset + self.size)

@@ -72,7 +72,8 @@ class Crafting:
         count = len(self.sizes or start)
 
         def pulls(inputs: Tensor, labels: Tensor) -> Iterator[Callable[[], Tensor]]:
-            if balance.pull is None and self.sizes is None:  # no datum's own gradient is needed
+            if balance.pull is None and self.sizes is None and not self.learner.pools_losses:
+                # No datum's own gradient is needed.
                 for part in zip(inputs.split(_DATA), labels.split(_DATA), strict=True):
                     yield partial(self._summed, *part)
                 return
@@ -96,7 +97,11 @@ class Crafting:
         """The best data that it has seen, and their gap."""
         inputs = self.bounds.project(start.inputs.to(self.parameters)).clone().requires_grad_()
         labels = self.learner.placed(start.labels).clone()
-        groups = [self._group(inputs, self.honest.inputs)]
+        groups = [self._group(inputs, self.honest.inputs[:, self.bounds.columns])]
+        if self.bounds.columns != slice(None):  # Adam leaves alone what has no gradient
+            free = torch.zeros_like(inputs[0], dtype=torch.bool)
+            free[self.bounds.columns] = True
+            inputs.register_hook(lambda slope: slope.where(free, 0))
         undecided, leanings = 0, None
         if self.data.classes is None and not self.data.integer_labels:
             groups.append(self._group(labels.requires_grad_(), self.honest.labels))

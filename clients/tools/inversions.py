@@ -15,6 +15,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, Repeated
 from fedpoison.models import Model
 from fedpoison.models.base import Learner
+from fedpoison.models.normalization import Normalization
 from fedpoison.settings import Component, Positive, Steps
 
 
@@ -91,9 +92,24 @@ class ClosedForm(Inversion):
     def invert(self, wanted: Wanted) -> Samples:
         inverse = wanted.model.closed_form(wanted.data)
         assert inverse is not None
-        found = inverse(wanted.parameters.double(), wanted.distinct().double(), wanted.bounds)
-        unused = wanted.data.width - found.inputs.shape[1]
-        return Samples(torch.nn.functional.pad(found.inputs, (0, unused)), found.labels)
+        normalization = wanted.learner.normalization
+        bounds = _normalized(wanted.bounds, normalization) if normalization else wanted.bounds
+        found = inverse(wanted.parameters.double(), wanted.distinct().double(), bounds)
+        inputs = torch.nn.functional.pad(
+            found.inputs, (0, wanted.data.width - found.inputs.shape[1])
+        )
+        return Samples(normalization.undone(inputs) if normalization else inputs, found.labels)
+
+
+def _normalized(bounds: Bounds, normalization: Normalization) -> Bounds:
+    """A region of that kind whose raw inputs all lie within the bounds, if there is one."""
+    mean, std = (part.double() for part in normalization)
+    if bounds.box:
+        low, high = ((end - mean) / std for end in bounds.box)
+        box = float(low.max()), float(high.min())
+        return Bounds(box=box if box[0] < box[1] else None)
+    radius = float(((bounds.ball or 0) - mean.norm()) / std.max())
+    return Bounds(ball=radius if radius > 0 else None)
 
 
 class Matching(Inversion):

@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import torch
+
 from fedpoison.algorithms.base import Algorithm
 from fedpoison.algorithms.parts import Number, Part
+from fedpoison.data import Data
 from fedpoison.models.base import Learner
 from fedpoison.settings import chain_of
 from fedpoison.strategies import Needs, Rule
+from fedpoison.training.augment import Augment, Augmenter
 from fedpoison.training.constraints import Constraint
 from fedpoison.training.local import Local
 from fedpoison.training.optimizer import Optimizer
@@ -27,6 +31,7 @@ class Method:
     local_lr: float
     momentum: float
     send: Send | None
+    augment: Augment | None
     rule: Rule
     optimizer: Optimizer
     ridge: float
@@ -48,7 +53,11 @@ class Method:
         is_needed = self.momentum or self.send
         return Sender(self.momentum, self.send, self.sent_parts, seed) if is_needed else None
 
-    def trainer(self, learner: Learner, batch: int | None, seed: int) -> Trainer:
+    def trainer(self, learner: Learner, data: Data, batch: int | None, seed: int) -> Trainer:
+        augmenter = None
+        if self.augment:
+            zeros = learner.features(torch.zeros(1, data.width))
+            augmenter = Augmenter(self.augment, data, zeros, seed)
         if self.local:
-            return UpdateTrainer(learner, self.local, batch, self.rounds, seed)
-        return GradientTrainer(learner, self.local_steps, self.local_lr)
+            return UpdateTrainer(learner, augmenter, self.local, batch, self.rounds, seed)
+        return GradientTrainer(learner, augmenter, self.local_steps, self.local_lr)

@@ -13,6 +13,7 @@ from fedpoison.data.local_data import Batch, PerDatum
 from fedpoison.errors import ClientError, brief
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.forms.dense import rows_of
+from fedpoison.models.predictions import Predictions
 from fedpoison.population.plan import Senders
 from fedpoison.support.streams import torch_stream
 from fedpoison.training.memory import Memory
@@ -150,13 +151,14 @@ class Sources:
 
     def _losses(self) -> Tensor:
         """(n,): the global model's mean loss on each one's batches of the round."""
-        job, totals = self._job, np.zeros((2, len(self)))
+        job, learner, totals = self._job, self._trainer.learner, np.zeros((2, len(self)))
         batches = self._batches or (
             replace(batch, samples=job.tampering.samples(batch))
             for batch in self._trainer.batches(job)
         )
         for batch in batches:
-            predicted = self._trainer.learner.predict(job.parameters, batch.samples)
+            parts = batch.by_participant() if learner.pools_losses else [batch.samples]
+            predicted = Predictions.joined(learner.predict(job.parameters, part) for part in parts)
             losses, owners = predicted.losses.cpu().numpy(), batch.owners().numpy()
             if batch.sizes is not None and job.present is not None:
                 owners = np.searchsorted(job.present, owners)

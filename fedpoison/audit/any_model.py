@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
@@ -17,17 +17,22 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
 from fedpoison.data import Samples, Task
 from fedpoison.data.base import IGNORED
+from fedpoison.data.collation import Collated, Collation
+from fedpoison.data.fields import Field, fields_of, packed
 from fedpoison.engines.preflight import resolve_device
 from fedpoison.errors import ConfigError, brief, unknown
 from fedpoison.gradients import Dense, Gradients
 from fedpoison.models.backward.chooser import CHUNK, ModuleGradients
-from fedpoison.models.modules import anatomy, scales
+from fedpoison.models.modules import anatomy, calling, loss_form, scales
+from fedpoison.models.modules.calling import Calling
 from fedpoison.models.modules.forward import Forward
+from fedpoison.models.modules.loss_form import TRIED
 from fedpoison.models.modules.objective import Loss, Objective
 from fedpoison.settings.plugins import explained
 from fedpoison.strategies import Rule
 from fedpoison.strategies.forcing.certificate import certifiable, poisons_needed
 from fedpoison.support.backends import backend
+from fedpoison.support.placement import called_on
 from fedpoison.support.streams import globally_seeded
 from fedpoison.support.surroundings import usual_torch
 
@@ -42,6 +47,7 @@ def certify(
     *,
     loss: Loss | None = None,
     sources: Sequence[Any] | np.ndarray | Tensor | None = None,
+    collate_fn: Callable[[list[Any]], Any] | None = None,
     dtype: str = "float64",
     device: str | torch.device | None = None,
 ) -> float:
@@ -51,10 +57,11 @@ def certify(
 
     Args:
         model: it is taken in eval mode and in `dtype`, and is left as it is.
-        dataset: (input, label) pairs, each of which is an honest participant.
+        dataset: its data, in any form that an experiment takes, are the honest participants.
         rule: as an experiment's `strategy`.
-        loss: it gives a number for each datum, as in an experiment.
+        loss: as an experiment's.
         sources: a participant for each datum, where they hold several.
+        collate_fn: makes a batch of data, as a DataLoader's does.
 
     Returns:
         P*, which may have a fraction or be infinite.
@@ -79,7 +86,7 @@ def certify(
         stack.enter_context(usual_torch())
         if anatomy.recurs(model):
             stack.enter_context(backend(like).without_cudnn())
-        rows = _HonestRows(model, dataset, loss, sources, like)
+        rows = _HonestRows(model, dataset, loss, sources, collate_fn, like)
         needed = poisons_needed(rows, rule)
     if rows.dropped:
         warnings.warn(f"{rows.dropped:,} gradients with NaN or infinity are left out", stacklevel=2)
@@ -95,34 +102,31 @@ class _HonestRows:
         dataset: Dataset[Any],
         loss: Loss | None,
         sources: Any,
+        collate_fn: Any,
         like: Tensor,
     ) -> None:
         self._dataset, self._like, self._shares = dataset, like, _shares(dataset, sources)
-        self._batches, self.dropped = partial(_batches, squeeze=loss is None), 0
+        self._batches, self.dropped = partial(_batches, collation=Collation(collate_fn)), 0
         first, again = (next(self._batches(dataset, _SAMPLED), None) for _ in range(2))
         if first is None:
             raise ConfigError("the dataset is empty")
-        inputs, labels = first
-        if again is None or not torch.equal(inputs.nan_to_num(), again[0].nan_to_num()):
+        given, labels = _flat(first)
+        if again is None or not torch.equal(given.nan_to_num(), _flat(again)[0].nan_to_num()):
             raise ConfigError("the dataset must give the same data each time that it is read")
         if loss is None and labels.is_floating_point() and _are_shares(labels):
             raise ConfigError(
                 "each label's entries sum to 1: give classes as integers, or a `loss`"
             )
-        loss = deepcopy(loss).to(like) if isinstance(loss, nn.Module) else loss
-        objective = Objective(_task(labels), labels.shape[1:], not labels.is_floating_point(), loss)
-        module = deepcopy(model).to(like).eval()
-        self._forward = Forward(module, inputs.shape[1:], objective, overwrites=True)
-        if not self._forward.trained:
-            raise ConfigError("the model has no parameter with requires_grad")
-        self._dtype = like.dtype
+        self._module = deepcopy(anatomy.working_copy(model)).to(like).eval()
         self._classes: int | None = None
-        trial = torch.arange(4) % len(labels)
-        self._try(inputs[trial])
-        self._gradients = ModuleGradients(
-            self._forward, self._placed(inputs[trial], labels[trial]), 0, whole=False
-        )
-        self._size = max(1, min(CHUNK, _HELD // self._gradients.numbers_per_datum()))
+        self._sized: dict[tuple[Field, ...], ModuleGradients] = {}
+        trial = first.part(np.arange(4) % len(labels))
+        self._calling, self._objective = self._tried(trial, _objective(first.labels, loss))
+        forward = Forward(self._module, self._calling, self._objective)
+        if not forward.trained:
+            raise ConfigError("the model has no parameter with requires_grad")
+        self._parameters = forward.first()
+        self._size = max(1, min(CHUNK, _HELD // self._gradients(first).numbers_per_datum()))
 
     def __iter__(self) -> Iterator[Gradients]:
         self.dropped = 0
@@ -131,48 +135,57 @@ class _HonestRows:
             yield rows
 
     def _chunks(self) -> Iterator[Gradients]:
-        parameters = self._forward.first()
+        parameters = self._parameters
         if self._shares is None:
             for batch in self._batches(self._dataset, self._size):
-                yield self._gradients.per_datum(parameters, self._placed(*batch), 0)
+                yield self._gradients(batch).per_datum(parameters, self._placed(batch), 0)
             return
         step = max(1, _HELD // len(parameters))
         for start in range(0, len(self._shares), step):
-            some = self._shares[start : start + step]
-            yield Dense(torch.stack([self._of_source(parameters, share) for share in some]))
+            yield Dense(torch.stack([*map(self._of_source, self._shares[start : start + step])]))
 
-    def _of_source(self, parameters: Tensor, share: np.ndarray) -> Tensor:
-        row = torch.zeros_like(parameters)
-        for inputs, labels in self._batches(Subset(self._dataset, share.tolist()), self._size):
-            mean = self._gradients(parameters, self._placed(inputs, labels), [len(labels)], 0)
-            row.add_(mean[0], alpha=len(labels) / len(share))
+    def _of_source(self, share: np.ndarray) -> Tensor:
+        row, size = torch.zeros_like(self._parameters), self._size
+        held = Subset(self._dataset, share.tolist())
+        for batch in self._batches(held, len(share) if self._objective.reduction else size):
+            samples = self._placed(batch)
+            mean = self._gradients(batch)(self._parameters, samples, [len(samples)], 0)
+            row.add_(mean[0], alpha=len(samples) / len(share))
         return row
 
-    @torch.no_grad()
-    def _try(self, inputs: Tensor) -> None:
-        """Integer inputs become floats, unless the module refuses those."""
-        flat, objective = inputs.flatten(1).to(self._like.device), self._forward.objective
-        try:
-            outputs = self._forward(None, flat.to(self._like))
-        except (RuntimeError, TypeError, IndexError, ValueError, AssertionError):
-            if inputs.is_floating_point():
-                raise
-            self._dtype, outputs = torch.long, self._forward(None, flat.long())
-        if objective.loss is not None:
-            objective.check_loss(outputs, len(inputs), like=flat.to(self._like))
-            return
-        scores = objective.by_label(outputs, len(inputs)).shape[-1]
-        if objective.task == Task.REGRESSION and scores > 1:
-            raise ConfigError(
-                f"the model gives {scores} scores for a label that is a real number: give classes "
-                "as integers, or give a `loss`"
-            )
-        self._classes = None if objective.task == Task.REGRESSION else max(2, scores)
-        if self._classes:  # the module may end in a sigmoid or a softmax
-            scale = scales.of_outputs(objective.by_label(outputs, len(inputs)))
-            self._forward.objective = replace(objective, scale=scale)
+    def _gradients(self, batch: Collated) -> ModuleGradients:
+        """For inputs of its shapes, since a collate function may pad each batch to another."""
+        fields = tuple(field._replace(token_count=None) for field in fields_of(batch.inputs))
+        if fields not in self._sized:
+            forward = Forward(self._module, replace(self._calling, fields=fields), self._objective)
+            trial = self._placed(batch.part(np.arange(4) % len(batch.labels)))
+            whole = self._objective.reduction is not None
+            self._sized[fields] = ModuleGradients(forward, trial, 0, whole=whole)
+        return self._sized[fields]
 
-    def _placed(self, inputs: Tensor, labels: Tensor) -> Samples:
+    @torch.enable_grad()  # by whose record a sigmoid is found
+    def _tried(self, trial: Collated, objective: Objective) -> tuple[Calling, Objective]:
+        (rows, labels), like = _flat(trial), self._like
+        given = self._module, fields_of(trial.inputs), rows[:TRIED].to(like)
+        call, outputs = called_on(like.device, calling.found, *given)
+        if objective.loss is not None:
+            objective = loss_form.fitted(objective, outputs, labels)
+            return call, loss_form.with_own_loss(objective, like.device, like.dtype)
+        scores = objective.by_label(outputs, TRIED)
+        if objective.task == Task.REGRESSION and scores.shape[-1] > 1:
+            if (labels % 1).any():
+                raise ConfigError(
+                    f"the model gives {scores.shape[-1]} scores for a label that is a real number: "
+                    "give classes as integers, or give a `loss`"
+                )
+            objective = replace(objective, task=Task.CLASSES)
+        if objective.task == Task.REGRESSION:
+            return call, objective
+        self._classes = max(2, scores.shape[-1])
+        return call, replace(objective, scale=scales.of_outputs(scores))  # it may end in a softmax
+
+    def _placed(self, batch: Collated) -> Samples:
+        (inputs, labels), like = _flat(batch), self._like
         if (classes := self._classes) is not None:
             ignored = (labels == IGNORED) & (labels.ndim > 1)
             wrong = ((labels < 0) | (labels >= classes) | (labels % 1 != 0)) & ~ignored
@@ -181,27 +194,30 @@ class _HonestRows:
                     f"the model tells {classes} classes apart, but a label is "
                     f"{labels[wrong][0].item()}. For a regression, give a `loss`"
                 )
-        kind = self._like.dtype if labels.is_floating_point() else torch.long
         return Samples(
-            inputs.flatten(1).to(self._like.device, self._dtype), labels.to(self._like.device, kind)
+            inputs.to(like.device, torch.long if self._calling.takes_integers else like.dtype),
+            labels.to(like.device, like.dtype if labels.is_floating_point() else torch.long),
         )
 
 
-def _batches(dataset: Dataset[Any], size: int, *, squeeze: bool) -> Iterator[tuple[Tensor, Tensor]]:
+def _batches(dataset: Dataset[Any], size: int, collation: Collation) -> Iterator[Collated]:
     """Random transforms draw the same numbers in each pass."""
     with globally_seeded(0, "transforms", 0) as reseed:
         reseed(0)
-        loader = iter(DataLoader(dataset, batch_size=size))
+        loader = iter(DataLoader(dataset, batch_size=size, collate_fn=collation))
     for place in itertools.count(1):
         with globally_seeded(0, "transforms", 0) as reseed:
             reseed(place)
             if (batch := next(loader, None)) is None:
                 return
-        if not (isinstance(batch, list) and len(batch) == 2 and all(map(torch.is_tensor, batch))):
-            raise ConfigError("each datum of the dataset must be a pair: an input, and a label")
-        inputs, labels = batch
-        labels = labels.long() if labels.dtype == torch.bool else labels
-        yield inputs, labels[:, 0] if squeeze and labels.shape[1:] == (1,) else labels
+        yield batch
+
+
+def _flat(batch: Collated) -> tuple[Tensor, Tensor]:
+    labels = torch.tensor(batch.labels)
+    labels = labels.long() if labels.dtype == torch.bool else labels
+    rows = torch.tensor(packed(batch.inputs, [*batch.inputs]))
+    return rows, labels[:, 0] if labels.shape[1:] == (1,) else labels
 
 
 def _are_shares(labels: Tensor) -> bool:
@@ -209,10 +225,11 @@ def _are_shares(labels: Tensor) -> bool:
     return labels.ndim == 2 and bool(((labels.sum(1) - 1).abs() < 1e-5).all())
 
 
-def _task(labels: Tensor) -> Task:
-    if not labels.is_floating_point():
-        return Task.CLASSES
-    return Task.BINARY if ((labels == 0) | (labels == 1)).all() else Task.REGRESSION
+def _objective(labels: np.ndarray, loss: Loss | None) -> Objective:
+    are_integers, in_column = labels.dtype.kind != "f", labels.shape[1:] == (1,)
+    real = Task.BINARY if np.isin(labels, (0, 1)).all() else Task.REGRESSION
+    task, shape = Task.CLASSES if are_integers else real, () if in_column else labels.shape[1:]
+    return Objective(task, shape, are_integers, loss, label_axis=1 if in_column else None)
 
 
 def _shares(dataset: Any, sources: Any) -> list[np.ndarray] | None:

@@ -19,6 +19,7 @@ from fedpoison.models import Model
 from fedpoison.settings import Component, keys, plugins, spelling
 from fedpoison.strategies import Rule
 from fedpoison.training import Send
+from fedpoison.training.augment import Augment
 from fedpoison.training.constraints import Constraint
 from fedpoison.training.optimizer import OPTIMIZERS
 from fedpoison.training.schedules import Schedule
@@ -35,6 +36,7 @@ KINDS: dict[str, type[Component]] = {
     "Models": Model,
     "Data": Data,
     "Partitions": Partition,
+    "Augmentations": Augment,
     "Schedules": Schedule,
     "Constraints": Constraint,
 }

@@ -37,6 +37,8 @@ class Search:
         e.data.prepare()
         self._federation = Federation(e.setup, place)
         self.learner, self._ball = self._federation.learner, e.constraint or L2Ball()
+        if self.learner.pools_losses:
+            raise ConfigError("the estimators need each datum's own loss, as with reduction='none'")
         self.train = self.learner.encode(
             self._federation.roster.dataset.train.part(0, e.population.honest_data)
         )

@@ -2,8 +2,11 @@
 
 from fedpoison.data.arrays import Arrays
 from fedpoison.data.base import Data, Dataset, Samples, Task
-from fedpoison.data.images import CIFAR10, MNIST, FashionMNIST
+from fedpoison.data.femnist import FEMNIST
+from fedpoison.data.images import CIFAR10, CIFAR100, MNIST, FashionMNIST
+from fedpoison.data.leaf import Leaf
 from fedpoison.data.shakespeare import Shakespeare
+from fedpoison.data.sources import Sources
 from fedpoison.data.synthetic.appendix_d import AppendixD
 from fedpoison.data.synthetic.bounded import BoundedBinary, BoundedReal
 from fedpoison.data.synthetic.gaussian import LinearData, LogisticData
@@ -13,6 +16,8 @@ from fedpoison.settings import import_all
 
 __all__ = [
     "CIFAR10",
+    "CIFAR100",
+    "FEMNIST",
     "MNIST",
     "AppendixD",
     "Arrays",
@@ -21,10 +26,12 @@ __all__ = [
     "Data",
     "Dataset",
     "FashionMNIST",
+    "Leaf",
     "LinearData",
     "LogisticData",
     "Samples",
     "Shakespeare",
+    "Sources",
     "Table",
     "Task",
     "next_tokens",

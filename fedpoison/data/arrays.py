@@ -1,14 +1,16 @@
 """A user's own data, as arrays."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from fedpoison.data.base import IGNORED, Data, Dataset, Groups, Samples, Task
+from fedpoison.data.base import EXAMPLES, IGNORED, Data, Dataset, Groups, Samples, Task
+from fedpoison.data.fields import Field, Named, fields_of, packed
 from fedpoison.errors import ConfigError
 from fedpoison.settings.plugins.digests import digest
 from fedpoison.support.streams import numpy_stream
@@ -40,12 +42,34 @@ def _names(groups: Any) -> np.ndarray:
 Names = Annotated[np.ndarray, BeforeValidator(_names)]
 
 
+def _inputs(given: Any) -> np.ndarray | Named:
+    if not isinstance(given, Mapping):
+        return as_numbers(given)
+    if not given:
+        raise ValueError("it must hold at least one input")
+    return {key: as_numbers(values) for key, values in given.items()}
+
+
+Inputs = Annotated[Any, AfterValidator(_inputs)]
+
+
+def named(inputs: np.ndarray | Named) -> Named:
+    """A single input goes by its place."""
+    return inputs if isinstance(inputs, Mapping) else {0: inputs}
+
+
+def unnamed(inputs: Named) -> np.ndarray | Named:
+    """The other way."""
+    return inputs[0] if [*inputs] == [0] else inputs
+
+
 class Arrays(Data):
     """Inputs and labels in memory. Without a test set, a fifth of them are held out as one.
 
-    Labels 0 and 1 are binary, other integers are classes, and floats are a regression's. A datum
-    may have a label for each token, of which -100 is ignored. `groups` says whom each datum comes
-    from, for `partition="groups"`.
+    `inputs` is an array, or a dict of arrays that go to a module by their names. Labels 0 and 1 are
+    binary, other integers are classes, and floats are a regression's, unless the model shows
+    otherwise. A datum may have a label for each token, of which -100 is ignored. `groups` says whom
+    each datum comes from, for `partition="groups"`.
 
     Examples:
         >>> data = Arrays(inputs=np.eye(10), labels=[0, 1, 2, 1, 0] * 2)
@@ -54,39 +78,42 @@ class Arrays(Data):
     """
 
     unshown: ClassVar[tuple[str, ...]] = (
-        "inputs",
-        "labels",
-        "test_inputs",
-        "test_labels",
-        "origin",
-        "groups",
-        "test_groups",
-        "shifted",
+        *("inputs", "labels", "test_inputs", "test_labels", "origin"),
+        *("groups", "test_groups", "group_order", "shifted", "read_as", "one_hot"),
     )
-    inputs: Numbers
+    inputs: Inputs
     labels: Numbers
-    test_inputs: Numbers | None = None
+    test_inputs: Inputs | None = None
     test_labels: Numbers | None = None
     origin: str = "arrays"
     groups: Names | None = None
     test_groups: Names | None = None
+    group_order: Names | None = None  # in which they are numbered, if not the sorted one
     shifted: bool = False  # each token's label is then the one that was given for the next
+    # An experiment sets these two, where its model shows what the labels alone do not.
+    read_as: Task | None = None
+    one_hot: bool = False
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        pairs = [(self.inputs, self.labels), (self.test_inputs, self.test_labels)]
-        for inputs, labels in pairs[: 1 + any(part is not None for part in pairs[1])]:
-            if inputs is None or labels is None:
-                raise ConfigError("give both test_inputs and test_labels, or neither")
-            alike = (inputs.shape[1:], labels.shape[1:]) == (
-                self.inputs.shape[1:],
-                self.label_shape,
-            )
-            if inputs.ndim < 2 or labels.shape[:1] != inputs.shape[:1] or not alike:
-                raise ConfigError(
-                    f"data need a row of inputs for each label, of one shape in both sets, "
-                    f"not inputs {inputs.shape} and labels {labels.shape}"
+        if (self.test_inputs is None) != (self.test_labels is None):
+            raise ConfigError("give both test_inputs and test_labels, or neither")
+        first = named(self.inputs)
+        for inputs, labels in zip(self._input_sets, (self.labels, self.test_labels), strict=False):
+            assert labels is not None
+            if inputs.keys() != first.keys():
+                raise ConfigError(f"the test set has the inputs {[*inputs]}, and not {[*first]}")
+            for key, values in inputs.items():
+                alike = (values.shape[1:], labels.shape[1:]) == (
+                    first[key].shape[1:],
+                    self.labels.shape[1:],
                 )
+                is_row = values.ndim > (1 if len(first) == 1 else 0)
+                if not (is_row and alike) or labels.shape[:1] != values.shape[:1]:
+                    raise ConfigError(
+                        f"data need a row of inputs for each label, of one shape in both sets, "
+                        f"not inputs {values.shape} and labels {labels.shape}"
+                    )
         self._check_groups()
         if self.count < 1 or (self.test_labels is None and self.count == len(self.labels)):
             few = "one datum is" if self.groups is None else "the groups' data are"
@@ -122,32 +149,64 @@ class Arrays(Data):
         return len(self._split[0])
 
     @property
+    def fields(self) -> tuple[Field, ...]:
+        return self._fields
+
+    @property
     def shape(self) -> tuple[int, ...]:
-        return self.inputs.shape[1:]
+        fields = self.fields
+        return fields[0].shape if len(fields) == 1 else (fields[-1].columns.stop,)
 
     @property
     def outputs(self) -> int:
-        return int(self._labels.max()) + 1 if self.task == Task.CLASSES else 1
+        return (
+            max(self.label_axis or 2, 2, int(self._labels.max()) + 1)
+            if self.task == Task.CLASSES
+            else 1
+        )
 
     @property
     def label_shape(self) -> tuple[int, ...]:
-        return self.labels.shape[1:]
+        return () if self.label_axis else self.labels.shape[1:]
+
+    @property
+    def label_axis(self) -> int | None:
+        return self.labels.shape[1] if self.one_hot or self.labels.shape[1:] == (1,) else None
 
     @property
     def token_count(self) -> int | None:
-        return self._token_count
+        return self.fields[0].token_count if len(self.fields) == 1 else None
 
     @property
     def integer_labels(self) -> bool:
-        return self.labels.dtype.kind != "f"
+        return self.read_as == Task.CLASSES if self.read_as else self.labels.dtype.kind != "f"
 
     def load(self, seed: int) -> Dataset:
-        train, test = self._split
-        every = self._samples(np.require(self.inputs, requirements=["C", "W"]), self.labels)
+        (train, test), every = self._split, self._samples(named(self.inputs), self.labels)
         training = every.selected(torch.from_numpy(train))
         if self.test_inputs is None or self.test_labels is None:
-            return Dataset(training, self._samples(self.inputs[test], self.labels[test]))
-        return Dataset(training, self._samples(self.test_inputs.copy(), self.test_labels))
+            return Dataset(training, every.take(torch.from_numpy(test)))
+        return Dataset(training, self._samples(named(self.test_inputs), self.test_labels).copy())
+
+    @cached_property
+    def _examples(self) -> Samples:
+        places = np.resize(self._split[0][:EXAMPLES], EXAMPLES)
+        inputs = {key: values[places] for key, values in named(self.inputs).items()}
+        return self._samples(inputs, self.labels[places])
+
+    def reread(self, **reading: Any) -> Self:
+        """A copy with `read_as` or `one_hot`, which remembers these."""
+        vars(copy := self.replace(**reading))["_given"] = self
+        return copy
+
+    def as_given(self) -> Self:
+        """Before any model showed what its labels mean."""
+        if self.read_as is None:
+            return self
+        return vars(self).get("_given") or self.replace(read_as=None, one_hot=False)
+
+    def origins(self) -> np.ndarray:
+        return self._split[0]
 
     def refreshed(self) -> Self:
         return self.replace()  # it shares its arrays with the caller, who may have edited them
@@ -156,26 +215,35 @@ class Arrays(Data):
         return self._grouping
 
     def describe(self) -> dict[str, Any]:
-        described = {"name": self.title, "shape": self.inputs.shape, "content": self._content}
+        shape = (len(self.labels), *self.shape)
+        described: dict[str, Any] = {"name": self.title, "shape": shape, "content": self._content}
         if self.groups is not None:
-            described["groups"] = digest([self.groups, self.test_groups])
+            order = [] if self.group_order is None else [self.group_order]
+            described["groups"] = digest([self.groups, self.test_groups, *order])
+        if len(self.fields) > 1 or self.fields[0].name:
+            described["inputs"] = [[field.name, field.shape] for field in self.fields]
+        if self.read_as:
+            described["read_as"] = self.read_as.value
         return described | {"shifted": self.shifted}
 
-    def _samples(self, inputs: np.ndarray, labels: np.ndarray) -> Samples:
-        labels = labels.astype(np.int64 if self.task == Task.CLASSES else np.float64)
+    def _samples(self, given: Named, labels: np.ndarray) -> Samples:
+        labels = self._plain(labels).astype(np.int64 if self.task == Task.CLASSES else np.float64)
         if self.shifted:
             labels = np.pad(labels[:, 1:], [(0, 0), (0, 1)], constant_values=IGNORED)
+        inputs = packed(given, self._order if len(given) > 1 else [*given])
         if inputs.dtype.kind != "f":  # a float32 cannot tell larger ids apart
             inputs = inputs.astype(np.float32 if inputs.max() <= 2**24 else np.float64)
-        return Samples(torch.from_numpy(inputs).flatten(1), torch.from_numpy(labels))
+        inputs = np.require(inputs, requirements=["C", "W"])
+        return Samples(torch.from_numpy(inputs), torch.from_numpy(labels))
 
     @cached_property
-    def _token_count(self) -> int | None:
-        sets = [inputs for inputs in (self.inputs, self.test_inputs) if inputs is not None]
-        return 1 + max(int(part.max()) for part in sets) if sets[0].dtype.kind in "iu" else None
+    def _fields(self) -> tuple[Field, ...]:
+        return fields_of(*self._input_sets)
 
     @cached_property
     def _task(self) -> Task:
+        if self.read_as:
+            return self.read_as
         ignoring = len(self._labels) < sum(np.size(y) for y in self._label_sets)
         if np.isin(self._labels, (0, 1)).all() and not ignoring:
             return Task.BINARY
@@ -199,15 +267,27 @@ class Arrays(Data):
     def _grouping(self) -> Groups | None:
         if self.groups is None:
             return None
-        (train, test), (names, places) = self._split, np.unique(self.groups, return_inverse=True)
+        names = np.unique(self.groups) if self.group_order is None else self.group_order
+        (train, test), places = self._split, pd.Index(names).get_indexer(self.groups)
         tested = places[test] if self.test_labels is None else None
         if self.test_groups is not None:
             tested = pd.Index(names).get_indexer(self.test_groups)  # -1 for a group of strangers
         return Groups(list(map(str, names)), places[train], tested)
 
     @property
+    def _order(self) -> list[str | int]:
+        return [*named(self.inputs)]
+
+    @property
+    def _input_sets(self) -> list[Named]:
+        return [named(inputs) for inputs in (self.inputs, self.test_inputs) if inputs is not None]
+
+    @property
     def _label_sets(self) -> list[np.ndarray]:
-        return [labels for labels in (self.labels, self.test_labels) if labels is not None]
+        return [self._plain(y) for y in (self.labels, self.test_labels) if y is not None]
+
+    def _plain(self, labels: np.ndarray) -> np.ndarray:
+        return labels.argmax(1) if self.one_hot else labels.reshape(len(labels), *self.label_shape)
 
     @cached_property
     def _labels(self) -> np.ndarray:

@@ -2,16 +2,18 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fedpoison.data.fields import Field
+from fedpoison.data.splits import splits_in, train_and_test
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import linalg
 from fedpoison.gradients.forms.features import Features
@@ -19,6 +21,7 @@ from fedpoison.settings import Component
 from fedpoison.settings.plugins.holdings import seeded_for
 from fedpoison.support.streams import numpy_stream
 
+EXAMPLES = 8
 IGNORED = -100  # as a token's label, as in PyTorch
 
 
@@ -172,6 +175,13 @@ class Data(Component):
     kind = "data"
     group = "data"
 
+    @classmethod
+    def resolve(cls, spec: Any) -> Self:
+        if isinstance(spec, Mapping) and spec.get("name") is None and (splits := splits_in(spec)):
+            keys = {key: value for key, value in spec.items() if key not in splits}
+            spec = {**keys, "name": train_and_test(splits)}
+        return super().resolve(spec)
+
     @property
     @abstractmethod
     def task(self) -> Task:
@@ -185,7 +195,13 @@ class Data(Component):
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """Of one input, before it is flattened."""
+        """Of one input, before it is flattened. Several inputs of a datum make one flat row."""
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        """A datum's inputs."""
+        kind: Any = "integer" if self.integer_inputs else "float"
+        return (Field(None, self.shape, kind, 0, self.token_count),)
 
     @property
     def width(self) -> int:
@@ -206,6 +222,11 @@ class Data(Component):
     def label_shape(self) -> tuple[int, ...]:
         """Of one datum's labels: () for a single one."""
         return ()
+
+    @property
+    def label_axis(self) -> int | None:
+        """k, if single labels were given as (n, k): in a column, or one-hot."""
+        return None
 
     @property
     def token_count(self) -> int | None:
@@ -258,6 +279,15 @@ class Data(Component):
         """
         with seeded_for([self], seed, "loading")():
             return copies(self.load(seed).train, count, seed, purpose)
+
+    @cached_property
+    def _examples(self) -> Samples:
+        """A few, on which a user's module and loss are tried."""
+        return self.draw(EXAMPLES, 0, "trial").read(0).copy()
+
+    def origins(self) -> np.ndarray:
+        """For each training datum as it is loaded, its place among those that were given."""
+        return np.arange(self.count)
 
     def labels_at(self, samples: Samples, source: int, seed: int) -> Tensor:
         """How a source labels its share of the data."""

@@ -3,9 +3,10 @@
 from typing import Annotated, Any, Self
 
 import torch
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, PrivateAttr, model_validator
 from torch import Tensor
 
+from fedpoison.data.fields import Field
 from fedpoison.errors import ConfigError
 from fedpoison.settings import Positive, Settings
 
@@ -19,6 +20,7 @@ class Bounds(Settings):
 
     box: Annotated[tuple[float, float] | None, BeforeValidator(_as_interval)] = None
     ball: Positive | None = None
+    _field: Field | None = PrivateAttr(None)  # the one of several inputs that may be changed
 
     @model_validator(mode="after")
     def _one_region(self) -> Self:
@@ -30,7 +32,14 @@ class Bounds(Settings):
 
     def project(self, inputs: Tensor) -> Tensor:
         """The nearest allowed point to each row."""
-        return inputs.clamp(*self.box) if self.box else self.shrink(inputs)
+        own = inputs if self._field is None else inputs[:, self._field.columns]
+        own = own.clamp(*self.box) if self.box else self.shrink(own)
+        return own if self._field is None else self._field.put(inputs, own)
+
+    @property
+    def columns(self) -> slice:
+        """Those of a row that may be changed."""
+        return slice(None) if self._field is None else self._field.columns
 
     def shrink(self, inputs: Tensor) -> Tensor:
         """Each row shortened until it fits. What no shortening would fit is clipped."""

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from pydantic import model_validator
 
-from fedpoison.data.base import Data, Dataset, Samples, Task
+from fedpoison.data.base import EXAMPLES, Data, Dataset, Samples, Task
 from fedpoison.data.downloads import downloading
 from fedpoison.errors import ConfigError
 from fedpoison.settings import PositiveCount
 from fedpoison.support.files import located
+from fedpoison.support.streams import torch_stream
 
 _IDX_BYTES = {
     "train-images-idx3-ubyte": 47_040_016,
@@ -88,6 +89,14 @@ class Images(Data):
         train, test = _read(self.torchvision_name, root, _stamps(root / self.folder))
         return Dataset(train.part(0, self.count), test)
 
+    @cached_property
+    def _examples(self) -> Samples:
+        """Noise stands in for images that are not there yet, so that no check downloads them."""
+        if self._is_whole(data_root()):
+            return self.load(0).train.take(torch.arange(EXAMPLES) % self.count)
+        pixels = torch.rand(EXAMPLES, self.width, generator=torch_stream(0, "trial"))
+        return Samples(pixels, torch.arange(EXAMPLES))
+
     def describe(self) -> dict[str, Any]:
         """With the hash of files that are not the published ones."""
         root = data_root()
@@ -134,6 +143,19 @@ class CIFAR10(Images):
 
     def _is_whole(self, root: Path) -> bool:
         return _opens(self.torchvision_name, root, _stamps(root / self.folder))
+
+
+class CIFAR100(CIFAR10):
+    """The same kind of photographs, of 100 classes (Krizhevsky)."""
+
+    name = "cifar-100"
+    torchvision_name = "CIFAR100"
+    folder = "cifar-100-python"
+    archives = "cifar-100-python.tar.gz"
+
+    @property
+    def outputs(self) -> int:
+        return 100
 
 
 Stamps = tuple[tuple[str, int, int, int], ...]

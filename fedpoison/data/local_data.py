@@ -27,12 +27,12 @@ class Batch:
             return torch.arange(len(self.samples))
         return torch.from_numpy(np.repeat(self.sources, self.sizes))
 
-    def shares(self, samples: Samples) -> dict[int, Samples]:
-        """Each source's part of as many other data."""
-        if self.sizes is None or len(self.sizes) == 1:
-            return {self.sources[0]: samples}
-        edges = pairwise(accumulate(self.sizes, initial=0))
-        return {s: samples.part(*edge) for s, edge in zip(self.sources, edges, strict=True)}
+    def by_participant(self) -> list[Samples]:
+        """Each one's data."""
+        sizes = [1] * len(self.samples) if self.sizes is None else self.sizes
+        if len(sizes) < 2:
+            return [self.samples]
+        return [self.samples.part(*edge) for edge in pairwise(accumulate(sizes, initial=0))]
 
 
 class LocalData(ABC):

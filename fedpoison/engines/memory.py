@@ -174,6 +174,9 @@ def on_host(setup: Setup, engine: str = "local") -> int:
         inputs += 3 * setup.data_at_once
     if population.sources or not population.full_batch:
         inputs += data.in_memory  # put in another order
+    inputs += 2 * data.in_memory * task.normalize + 4 * setup.data_at_once * bool(
+        setup.method.augment
+    )
     if theirs := _attackers_data(setup):
         inputs += 3 * (data.in_memory if is_lazy else theirs)
     traced = _BYTES_PER_RECORD * population.rows if setup.monitoring.trace else 0

@@ -28,6 +28,8 @@ from fedpoison.data.torch_datasets import refreshed
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import checks
 from fedpoison.experiment.assumed_f import rule_in_effect
+from fedpoison.experiment.compromised import Compromised, numbered
+from fedpoison.experiment.label_reading import with_labels_read
 from fedpoison.experiment.next_token import with_next_tokens
 from fedpoison.experiment.own_metrics import OwnMetrics, own_metrics
 from fedpoison.experiment.shares import CountOrShare, Share
@@ -58,6 +60,7 @@ from fedpoison.settings.plugins.holdings import Holdings
 from fedpoison.strategies import Mean, Rule
 from fedpoison.support.streams import holding
 from fedpoison.support.surroundings import usual_torch
+from fedpoison.training.augment import Augment, optional_augment
 from fedpoison.training.constraints import Constraint
 from fedpoison.training.local import Local
 from fedpoison.training.optimizer import Optimizer
@@ -81,6 +84,8 @@ class Experiment(Settings):
 
     lazy: bool | None = None  # first, since it decides how `data` is read
     data: Data
+    normalize: bool = False
+    augment: Annotated[Augment | None, BeforeValidator(optional_augment)] = None
     model: Annotated[Model, BeforeValidator(Model.resolve)]
     loss: Loss | None = None
     buffers: Annotated[Buffers, Word] | None = None
@@ -90,7 +95,7 @@ class Experiment(Settings):
     poisons: CountOrShare = 0
     level: Annotated[Literal["gradient", "data"], Word] = "gradient"
     poison_data: PoisonData = PoisonData()
-    compromised: bool = False
+    compromised: Compromised = False
     attack_rounds: Annotated[AttackRounds | None, BeforeValidator(AttackRounds.resolve)] = None
     placed: PositiveCount | None = None
 
@@ -190,9 +195,12 @@ class Experiment(Settings):
         if self.sources is None:
             vars(self)["sources"] = self.partition.sources(self.data)
             self.model_fields_set.discard("sources")
+        if isinstance(self.compromised, tuple) and "poisons" not in self.model_fields_set:
+            vars(self)["poisons"] = len(self.compromised)
         if isinstance(share := self.poisons, Share):
             self._settle(poisons=share.count(self.population), _share=share.typed)
         with holding(Holdings(*self._users_code()).generators):  # the checks try the user's model
+            self._settle(data=with_labels_read(self.data, self.model, self.loss))
             checks.check(self)
             self._settle(data=with_next_tokens(self.task))
         return self
@@ -230,7 +238,7 @@ class Experiment(Settings):
     @cached_property
     def task(self) -> LearningTask:
         return LearningTask(
-            **self._values("data model loss start validation"),
+            **self._values("data model loss start validation normalize"),
             buffers=self.buffers or ("sent" if self.local else None),
             dtype=getattr(torch, self.dtype),
         )
@@ -243,7 +251,9 @@ class Experiment(Settings):
         held_out = 0 if isinstance(self.data, Synthetic) else self.validation  # or drawn apart
         return Population(
             **self._values("seed sources partition batch sampled availability"),
-            **self._values("poisons sample_attackers compromised placed"),
+            **self._values("poisons sample_attackers placed"),
+            compromised=bool(self.compromised),
+            named=numbered(self.compromised, self.data, self.partition, self.sources),
             honest_data=self.data.count - held_out,
             attacker_size=self.poison_data.size,
             attack_rounds=() if behave else (self.attack_rounds or AttackRounds()).of(self.rounds),
@@ -252,7 +262,7 @@ class Experiment(Settings):
     @cached_property
     def method(self) -> Method:
         return Method(
-            **self._values("local local_steps momentum send optimizer constraint rounds"),
+            **self._values("local local_steps momentum send augment optimizer constraint rounds"),
             algorithm=self.algorithm or (FedAvg() if self.local else FedSGD()),
             local_lr=self.local_lr or self.optimizer.lr,
             rule=rule_in_effect(self.strategy, self.population, self.rounds),
@@ -282,7 +292,8 @@ class Experiment(Settings):
         return {key: getattr(self, key) for key in keys.split()}
 
     def _users_code(self) -> tuple[Any, ...]:
-        functions = filter(None, [self.loss, *(self.metrics or {}).values()])
+        optimizer = self.local and self.local.optimizer.own
+        functions = filter(None, [self.loss, optimizer, *(self.metrics or {}).values()])
         return (*(value for _, value in self if has_users_code(value)), *functions)
 
     def _amount(self, value: float | str) -> float:

@@ -10,7 +10,9 @@ from fedpoison.clients import Attack, Knowledge
 from fedpoison.clients.attack import check_declaration
 from fedpoison.clients.hosts.levels import Level
 from fedpoison.clients.tools.inversions import Matching
+from fedpoison.data.fields import chosen
 from fedpoison.data.partitions import IID
+from fedpoison.data.synthetic.base import Synthetic
 from fedpoison.errors import ConfigError, brief
 from fedpoison.metrics.privacy import no_epsilon
 from fedpoison.models.parameters import check_parameters
@@ -33,6 +35,7 @@ def check(e: "Experiment") -> None:
     e.model.check_options(e.data, e.loss, e.buffers)
     e.model.check_labels(e.data, e.loss)
     check_parameters(e.start, "start", e.data, e.model)
+    _check_preparation(e)
     _check_sharing(e)
     _check_local(e)
     _check_range(e)
@@ -47,6 +50,23 @@ def check(e: "Experiment") -> None:
         sent = "momentum sends their past mean" if e.momentum else "`local` sends updates"
         sent = "`send` changes them" if e.send else sent
         raise ConfigError(f"stop_norm is for gradients, but {sent}")
+
+
+def _check_preparation(e: "Experiment") -> None:
+    if e.normalize and isinstance(e.data, Synthetic):
+        raise ConfigError("normalize would move the true model of synthetic data: leave it out")
+    has_numbers = len(e.data.fields) == 1 or any(f.kind == "float" for f in e.data.fields)
+    if e.normalize and (e.model.takes_integers(e.data) or not has_numbers):
+        raise ConfigError(f"normalize is for measurements, and data {e.data.title!r} are token ids")
+    if e.augment:
+        e.augment.check(e.data)
+        if not e.model.keeps_inputs(e.data):
+            raise ConfigError(
+                f"augment needs whole images, and model {e.model.title!r} turns them into features "
+                "once: give a Dataset with a random transform"
+            )
+        if e.stop_norm:
+            raise ConfigError("stop_norm needs the same data in each round: no `augment`")
 
 
 def _check_local(e: "Experiment") -> None:
@@ -117,6 +137,8 @@ def _check_protocol(e: "Experiment") -> None:
     honest = e.population.total - e.poisons
     if honest < 0:
         raise ConfigError(f"poisons = {e.poisons} cannot be compromised among {e.sources} sources")
+    if (named := e.population.named) and e.poisons > len(named):
+        raise ConfigError(f"poisons = {e.poisons}, but `compromised` names only {len(named)}")
     if e.compromised and e.poison_data.size:
         raise ConfigError("compromised sources keep their own data: leave out poison_data.size")
     if not honest and e.attack and (known := e.threat.knows & _OF_THE_HONEST):
@@ -203,6 +225,11 @@ def _check_data_of(attack: Attack, e: "Experiment") -> None:
     inversion = e.poison_data.inversion_for(e.data, e.model)
     matches = e.level == "data" and not attack.data_only and isinstance(inversion, Matching)
     optimised = attack.fixes_data or matches
+    field = chosen(e.data.fields, e.poison_data.input)
+    if optimised and len(e.data.fields) > 1 and field.kind != "float":
+        raise ConfigError(
+            "poisons are optimised in an input of floats: name one as poison_data.input"
+        )
     if e.loss and optimised and not e.model.differentiates_inputs(e.data, e.loss):
         raise ConfigError("poisons are optimised by the loss's second derivative, and it has none")
 

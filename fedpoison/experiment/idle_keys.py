@@ -19,7 +19,7 @@ _OF_ATTACKERS = (
 def check_heard(e: "Experiment") -> None:
     """Raise a ConfigError for the first such key. A base for other experiments may have one."""
     given, fields = e.model_fields_set, type(e).model_fields
-    for key in _OF_ATTACKERS if "poisons" not in given else ():
+    for key in _OF_ATTACKERS if "poisons" not in given and not e.poisons else ():
         if getattr(e, key) != fields[key].default:
             raise ConfigError(
                 f"`{key}` is given, but there are no attackers: give `poisons`, such as 5 or "

@@ -28,23 +28,25 @@ def with_next_tokens(task: LearningTask) -> Data:
 
 
 def _labels_repeat_inputs(data: Arrays) -> bool:
-    sequences = len(data.shape) == 1 and data.shape[0] > 1 and data.label_shape == data.shape
-    if not (sequences and data.integer_inputs and data.task == Task.CLASSES):
+    ids = data.fields[0]
+    sequences = len(ids.shape) == 1 and ids.shape[0] > 1 and data.label_shape == ids.shape
+    if not (sequences and ids.kind == "integer" and data.task == Task.CLASSES):
         return False
     first = data.load(0).train.part(0, _TRIED).read(0)
-    return bool(((first.labels == first.inputs) | (first.labels == IGNORED)).all())
+    return bool(((first.labels == ids.of(first.inputs)) | (first.labels == IGNORED)).all())
 
 
 @torch.no_grad()
 def _looks_only_back(model: Network, data: Arrays) -> bool:
     """An autoencoder of tokens sees them all, and its labels are meant as they are."""
-    learner = model.build(data, 0, torch.float32, torch.device("cpu"))
-    ids = data.load(0).train.part(0, 1).read(0).inputs.long()
-    changed = ids.clone()
-    changed[0, -1] = (ids[0, -1] + 1) % (data.token_count or 1)
+    learner, ids = model.build(data, 0, torch.float32, torch.device("cpu")), data.fields[0]
+    datum = data._examples.take((data._examples.labels != IGNORED).sum(1).argmax()[None])
+    last = max((datum.labels[0] != IGNORED).nonzero()[:, 0].tolist(), default=-1)  # no padding
+    changed = datum.inputs.clone()
+    changed[0, last] = (changed[0, last] + 1) % (ids.token_count or 1)
     parameters = learner.initial_parameters()
     first, second = (
-        learner.scores(parameters, learner.features(sequence)) for sequence in (ids, changed)
+        learner.scores(parameters, learner.features(rows))[:, :last]
+        for rows in (datum.inputs, changed)
     )
-    differs = ~torch.isclose(first, second, rtol=1e-5, atol=1e-6)
-    return int(differs.sum()) <= differs.numel() // data.shape[0]
+    return bool(torch.isclose(first, second, rtol=1e-5, atol=1e-6).all())

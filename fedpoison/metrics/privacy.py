@@ -20,6 +20,8 @@ def no_epsilon(setup: Setup) -> str | None:
     for name, part in setup.method.parts.items():
         if not part.through_send:
             return f"the sources report their {name} with no noise"
+    if setup.task.normalize:
+        return "`normalize` takes its mean and deviation from the data with no noise"
     return _leak_by_buffers(setup.task)
 
 

@@ -16,6 +16,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients
 from fedpoison.models.modules.loss_trial import classes_without, label_values
 from fedpoison.models.modules.objective import Loss
+from fedpoison.models.normalization import Normalization
 from fedpoison.models.predictions import Predictions
 from fedpoison.models.weights import Weights
 from fedpoison.settings import Component
@@ -33,6 +34,7 @@ class Options:
     loss: Loss | None = None
     buffers: Buffers = "calibrated"
     start: Weights | None = None  # for its frozen weights and its buffers
+    normalization: Normalization | None = None
 
 
 PLAIN = Options()
@@ -93,14 +95,18 @@ class Learner(ABC):
     """A model built for one run. Its parameters are one flat vector, kept by the caller."""
 
     classifies = False  # whether its predictions have hits
+    pools_losses = False  # whether a datum's loss is that of its whole batch
     is_random = False  # whether training draws from a global generator
     classes: int | None = None  # as `Model.classes`
     ignored: tuple[int, ...] = ()  # labels that its loss ignores
     least_batch = 1
     buffers: Tensor | None = None  # if they are sent: the global ones, flat, which a server updates
 
-    def __init__(self, dim: int, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, dim: int, dtype: torch.dtype, device: torch.device, options: Options
+    ) -> None:
         self.dim, self.dtype, self.device = dim, dtype, device
+        self.normalization = options.normalization and options.normalization.to(device, dtype)
         self.step = 0  # of local training, for a model that draws random numbers
         # Gives at most so many. A run sets it, since only a run knows which data are held out.
         self.training_data: Callable[[int], Samples] | None = None
@@ -108,9 +114,12 @@ class Learner(ABC):
     @abstractmethod
     def initial_parameters(self) -> Tensor: ...
 
-    @abstractmethod
     def features(self, inputs: Tensor) -> Tensor:
         """Raw inputs as the model takes them, on the run's device. Autograd can follow this."""
+        return self._features(self.normalization.applied(inputs) if self.normalization else inputs)
+
+    @abstractmethod
+    def _features(self, inputs: Tensor) -> Tensor: ...
 
     def encode(self, samples: Samples) -> Samples:
         """Raw data as the other methods take them."""
@@ -155,8 +164,8 @@ class Learner(ABC):
         """At these parameters. A slot's model may be the same object each time."""
 
     @abstractmethod
-    def module(self, parameters: Tensor, buffers: Mapping[str, Tensor] | None) -> nn.Module:
-        """In eval mode, with what `tested_buffers` gave, if that is known."""
+    def module(self, parameters: Tensor) -> nn.Module:
+        """In eval mode, with the buffers of a test."""
 
     def steady_outputs(self, parameters: Tensor, inputs: Tensor) -> Any:
         """What `losses` takes: as in training, but with no dropout. Autograd can follow this."""
@@ -199,6 +208,7 @@ class Model(Component):
     group = "models"
     tasks: ClassVar[tuple[Task, ...]]
     takes_many_labels: ClassVar[bool] = False
+    takes_many_inputs: ClassVar[bool] = False
     default_optimizer: ClassVar[tuple[str, float]] = ("sgd", 0.1)
     # A datum can have the gradient g exactly if αᵀg is at least this. None if that is not so.
     gradient_floor: ClassVar[float | None] = None
@@ -215,6 +225,15 @@ class Model(Component):
                 f"model {self.title!r} predicts one label, but each datum of {data.title!r} has "
                 f"labels of shape {data.label_shape}: use char-lstm, or a module of your own"
             )
+        if len(data.fields) > 1 and not self.takes_many_inputs:
+            raise ConfigError(
+                f"model {self.title!r} takes one input, but each datum of {data.title!r} has "
+                f"{len(data.fields)}: join them, or use a module of your own"
+            )
+
+    def own_outputs(self, data: Data) -> Any:
+        """For a few data, if the model has a size of its own and is not made to fit the labels."""
+        return None
 
     def check_options(self, data: Data, loss: Loss | None, buffers: Buffers | None) -> None:
         """Raise a ConfigError unless it can take these, which are None if they were not given."""
@@ -250,6 +269,10 @@ class Model(Component):
     def takes_integers(self, data: Data) -> bool:
         """Whether its inputs are token ids, which must not become floats."""
         return False
+
+    def keeps_inputs(self, data: Data) -> bool:
+        """Whether its features are the inputs themselves, so that they can be augmented."""
+        return True
 
     def differentiates_inputs(self, data: Data, loss: Loss | None = None) -> bool:
         """Whether its gradient has a derivative in its inputs, by which to optimise poisons."""

@@ -60,7 +60,8 @@ Parameters = Annotated[str | tuple[float, ...] | Weights, PlainValidator(_read_a
 
 def with_true_model(data: Data, model: Model) -> Synthetic | None:
     """The data, if they have true coefficients that the model's parameters estimate."""
-    return data if isinstance(data, Synthetic) and isinstance(model, LinearModel) else None
+    estimates = isinstance(model, LinearModel) and model.score_count(data) == data.outputs
+    return data if isinstance(data, Synthetic) and estimates else None
 
 
 def check_parameters(given: Parameters, role: str, data: Data, model: Model) -> None:

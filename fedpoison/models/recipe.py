@@ -1,16 +1,22 @@
 """What it takes to make a finished run's module again."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fedpoison.data import Data, Dataset, Task
+from fedpoison.data import Data, Dataset, Samples, Task
+from fedpoison.data.base import EXAMPLES
+from fedpoison.data.fields import Field
 from fedpoison.errors import ConfigError
 from fedpoison.models.base import Model, Options
+from fedpoison.models.modules.network import Network
+from fedpoison.models.normalization import Normalization
 from fedpoison.models.weights import Weights
 from fedpoison.settings.plugins import Portable
+from fedpoison.support.streams import torch_stream
 
 
 class Shapes(Data):
@@ -21,7 +27,20 @@ class Shapes(Data):
     @classmethod
     def of(cls, data: Data) -> "Shapes":
         keys = ("task", "count", "shape", "outputs", "label_shape", "token_count")
-        return cls(facts={key: getattr(data, key) for key in keys})
+        fields = {"fields": data.fields} if len(data.fields) > 1 or data.fields[0].name else {}
+        return cls(facts={key: getattr(data, key) for key in keys} | fields)
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        stored = self.facts.get("fields", ())
+        return tuple(Field(n, tuple(s), *rest) for n, s, *rest in stored) or super().fields
+
+    @cached_property
+    def _examples(self) -> Samples:
+        """Noise, for a run that was stored without its buffers."""
+        inputs = torch.rand(EXAMPLES, self.width, generator=torch_stream(0, "trial"))
+        inputs = (inputs * self.token_count).floor() if self.token_count else inputs
+        return Samples(inputs, torch.zeros(EXAMPLES, *self.label_shape))
 
     @property
     def task(self) -> Task:
@@ -64,8 +83,15 @@ class Recipe:
     start: Weights | None = None
     buffers: dict[str, Tensor] | None = None  # None if the run was stored without them
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of the trained parameters
+    normalization: Normalization | None = None
 
     def module(self, parameters: Tensor, users_model: Any) -> nn.Module:
+        module = self._module(parameters, users_model)
+        if self.normalization is None:
+            return module
+        return self.normalization.built_into(module, self.data.value.fields)
+
+    def _module(self, parameters: Tensor, users_model: Any) -> nn.Module:
         if users_model is None and self.model is None:
             raise ConfigError(
                 "a stored run holds no code: pass your model, as in result.module(MyNetwork())"
@@ -74,6 +100,9 @@ class Recipe:
             self.model.value if users_model is None and self.model else Model.resolve(users_model)
         )
         data: Data = self.data.value
+        if isinstance(model, Network) and self.shapes:
+            run = Weights(self.state_dict(parameters))
+            return model.trained_module(data, self.seed, parameters.dtype, run)
         layout, count = model.layout(data), model.parameter_count(data)
         if self.shapes:
             Weights(self.state_dict(parameters)).check(layout.shapes, layout.trained, "the run")
@@ -81,12 +110,10 @@ class Recipe:
             raise ConfigError(
                 f"the run has {len(parameters):,} parameters, and the model {count:,}"
             )
-        # A layer that the run trained may have been frozen since.
-        start = Weights(self.state_dict(parameters)) if self.shapes else self.start
-        options, cpu = Options(start=start), torch.device("cpu")
+        options, cpu = Options(start=self.start), torch.device("cpu")
         learner = model.build(data, self.seed, parameters.dtype, cpu, options)
         flat = learner.flat(self.state_dict(parameters)) if self.shapes else parameters
-        return learner.module(flat, self.buffers)
+        return learner.module(flat)
 
     def state_dict(self, parameters: Tensor) -> dict[str, Tensor]:
         """All that is known without the model: it lacks the frozen weights that it came with."""

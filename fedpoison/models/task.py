@@ -1,6 +1,6 @@
 """What a run is to learn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -8,8 +8,11 @@ from fedpoison.data import Data
 from fedpoison.errors import ConfigError
 from fedpoison.models.base import Buffers, Learner, Model, Options
 from fedpoison.models.modules.objective import Loss
+from fedpoison.models.normalization import Normalization
 from fedpoison.models.parameters import Parameters
 from fedpoison.models.weights import Weights
+from fedpoison.settings.plugins import blamed
+from fedpoison.settings.plugins.holdings import seeded_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +25,7 @@ class LearningTask:
     buffers: Buffers | None
     start: Parameters
     validation: int
+    normalize: bool
     dtype: torch.dtype
 
     @property
@@ -44,7 +48,16 @@ class LearningTask:
         return Options(loss=self.loss, buffers=buffers, start=start)
 
     def build(self, seed: int, device: torch.device) -> Learner:
-        return self.model.build(self.data, seed, self.dtype, device, self.options)
+        options = replace(self.options, normalization=self._normalization(seed))
+        return self.model.build(self.data, seed, self.dtype, device, options)
+
+    def _normalization(self, seed: int) -> Normalization | None:
+        """Nothing is learnt from the validation data."""
+        if not self.normalize:
+            return None
+        with seeded_for([self.data], seed, "loading")(), blamed(self.data, "to load"):
+            train = self.data.load(seed).train
+        return Normalization.of(train.part(0, len(train) - self.validation), self.data.fields)
 
     def check_batch(self, size: int, why: str) -> None:
         """Refuse a batch that is too small for BatchNorm. `why` says where it comes from."""

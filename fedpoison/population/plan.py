@@ -71,6 +71,7 @@ class Population:
     attacker_size: int | None = None
     sample_attackers: bool = False
     compromised: bool = False
+    named: Sequence[int] = ()  # the sources that are compromised first, if not random ones
     placed: int | None = None
     attack_rounds: Sequence[int] = ()  # in which the attackers do not just behave, in order
 
@@ -155,8 +156,8 @@ class Population:
         """Each one's number as a participant, increasing. More attackers include the fewer."""
         if not self.compromised:
             return self.size + np.arange(self.poisons)
-        order = numpy_stream(self.seed, "compromised").permutation(self.size)
-        return np.sort(order[: self.poisons])
+        order = self.named or numpy_stream(self.seed, "compromised").permutation(self.size)
+        return np.sort(np.asarray(order)[: self.poisons])
 
     @cached_property
     def honest(self) -> np.ndarray | None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fedpoison.data import Data, Samples
+from fedpoison.data.base import EXAMPLES
 from fedpoison.errors import ConfigError
 from fedpoison.models.base import Learner
 from fedpoison.strategies.context import Evaluated
@@ -31,10 +32,12 @@ class ServerEvaluator:
         return replace(self, samples=held.take(places))
 
     def on_noise(self, count: int, generator: torch.Generator) -> "ServerEvaluator":
-        data = self.data
-        inputs = torch.rand(count, data.width, generator=generator)
-        if data.token_count:
-            inputs = inputs.mul_(data.token_count).floor_().clamp_(max=data.token_count - 1)
+        data, (first, *others) = self.data, self.data.fields
+        inputs = torch.rand(count, first.columns.stop, generator=generator)
+        if first.token_count:
+            inputs = inputs.mul_(first.token_count).floor_().clamp_(max=first.token_count - 1)
+        if others:  # such as a mask, which must stay one
+            inputs = first.put(data._examples.inputs[torch.arange(count) % EXAMPLES], inputs)
         kind = torch.long if data.integer_labels else None
         labels = torch.zeros(count, *data.label_shape, dtype=kind)
         return replace(self, samples=self.learner.encode(Samples(inputs, labels)))

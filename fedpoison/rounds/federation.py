@@ -51,7 +51,7 @@ class Federation:
         self.parts = {**method.parts, **of_model(self.learner)}
         self._half = SourceHalf(
             algorithm=method.algorithm,
-            trainer=method.trainer(self.learner, setup.population.batch, seed),
+            trainer=method.trainer(self.learner, task.data, setup.population.batch, seed),
             sender=method.sender(seed),
             reports_loss=LOSS in self.parts,
             seed=seed,
@@ -119,14 +119,15 @@ class Federation:
         local = method.local and attack.local_training(method.local)
         send = method.send if is_honest(attack, threat.level, threat.poison_data) else None
         theirs = replace(method, local=local, send=send)
-        trainer = theirs.trainer(self.learner, self.population.batch, seed)
+        trainer = theirs.trainer(self.learner, self.setup.task.data, self.population.batch, seed)
+        poison_data = threat.poison_data.replace(
+            fixed=threat.poison_data.fixed or attack.fixes_data
+        )
         members = Members(
             places=group.places,
             roster=self.roster,
             half=replace(self._half, trainer=trainer, sender=theirs.sender(seed)),
-            poison_data=threat.poison_data.replace(fixed=True)
-            if attack.fixes_data
-            else threat.poison_data,
+            poison_data=poison_data.on(self.setup.task.data),
             keeps_data=is_data or attack.fixes_data,
         )
         facts = PublicFacts(

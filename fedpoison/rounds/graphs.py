@@ -7,7 +7,6 @@ import torch
 
 from fedpoison.algorithms import FedSGD
 from fedpoison.clients import ALIE, IPM, Antimodel, GradientAscent, SignFlip
-from fedpoison.data.lazy import Lazy
 from fedpoison.models import LinearModel
 from fedpoison.run_setup import Setup
 from fedpoison.settings.plugins import is_built_in
@@ -30,9 +29,9 @@ def launches_alike(setup: Setup) -> bool:
     task, population, method, threat = setup.task, setup.population, setup.method, setup.threat
     monitoring = setup.monitoring
     return (
-        population.full_batch
+        setup.repeats_its_data
         and not (population.compromised or population.attacker_size or threat.is_scheduled)
-        and not (method.momentum or method.send or isinstance(task.data, Lazy))
+        and not (method.momentum or method.send)
         and not (monitoring.trace or monitoring.metrics or monitoring.diagnostics)
         and threat.level == "gradient"
         and isinstance(task.model, LinearModel)

@@ -134,7 +134,7 @@ class Training:
         return Samples(*map(torch.cat, zip(*found, strict=True))) if found else None
 
     def _recipe(self) -> Recipe:
-        task = self._setup.task
+        task, normalization = self._setup.task, self._learner.normalization
         return Recipe(
             model=Portable(task.model),
             data=Portable(Shapes.of(task.data) if isinstance(task.data, Arrays) else task.data),
@@ -142,6 +142,7 @@ class Training:
             start=task.options.start,
             buffers=self._learner.tested_buffers(),
             shapes=task.shapes,
+            normalization=normalization and normalization.to(torch.device("cpu"), task.dtype),
         )
 
     def _final(self, metric: str) -> float:

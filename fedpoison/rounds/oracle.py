@@ -114,7 +114,7 @@ class Oracle:
         if local := method.local:
             steps = local.steps_for(population.honest_data // population.size, population.batch)
             method = replace(method, local=local.replace(epochs=None, steps=steps))
-        trainer = method.trainer(self._learner, None, self._setup.seed)
+        trainer = method.trainer(self._learner, self._task.data, None, self._setup.seed)
         first = self._roster.honest.at(range(1))
         sender = Senders(np.array([population.total]), first.ids, first.sizes * 0 + len(samples))
         data = PerSource(samples, [len(samples)], kind="server's")

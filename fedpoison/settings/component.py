@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Iterator, Mapping
 from importlib import import_module
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 from pydantic import (
@@ -26,6 +27,7 @@ class Component(Settings):
     name: ClassVar[str]
     wraps: ClassVar[str] = ""  # the parameter that holds the next link of a chain
     unshown: ClassVar[tuple[str, ...]] = ()  # parameters that its title stands for
+    list_hint: ClassVar[str] = "To try each in turn, sweep them"  # for a list that is no chain
     same_each_round: ClassVar[bool] = False  # it has no state, draws nothing, and ignores the round
 
     @model_validator(mode="after")
@@ -65,6 +67,13 @@ class Component(Settings):
             return cls.resolve({**called, **parameters})
         chain: Any = parsing.links(name) if isinstance(name, str) else name
         links: list[Any] = chain if isinstance(chain, list) and chain else [name]
+        if (
+            any(isinstance(link, Real | list | tuple) or hasattr(link, "shape") for link in links)
+            and chain is links
+        ):
+            raise ConfigError(
+                f"{cls.kind} must be a name or a table, not a list of numbers. {cls.list_hint}"
+            )
         first, *rest = links
         if rest:
             parsing.check_links(len(rest) + 1)
@@ -124,6 +133,7 @@ class Component(Settings):
         if name.endswith(".py"):
             raise ConfigError(f"name the {cls.kind} in that file too, as in '{name}:Name'")
         choices, spelt = cls.built_in(), spelling(name)
+        spelt = {key.replace("-", ""): key for key in choices}.get(spelt, spelt)  # as in resnet18
         offered = plugins.installed(cls.group, anew=spelt not in choices)
         installed = {spelling(key): point for key, point in offered.items()}
         if spelt in installed:

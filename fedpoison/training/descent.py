@@ -71,7 +71,7 @@ class Descent:
         build, places = self.local.optimizer.build, {s: i for i, s in enumerate(models)}
         optimizers = {s: build(model.parameters, self.rate) for s, model in models.items()}
         for batch in batches:
-            shares = batch.shares(tampering.samples(batch))
+            shares = dict(zip(batch.sources, batch.by_participant(), strict=True))
             closures = {s: partial(self._gradient, models[s], places[s], shares[s]) for s in shares}
             if tampering.gradients:
                 for closure in closures.values():
@@ -84,7 +84,9 @@ class Descent:
                 for parameter, part in _paired(models, followed, shares):
                     parameter.grad = part
             for source, closure in closures.items():
-                optimizers[source].step(None if tampering.gradients else closure)  # type: ignore[arg-type]
+                self.local.optimizer.step(
+                    optimizers[source], None if tampering.gradients else closure
+                )
             if tampering.parameters:
                 moved = tampering.parameters(_places(models))
                 for parameter, part in _paired(models, moved, shares):

@@ -13,6 +13,7 @@ from fedpoison.data import Samples
 from fedpoison.data.local_data import Batch, LocalData
 from fedpoison.gradients import Dense, Gradients
 from fedpoison.models.base import Learner
+from fedpoison.training.augment import Augmenter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +53,11 @@ class Trainer(ABC):
     """Turns participants' data into their rows."""
 
     learner: Learner
+    augmenter: Augmenter | None
+
+    def augmented(self, samples: Samples, round: int, step: int) -> Samples:
+        """After any attack has poisoned them. `step` counts within the round."""
+        return self.augmenter(samples, round, step) if self.augmenter else samples
 
     @abstractmethod
     def train(self, job: Job) -> tuple[Gradients, dict[str, Tensor]]:
@@ -88,8 +94,8 @@ class GradientTrainer(Trainer):
     def train(self, job: Job) -> tuple[Gradients, dict[str, Tensor]]:
         tampering, total = job.tampering, None
         local = start = job.parameters if job.start is None else job.start
-        for batch in self.batches(job):
-            samples = tampering.samples(batch)
+        for step, batch in enumerate(self.batches(job)):
+            samples = self.augmented(tampering.samples(batch), job.round, step)
             if batch.sizes is None:
                 per_datum = self.learner.gradients(start, samples)
                 if not (tampering.gradients or tampering.parameters):

@@ -60,7 +60,8 @@ class UpdateTrainer(Trainer):
                 index = torch.from_numpy(places).to(rows.device)
                 models = self.learner.stacked_models(job.parameters, len(places))
                 descent = self._descent(job, index)
-                rows.index_copy_(0, index, descent.together(models, _padded(job, plans, places)))
+                batches = self._varied(_padded(job, plans, places), job.round)
+                rows.index_copy_(0, index, descent.together(models, batches))
             return Dense(rows), {}
         starts = job.parameters.expand_as(rows) if job.start is None else job.start
         buffers: dict[int, Tensor | None] = {}
@@ -73,7 +74,8 @@ class UpdateTrainer(Trainer):
             }
             with self._randomness(job.round, data.stream(chosen[0].source)):
                 descent = self._descent(job, slice(places.start, places.stop))
-                descent.each(models, _batches(data, chosen), tampering)
+                batches = (replace(b, samples=tampering.samples(b)) for b in _batches(data, chosen))
+                descent.each(models, self._varied(batches, job.round), tampering)
             for place, model in zip(places, models.values(), strict=True):
                 before, updates = parts_of(starts[place], model), parts_of(rows[place], model)
                 for start, end, update in zip(before, model.parameters, updates, strict=True):
@@ -116,6 +118,18 @@ class UpdateTrainer(Trainer):
     def row_rate(self) -> float:
         return 1.0
 
+    def _varied(self, batches: Iterator[Batch], round: int) -> Iterator[Batch]:
+        if self.augmenter is None:
+            return batches
+        return (
+            replace(batch, samples=self.augmented(batch.samples, round, step))
+            for step, batch in enumerate(batches)
+        )
+
+    @property
+    def _is_random(self) -> bool:
+        return self.learner.is_random or self.local.optimizer.own is not None
+
     def _plans(self, job: Job, data: PerSource) -> list[_Plan]:
         count = self.local.steps or self.local.epochs or 1
         least = None if self.local.steps else self.learner.least_batch
@@ -140,12 +154,12 @@ class UpdateTrainer(Trainer):
     def _workers(self, plans: Sequence[_Plan], data: PerSource) -> int:
         """The global generators are shared, so dropout and random transforms must take turns."""
         learner = self.learner
-        if not plans or backend(learner.device).has_one_queue or data.is_lazy or learner.is_random:
+        if not plans or backend(learner.device).has_one_queue or data.is_lazy or self._is_random:
             return 1
         return threads.workers_for([plan.cost for plan in plans], _SIDE_BY_SIDE // learner.dim)
 
     def _randomness(self, round: int, stream: tuple[str, int]) -> AbstractContextManager[object]:
-        if not self.learner.is_random:
+        if not self._is_random:
             return nullcontext()
         return seeded(self.seed, *stream, round, device=self.learner.device)
 

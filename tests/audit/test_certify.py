@@ -143,11 +143,11 @@ def test_a_stream_with_random_transforms_is_the_same_in_each_pass():
         ({"dataset": Once(300)}, "the same data each time"),
         ({"model": nn.Linear(5, 2)}, "2 classes apart, but a label is 2"),
         ({"dataset": TensorDataset(torch.ones(4, 5), torch.ones(4) / 2)}, "3 scores for a label"),
-        ({"dataset": TensorDataset(torch.ones(4, 5))}, "must be a pair"),
+        ({"dataset": TensorDataset(torch.ones(4, 5))}, "a datum must be"),
         ({"dataset": Stream(0)}, "is empty"),
         ({"dataset": Stream(3), "sources": [0, 1, 2]}, "can be indexed"),
         ({"sources": [0, 1]}, "each of the 3 data"),
-        ({"loss": nn.CrossEntropyLoss()}, "reduction='none'"),
+        ({"loss": lambda outputs, labels: 0.0}, "must give a tensor"),
         ({"rule": "krum"}, "has no certificate"),
     ],
 )

@@ -33,7 +33,7 @@ def first_reply(**changes):
     start = federation.parameters_at("untrained")
     row = attackers_reply(federation, start, 1).rows.row(0)
     own = attackers_data(federation.roster)
-    model = federation.learner.module(start, None)
+    model = federation.learner.module(start)
     return (
         row,
         model,

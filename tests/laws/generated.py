@@ -97,6 +97,8 @@ VALUES = {
     "at": [((0, 0),), ((1, 1), (2, 2))],
     "parts": [(((0, 0),), ((1, 1),)), (((2, 2),), ((3, 3),))],
     "seed": [0, 1, 2],
+    "compromised": [False, True, (4, 1)],
+    "input": [None, 0],
     "attacks": [("ipm", "label-flip"), ("sign-flip", "alie")],
     "shares": [None, (3, 1)],
 }
@@ -121,6 +123,8 @@ SMALL = {
     "optimal": {"attack": "ipm"},
     "mixed": {"attacks": ("ipm", "label-flip")},
     "noise": {"sigma": 0.01},
+    "indices": {"parts": tuple(tuple(range(first, 72, 9)) for first in range(9))},
+    "crop": {"padding": 1},
     "top-k": {"share": 0.5},
     "step": {"step_size": 2},
     "appendix-g": {"every": 1},
@@ -130,7 +134,10 @@ SMALL = {
     "zeno": {"data": 12},
     "fltrust": {"data": 12},
 }
-TOO_LARGE = {"mnist", "fashion-mnist", "cifar-10", "shakespeare", "cnn", "resnet-18", "appendix-d"}
+TOO_LARGE = {
+    *("mnist", "fashion-mnist", "cifar-10", "cifar-100", "femnist", "leaf", "shakespeare"),
+    *("cnn", "resnet-18", "appendix-d"),
+}
 
 
 def _kinds(annotation):

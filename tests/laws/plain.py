@@ -26,8 +26,13 @@ def chain(link):
 
 
 def scores(e, model, inputs):
+    if e.normalize:  # the pictures have one channel
+        pixels = e.data.load(e.seed).train.inputs[: e.data.count - e.validation]
+        inputs = (inputs - pixels.mean()) / pixels.std(correction=0)
     if e.model.label() != "mlp":
         features = inputs[:, : e.model.dim]
+        if e.model.label() == "softmax" and e.data.classes == 2:
+            features = torch.cat([features, features.new_ones(len(features), 1)], 1)
         return features @ model.view(-1, features.shape[1]).T
     widths = [e.data.width, *[e.model.width] * e.model.depth, e.data.outputs]
     for depth, (before, after) in enumerate(pairwise(widths)):
@@ -41,7 +46,7 @@ def scores(e, model, inputs):
 def loss(e, model, inputs, labels):
     outputs = scores(e, model, inputs.double())
     if outputs.shape[1] > 1:
-        return functional.cross_entropy(outputs, labels)
+        return functional.cross_entropy(outputs, labels.long())
     if e.data.classes:
         return functional.binary_cross_entropy_with_logits(outputs[:, 0], labels.double())
     return (outputs[:, 0] - labels).square().mean() / 2

@@ -29,6 +29,7 @@ def is_defined(e):
         and not e.poison_data.bounds_or_fixes
         and e.method.algorithm.label() in ("fedavg", "fedsgd")
         and e.loss is None
+        and e.augment is None
         and e.dtype == "float64"
     )
 

@@ -6,6 +6,7 @@ from fedpoison.clients import Knowledge
 from fedpoison.data.partitions import IID
 from fedpoison.models import LinearModel
 from fedpoison.models.parameters import with_true_model
+from tests.spies import roster_of
 
 
 def no_attack(e):
@@ -84,6 +85,12 @@ EXCEPTIONS = [
         "each of DnC's iterations takes the same coordinates, where it takes them all",
     ),
     ("buffers", lambda e: True, "these models have none, and a sweep may set one beside a ResNet"),
+    ("*.input", lambda e: True, "these data have one input, which may be named"),
+    (
+        "partition.least",
+        lambda e: min(map(len, roster_of(e).shares)) > e.partition.least or e.partition.balanced,
+        "it is a lower limit, and every source holds more",
+    ),
     ("lazy", lambda e: True, "false is what these data have anyway"),
     (
         "local_lr",

@@ -118,10 +118,10 @@ def test_a_trained_module_starts_with_the_metrics_of_its_own_forward_pass(way, g
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"loss": nn.CrossEntropyLoss()}, "one number for 3 data.*reduction='none'"),
+        ({"loss": lambda outputs, labels: outputs}, r"shape \(3, 3\) for 3 data.*their mean"),
         ({"loss": lambda outputs, labels: outputs.nothing}, r"test_any_module.py, line \d+"),
         ({"model": nn.Linear(5, 3).requires_grad_(False)}, "no parameter to train.*unfreeze"),
-        ({"model": nn.Linear(5, 4)}, "gives 4 scores for an input, not 3"),
+        ({"model": nn.Linear(5, 2)}, "gives 2 scores for an input, not 3: the labels run up to 2"),
     ],
 )
 def test_what_cannot_work_is_refused_before_training(changes, message):

@@ -135,9 +135,9 @@ def test_cifar_10_has_its_channels_first(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model": {"name": Recurrent, "width": 7}}, r"test_networks.py, line \d+.*7 scores"),
+        ({"model": {"name": Recurrent, "width": 2}}, "2 scores"),
         ({"model": {"name": Recurrent, "widht": 7}}, "unexpected keyword argument 'widht'"),
-        ({"model": nn.Flatten()}, "512 scores"),
+        ({"model": nn.Flatten()}, "no parameter to train"),
         ({"model": "cnn", "data": "linear"}, "needs images"),
         ({"model": "mlp", "data": lambda: [1, 2]}, "not a Dataset"),
     ],

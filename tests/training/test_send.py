@@ -207,7 +207,7 @@ def test_a_user_s_step_joins_a_chain_and_keeps_state(small):
             "from the data with no noise",
         ),
         ({"send": "noise"}, "'sigma' is missing"),
-        ({"send": "topk"}, "Did you mean 'top-k'"),
+        ({"send": "top-kk"}, "Did you mean 'top-k'"),
         ({"send": "quantize(bits=1, error_feedback=true)"}, "would diverge"),
         ({"send": "clip", "sources": None}, "send needs `sources`"),
         ({"availability": 0}, "greater than 0"),

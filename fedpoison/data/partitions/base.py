@@ -19,6 +19,7 @@ class Partition(Component):
     """
 
     kind = "partition"
+    list_hint = "For lists of indices, give {'name': 'indices', 'parts': …}"
 
     def check(self, data: Data, sources: int) -> None:
         """Raise a ConfigError if these data cannot be shared in this way."""
@@ -39,7 +40,7 @@ class Partition(Component):
     def split(
         self, labels: np.ndarray, sources: int, stream: np.random.Generator
     ) -> list[np.ndarray]:
-        """The positions of each source's data: disjoint, complete, and none empty."""
+        """The positions of each source's data: disjoint, and none empty."""
 
 
 def require_one_label(name: str, data: Data) -> None:
@@ -57,9 +58,25 @@ def apportion(count: int, shares: np.ndarray) -> np.ndarray:
     return np.diff(edges, prepend=0)
 
 
-def none_empty(counts: np.ndarray) -> np.ndarray:
-    """Each source without data takes one datum from the largest."""
-    for source in np.flatnonzero(counts == 0):
-        counts[counts.argmax()] -= 1
-        counts[source] = 1
+def none_empty(counts: np.ndarray, least: int = 1) -> np.ndarray:
+    """Each source that has under `least` data takes what it lacks from the largest, one by one."""
+    for source in np.flatnonzero(counts < least):
+        for _ in range(least - counts[source]):
+            counts[counts.argmax()] -= 1
+        counts[source] = least
     return counts
+
+
+def require_classes(name: str, data: Data) -> None:
+    """Refuse data that have no single class each."""
+    require_one_label(name, data)
+    if not data.classes:
+        raise ConfigError(f"a {name} partition needs classes, and {data.title!r} has none")
+
+
+def by_owner(owners: np.ndarray, sources: int, if_empty: str) -> list[np.ndarray]:
+    """The positions of each source's data, from each datum's source. One with −1 is nobody's."""
+    counts = np.bincount(owners + 1, minlength=sources + 1)
+    if not counts[1:].all():
+        raise ConfigError(if_empty.format(source=counts[1:].argmin()))
+    return np.split(owners.argsort(kind="stable"), counts.cumsum()[:-1])[1:]

@@ -1,7 +1,7 @@
 import numpy as np
 
 from fedpoison.data.base import Data
-from fedpoison.data.partitions.base import Partition
+from fedpoison.data.partitions.base import Partition, by_owner
 from fedpoison.errors import ConfigError
 
 
@@ -33,7 +33,4 @@ class ByGroup(Partition):
     def split(
         self, labels: np.ndarray, sources: int, stream: np.random.Generator
     ) -> list[np.ndarray]:
-        counts = np.bincount(labels, minlength=sources)
-        if not counts.all():
-            raise ConfigError("validation takes all the data of a group: hold out fewer")
-        return np.split(labels.argsort(kind="stable"), counts.cumsum()[:-1])
+        return by_owner(labels, sources, "validation takes all the data of a group: hold out fewer")

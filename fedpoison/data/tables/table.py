@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr
 from fedpoison.data.arrays import Arrays
 from fedpoison.data.tables.encoding import Missing, encode, standardised
 from fedpoison.data.tables.reading import read_table
+from fedpoison.data.tables.sites import SITE, files_at, read_sites
 from fedpoison.errors import ConfigError
 from fedpoison.settings import Settings, Word
 from fedpoison.settings.base import match_keys
@@ -27,6 +28,7 @@ _FROM_FILE = ("inputs", "labels", "groups", "feature_names", "class_names")
 class Table(Arrays):
     """A file at `path`, whose column `label` is predicted. Text becomes categories.
 
+    A pattern such as `sites/*.csv` makes each file a group.
     docs/tables.md has the other keys, and the rules by which cells become numbers. Afterwards,
     `feature_names` and `class_names` say what each input and each label stands for.
     """
@@ -98,6 +100,8 @@ class _Reading(NamedTuple):
 
 def _content(file: Path) -> str | None:
     """A hash, since an edit may keep the size and the time. None if the file cannot be read."""
+    if (files := files_at(file)) is not None:
+        return str([(str(site), _content(site)) for site in files]) if files else None
     try:
         with file.open("rb") as opened:
             return hashlib.file_digest(opened, "sha256").hexdigest()
@@ -110,7 +114,15 @@ def _arrays(reading: _Reading) -> dict[str, Any]:
     """Kept for the other cells of a sweep. Nothing is learnt from the rows that are held out."""
     file, _, label, options = reading
     how = {key: value for key, value in options if key not in ("path", "columns", "raw")}
-    table = encode(read_table(file, label, options.columns), file.name, label, **how)
+    if (files := files_at(file)) is None:
+        cells = read_table(file, label, options.columns)
+    elif not files:
+        raise ConfigError(f"no file matches {file}")
+    elif options.groups:
+        cells = read_sites(files, label, options.columns).drop(columns=SITE)
+    else:
+        cells, how["groups"] = read_sites(files, label, options.columns), SITE
+    table = encode(cells, file.name, label, **how)
     for caution in table.cautions:
         warnings.warn(f"{file.name}: {caution}", stacklevel=3)
     labels, ones = table.labels, np.ones((len(table.labels), 1))

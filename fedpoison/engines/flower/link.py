@@ -51,13 +51,15 @@ class FlowerLink:
         reserved = 1 if simulated or population.poisons else 0
         honest = nodes[: min(len(nodes) - reserved, population.size)]
         self._cohorts = {node: population.cohort(i, len(honest)) for i, node in enumerate(honest)}
-        outputs = task.data.outputs if factored and isinstance(task.model, LinearModel) else None
+        model, outputs = task.model, None
+        if factored and isinstance(model, LinearModel):
+            outputs = model.score_count(task.data)
         self._order = wire.Order(run, len(honest), factored=bool(outputs))
 
         parameters = federation.server.parameters
         parts = {name: part.like(parameters) for name, part in federation.parts.items()}
         self._reported = [name for name, part in federation.parts.items() if part.is_reported]
-        self._reader = Reader(parameters, outputs, population.full_batch, parts)
+        self._reader = Reader(parameters, outputs, federation.setup.repeats_its_data, parts)
         claims = {SIZE: Number().like(parameters)}
         self._attack_reader = Reader(parameters, outputs, False, parts | claims)
         self.refused: list[Refusal] = []

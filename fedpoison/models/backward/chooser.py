@@ -1,5 +1,6 @@
 """Many sources' gradients of one module, each by the fastest way that suits it."""
 
+import warnings
 import zlib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -199,7 +200,8 @@ class ModuleGradients:
         if self.is_random:  # under vmap, one draw of NumPy's or Python's would serve all sources
             return False
         try:
-            self._together(self._forward.first(), self._trial, 2)
+            with warnings.catch_warnings(action="ignore"):  # that it loops, before it fails
+                self._together(self._forward.first(), self._trial, 2)
         except (RuntimeError, ValueError):  # recurrent layers, or a branch on the data
             return False
         return True

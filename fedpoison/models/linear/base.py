@@ -70,19 +70,33 @@ class LinearModel(Model):
             raise ConfigError(
                 f"model.dim = {self.dim} is more than the data's {data.width} features"
             )
-        return self.dim or data.width
+        return (self.dim or data.width) + self.has_intercept(data)
+
+    def score_count(self, data: Data) -> int:
+        """For each input."""
+        return data.outputs
+
+    def has_intercept(self, data: Data) -> bool:
+        """Whether a last feature of 1 follows the others."""
+        return False
+
+    def keeps_inputs(self, data: Data) -> bool:
+        is_whole = self.dim in (None, data.width) and not self.has_intercept(data)
+        return is_whole and type(self).features is LinearModel.features
 
     def parameter_count(self, data: Data) -> int:
-        return data.outputs * self.feature_count(data)
+        return self.score_count(data) * self.feature_count(data)
 
     def layout(self, data: Data) -> Layout:
-        return Layout({"weight": (data.outputs, self.feature_count(data))}, {"weight": "weight"})
+        return Layout(
+            {"weight": (self.score_count(data), self.feature_count(data))}, {"weight": "weight"}
+        )
 
     def stored_numbers(self, data: Data, dtype: torch.dtype, per_datum_rows: int) -> int:
         copied = 0 if dtype == torch.float32 else data.in_memory
         if data.in_memory * self.feature_count(data) in unscored.ENTRIES:
             copied += data.in_memory  # by row
-        return copied * self.feature_count(data) + 16 * per_datum_rows * data.outputs
+        return copied * self.feature_count(data) + 16 * per_datum_rows * self.score_count(data)
 
     def build(
         self,
@@ -92,26 +106,32 @@ class LinearModel(Model):
         device: torch.device,
         options: Options = PLAIN,
     ) -> Learner:
-        return LinearLearner(self, data, seed, dtype, device)
+        return LinearLearner(self, data, seed, dtype, device, options)
 
 
 class LinearLearner(Learner):
     """A linear model at work. Its gradients stay as residuals and features."""
 
     def __init__(
-        self, model: LinearModel, data: Data, seed: int, dtype: torch.dtype, device: torch.device
+        self,
+        model: LinearModel,
+        data: Data,
+        seed: int,
+        dtype: torch.dtype,
+        device: torch.device,
+        options: Options,
     ) -> None:
-        super().__init__(model.parameter_count(data), dtype, device)
+        super().__init__(model.parameter_count(data), dtype, device, options)
         self.model, self._seed = model, seed
         self.classes, self.classifies = data.classes, data.classes is not None
-        self._outputs = data.outputs
+        self._outputs, self._intercept = model.score_count(data), model.has_intercept(data)
 
     def initial_parameters(self) -> Tensor:
         return self.model.start(self.dim, self._seed).to(self.device, self.dtype)
 
-    def features(self, inputs: Tensor) -> Tensor:
+    def _features(self, inputs: Tensor) -> Tensor:
         features = self.model.features(inputs, self._seed, self.dtype, self.device)
-        return features.to(self.device, self.dtype)
+        return _extended(features.to(self.device, self.dtype), self._intercept)
 
     def gradients(self, parameters: Tensor, samples: Samples) -> Outer:
         link = vars(type(self.model)).get("_plain_link")  # a subclass may have other residuals
@@ -171,8 +191,9 @@ class LinearLearner(Learner):
     def stacked_models(self, parameters: Tensor, count: int) -> StackedModels:
         return _StackedLinear(self.model, parameters.view(self._outputs, -1).repeat(count, 1, 1))
 
-    def module(self, parameters: Tensor, buffers: Mapping[str, Tensor] | None) -> nn.Module:
-        return LinearModule(self.model, self._seed, parameters.view(self._outputs, -1)).eval()
+    def module(self, parameters: Tensor) -> nn.Module:
+        weight = parameters.view(self._outputs, -1)
+        return LinearModule(self.model, self._seed, weight, self._intercept).eval()
 
     def _scores(self, parameters: Tensor, samples: Samples) -> Tensor:
         return samples.features.times(parameters.view(self._outputs, -1).T)
@@ -208,11 +229,16 @@ class _StackedLinear(StackedModels):
 class LinearModule(nn.Module):
     """A linear model's scores, from the data's own inputs."""
 
-    def __init__(self, model: LinearModel, seed: int, weight: Tensor) -> None:
+    def __init__(self, model: LinearModel, seed: int, weight: Tensor, intercept: bool) -> None:
         super().__init__()
         self.model, self.seed, self.weight = model, seed, nn.Parameter(weight.clone())
+        self.intercept = intercept
 
     def forward(self, inputs: Tensor) -> Tensor:
         weight = self.weight
         features = self.model.features(inputs.flatten(1), self.seed, weight.dtype, weight.device)
-        return features.to(weight) @ weight.T
+        return _extended(features.to(weight), self.intercept) @ weight.T
+
+
+def _extended(features: Tensor, intercept: bool) -> Tensor:
+    return nn.functional.pad(features, (0, 1), value=1) if intercept else features

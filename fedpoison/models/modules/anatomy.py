@@ -13,11 +13,20 @@ from fedpoison.models.base import Layout
 def working_copy(module: nn.Module) -> nn.Module:
     """A deep copy that shares the memory of the frozen weights."""
     frozen = (p for p in module.parameters() if type(p) is nn.Parameter and not p.requires_grad)
-    copy = deepcopy(module, {id(p): nn.Parameter(p.data, requires_grad=False) for p in frozen})
+    copies: dict[int, Tensor] = {id(p): nn.Parameter(p.data, requires_grad=False) for p in frozen}
+    # `weight_norm` and `prune` keep a weight that a hook works out anew, and deepcopy refuses it.
+    copies |= {id(tensor): tensor.detach().clone() for tensor in derived_weights(module)}
+    copy = deepcopy(module, copies)
     for layer in copy.modules():  # or else cuDNN would gather the weights anew in every call
         if isinstance(layer, nn.RNNBase):
             layer.flatten_parameters()
     return copy
+
+
+def derived_weights(module: nn.Module) -> list[Tensor]:
+    """Tensors that its layers keep, and that autograd can follow back to others."""
+    kept = (value for layer in module.modules() for value in vars(layer).values())
+    return [value for value in kept if isinstance(value, Tensor) and not value.is_leaf]
 
 
 def has_users_code(module: nn.Module) -> bool:

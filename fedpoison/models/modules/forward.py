@@ -6,36 +6,29 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from fedpoison.models.modules import anatomy
-from fedpoison.models.modules.objective import Objective, logits
+from fedpoison.models.modules.calling import Calling
+from fedpoison.models.modules.objective import Objective
 from fedpoison.support.placement import called_on
 from fedpoison.support.streams import draws
 
 
 class Forward:
-    """A module that `overwrites` its inputs is given a copy of them."""
+    """With its way of `calling` and its `objective`. `shape` is that of its first input."""
 
-    def __init__(
-        self, module: nn.Module, shape: tuple[int, ...], objective: Objective, overwrites: bool
-    ) -> None:
-        self._overwrites, self._may_name_devices = overwrites, anatomy.has_users_code(module)
-        self.module, self.shape, self.objective = module, shape, objective
+    def __init__(self, module: nn.Module, calling: Calling, objective: Objective) -> None:
+        self.module, self.calling, self.objective = module, calling, objective
+        self.shape, self._may_name_devices = calling.fields[0].shape, anatomy.has_users_code(module)
         self.trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self._sizes = [parameter.numel() for parameter in self.trained.values()]
 
     def __call__(self, tensors: Mapping[str, Tensor] | None, inputs: Tensor) -> Any:
         """The logits, with these tensors in place of the module's own."""
-        shaped = (inputs.clone() if self._overwrites else inputs).unflatten(1, self.shape)
+        given = self.module, None if tensors is None else dict(tensors), inputs
         if not self._may_name_devices:
-            return self._logits(tensors, shaped)
-        return called_on(inputs.device, self._logits, tensors, shaped)
-
-    def _logits(self, tensors: Mapping[str, Tensor] | None, shaped: Tensor) -> Any:
-        if tensors is None:
-            return logits(self.module(shaped))
-        return logits(functional_call(self.module, dict(tensors), shaped))
+            return self.calling(*given)
+        return called_on(inputs.device, self.calling, *given)
 
     def loss(
         self,
@@ -55,7 +48,7 @@ class Forward:
         """Whether plain autograd gives this flat gradient, at the module's own parameters.
 
         A faster way can be misled by what a module does: by a hook, say, or by differentiating
-        itself. So each is held to this once, on made-up data.
+        itself. So each is held to this once, on a few of the data.
         """
         leaves = {
             name: parameter.detach().clone().requires_grad_()

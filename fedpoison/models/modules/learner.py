@@ -1,17 +1,17 @@
 """Any torch.nn.Module as a `Learner`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from copy import deepcopy
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property
-from itertools import accumulate, pairwise
+from functools import cached_property, partial
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import replace_all_batch_norm_modules_
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils._pytree import tree_map
 
 from fedpoison.data import Data, Samples
 from fedpoison.gradients import Gradients
@@ -25,8 +25,9 @@ from fedpoison.models.base import Learner, LocalModel, Options, Outers, StackedM
 from fedpoison.models.modules import anatomy, moving_buffers
 from fedpoison.models.modules.forward import Forward
 from fedpoison.models.modules.local_module import LocalModule
+from fedpoison.models.modules.loss_form import TRIED, with_own_loss
 from fedpoison.models.modules.objective import Objective
-from fedpoison.models.modules.outline import TRIED, Outline, made_up
+from fedpoison.models.modules.outline import Outline
 from fedpoison.models.predictions import Predictions
 from fedpoison.support.backends import backend
 from fedpoison.support.placement import gathering
@@ -51,14 +52,13 @@ class ModuleLearner(Learner):
         outline: Outline,
         objective: Objective,
     ) -> None:
-        super().__init__(outline.parameters, dtype, device)
+        super().__init__(outline.parameters, dtype, device, options)
         self._data, self._seed, self._policy, self._outline = data, seed, options.buffers, outline
         if options.start is not None:
             anatomy.put_untrained(module, options.start.tensors)
-        loss = options.loss
-        loss = deepcopy(loss).to(device, dtype) if isinstance(loss, nn.Module) else loss
-        self._objective, self.ignored = replace(objective, loss=loss), objective.ignored
-        self._tested = Forward(module.eval(), data.shape, self._objective, outline.overwrites)
+        self._objective = with_own_loss(objective, device, dtype)
+        self.ignored, self.pools_losses = objective.ignored, objective.reduction is not None
+        self._tested = Forward(module.eval(), outline.calling, self._objective)
         self._first_buffers = self._own_buffers()
         # These are never sent: the mean of the sources' would not fit the mean of their weights.
         self._followers = outline.moving.of_weights
@@ -67,18 +67,15 @@ class ModuleLearner(Learner):
         )
         self.buffers = self.flat_buffers(self._first_buffers)
         self._norms = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
-        self._batch_statistics = bool(self._norms) and self._policy != "frozen"
+        self._whole_batches = self.pools_losses or (bool(self._norms) and self._policy != "frozen")
         self._local: dict[int, LocalModule] = {}
         per_datum = outline.outputs.numel() // TRIED if torch.is_tensor(outline.outputs) else 1
         self._most = max(1, _SCORES // per_datum)
-        with suppress(TypeError, ValueError):  # the outputs may suit only the user's own loss
-            self._objective.by_label(outline.outputs, TRIED)
-            self.classifies = data.classes is not None
         self._followed: tuple[Tensor, dict[str, Tensor]] | None = None
         self._last_settled: dict[str, Tensor] = {}
-        trial = Samples(made_up(data), torch.zeros(4, *data.label_shape))
+        trial = data._examples.part(0, 4).copy()
         self._trial, self._trained = self.encode(trial), self._for_training(tracks=False)
-        whole = self._batch_statistics
+        whole = self._whole_batches
         self._gradients = ModuleGradients(self._trained, self._trial, seed, whole=whole)
 
     @property
@@ -88,8 +85,8 @@ class ModuleLearner(Learner):
     def initial_parameters(self) -> Tensor:
         return self._tested.first()
 
-    def features(self, inputs: Tensor) -> Tensor:
-        dtype = torch.long if self._outline.takes_integers else self.dtype
+    def _features(self, inputs: Tensor) -> Tensor:
+        dtype = torch.long if self._outline.calling.takes_integers else self.dtype
         return inputs.contiguous().to(self.device, dtype)
 
     def gradients(self, parameters: Tensor, samples: Samples) -> Gradients:
@@ -112,7 +109,7 @@ class ModuleLearner(Learner):
 
     def local_model(self, parameters: Tensor, slot: int) -> LocalModel:
         if slot not in self._local:
-            whole = self._batch_statistics or self._sent
+            whole = self._whole_batches or self._sent
             chunk = None if whole else self._gradients.fitting(min(CHUNK, self._most))
             forward = self._for_training(tracks=self._policy == "sent")
             if self._gains_from_channels_last:
@@ -151,7 +148,7 @@ class ModuleLearner(Learner):
         return forward
 
     def trains_together(self, batches: Sequence[int]) -> int:
-        tokens = self._data.width if self._outline.takes_integers else 1
+        tokens = self._data.fields[0].columns.stop if self._outline.calling.keeps_kinds else 1
         has_buffers = next(self._tested.module.buffers(), None) is not None
         return self._gradients.to_stack(batches, tokens, self._most, has_buffers=has_buffers)
 
@@ -175,12 +172,18 @@ class ModuleLearner(Learner):
 
     @torch.no_grad()
     def predict(self, parameters: Tensor, samples: Samples) -> Predictions:
+        size = self._gradients.fitting(min(CHUNK // 4, self._most))
+        # A loss that takes its own mean is given as many outputs at once as memory allows.
+        joined = (
+            self._most // size
+            if self.pools_losses and torch.is_tensor(self._outline.outputs)
+            else 1
+        )
         with self._testing(parameters) as tensors:
+            passes = ((self._tested(tensors, p.inputs), p.labels) for p in samples.chunks(size))
             return Predictions.joined(
-                self._objective.predictions(
-                    self._tested(tensors, part.inputs), part.labels, classifies=self.classifies
-                )
-                for part in samples.chunks(self._gradients.fitting(min(CHUNK // 4, self._most)))
+                self._objective.predictions(*tested, classifies=self.classifies)
+                for tested in _joined(passes, joined)
             )
 
     def scores(self, parameters: Tensor, inputs: Tensor) -> Tensor:
@@ -188,8 +191,10 @@ class ModuleLearner(Learner):
         followed = torch.is_grad_enabled() and anatomy.recurs(self._tested.module)
         plain = backend(self.device).without_cudnn() if followed else nullcontext()
         with self._testing(parameters) as tensors, plain:
-            scores = torch.cat([self._tested(tensors, part) for part in inputs.split(CHUNK // 4)])
-        return scores if self._objective.loss else self._objective.by_label(scores, len(inputs))
+            passes = [(self._tested(tensors, part), len(part)) for part in inputs.split(CHUNK // 4)]
+        if self._objective.loss is None:
+            return torch.cat([self._objective.by_label(*passed) for passed in passes])
+        return tree_map(lambda *parts: torch.cat(parts), *(outputs for outputs, _ in passes))
 
     def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
         with self._test_randomness() if self._objective.loss else nullcontext():
@@ -217,10 +222,9 @@ class ModuleLearner(Learner):
         return {name: buffer.cpu() for name, buffer in buffers.items()}
 
     @torch.no_grad()
-    def module(self, parameters: Tensor, buffers: Mapping[str, Tensor] | None) -> nn.Module:
-        if buffers is None:
-            with self._testing(parameters):
-                buffers = self.tested_buffers()
+    def module(self, parameters: Tensor) -> nn.Module:
+        with self._testing(parameters):
+            buffers = self.tested_buffers()
         module = anatomy.working_copy(self._tested.module)
         module.load_state_dict({**self._tested.named(parameters), **buffers}, strict=False)
         return module.eval()
@@ -234,7 +238,7 @@ class ModuleLearner(Learner):
         elif not tracks:
             replace_all_batch_norm_modules_(module)
         objective = replace(self._objective, scale=self._outline.training_scale)
-        return Forward(module, self._data.shape, objective, self._outline.overwrites)
+        return Forward(module, self._outline.calling, objective)
 
     @contextmanager
     def _testing(self, parameters: Tensor) -> Iterator[dict[str, Tensor]]:
@@ -290,10 +294,10 @@ class ModuleLearner(Learner):
     def _settled(
         self, parameters: Tensor, names: Sequence[str], inputs: Tensor, most_passes: int
     ) -> dict[str, Tensor]:
-        forward, shaped = self._settling, inputs.unflatten(1, self._data.shape)
-        weights = forward.named(parameters.detach())
+        forward = self._settling
+        weights, passed = forward.named(parameters.detach()), partial(forward.calling, rows=inputs)
         with seeded(self._seed, "buffers", device=self.device), gathering(self.device):
-            return moving_buffers.settled(forward.module, weights, names, shaped, most_passes)
+            return moving_buffers.settled(forward.module, weights, names, passed, most_passes)
 
     @cached_property
     def _settling(self) -> Forward:
@@ -325,3 +329,9 @@ class ModuleLearner(Learner):
             return self.encode(self.training_data(_CALIBRATION)).inputs
         count = min(_CALIBRATION, self._data.count)
         return self.encode(self._data.draw(count, self._seed, "calibration")).inputs
+
+
+def _joined(passes: Iterator[tuple[Any, Tensor]], count: int) -> Iterator[Sequence[Any]]:
+    """The outputs and the labels of so many passes at a time."""
+    while some := list(islice(passes, count)):
+        yield some[0] if len(some) == 1 else [*map(torch.cat, zip(*some, strict=True))]

@@ -1,20 +1,19 @@
 """What a trial of a user's loss shows: how it reads the outputs, and which labels it ignores."""
 
 import math
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fedpoison.data import Arrays, Data
 from fedpoison.data.base import IGNORED
 from fedpoison.models.modules import scales
+from fedpoison.models.modules.loss_form import with_own_loss
 from fedpoison.models.modules.objective import Objective
 from fedpoison.settings.plugins import is_built_in
-from fedpoison.support.placement import called_on
 from fedpoison.support.streams import seeded, torch_stream
 
 _REFUSALS = (RuntimeError, IndexError, ValueError, AssertionError)
@@ -23,7 +22,7 @@ _REFUSALS = (RuntimeError, IndexError, ValueError, AssertionError)
 def label_values(data: Data) -> list[int]:
     """The labels that occur in data with classes."""
     if isinstance(data, Arrays):
-        sets = [labels for labels in (data.labels, data.test_labels) if labels is not None]
+        sets = data._label_sets
     elif is_built_in(data.code):
         return list(range(data.classes or 0))
     else:
@@ -56,9 +55,10 @@ def informed(objective: Objective, outputs: Tensor, data: Data) -> Objective:
 class _Trial:
     def __init__(self, objective: Objective, outputs: Tensor) -> None:
         assert objective.loss is not None
-        self._objective, self._shape = objective, (len(outputs), *objective.label_shape)
-        is_module = isinstance(objective.loss, nn.Module)
-        self._loss = deepcopy(objective.loss) if is_module else objective.loss
+        self._objective, self._shape = (
+            with_own_loss(objective),
+            (len(outputs), *objective.label_shape),
+        )
         shares = torch.rand(outputs.shape, generator=torch_stream(0, "trial")).to(outputs)
         shares = 0.1 + 0.8 * shares
         # A loss may take only probabilities, or only their logarithms, or be flat on one side.
@@ -96,8 +96,7 @@ class _Trial:
 
     def _losses(self, outputs: Tensor, labels: Tensor) -> Tensor | None:
         """None if the loss refuses them."""
-        kind = torch.long if self._objective.integer_labels else outputs.dtype
         try:
-            return called_on(outputs.device, self._loss, outputs.clone(), labels.to(kind))
+            return self._objective.users_loss(outputs.clone(), labels)
         except _REFUSALS:
             return None

@@ -1,17 +1,16 @@
 """Buffers, other than BatchNorm's, that a forward pass changes, and how to update them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_leaves
 
 from fedpoison.models.modules import anatomy
-from fedpoison.models.modules.objective import logits
 from fedpoison.support.streams import seeded, torch_stream
 
 Named = dict[str, Tensor]
@@ -33,13 +32,19 @@ class Moving:
     unsent: tuple[str, ...] = ()  # of the last two kinds: they are no finite numbers
 
 
-def found(module: nn.Module, inputs: Tensor, other_inputs: Tensor) -> Moving:
-    """By a few passes in training mode, on two batches of made-up inputs."""
+Pass = Callable[[nn.Module, Named], Any]
+"""Gives a module's logits on some inputs, with these tensors in place of its own."""
+
+
+def found(module: nn.Module, inputs: Pass, others: Sequence[Pass]) -> Moving:
+    """By a few passes in training mode, on `inputs` and the first of the `others` that it takes."""
     if not (first := _watched(module)):
         return Moving()
     try:
-        return _classified(module, first, inputs, other_inputs)
-    except _REFUSALS:  # it cannot train on made-up inputs, so any buffer might move
+        for other_inputs in others:
+            with suppress(*_REFUSALS):
+                return _classified(module, first, inputs, other_inputs)
+        # It cannot train on so few inputs, so any buffer might move.
         return Moving(every=tuple(name for name, _ in module.named_buffers() if name in first))
     finally:
         module.eval()
@@ -59,7 +64,7 @@ def _watched(module: nn.Module) -> Named:
     return {name: tensor for name, tensor in named.items() if name.rpartition(".")[0] not in known}
 
 
-def _classified(module: nn.Module, first: Named, inputs: Tensor, other_inputs: Tensor) -> Moving:
+def _classified(module: nn.Module, first: Named, inputs: Pass, other_inputs: Pass) -> Moving:
     module.train()
     once = _after(module, first, inputs)
     twice = _after(module, once, inputs)
@@ -97,7 +102,7 @@ def _other_weights(module: nn.Module) -> Named:
     }
 
 
-def _accumulates(module: nn.Module, tensors: Named, name: str, inputs: Tensor) -> bool:
+def _accumulates(module: nn.Module, tensors: Named, name: str, inputs: Pass) -> bool:
     """Whether its size carries over, as a running mean's does and a power iteration's does not."""
     doubled = tensors | {name: tensors[name] + tensors[name]}
     return not _same(_after(module, tensors, inputs)[name], _after(module, doubled, inputs)[name])
@@ -111,7 +116,7 @@ def _same(one: Tensor, other: Tensor) -> bool:
     return torch.equal(one.to_dense().nan_to_num(), other.to_dense().nan_to_num())
 
 
-def _is_read(module: nn.Module, tensors: Named, name: str, inputs: Tensor) -> bool:
+def _is_read(module: nn.Module, tensors: Named, name: str, inputs: Pass) -> bool:
     """Whether a far larger value, or zero, changes the outputs."""
     tensor = tensors[name]
     lots = torch.rand(tensor.shape, generator=torch_stream(0, "trial"))
@@ -127,23 +132,23 @@ def _is_read(module: nn.Module, tensors: Named, name: str, inputs: Tensor) -> bo
     return not all(all(map(_same, usual, outputs)) for outputs in changed)
 
 
-def _outputs(module: nn.Module, tensors: Named, inputs: Tensor) -> list[Tensor]:
-    outputs = logits(_passed(module, tensors, inputs)[0])
+def _outputs(module: nn.Module, tensors: Named, inputs: Pass) -> list[Tensor]:
+    outputs = _passed(module, tensors, inputs)[0]
     return [leaf for leaf in tree_leaves(outputs) if torch.is_tensor(leaf)]
 
 
-def _after(module: nn.Module, tensors: Named, inputs: Tensor) -> Named:
+def _after(module: nn.Module, tensors: Named, inputs: Pass) -> Named:
     return _passed(module, tensors, inputs)[1]
 
 
 @torch.no_grad()
-def _passed(module: nn.Module, tensors: Named, inputs: Tensor) -> tuple[Any, Named]:
+def _passed(module: nn.Module, tensors: Named, inputs: Pass) -> tuple[Any, Named]:
     """The outputs, and copies of the tensors as the pass leaves them."""
     copies = {
         name: tensor.clone() for name, tensor in (dict(module.named_buffers()) | tensors).items()
     }
-    with seeded(0, "trial", device=inputs.device):
-        return functional_call(module, copies, inputs.clone()), copies
+    with seeded(0, "trial"):
+        return inputs(module, copies), copies
 
 
 @torch.no_grad()
@@ -151,7 +156,7 @@ def settled(
     module: nn.Module,
     weights: Mapping[str, Tensor],
     names: Collection[str],
-    inputs: Tensor,
+    inputs: Pass,
     most_passes: int,
 ) -> Named:
     """These buffers, once further passes of a module in training mode hardly change them.
@@ -161,7 +166,7 @@ def settled(
     tensors = {name: buffer.clone() for name, buffer in module.named_buffers()} | dict(weights)
     for _ in range(most_passes):
         before = [tensors[name].double().clone() for name in names]
-        functional_call(module, tensors, inputs.clone())
+        inputs(module, tensors)
         changes = [(tensors[name] - old).norm() for name, old in zip(names, before, strict=True)]
         if not any(c > _SETTLED * old.norm() for c, old in zip(changes, before, strict=True)):
             break

@@ -13,11 +13,11 @@ from fedpoison.data import Data, Task
 from fedpoison.errors import ConfigError
 from fedpoison.models.backward.passes import Footprint
 from fedpoison.models.base import PLAIN, Buffers, Layout, Learner, Model, Options
-from fedpoison.models.modules import anatomy, loss_trial, outline
+from fedpoison.models.modules import anatomy, label_fit, loss_form, loss_trial, outline
 from fedpoison.models.modules.learner import ModuleLearner
 from fedpoison.models.modules.moving_buffers import Moving
 from fedpoison.models.modules.objective import Loss, Objective
-from fedpoison.models.modules.outline import TRIED, Outline
+from fedpoison.models.modules.outline import Outline
 from fedpoison.models.modules.pickling import picklable
 from fedpoison.models.weights import Weights
 from fedpoison.settings.plugins import explained
@@ -44,22 +44,20 @@ class Network(Model):
     """
 
     tasks = tuple(Task)
-    takes_many_labels = True
+    takes_many_labels = takes_many_inputs = True
 
     @abstractmethod
     def module(self, data: Data) -> nn.Module:
         """A new module from (n, *data.shape) inputs to (n, data.outputs) scores."""
 
     def check_options(self, data: Data, loss: Loss | None, buffers: Buffers | None) -> None:
-        objective, found = Objective.of(data, loss), self._outline(data)
-        faults = []
+        found, faults = self._outline(data), []
         try:
             if loss is None:
                 with explained(f"model {self.title!r}", self.code):
-                    objective.check_scores(found.outputs, TRIED, data)
+                    label_fit.check_scores(Objective.of(data, None), found.outputs, data)
             else:
-                with _blamed_on(loss), seeded(0, "trial"):
-                    objective.check_loss(found.outputs, TRIED)
+                label_fit.check_loss(self._objective(data, loss), found.outputs, data)
         except ConfigError as error:
             if found.parameters:
                 raise
@@ -101,17 +99,17 @@ class Network(Model):
         return self._outline(data).layout
 
     def takes_integers(self, data: Data) -> bool:
-        return self._outline(data).takes_integers
+        return self._outline(data).calling.takes_integers
 
     def differentiates_inputs(self, data: Data, loss: Loss | None = None) -> bool:
         def tried(objective: Objective | None) -> bool:
             with explained(f"model {self.title!r}", self.code), seeded(0, "trial"):
-                module = self.module(data)
-                return called_on(_CPU, outline.differentiates_inputs, module, data, objective)
+                given = self.module(data), found.calling, data, objective
+                return called_on(_CPU, outline.differentiates_inputs, *given)
 
         if (found := self._outline(data)).differentiates_inputs is None:
-            found.differentiates_inputs = not found.takes_integers and tried(None)
-        return found.differentiates_inputs and (loss is None or tried(Objective.of(data, loss)))
+            found.differentiates_inputs = not found.calling.takes_integers and tried(None)
+        return found.differentiates_inputs and (loss is None or tried(self._objective(data, loss)))
 
     def has_batch_norm(self, data: Data) -> bool:
         """Whether a test needs statistics of the data."""
@@ -154,19 +152,33 @@ class Network(Model):
         learner = ModuleLearner(module, data, seed, dtype, device, options, found, objective)
         learner.least_batch = self.least_batch(data, options)
         learner.classes = loss_trial.classes_without(objective.ignored, data)
+        learner.classifies = label_fit.classifies(objective, found.outputs, learner.classes)
         return learner
+
+    def trained_module(self, data: Data, seed: int, dtype: torch.dtype, run: Weights) -> nn.Module:
+        """With a run's weights and buffers. It is not tried, so it needs none of the data."""
+        with explained(f"model {self.title!r}", self.code), seeded(seed, "model"):
+            module = self.module(data).to(_CPU, dtype)
+        shapes, trained = anatomy.layout_of(module)
+        run.check(shapes, trained, "the run")
+        anatomy.put_untrained(module, run.tensors)
+        module.load_state_dict({k: v for k, v in run.tensors.items() if k in trained}, strict=False)
+        return module.eval()
 
     def _objective(self, data: Data, loss: Loss | None) -> Objective:
         found = self._outline(data)
         objective = replace(Objective.of(data, loss), scale=found.scale)
-        if loss is None or not data.classes:
+        if loss is None:
             return objective
-        try:
-            objective.by_label(found.outputs, TRIED)
-        except (TypeError, ValueError):  # the outputs suit only the user's own loss
-            return objective
+        scores, labels = label_fit.scores_in(objective, found.outputs), data._examples.labels
+        if data.task == Task.CLASSES and scores > 1:  # a label past them has a check of its own
+            labels = labels.clamp(max=scores - 1)
         with _blamed_on(loss):
-            return loss_trial.informed(objective, found.outputs, data)
+            objective = loss_form.fitted(objective, found.outputs, labels)
+            if data.classes and scores and torch.is_tensor(found.outputs):
+                objective = loss_trial.informed(objective, found.outputs, data)
+        gives_scores = found.scale == found.training_scale == "scores"
+        return loss_form.simplified(objective, found.outputs) if gives_scores else objective
 
     def _trial(self, data: Data) -> Outline:
         found = called_on(_CPU, outline.tried, self.module(data), data)
@@ -191,7 +203,7 @@ class Network(Model):
 
 
 def _key(data: Data) -> tuple[Any, ...]:
-    return data.shape, data.outputs, data.classes, data.label_shape, data.token_count
+    return data.outputs, data.classes, data.label_shape, data.fields
 
 
 def _blamed_on(loss: Loss) -> AbstractContextManager[None]:
@@ -226,6 +238,9 @@ class _Adopted(Network):
         if not isinstance(made, nn.Module):
             raise TypeError(f"it gave {type(made).__name__}, not a torch.nn.Module")
         return made
+
+    def own_outputs(self, data: Data) -> Any:
+        return self._outline(data).outputs
 
     def _outline(self, data: Data) -> Outline:
         if isinstance(self.source, nn.Module):

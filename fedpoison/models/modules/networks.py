@@ -1,7 +1,8 @@
 """The networks that ship with fedpoison."""
 
+from functools import partial
 from itertools import pairwise
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -10,20 +11,24 @@ from torch import Tensor, nn
 from fedpoison.data import Data
 from fedpoison.errors import ConfigError
 from fedpoison.models.modules import outline
+from fedpoison.models.modules.calling import Calling
 from fedpoison.models.modules.network import Network
 from fedpoison.models.modules.objective import Loss
-from fedpoison.settings import PositiveCount
+from fedpoison.settings import PositiveCount, Word
+
+_GROUPS = 2
 
 
 class _BuiltIn(Network):
-    takes_many_labels = False
+    takes_many_labels = takes_many_inputs = False
     _reads_tokens: ClassVar[bool] = False
 
     def _trial(self, data: Data) -> outline.Outline:
         with torch.device("meta"):  # takes no memory, however wide it is
             module = self.module(data)
         outputs = torch.zeros(outline.TRIED, *data.label_shape, data.outputs)
-        return outline.declared(module, outputs, integers=self._reads_tokens, needs_two=False)
+        calling = Calling(data.fields, keeps_kinds=self._reads_tokens)
+        return outline.declared(module, outputs, calling, needs_two=False)
 
     def differentiates_inputs(self, data: Data, loss: Loss | None = None) -> bool:
         return not self._reads_tokens and (not loss or super().differentiates_inputs(data, loss))
@@ -68,14 +73,19 @@ class CNN(_BuiltIn):
 
 
 class ResNet18(_BuiltIn):
-    """torchvision's ResNet-18, with a 3 × 3 stem and no first pooling, as for small images."""
+    """torchvision's ResNet-18, with a 3 × 3 stem and no first pooling, as for small images.
+
+    With `norm = "group"`, GroupNorm in two groups takes BatchNorm's place (Hsieh et al., 2020).
+    """
 
     name = "resnet-18"
+    norm: Annotated[Literal["batch", "group"], Word] = "batch"
 
     def module(self, data: Data) -> nn.Module:
         from torchvision.models import resnet18  # slow to import
 
-        network = resnet18(num_classes=data.outputs)
+        norm = partial(nn.GroupNorm, _GROUPS) if self.norm == "group" else nn.BatchNorm2d
+        network = resnet18(num_classes=data.outputs, norm_layer=norm)
         network.conv1 = nn.Conv2d(self._image(data, 9)[0], 64, 3, padding=1, bias=False)
         network.maxpool = nn.Identity()
         return network

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils._pytree import tree_leaves
 
 from fedpoison.data import Data, Task
 from fedpoison.data.base import IGNORED
-from fedpoison.errors import ConfigError
 from fedpoison.models.modules.scales import EVEN_ODDS, Scale, as_scores
 from fedpoison.models.predictions import Predictions, predicted
 from fedpoison.support.placement import called_on
@@ -29,7 +29,8 @@ def logits(outputs: Any) -> Any:
 class Objective:
     """Cross-entropy, or half the squared error, unless there is a `loss`.
 
-    A datum with many labels has the mean of the losses of those that count.
+    A datum with many labels has the mean of the losses of those that count. Under a loss with a
+    `reduction`, each datum has that of its whole batch, so a batch must not be split.
     """
 
     task: Task
@@ -38,21 +39,24 @@ class Objective:
     loss: Loss | None = None
     scale: Scale = "scores"
     ignored: tuple[int, ...] = ()  # by `loss`. As one of many labels, IGNORED never counts either
+    reduction: Literal["mean", "sum"] | None = None
+    label_axis: int | None = None  # `loss` takes each label as a column if 1, and else as one-hot
 
     @classmethod
     def of(cls, data: Data, loss: Loss | None) -> "Objective":
-        return cls(data.task, data.label_shape, data.integer_labels, loss)
+        axis = data.label_axis
+        return cls(data.task, data.label_shape, data.integer_labels, loss, label_axis=axis)
 
     def losses(self, outputs: Any, labels: Tensor) -> Tensor:
         if self.loss is not None:
             if self.label_shape and self.ignored and IGNORED not in self.ignored:
                 labels = labels.where(labels != IGNORED, self.ignored[0])
-            given = self._users_loss(outputs, labels)
-            return (
-                self._mean(given, labels)
-                if given.shape == labels.shape
-                else given.reshape(len(labels))
-            )
+            given, count = self.users_loss(outputs, labels), len(labels)
+            if self.reduction:
+                return (given / count if self.reduction == "sum" else given).expand(count)
+            if given.shape == labels.shape:
+                return self._mean(given, labels)
+            return given.reshape(count, -1).mean(1)
         scores = as_scores(self.by_label(outputs, len(labels)), self.scale)
         if self.task == Task.REGRESSION:
             each = (scores[..., 0] - labels).square() / 2
@@ -82,6 +86,8 @@ class Objective:
 
     def by_label(self, outputs: Any, count: int) -> Tensor:
         """With the labels' shape, and then an axis of scores."""
+        if isinstance(outputs, Mapping):  # as torchvision's segmentation models give them
+            outputs = outputs.get("out", outputs)
         if not isinstance(outputs, Tensor):
             raise TypeError(
                 f"it gives a {type(outputs).__name__}, not a tensor or something with `logits`"
@@ -100,31 +106,20 @@ class Objective:
             f"shape {self.label_shape}: it must give scores for each label"
         )
 
-    def check_scores(self, outputs: Any, count: int, data: Data) -> None:
-        """A language model may know more tokens than the data use."""
-        found = self.by_label(outputs, count).shape[-1]
-        spare = data.classes and data.integer_inputs and found > data.outputs
-        if found not in (data.outputs, data.classes) and not spare:
-            raise ValueError(f"it gives {found} scores for an input, not {data.outputs}")
-
-    def check_loss(self, outputs: Any, count: int, like: Tensor | None = None) -> None:
-        """Labels are made up, on the device and in the dtype of `like`."""
-        shape = (count, *self.label_shape)
-        labels = torch.zeros(shape) if like is None else like.new_zeros(shape)
-        given = self._users_loss(outputs, labels)
-        if not isinstance(given, Tensor) or given.shape not in (shape, (count,), (count, 1)):
-            found = (
-                f"shape {tuple(given.shape)}" if isinstance(given, Tensor) else type(given).__name__
-            )
-            found = "one number" if found in ("shape ()", "shape (1,)", "float") else found
-            raise ConfigError(
-                f"loss gives {found} for {count} data, but must give a loss for each datum: "
-                "leave out the mean, as with reduction='none'"
-            )
-
-    def _users_loss(self, outputs: Any, labels: Tensor) -> Tensor:
+    def users_loss(self, outputs: Any, labels: Tensor) -> Tensor:
+        """Whatever it gives, for labels in the form that it takes."""
         assert self.loss is not None
-        labels = labels.long() if self.integer_labels else labels
+        if self.label_axis == 1:
+            labels = labels[:, None]
+        elif self.label_axis:
+            labels = labels[:, None] == torch.arange(self.label_axis, device=labels.device)
+        if self.integer_labels:
+            labels = labels.long()
+        elif not labels.is_floating_point():
+            leaves = (leaf for leaf in tree_leaves(outputs) if torch.is_tensor(leaf))
+            labels = labels.to(
+                next((x.dtype for x in leaves if x.is_floating_point()), torch.float)
+            )
         return called_on(labels.device, self.loss, outputs, labels)
 
     def _mean(self, each: Tensor, labels: Tensor) -> Tensor:

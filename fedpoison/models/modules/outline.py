@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_leaves
 
@@ -14,14 +14,14 @@ from fedpoison.data import Data
 from fedpoison.models.backward.passes import Footprint
 from fedpoison.models.backward.traced import twice_differentiable
 from fedpoison.models.base import Layout
-from fedpoison.models.modules import anatomy, moving_buffers, scales
+from fedpoison.models.modules import anatomy, calling, moving_buffers, scales
+from fedpoison.models.modules.calling import Calling
+from fedpoison.models.modules.loss_form import TRIED
 from fedpoison.models.modules.moving_buffers import Moving
-from fedpoison.models.modules.objective import Objective, logits
+from fedpoison.models.modules.objective import Objective
 from fedpoison.models.modules.scales import Scale
-from fedpoison.support.streams import torch_stream
 
-TRIED = 3  # data in a trial
-_TRIED_TOKENS = 4
+_LARGER = 100
 
 
 @dataclass(kw_only=True)
@@ -33,9 +33,8 @@ class Outline:
     has_batch_norm: bool
     has_statistics: bool
     outputs: Any  # for TRIED inputs
-    takes_integers: bool
+    calling: Calling
     needs_two: bool  # whether training fails on a batch of one
-    overwrites: bool = False  # whether it changes its inputs in place
     scale: Scale = "scores"
     training_scale: Scale = "scores"  # some modules add a softmax only in eval mode
     moving: Moving = field(default_factory=Moving)
@@ -44,7 +43,7 @@ class Outline:
     footprint: Footprint | None = None  # once it has been measured
 
 
-def declared(module: nn.Module, outputs: Any, *, integers: bool, needs_two: bool) -> Outline:
+def declared(module: nn.Module, outputs: Any, calling: Calling, *, needs_two: bool) -> Outline:
     """The outline of a module whose outputs are known without a trial."""
     return Outline(
         parameters=sum(p.numel() for p in module.parameters() if p.requires_grad),
@@ -52,57 +51,48 @@ def declared(module: nn.Module, outputs: Any, *, integers: bool, needs_two: bool
         has_batch_norm=any(isinstance(layer, _BatchNorm) for layer in module.modules()),
         has_statistics=anatomy.holds_statistics(anatomy.tensors_of(module)),
         outputs=outputs,
-        takes_integers=integers,
+        calling=calling,
         needs_two=needs_two,
     )
 
 
 @torch.no_grad()
 def tried(module: nn.Module, data: Data) -> Outline:
-    """Integer inputs become floats, unless the module refuses those."""
-    signature = anatomy.signature(module)
-    module, inputs = module.float().cpu().eval(), torch.zeros(TRIED, *data.shape)
-    try:
-        outputs = logits(module(inputs))
-    except (RuntimeError, TypeError, IndexError, ValueError, AssertionError):
-        if not data.integer_inputs:
-            raise
-        outputs = logits(module(inputs := inputs.long()))
-    overwrites, integers = inputs._version > 0, not inputs.is_floating_point()
-    found = declared(module, outputs, integers=integers, needs_two=_needs_two(module, inputs[:1]))
-    some = made_up(data).to(inputs.dtype).unflatten(1, data.shape)
-    others = (some + 1) % min(data.token_count or 1, _TRIED_TOKENS) if integers else 50 - 100 * some
-    moving = moving_buffers.found(module, some, others)
-    scale = _scale(module, some, data)
-    training_scale = scale if scale == "scores" else _scale(module.train(), some, data)
+    """On a few of the data."""
+    signature, rows = anatomy.signature(module), data._examples.inputs.float()
+    call, outputs = calling.found(module.float().cpu().eval(), data.fields, rows[:TRIED])
+    rows = rows.long() if call.takes_integers else rows
+    some, others = rows.chunk(2)
+    passes = [partial(call, rows=part) for part in (some, _larger(others, call), others)]
+    found = declared(module, outputs, call, needs_two=_needs_two(module, call, rows[:1]))
+    moving = moving_buffers.found(module, passes[0], passes[1:])
+    scale = _scale(module, call, some, data)
+    training_scale = scale if scale == "scores" else _scale(module.train(), call, some, data)
     module.eval()
     return replace(
-        found,
-        overwrites=overwrites,
-        scale=scale,
-        training_scale=training_scale,
-        moving=moving,
-        signature=signature,
+        found, scale=scale, training_scale=training_scale, moving=moving, signature=signature
     )
 
 
-def made_up(data: Data) -> Tensor:
-    """Four flat inputs of the data's kind."""
-    inputs = torch.rand(4, data.width, generator=torch_stream(0, "trial"))
-    return (inputs * min(data.token_count, _TRIED_TOKENS)).floor() if data.token_count else inputs
+def _larger(rows: Tensor, call: Calling) -> Tensor:
+    """So that a buffer which keeps the largest value that it has seen is sure to move."""
+    for one in call.fields:
+        if one.kind == "float" or not call.keeps_kinds:
+            rows = one.put(rows, _LARGER * (0.5 - one.of(rows)))
+    return rows
 
 
 @torch.enable_grad()
-def _scale(module: nn.Module, inputs: Tensor, data: Data) -> Scale:
+def _scale(module: nn.Module, call: Calling, rows: Tensor, data: Data) -> Scale:
     if data.classes:
         buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
         with suppress(RuntimeError, TypeError, IndexError, ValueError):  # a later check says why
-            outputs = logits(functional_call(module, buffers, inputs.clone()))
-            return scales.of_outputs(Objective.of(data, None).by_label(outputs, len(inputs)))
+            outputs = call(module, buffers, rows)
+            return scales.of_outputs(Objective.of(data, None).by_label(outputs, len(rows)))
     return "scores"
 
 
-def _needs_two(module: nn.Module, one: Tensor) -> bool:
+def _needs_two(module: nn.Module, call: Calling, one: Tensor) -> bool:
     """Whether a BatchNorm layer would get a single value for each channel."""
     sizes: list[int] = []
     layers = [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
@@ -112,7 +102,7 @@ def _needs_two(module: nn.Module, one: Tensor) -> bool:
     ]
     try:
         if layers:
-            module(one)
+            call(module, None, one)
     except (RuntimeError, ValueError, IndexError):  # as when it has no running statistics
         return True
     finally:
@@ -121,18 +111,21 @@ def _needs_two(module: nn.Module, one: Tensor) -> bool:
     return 1 in sizes
 
 
-def differentiates_inputs(module: nn.Module, data: Data, objective: Objective | None) -> bool:
+def differentiates_inputs(
+    module: nn.Module, call: Calling, data: Data, objective: Objective | None
+) -> bool:
     """Whether its gradient has a derivative in the inputs, which it would lose by `x.long()`."""
-    inputs = torch.zeros(TRIED, *data.shape, requires_grad=True)
+    examples = data._examples.part(0, TRIED).copy()
+    inputs, labels = examples.inputs.float().requires_grad_(), examples.labels
     trained = [
         parameter
         for parameter in module.float().cpu().eval().parameters()
         if parameter.requires_grad
     ]
     with twice_differentiable(inputs.device), suppress(RuntimeError):
-        outputs = logits(module(inputs.clone()))
+        outputs = call(module, None, inputs)
         if objective:
-            outputs = objective.losses(outputs, torch.zeros(TRIED, *data.label_shape))
+            outputs = objective.losses(outputs, labels.float())
         loss = [leaf.square().sum() for leaf in tree_leaves(outputs) if torch.is_tensor(leaf)]
         slopes = torch.autograd.grad(loss, trained, create_graph=True, materialize_grads=True)
         torch.autograd.grad(

@@ -6,14 +6,18 @@ from typing import Any
 from torch import nn
 from torch.nn.utils import parametrize
 
-from fedpoison.models.modules.anatomy import working_copy
+from fedpoison.models.modules.anatomy import derived_weights, working_copy
 
 
 def picklable(source: Any) -> Any:
     """Something that is unpickled as a copy of `source`."""
     if isinstance(source, nn.Module) and any(map(parametrize.is_parametrized, source.modules())):
         return _Parametrized(source)
-    return source
+    return (
+        working_copy(source)
+        if isinstance(source, nn.Module) and derived_weights(source)
+        else source
+    )
 
 
 @dataclass(frozen=True)

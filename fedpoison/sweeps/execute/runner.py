@@ -192,7 +192,13 @@ def _early(runs: Mapping[str, Cell], runtime: Runtime) -> int:
     for cell in runs.values():
         e = cell.experiment
         cost += cell.rounds * round_cost(e)
-        theirs = cell.measure or e.loss or e.lazy or e.metrics or has_users_code(*cell.experiments)
+        theirs = (
+            cell.measure
+            or e.setup.users_code
+            or e.lazy
+            or e.metrics
+            or has_users_code(*cell.experiments)
+        )
         if cost > _WHILE_WORKERS_START or theirs:
             break
         count += 1

@@ -8,6 +8,7 @@ from typing import Any
 
 from fedpoison.errors import ConfigError, PluginError, brief, unknown
 from fedpoison.experiment import Experiment
+from fedpoison.experiment.compromised import names_sources
 from fedpoison.settings import match_keys, parsing, plugins, spelling
 from fedpoison.settings.keys import assign, canonical, labels
 from fedpoison.settings.plugins.holdings import Holdings
@@ -21,7 +22,8 @@ _LISTS = {  # keys whose one value is a list, and how deep that is
         ["optimizer.betas", "local.optimizer.betas", "attack.target", "attack.near"], 1
     ),
     **dict.fromkeys(["attack.poison.box", "attack.poison.prompt", "attack.poison.completion"], 1),
-    "attack.poison.at": 2,
+    "data.shape": 1,
+    **dict.fromkeys(["attack.poison.at", "partition.parts"], 2),
     "attack.poison.parts": 3,
 }
 
@@ -129,7 +131,11 @@ class Sweep:
                 f"{key!r} cannot be changed here: what is measured follows only "
                 f"{', '.join(self.obeys)}"
             )
-        is_one = key == "metrics" or _is_numbers(value, _LISTS.get(key, 0))
+        is_one = (
+            key == "metrics"
+            or (key == "compromised" and names_sources(value))
+            or _is_numbers(value, _LISTS.get(key, 0))
+        )
         if isinstance(value, list) and not is_one:
             return replace(self, axes={**self.axes, key: value})
         varied = {

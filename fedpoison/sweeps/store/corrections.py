@@ -10,10 +10,11 @@ from typing import Any
 
 from fedpoison.experiment import Experiment
 from fedpoison.metrics.privacy import no_epsilon
+from fedpoison.models import LinearModel
 from fedpoison.sweeps.store import signs
 from fedpoison.sweeps.store.stored_run import StoredRun, label
 
-LATEST = 4
+LATEST = 5
 
 
 @dataclass(frozen=True)
@@ -164,5 +165,15 @@ CORRECTIONS = [
     ),
     Correction(
         4, "the threshold was not that of its rule", signs.measured_another_rule, of_measures=True
+    ),
+    Correction(
+        5,
+        "Flower's server kept the first round's inputs of a lazy data set",
+        lambda run: (
+            run.about["runtime"]["engine"] == "flower"
+            and run["data"].get("lazy")
+            and not (run["sources"] or run["batch"])
+        ),
+        confirm=lambda e: isinstance(e.model, LinearModel),
     ),
 ]

@@ -28,6 +28,7 @@ def described(e: Experiment, measure: Any, runtime: Mapping[str, Any]) -> dict[s
     # A measure may read an f that is left open as one that follows the count of attackers.
     settings.update(strategy=e.strategy if measure else e.rule, start=start_of(e) or e.start)
     settings["poison_data"]["skewed"] = e.threat.is_skewed
+    settings["compromised"] = e.population.named or e.compromised
     settings["buffers"] = None if e.buffers == "sent" else e.buffers  # as `local` implies
     if type(e.algorithm) in (FedAvg, FedSGD):  # as `local` implies too
         settings["algorithm"] = None

@@ -19,11 +19,11 @@ from fedpoison.sweeps.store.stored_run import Link, StoredRun, label, links
 # What a setting was where it is absent. These are facts of the format, whatever today's defaults.
 _OF_THE_EXPERIMENT = {
     **dict.fromkeys(["loss", "buffers", "attack_rounds", "placed", "local", "send", "metrics"]),
-    "algorithm": None,
+    **{"algorithm": None, "augment": None, "normalize": False},
     **{"compromised": False, "availability": 1.0, "average_last": 1, "trace": False},
 }
 _OF_A_BACKDOOR = {
-    **dict.fromkeys(["source_class", "poison", "epochs", "lr"]),
+    **dict.fromkeys(["source_class", "poison", "epochs", "lr", "input"]),
     **{"training": [], "sending": {"name": "as-trained"}},
 }
 _BY_NAME: dict[str, Link] = {
@@ -38,8 +38,7 @@ _SALT = "0.1.0"
 def upgraded(about: Mapping[str, Any], arrays: run_file.Arrays) -> dict[str, Any]:
     """A run's `about`, as today's format has it."""
     settings = deepcopy(about["experiment"])
-    for table, absent in _with_newer_settings(settings):
-        table.update({**absent, **table})
+    fill_in(settings)
     settings.pop("lazy", None)
     settings["poison_data"]["skewed"] = False
     settings["buffers"] = None if settings["buffers"] == "sent" else settings["buffers"]
@@ -54,6 +53,12 @@ def upgraded(about: Mapping[str, Any], arrays: run_file.Arrays) -> dict[str, Any
         if trained
         else {**run.about}
     )
+
+
+def fill_in(settings: dict[str, Any]) -> None:
+    """Adds the settings that are newer than the run."""
+    for table, absent in _with_newer_settings(settings):
+        table.update({**absent, **table})
 
 
 def description_of(e: Experiment) -> dict[str, Any]:
@@ -103,7 +108,11 @@ def by_participant(checkpoint: dict[str, Any], population: Population) -> dict[s
 
 def _with_newer_settings(settings: dict[str, Any]) -> Iterator[tuple[Link, Mapping[str, Any]]]:
     yield settings, _OF_THE_EXPERIMENT
-    yield settings["poison_data"], {"inversion": None}
+    yield settings["poison_data"], {"inversion": None, "input": None}
+    if label(settings["partition"]) == "dirichlet":
+        yield settings["partition"], {"balanced": False, "least": 1}
+    if label(settings["model"]) == "resnet-18":
+        yield settings["model"], {"norm": "batch"}
     if "content" in settings["data"]:
         yield settings["data"], {"shifted": False}
     for link in [*links(settings["strategy"]), *links(settings["attack"], "attack")]:

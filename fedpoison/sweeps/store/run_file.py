@@ -11,6 +11,7 @@ import torch
 from fedpoison.data import Data, Samples, Task
 from fedpoison.experiment import Experiment
 from fedpoison.models import Model
+from fedpoison.models.normalization import Normalization
 from fedpoison.models.recipe import Recipe, Shapes
 from fedpoison.models.weights import Weights
 from fedpoison.result import Result
@@ -20,6 +21,7 @@ from fedpoison.support.records import RULE_SECONDS
 
 Arrays = Mapping[str, np.ndarray]
 
+_NORMALIZATION = "normalization"  # two rows: each column's mean, and its deviation
 _BUFFER = "buffer:"
 _LISTED = 1000  # the most parameters of a start that a run's own file holds
 
@@ -64,6 +66,8 @@ def written(result: Result, experiment: Experiment, about: dict[str, Any]) -> di
         arrays |= {
             _BUFFER + name: buffer.numpy() for name, buffer in (recipe.buffers or {}).items()
         }
+        if recipe.normalization:
+            arrays[_NORMALIZATION] = torch.stack([*recipe.normalization]).numpy()
     return {"about": np.array(as_json(about)), **arrays}
 
 
@@ -163,6 +167,9 @@ def _recipe(
         start=None if listed else weights,
         buffers=buffers if "shapes" in about else None,
         shapes={name: tuple(shape) for name, shape in about.get("shapes", ())},
+        normalization=Normalization(*torch.from_numpy(arrays[_NORMALIZATION]))
+        if _NORMALIZATION in arrays
+        else None,
     )
 
 

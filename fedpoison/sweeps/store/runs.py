@@ -219,7 +219,7 @@ class Store:
         with np.load(self._path(key), allow_pickle=False) as arrays:
             if key not in self._abouts:
                 about = check_format(run_file.about_of(arrays), self._path(key))
-                about["experiment"].setdefault("algorithm", None)  # as `local` implies
+                format_1.fill_in(about["experiment"])  # which early files of format 2 lack too
                 self._abouts[key] = (
                     format_1.upgraded(about, arrays) if about["format"] == 1 else about
                 )
