@@ -44,7 +44,9 @@ nav:
   - Home: index.md
   - Tutorial: tutorial.md
   - How to:
-      - Use your own model and data: own-model.md
+      - Use your own model and loss: own-model.md
+      - Use your own data: own-data.md
+      - Use the usual recipe for images: images.md
       - Train as federations do: training.md
       - Write a rule or an attack: extending.md
       - Write a way of training: algorithms.md

@@ -33,6 +33,7 @@ RACES = [
 OTHERS = [
     fedavg.flower,
     fedavg.scaffold,
+    fedavg.recipe,
     flower_side.strategies,
     flower_side.clients,
     scaling.overhead,

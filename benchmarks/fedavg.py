@@ -65,6 +65,17 @@ def scaffold(device: torch.device) -> Iterator[str]:
         yield f"SCAFFOLD, {case.model}, {rule}: a round costs {ratio:.2f} of FedAvg's."
 
 
+def recipe(device: torch.device) -> Iterator[str]:
+    """What `normalize` and `augment` add to a round of the CNN, with updates and with gradients."""
+    extras: list[dict[str, Any]] = [{}, {"normalize": True, "augment": "crop+flip"}]
+    ways: dict[str, dict[str, Any]] = {"FedAvg": {}, "gradients": {"local": None}}
+    for name, way in ways.items():
+        runs = [started(device, CASES[1], **way, **extra) for extra in extras]
+        turns = [[milliseconds(run, 0) for run in runs] for _ in range(4 * _ROUNDS)]
+        ratio = statistics.median(prepared / raw for raw, prepared in turns)
+        yield f"The CNN, {name}: normalize and augment make a round {ratio:.2f} times as long."
+
+
 def started(device: torch.device, case: Case, **changes: Any) -> Run:
     local = {"epochs": 1, "optimizer": {"name": "sgd", "lr": RATE, "momentum": MOMENTUM}}
     return Run(
