@@ -57,6 +57,11 @@ class Collation:
         columns = {key: _stacked([row[key] for row in rows], f"inputs {key!r}") for key in rows[0]}
         return Collated(columns, _stacked(each, "labels"), groups)
 
+    def of_tensors(self, tensors: Sequence[torch.Tensor]) -> Collated:
+        """A copy of a `TensorDataset`'s, which need not be taken apart and stacked again."""
+        inputs, labels = self._parts([tensor.clone() for tensor in tensors])
+        return Collated({key: _array(values) for key, values in inputs.items()}, _array(labels))
+
     def _parts(self, datum: Any) -> tuple[dict[str | int, Any], Any]:
         """The inputs and the label of one datum, or of a batch."""
         inputs: Any
@@ -124,8 +129,11 @@ def _stacked(values: Sequence[Any], what: str) -> np.ndarray:
             )
             for value in values
         ]
-    _check_alike([value.shape for value in values], what)
-    return _array(default_collate(list(values)))
+    try:
+        return _array(default_collate(list(values)))
+    except RuntimeError:
+        _check_alike([value.shape for value in values], what)
+        raise
 
 
 def _check_alike(shapes: Sequence[tuple[int, ...]], what: str) -> None:

@@ -174,10 +174,16 @@ def _read(
 def _whole(datasets: list[Any], collation: Collation) -> list[Collated]:
     """A user's function gets all the data at once, so that it pads them to one length."""
     if collation.collate_fn is None:
-        return [joined(_batches(dataset, collation)) for dataset in datasets]
+        return [_collated(dataset, collation) for dataset in datasets]
     train, *test = ([item for batch in _batches(d, list) for item in batch] for d in datasets)
     both = collation([*train, *(test[0] if test else ())])
     return [both.part(slice(len(train))), both.part(slice(len(train), None))][: len(datasets)]
+
+
+def _collated(dataset: Any, collation: Collation) -> Collated:
+    if type(dataset) is torch_data.TensorDataset and len(dataset) and not collation.groups:
+        return collation.of_tensors(dataset.tensors)
+    return joined(_batches(dataset, collation))
 
 
 def _batches(dataset: Any, collate: Any) -> list[Any]:
