@@ -58,6 +58,11 @@ class Deployment:
         check_heard(e := self.experiment)
         if self.nodes < 1 + bool(e.poisons):
             raise ConfigError(f"this deployment needs at least {1 + bool(e.poisons)} nodes")
+        if e.setup.has_personal_models:
+            raise ConfigError(
+                f"algorithm {e.method.algorithm.title!r} has models that a real node keeps to "
+                "itself, so the server could not test them. Simulate it instead"
+            )
         secret = Knowledge.HONEST_GRADIENTS | Knowledge.HONEST_DATA | Knowledge.DEFENCE
         for attack in e.threat.attacks:
             if attack.defines("tuned_success_set"):

@@ -21,6 +21,10 @@ class PluginError(ConfigError):
     """A user's code failed while an experiment was being checked. Other experiments may run."""
 
 
+class NothingToTest(ConfigError):
+    """The test data hold none that a backdoor is meant for."""
+
+
 class ClientError(RuntimeError):
     """A client raised an exception, or answered with something other than gradients.
 

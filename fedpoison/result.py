@@ -13,6 +13,7 @@ from fedpoison.data import Samples
 from fedpoison.data.pictures import are_images, pictures
 from fedpoison.errors import ConfigError
 from fedpoison.models.recipe import Recipe
+from fedpoison.population.naming import source_numbers
 from fedpoison.support.files import atomic
 
 Status = Literal["converged", "unconverged", "diverged", "undelivered", "outdated", "measured"]
@@ -57,19 +58,28 @@ class Result:
         """The number of rounds that were run."""
         return int(self.history.index[-1])
 
-    def module(self, model: Any = None) -> nn.Module:
+    def module(self, model: Any = None, *, source: int | str | None = None) -> nn.Module:
         """The trained model, as a new module on the CPU in eval mode.
 
-        A stored run holds no code, so if its model was your own, pass that as `model`.
+        A stored run holds no code, so if its model was your own, pass that as `model`. Where
+        sources have models of their own, `source` gives one's name or number.
         """
-        return self._made().module(self.parameters, model)
+        return self._made().module(self.parameters, model, self._numbered(source))
 
-    def state_dict(self) -> dict[str, Tensor]:
+    def state_dict(self, *, source: int | str | None = None) -> dict[str, Tensor]:
         """The module's. A stored run of your own model lacks the frozen weights it came with."""
         recipe = self._made()
         if recipe.model is None and recipe.shapes:
-            return recipe.state_dict(self.parameters)
-        return self.module().state_dict()
+            return recipe.state_dict(self.parameters, self._numbered(source))
+        return self.module(source=source).state_dict()
+
+    def _numbered(self, source: int | str | None) -> int | None:
+        if source is None:
+            return None
+        if self.sources is None:
+            raise ConfigError("this run has no `sources`")
+        names = [] if isinstance(self.sources.index, pd.RangeIndex) else [*self.sources.index]
+        return source_numbers([source], names, len(self.sources))[0]
 
     def _made(self) -> Recipe:
         if self._recipe is None:

@@ -66,6 +66,11 @@ class Setup:
         return self.population.full_batch and not varied
 
     @property
+    def has_personal_models(self) -> bool:
+        """Whether each source has a model, or some layers, of its own."""
+        return bool(self.task.kept) or self.method.algorithm.personalises
+
+    @property
     def diagnosed(self) -> bool:
         """By default not in large per-datum runs, where the honest mean is a third of a round."""
         if self.monitoring.diagnostics is not None:

@@ -6,8 +6,8 @@ MODULES = (
     "strategies.flower sweeps thresholds training"
 )
 MEMBERS = {
-    "Algorithm": "parts check start broadcast train sent derive aggregate apply",
-    "Sources": "round parameters told sizes steps rate generators train rows recall "
+    "Algorithm": "parts check start broadcast train sent derive kept personalise aggregate apply",
+    "Sources": "round parameters told sizes steps rate generators own train rows recall "
     "remember __len__",
     "Replies": "round share sizes reported combined __len__",
     "Attack": "knows gradients data local_gradients local_parameters local_training check "

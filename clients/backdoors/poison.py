@@ -9,7 +9,7 @@ from torch import Tensor
 from fedpoison.clients.view import View
 from fedpoison.data import Data, Samples
 from fedpoison.data.fields import Field
-from fedpoison.errors import ConfigError, brief
+from fedpoison.errors import ConfigError, NothingToTest, brief
 from fedpoison.settings import Component
 from fedpoison.settings.plugins import explained
 from fedpoison.support.streams import torch_stream
@@ -94,7 +94,9 @@ class Poison(Component):
         """What success is measured on. Data that have the target's label anyway are left out."""
         wanted = self.eligible(test, aim) & (test.labels != aim.target_class)
         if not wanted.any():
-            raise ConfigError("the test set has no datum of a class that the backdoor is meant for")
+            raise NothingToTest(
+                "the test set has no datum of a class that the backdoor is meant for"
+            )
         return self.planted(test.take(wanted.nonzero()[:, 0]), aim)
 
 

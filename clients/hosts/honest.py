@@ -19,6 +19,7 @@ from fedpoison.population.plan import Plan, Senders, within
 from fedpoison.settings.plugins import blamed, is_built_in
 from fedpoison.settings.plugins.holdings import Seeded
 from fedpoison.training.memory import Memory
+from fedpoison.training.personal import PersonalModels
 from fedpoison.training.reply import LOSS, UPDATE, Broadcast, Reply
 from fedpoison.training.send import Sender
 from fedpoison.training.trainer import HONEST, Job, Tampering, Trainer
@@ -32,6 +33,7 @@ class SourceHalf:
     trainer: Trainer
     sender: Sender | None  # None if it would do nothing
     reports_loss: bool
+    personal: PersonalModels | None
     seed: int
     seeded: Seeded  # the generators that a user's algorithm may draw from
 
@@ -46,7 +48,9 @@ class SourceHalf:
     ) -> Sources:
         """Those of the `hosted` that are present."""
         job = Job(broadcast.parameters, broadcast.round, data, present, tampering)
-        return Sources(hosted.at(present), broadcast, job, self.trainer, memory, self.seed)
+        return Sources(
+            hosted.at(present), broadcast, job, self.trainer, memory, self.seed, self.personal
+        )
 
     def reply(self, sources: Sources) -> Reply:
         """What they send."""
@@ -54,6 +58,7 @@ class SourceHalf:
             parameters = sources.parameters
             return Reply(sources._senders, Dense(parameters.new_empty(0, len(parameters))))
         reply = self.trained(sources)
+        sources._keep(sources._kept)
         if self.sender:
             reply = self.sender.sent(reply, sources._memory, sources.round, "momentum")
         if self.algorithm.parts:
@@ -78,6 +83,12 @@ class SourceHalf:
         rows = parts.pop(UPDATE)
         rows = rows if isinstance(rows, Gradients) else Dense(rows)
         return Reply(sources._senders, rows, sources._trained | parts)
+
+    def personalise(self, sources: Sources) -> None:
+        """Trains their own models, if the algorithm gives them any."""
+        if self.algorithm.personalises and len(sources):
+            with self._guarded(sources):
+                sources._personalised(self.algorithm.personalise)
 
     def derived(self, sources: Sources, rows: Gradients) -> dict[str, Tensor]:
         """The parts that follow from these rows."""
@@ -105,9 +116,10 @@ class HonestClient:
 
     def reply(self, broadcast: Broadcast, plan: Plan) -> Reply:
         present = within(plan.honest, self.cohort)
-        return self.half.reply(
-            self.half.sources(self.hosted, self.data, present, self.memory, broadcast)
-        )
+        sources = self.half.sources(self.hosted, self.data, present, self.memory, broadcast)
+        reply = self.half.reply(sources)
+        self.half.personalise(sources)
+        return reply
 
 
 def _checked(sent: Any, parts: Mapping[str, Part], sources: Sources) -> dict[str, Any]:

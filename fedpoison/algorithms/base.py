@@ -1,6 +1,6 @@
 """The interface of an algorithm, and the two that need nothing beside it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -10,6 +10,7 @@ from fedpoison.algorithms.parts import Part
 from fedpoison.algorithms.replies import Replies
 from fedpoison.algorithms.sources import Sources
 from fedpoison.gradients import Gradients
+from fedpoison.models.base import Layout
 from fedpoison.settings import Component
 from fedpoison.training.local import Local
 from fedpoison.training.reply import UPDATE
@@ -20,8 +21,8 @@ State = dict[str, Any]
 class Algorithm(Component):
     """A way of training. Subclass it, and write the methods in which yours differs from FedAvg.
 
-    `train`, `sent` and `derive` run at the sources, and the others on the server, which may be
-    another process. `parts` declares what a source sends beside its "update".
+    `train`, `sent`, `derive` and `personalise` run at the sources, and the others on the server,
+    which may be another process. `parts` declares what a source sends beside its "update".
 
     Examples:
         >>> class Cautious(Algorithm):
@@ -91,6 +92,30 @@ class Algorithm(Component):
             Any of `parts`.
         """
         return {}
+
+    def kept(self, layout: Layout) -> Collection[str]:
+        """The entries of the model's state dict that stay with each source, and are in no row.
+
+        Args:
+            layout: their `shapes` by name, those that are `trained`, and those `of_norms`.
+        """
+        return ()
+
+    def personalise(self, sources: Sources) -> Tensor | None:
+        """If you write this, each source has a whole model of its own. It is called after `train`.
+
+        Args:
+            sources: honest ones, whose models so far are `sources.own`.
+
+        Returns:
+            (n, d), their models from now on.
+        """
+        return None
+
+    @property
+    def personalises(self) -> bool:
+        """Whether its class has written `personalise`."""
+        return type(self).personalise is not Algorithm.personalise
 
     def aggregate(self, state: State, replies: Replies) -> Mapping[str, Tensor]:
         """The outcome of a round. It must change neither of its arguments.

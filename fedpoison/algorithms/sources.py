@@ -1,8 +1,9 @@
 """The sources of one client in one round, as an algorithm sees them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +18,8 @@ from fedpoison.models.predictions import Predictions
 from fedpoison.population.plan import Senders
 from fedpoison.support.streams import torch_stream
 from fedpoison.training.memory import Memory
-from fedpoison.training.reply import Broadcast
+from fedpoison.training.personal import Own, PersonalModels
+from fedpoison.training.reply import BUFFERS, Broadcast
 from fedpoison.training.trainer import Job, Trainer
 
 NO_DATA = PerDatum(Samples(torch.empty(0), torch.empty(0)))
@@ -43,7 +45,10 @@ class Sources:
         trainer: Trainer,
         memory: Memory,
         seed: int,
+        personal: PersonalModels | None,
     ) -> None:
+        self._personal = personal
+        self._kept: Own | None = None  # their own layers, as their last training left them
         self._senders, self._broadcast, self._job = senders, broadcast, job
         self._trainer, self._memory, self._seed = trainer, memory, seed
         self._trained: dict[str, Tensor] = {}  # what their last training gave beside the rows
@@ -89,18 +94,33 @@ class Sources:
         numbers = self._senders.numbers.tolist()
         return [torch_stream(self._seed, "algorithm", self.round, number) for number in numbers]
 
-    def train(self, *, start: Tensor | None = None, correction: Tensor | None = None) -> Tensor:
+    @property
+    def own(self) -> Tensor:
+        """(n, d), a copy of their own models, if the algorithm has `personalise`."""
+        if not (self._personal and self._personal.are_whole):
+            raise ClientError("sources have models of their own only with `personalise`")
+        return self._recalled.parameters.clone()
+
+    def train(
+        self,
+        *,
+        start: Tensor | None = None,
+        correction: Tensor | None = None,
+        proximal: float | None = None,
+    ) -> Tensor:
         """Each trains on its own data, by the experiment's recipe.
 
         Args:
             start: (n, d) or (d,), the model that each starts from. By default the global one.
             correction: (n, d) or (d,), which each adds to its gradient in every step.
+            proximal: the pull toward the global model, in place of the recipe's.
 
         Returns:
             (n, d): each one's start less its trained model, or under `FedSGD` its gradient.
         """
         start, correction = self._for_each("start", start), self._for_each("correction", correction)
-        return rows_of(self._rows(self._job._replace(start=start, correction=correction)))
+        job = self._job._replace(start=start, correction=correction, proximal=proximal)
+        return rows_of(self._rows(job))
 
     def rows(self) -> Gradients:
         """As `train`, in a form that need not be written out."""
@@ -146,22 +166,58 @@ class Sources:
                 return noted[-1].samples
 
             job = job._replace(tampering=replace(tampering, data=noting))
-        rows, self._trained = self._trainer.train(job)
+        if self._personal and not self._personal.are_whole:
+            rows, self._trained, self._kept = self._personal.trained(
+                self._trainer, job, self._recalled
+            )
+        else:
+            rows, self._trained = self._trainer.train(job)
         return rows
+
+    @cached_property
+    def _recalled(self) -> Own:
+        assert self._personal is not None
+        return self._personal.recall(self._memory, self._senders.numbers)
+
+    def _keep(self, own: Own | None) -> None:
+        if self._personal and own and not self._broadcast.is_void:
+            self._personal.keep(self._memory, self._senders.numbers, own)
+
+    def _personalised(self, personalise: Callable[["Sources"], Any]) -> None:
+        """Whatever they train in this has their own buffers, which it updates."""
+        buffers = self._recalled.buffers
+        self._job, self._trained, self._batches = self._job._replace(buffers=buffers), {}, None
+        if (models := self._for_each("personalise", personalise(self))) is None:
+            raise ClientError("`personalise` must return the sources' own models")
+        self._keep(Own(models.contiguous(), self._trained.get(BUFFERS, buffers)))
+
+    def _predictions(self, batch: Batch) -> Iterator[Predictions]:
+        """Of the model that they were sent, with any layers of their own."""
+        personal, learner, parameters = self._personal, self._trainer.learner, self._job.parameters
+        if not personal or personal.are_whole:
+            parts = batch.by_participant() if learner.pools_losses else [batch.samples]
+            yield from (learner.predict(parameters, part) for part in parts)
+            return
+        for place, part in zip(self._places(batch.sources), batch.by_participant(), strict=True):
+            with personal.testing(self._recalled.at(place), parameters) as model:
+                yield personal.learner.predict(model, part)
+
+    def _places(self, sources: Any) -> Any:
+        """Among those that take part."""
+        present = self._job.present
+        return sources if present is None else np.searchsorted(present, sources)
 
     def _losses(self) -> Tensor:
         """(n,): the global model's mean loss on each one's batches of the round."""
-        job, learner, totals = self._job, self._trainer.learner, np.zeros((2, len(self)))
+        job, totals = self._job, np.zeros((2, len(self)))
         batches = self._batches or (
             replace(batch, samples=job.tampering.samples(batch))
             for batch in self._trainer.batches(job)
         )
         for batch in batches:
-            parts = batch.by_participant() if learner.pools_losses else [batch.samples]
-            predicted = Predictions.joined(learner.predict(job.parameters, part) for part in parts)
+            predicted = Predictions.joined(self._predictions(batch))
             losses, owners = predicted.losses.cpu().numpy(), batch.owners().numpy()
-            if batch.sizes is not None and job.present is not None:
-                owners = np.searchsorted(job.present, owners)
+            owners = owners if batch.sizes is None else self._places(owners)
             if predicted.counts is not None:  # a datum whose labels are all ignored has no loss
                 labelled = predicted.counts.cpu().numpy() > 0
                 losses, owners = losses[labelled], owners[labelled]

@@ -289,6 +289,10 @@ class Data(Component):
         """For each training datum as it is loaded, its place among those that were given."""
         return np.arange(self.count)
 
+    def at_source(self, source: int, seed: int) -> "Data":
+        """Their distribution at one source, if it has its own and that is known."""
+        return self
+
     def labels_at(self, samples: Samples, source: int, seed: int) -> Tensor:
         """How a source labels its share of the data."""
         return samples.labels

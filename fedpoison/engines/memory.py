@@ -1,5 +1,6 @@
 """Estimates of the memory that a run needs, on the host and on a GPU."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -81,7 +82,11 @@ def on_device(setup: Setup, device: torch.device, engine: str = "local") -> int:
     else:
         row_numbers = 16 * rows * data.outputs  # residuals, since the features are the data
         converted = max(rows, data.in_memory // 2) * width  # batches copy the data once
-    lasting = stored + vectors + (row_numbers + _remembered_by_rule(setup)) * size
+    lasting = (
+        stored
+        + vectors
+        + (row_numbers + _remembered_by_rule(setup) + _personal_models(setup, copies=1)) * size
+    )
     # Rows are there twice: beside the last round's as they are made, and then with NaN as zero.
     again = converted * size if by_source or isinstance(model, Network) else 0
     training = _training(setup, card) + (again if by_source else 0)
@@ -167,6 +172,7 @@ def on_host(setup: Setup, engine: str = "local") -> int:
     per_datum_rows = 0 if population.sources else _rows_at_once(setup)
     numbers = task.model.stored_numbers(data, task.dtype, per_datum_rows)
     numbers += (_VECTORS + _source_rows(setup)) * dim + _remembered_by_rule(setup)
+    numbers += _personal_models(setup, copies=2 if engine == "local" else 4)  # one is the result's
     if isinstance(task.model, Network) and (engine != "local" or _writes_rows_out(setup)):
         numbers += 2 * per_datum_rows * dim
     inputs = _drawn_apart(setup)
@@ -212,6 +218,17 @@ def _remembered_by_rule(setup: Setup) -> int:
     seen = min(population.total, population.rows * method.rounds)
     each = sum(link._remembered(seen, setup.task.dim) for link in chain_of(method.rule))
     return each * (1 + len(method.sent_parts))
+
+
+def _personal_models(setup: Setup, copies: int) -> int:
+    """The numbers that sources keep once they have taken part, and that a round works in."""
+    if not setup.has_personal_models:
+        return 0
+    task, population = setup.task, setup.population
+    layout = task.model.layout(task.data)
+    own = sum(math.prod(layout.shapes[name]) for name in task.kept or layout.of_a_row)
+    seen = min(population.total, population.rows * setup.method.rounds)
+    return copies * seen * own + 4 * population.rows * task.model.parameter_count(task.data)
 
 
 def _source_rows(setup: Setup, copies: int = 3) -> int:

@@ -26,7 +26,7 @@ from fedpoison.data.partitions.groups import ByGroup
 from fedpoison.data.synthetic.base import Synthetic
 from fedpoison.data.torch_datasets import refreshed
 from fedpoison.errors import ConfigError
-from fedpoison.experiment import checks
+from fedpoison.experiment import checks, personal
 from fedpoison.experiment.assumed_f import rule_in_effect
 from fedpoison.experiment.compromised import Compromised, numbered
 from fedpoison.experiment.label_reading import with_labels_read
@@ -241,6 +241,7 @@ class Experiment(Settings):
             **self._values("data model loss start validation normalize"),
             buffers=self.buffers or ("sent" if self.local else None),
             dtype=getattr(torch, self.dtype),
+            kept=personal.kept_by(self.algorithm, self.model, self.data),
         )
 
     @cached_property

@@ -14,6 +14,7 @@ from fedpoison.data.fields import chosen
 from fedpoison.data.partitions import IID
 from fedpoison.data.synthetic.base import Synthetic
 from fedpoison.errors import ConfigError, brief
+from fedpoison.experiment import personal
 from fedpoison.metrics.privacy import no_epsilon
 from fedpoison.models.parameters import check_parameters
 from fedpoison.rounds.recorders.rows import MAX_TRACED
@@ -43,6 +44,8 @@ def check(e: "Experiment") -> None:
     _check_algorithm(e)
     _check_attacks(e)
     _check_rule(e)
+    if e.setup.has_personal_models:
+        personal.check(e.setup)
     _check_records(e)
     if e.stop_norm and not e.population.full_batch:
         raise ConfigError("stop_norm needs all the data in each round: no batch or sampling")
@@ -79,7 +82,7 @@ def _check_local(e: "Experiment") -> None:
             "`local` cannot be mixed with local_steps or local_lr: give local.steps and "
             "local.optimizer.lr instead"
         )
-    shapes, trained = e.model.layout(e.data)
+    shapes, trained, _ = e.model.layout(e.data)
     if e.local.optimizer.name == "muon":  # the one that takes only some shapes
         e.local.optimizer.build([torch.zeros([1] * len(shapes[name])) for name in trained])
 

@@ -9,8 +9,8 @@ from pydantic import PlainValidator, TypeAdapter, ValidationError
 from fedpoison.data import Data
 from fedpoison.data.partitions import Partition
 from fedpoison.data.partitions.groups import ByGroup
-from fedpoison.errors import ConfigError, brief, unknown
-from fedpoison.settings.values import same_name
+from fedpoison.errors import ConfigError, brief
+from fedpoison.population.naming import source_numbers
 
 _BOOL: TypeAdapter[bool] = TypeAdapter(bool)
 
@@ -44,26 +44,7 @@ def numbered(
     if isinstance(given, bool) or sources is None:
         return ()
     groups = data.grouping() if isinstance(partition, ByGroup) else None
-    names = groups.names if groups else []
-    places = {same_name(name): place for place, name in enumerate(names)}
-    places |= {name: place for place, name in enumerate(names)}
-    numbers = tuple(_number(one, places, names, sources) for one in given)
+    numbers = source_numbers(given, groups.names if groups else [], sources)
     if len(set(numbers)) < len(numbers):
         raise ConfigError(f"compromised = {brief(list(given))} names a source twice")
     return numbers
-
-
-def _number(given: int | str, places: dict[str, int], names: list[str], sources: int) -> int:
-    place = places.get(str(given), places.get(same_name(str(given))))
-    if isinstance(given, int) and 0 <= given < sources:
-        if place not in (None, given):
-            raise ConfigError(
-                f"compromised = [{given}] may mean the source named '{given}', or the one of that "
-                f"number, '{names[given]}': give its name, in quotes"
-            )
-        return given
-    if place is not None:
-        return place
-    if names and isinstance(given, str):
-        raise unknown("source", given, names)
-    raise ConfigError(f"there is no source {given!r}: their numbers run from 0 to {sources - 1}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.metrics import own
-from fedpoison.metrics.base import VALIDATION, RunMetric, known, named
+from fedpoison.metrics.base import GLOBAL, VALIDATION, RunMetric, known, named
 from fedpoison.models.linear.risk import Risk
 from fedpoison.run_setup import Setup
 
@@ -13,8 +13,10 @@ def check_metric(metric: str, setups: Sequence[Setup], *, by_round: bool = False
     """Before training. It passes if any of the runs may have it."""
     if not setups:  # each has a fault of its own, which is told
         return
-    name = metric.removeprefix(VALIDATION)
     names = {kind.name for kind in known()}.union(*map(own.names, setups))
+    if metric not in names and any(setup.method.algorithm.personalises for setup in setups):
+        metric = metric.removeprefix(GLOBAL)
+    name = metric.removeprefix(VALIDATION)
     if name not in names:
         raise unknown("metric", metric, names)
     if by_round and issubclass(named(name), RunMetric):

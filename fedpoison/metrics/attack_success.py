@@ -1,3 +1,4 @@
+from copy import copy
 from typing import Any
 
 import pandas as pd
@@ -5,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fedpoison.data import Samples
-from fedpoison.errors import ConfigError
+from fedpoison.errors import ClientError, ConfigError, NothingToTest
 from fedpoison.metrics.base import Metric, RunMetric, Snapshot
 from fedpoison.metrics.subject import Subject
 from fedpoison.run_setup import Setup
@@ -45,6 +46,17 @@ class AttackSuccess(Metric):
         self.examples: Samples | None = None  # the first few, as they were last tested
         for index in reversed(self._attacks):
             self._renew(index, {}, "before training")
+
+    def for_source(self, source: Subject) -> Metric | None:
+        """A source may have no datum that the backdoor is meant for, such as one of its class."""
+        theirs = copy(source)
+        theirs.setup = self.subject.setup  # a run may measure another's attack
+        try:
+            return self.of(theirs)
+        except ClientError as error:
+            if isinstance(error.__cause__, NothingToTest):
+                return None
+            raise
 
     def __call__(self, snapshot: Snapshot) -> Tensor:
         states = snapshot.attacks_state() if self._tuned else {}

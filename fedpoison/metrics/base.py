@@ -19,6 +19,7 @@ from fedpoison.models.predictions import Predictions
 from fedpoison.run_setup import Setup
 
 VALIDATION = "validation_"
+GLOBAL = "global_"  # before a metric of the global model, where sources have their own
 
 _known: dict[str, type["Metric"]] = {}
 _rising: ContextVar[Collection[str]] = ContextVar("rising", default=())
@@ -103,6 +104,10 @@ class Metric:
         """Why a run will not have it, where its settings alone tell that."""
         return None
 
+    def for_source(self, source: Subject) -> "Metric | None":
+        """For one source's own model and data. None if it has no meaning there."""
+        return type(self)(source) if self.is_exact else self
+
     def __call__(self, snapshot: Snapshot) -> Tensor:
         """One number, which may stay on its device."""
         raise NotImplementedError
@@ -144,7 +149,7 @@ def known() -> list[type[Metric]]:
 
 def named(column: str) -> type[Metric]:
     """The metric in a table's column, or else plain Metric, with its defaults."""
-    name = column.removeprefix(VALIDATION)
+    name = column.removeprefix(VALIDATION).removeprefix(GLOBAL)
     if re.fullmatch(r"(class_\d+|worst_class)_accuracy", name):
         return ClassAccuracy
     return _known.get(name, _HigherIsBetter if name in _rising.get() else Metric)

@@ -93,6 +93,13 @@ class _OverSources(Metric):
     def __init__(self, subject: Subject) -> None:
         self._by_source = BySource(subject)
 
+    @staticmethod
+    def of_each(accuracies: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def __call__(self, snapshot: Snapshot) -> Tensor:
+        return self.of_each(self._by_source.accuracies(snapshot.predictions))
+
 
 class WorstSourceAccuracy(_OverSources):
     """The least accuracy among natural sources."""
@@ -100,8 +107,9 @@ class WorstSourceAccuracy(_OverSources):
     name, place, label = "worst_source_accuracy", 31, "the worst source's test accuracy"
     higher_is_better = True
 
-    def __call__(self, snapshot: Snapshot) -> Tensor:
-        return self._by_source.accuracies(snapshot.predictions).nan_to_num(1).min()
+    @staticmethod
+    def of_each(accuracies: Tensor) -> Tensor:
+        return accuracies.nan_to_num(1).min()
 
 
 class SourceAccuracyDeviation(_OverSources):
@@ -109,6 +117,6 @@ class SourceAccuracyDeviation(_OverSources):
 
     name, place, label = "source_accuracy_std", 32, "deviation of the sources' accuracies"
 
-    def __call__(self, snapshot: Snapshot) -> Tensor:
-        each = self._by_source.accuracies(snapshot.predictions)
-        return (each - each.nanmean()).square().nanmean().sqrt()
+    @staticmethod
+    def of_each(accuracies: Tensor) -> Tensor:
+        return (accuracies - accuracies.nanmean()).square().nanmean().sqrt()

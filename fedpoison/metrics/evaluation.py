@@ -12,12 +12,16 @@ from fedpoison.metrics.attack_success import AttackSuccess
 from fedpoison.metrics.base import VALIDATION, Snapshot, known
 from fedpoison.metrics.by_source import BySource
 from fedpoison.metrics.subject import Subject
+from fedpoison.models.recipe import OwnTensors
+from fedpoison.training.memory import States
 
-_EVALUATIONS = 20
+EVALUATIONS = 20
 
 
 class Evaluation:
     """`every` is the number of rounds between evaluations, and `loss` names what may diverge."""
+
+    needs_global_model = True  # so that a run cannot go on once that has overflowed
 
     def __init__(self, subject: Subject) -> None:
         setup, self._subject = subject.setup, subject
@@ -38,7 +42,7 @@ class Evaluation:
         self._last: Snapshot | None = None
         cheap = self._columns[self.loss].is_cheap and not setup.task.validation
         self.every = setup.monitoring.evaluate_every or (
-            1 if cheap else max(1, setup.method.rounds // _EVALUATIONS)
+            1 if cheap else max(1, setup.method.rounds // EVALUATIONS)
         )
         ends = AttackSuccess.name in self._columns and setup.population.attack_rounds
         self._last_attacked = setup.population.attack_rounds[-1] if ends else None
@@ -53,7 +57,10 @@ class Evaluation:
         self._columns |= {prefix + metric.name: metric for metric in theirs if metric}
 
     def __call__(
-        self, parameters: Tensor, attacks_state: Callable[[], Any] = dict
+        self,
+        parameters: Tensor,
+        attacks_state: Callable[[], Any] = dict,
+        sources_state: Callable[[], States] | None = None,
     ) -> dict[str, Tensor]:
         subject = self._subject
         test = self._last = Snapshot(
@@ -71,6 +78,10 @@ class Evaluation:
             return None
         tested = self._last.predictions if self._tests and self._last else None
         return BySource(self._subject).table(tested)
+
+    def own_tensors(self) -> OwnTensors | None:
+        """Of the sources' own models, if they have any."""
+        return None
 
     def triggered(self) -> Samples | None:
         """As `Result.triggered`."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedpoison.errors import ConfigError, PluginError, brief
-from fedpoison.metrics.base import VALIDATION, ClassAccuracy, Metric, Snapshot, named
+from fedpoison.metrics.base import GLOBAL, VALIDATION, ClassAccuracy, Metric, Snapshot, named
 from fedpoison.metrics.subject import Subject
 from fedpoison.run_setup import Setup
 from fedpoison.settings.plugins import explained
@@ -57,10 +57,11 @@ class OfClass(ClassAccuracy):
 def names(setup: Setup) -> list[str]:
     """Those of `metrics`, checked."""
     asked = setup.monitoring.metrics
+    shadowed = {GLOBAL + name for name in asked}
     for name in (name for name, function in asked.items() if function is not None):
         ours = hasattr(kind := named(name), "name") or kind is ClassAccuracy
         ours = ours or is_reserved(name) or name in (*_OF_TABLES, BY_CLASS)
-        if ours or name.startswith((VALIDATION, "untrained_")):
+        if ours or name.startswith((VALIDATION, "untrained_")) or name in shadowed:
             raise ConfigError(f"the name {name!r} is taken by fedpoison: give your metric another")
     return [*(name for name in asked if name != BY_CLASS), *_classes(setup)]
 

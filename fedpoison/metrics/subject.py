@@ -43,13 +43,14 @@ class Subject:
 
     @cached_property
     def validation(self) -> Samples:
+        return self.raw_validation.mapped(self.learner.encode)
+
+    @cached_property
+    def raw_validation(self) -> Samples:
         setup = self.setup
         if setup.population.honest_data == setup.task.data.count:
-            return self.learner.encode(self._drawn(setup.task.validation, "validation"))
-        held_out = self.roster.dataset.train.part(
-            setup.population.honest_data, setup.task.data.count
-        )
-        return held_out.mapped(self.learner.encode)
+            return self._drawn(setup.task.validation, "validation")
+        return self.roster.dataset.train.part(setup.population.honest_data, setup.task.data.count)
 
     def _drawn(self, count: int, purpose: str) -> Samples:
         setup = self.setup

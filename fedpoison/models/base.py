@@ -1,7 +1,7 @@
 """The interface of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -35,6 +35,7 @@ class Options:
     buffers: Buffers = "calibrated"
     start: Weights | None = None  # for its frozen weights and its buffers
     normalization: Normalization | None = None
+    kept: Collection[str] = ()  # by each source, so that this model does not train or send them
 
 
 PLAIN = Options()
@@ -52,6 +53,11 @@ class Layout(NamedTuple):
 
     shapes: dict[str, tuple[int, ...]]
     trained: dict[str, str]
+    of_norms: tuple[str, ...] = ()  # the entries of its normalisation layers
+
+    def without(self, kept: Collection[str]) -> "Layout":
+        """With these entries not trained."""
+        return self._replace(trained={k: v for k, v in self.trained.items() if v not in kept})
 
     @property
     def of_a_row(self) -> dict[str, tuple[int, ...]]:
@@ -160,8 +166,10 @@ class Learner(ABC):
         """The other way: the trained parameters alone, in the dtype that they are given in."""
 
     @abstractmethod
-    def local_model(self, parameters: Tensor, slot: int) -> LocalModel:
-        """At these parameters. A slot's model may be the same object each time."""
+    def local_model(
+        self, parameters: Tensor, slot: int, buffers: Tensor | None = None
+    ) -> LocalModel:
+        """At these parameters, and any flat buffers. A slot's model may be one object each time."""
 
     @abstractmethod
     def module(self, parameters: Tensor) -> nn.Module:
@@ -187,6 +195,10 @@ class Learner(ABC):
 
     def tested_buffers(self) -> dict[str, Tensor]:
         """By name, as they were in the last test."""
+        return {}
+
+    def buffers_in_a_test(self, parameters: Tensor) -> dict[str, Tensor]:
+        """By name, as a test of these parameters would have them."""
         return {}
 
     def flat_buffers(self, state_dict: Mapping[str, Tensor]) -> Tensor | None:

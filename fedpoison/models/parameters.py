@@ -87,6 +87,8 @@ def parameters_at(given: Parameters, data: Data, learner: Learner) -> Tensor:
     if given == "untrained":
         return learner.initial_parameters()
     if isinstance(given, tuple):
+        if len(given) != learner.dim:
+            raise ConfigError("where sources keep some layers, give a state dict and not a list")
         return torch.tensor(given, dtype=learner.dtype, device=learner.device)
     assert isinstance(data, Synthetic)
     truth = data.true_model[: learner.dim].to(learner.device, learner.dtype)

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -73,6 +74,13 @@ class Shapes(Data):
         )
 
 
+class OwnTensors(NamedTuple):
+    """The entries of the sources' own models. `rows` gives each one's, or −1 if it attacks."""
+
+    rows: np.ndarray
+    tensors: dict[str, Tensor]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """`model` is None where a run was stored and the model is the user's own."""
@@ -84,14 +92,17 @@ class Recipe:
     buffers: dict[str, Tensor] | None = None  # None if the run was stored without them
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of the trained parameters
     normalization: Normalization | None = None
+    own: OwnTensors | None = None
 
-    def module(self, parameters: Tensor, users_model: Any) -> nn.Module:
-        module = self._module(parameters, users_model)
+    def module(self, parameters: Tensor, users_model: Any, source: int | None) -> nn.Module:
+        module = self._module(
+            parameters, users_model, self.state_dict(parameters, source) if self.shapes else {}
+        )
         if self.normalization is None:
             return module
         return self.normalization.built_into(module, self.data.value.fields)
 
-    def _module(self, parameters: Tensor, users_model: Any) -> nn.Module:
+    def _module(self, parameters: Tensor, users_model: Any, state: dict[str, Tensor]) -> nn.Module:
         if users_model is None and self.model is None:
             raise ConfigError(
                 "a stored run holds no code: pass your model, as in result.module(MyNetwork())"
@@ -101,24 +112,41 @@ class Recipe:
         )
         data: Data = self.data.value
         if isinstance(model, Network) and self.shapes:
-            run = Weights(self.state_dict(parameters))
-            return model.trained_module(data, self.seed, parameters.dtype, run)
+            return model.trained_module(data, self.seed, parameters.dtype, Weights(state))
         layout, count = model.layout(data), model.parameter_count(data)
         if self.shapes:
-            Weights(self.state_dict(parameters)).check(layout.shapes, layout.trained, "the run")
+            Weights(state).check(layout.shapes, layout.trained, "the run")
         elif count != len(parameters):
             raise ConfigError(
                 f"the run has {len(parameters):,} parameters, and the model {count:,}"
             )
         options, cpu = Options(start=self.start), torch.device("cpu")
         learner = model.build(data, self.seed, parameters.dtype, cpu, options)
-        flat = learner.flat(self.state_dict(parameters)) if self.shapes else parameters
+        flat = learner.flat(state) if self.shapes else parameters
         return learner.module(flat)
 
-    def state_dict(self, parameters: Tensor) -> dict[str, Tensor]:
+    def state_dict(self, parameters: Tensor, source: int | None) -> dict[str, Tensor]:
         """All that is known without the model: it lacks the frozen weights that it came with."""
         parts = parameters.split([torch.Size(shape).numel() for shape in self.shapes.values()])
         trained = {
             k: p.view(shape) for (k, shape), p in zip(self.shapes.items(), parts, strict=True)
         }
-        return {**(self.start.tensors if self.start else {}), **(self.buffers or {}), **trained}
+        state = {**(self.start.tensors if self.start else {}), **(self.buffers or {}), **trained}
+        return state | self._own_entries(source)
+
+    def _own_entries(self, source: int | None) -> dict[str, Tensor]:
+        """Without models of their own, all sources have the global one."""
+        if self.own is None or (source is None and self.has_global_model):
+            return {}
+        if source is None:
+            raise ConfigError(
+                "each source keeps some layers, so there is no whole global model: give `source`"
+            )
+        if (row := self.own.rows[source]) < 0:
+            raise ConfigError(f"source {source} is compromised, and has no model of its own")
+        return {name: tensor[row].clone() for name, tensor in self.own.tensors.items()}
+
+    @property
+    def has_global_model(self) -> bool:
+        """Whole models of the sources' own stand beside one. Layers of their own do not."""
+        return self.own is None or self.shapes.keys() <= self.own.tensors.keys()

@@ -1,5 +1,6 @@
 """What a run is to learn."""
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -27,16 +28,19 @@ class LearningTask:
     validation: int
     normalize: bool
     dtype: torch.dtype
+    kept: frozenset[str] = frozenset()  # entries of the state dict that stay with each source
 
     @property
     def dim(self) -> int:
         """The length of a row."""
-        return self.model.parameter_count(self.data)
+        if not self.kept:
+            return self.model.parameter_count(self.data)
+        return sum(map(math.prod, self.shapes.values()))
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Of each trained parameter, in a row's order."""
-        return self.model.layout(self.data).of_a_row
+        return self.model.layout(self.data).without(self.kept).of_a_row
 
     @property
     def options(self) -> Options:
@@ -48,7 +52,7 @@ class LearningTask:
         return Options(loss=self.loss, buffers=buffers, start=start)
 
     def build(self, seed: int, device: torch.device) -> Learner:
-        options = replace(self.options, normalization=self._normalization(seed))
+        options = replace(self.options, normalization=self._normalization(seed), kept=self.kept)
         return self.model.build(self.data, seed, self.dtype, device, options)
 
     def _normalization(self, seed: int) -> Normalization | None:

@@ -67,7 +67,7 @@ def label(key: str) -> str:
         >>> label("poisons")
         'attackers P'
     """
-    named = "" if key.startswith(metrics.VALIDATION) else metrics.named(key).label
+    named = "" if key.startswith((metrics.VALIDATION, metrics.GLOBAL)) else metrics.named(key).label
     return named or _LABELS.get(key, re.sub(r"[_.]", " ", key))
 
 

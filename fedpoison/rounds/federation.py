@@ -19,6 +19,7 @@ from fedpoison.clients.hosts.turn import Team
 from fedpoison.clients.threat import Group, is_honest
 from fedpoison.gradients import Gradients
 from fedpoison.metrics import Evaluation, Subject
+from fedpoison.metrics.personal import PersonalEvaluation
 from fedpoison.models.parameters import Parameters, parameters_at
 from fedpoison.population.roster import Roster
 from fedpoison.rounds.oracle import Oracle
@@ -30,6 +31,7 @@ from fedpoison.settings.component import chain_of, has_users_code
 from fedpoison.settings.plugins.holdings import seeded_for
 from fedpoison.support.streams import numpy_stream
 from fedpoison.training.optimizer import Optimizer
+from fedpoison.training.personal import Own, PersonalModels
 from fedpoison.training.reply import LOSS
 from fedpoison.training.schedules import Progress
 
@@ -54,6 +56,7 @@ class Federation:
             trainer=method.trainer(self.learner, task.data, setup.population.batch, seed),
             sender=method.sender(seed),
             reports_loss=LOSS in self.parts,
+            personal=self._personal_models() if setup.has_personal_models else None,
             seed=seed,
             seeded=seeded_for([method.algorithm], seed, "algorithm", device),
         )
@@ -62,7 +65,8 @@ class Federation:
 
     @cached_property
     def evaluate(self) -> Evaluation:
-        return Evaluation(self.as_subject(self.setup))
+        subject, personal = self.as_subject(self.setup), self._half.personal
+        return PersonalEvaluation(subject, personal) if personal else Evaluation(subject)
 
     def as_subject(self, setup: Setup) -> Subject:
         """This run, for the metrics of one that differs from it only in the attack."""
@@ -106,6 +110,18 @@ class Federation:
             teams=[self._team(index, group) for index, group in enumerate(threat.groups)],
             level=Level.resolve(threat.level),
         )
+
+    def _personal_models(self) -> PersonalModels:
+        task, seed, learner = self.setup.task, self.setup.seed, self.learner
+        if task.kept:
+            with seeded_for([task.model], seed, "model")():
+                learner = replace(task, kept=frozenset()).build(seed, self.device)
+            learner.training_data = self.roster.for_calibration
+        start, layout = parameters_at(task.start, task.data, learner), task.model.layout(task.data)
+        if not task.kept and (constraint := self.setup.method.constraint):
+            start = constraint.project(start).to(start)  # as the first global model is
+        first = Own(start, None if learner.buffers is None else learner.buffers.clone())
+        return PersonalModels(learner, self.learner, layout, task.kept or layout.shapes, first)
 
     def _team(self, index: int, group: Group) -> Team:
         method, threat, attack, seed = (

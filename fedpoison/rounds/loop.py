@@ -56,6 +56,7 @@ class Training:
 
         overflowed = record.pop("overflowed", False)
         finite = math.isfinite(record.pop("peak")) and not overflowed
+        finite = finite or not self._evaluate.needs_global_model
         record = for_history(record, self.history[0])
         settled = self._settled(record.get("aggregate_norm"))
         last = round == self._setup.method.rounds or (settled and self._may_stop)
@@ -75,8 +76,9 @@ class Training:
         return {**(self._measured() if due else {}), "peak": peak(self._server.parameters)}
 
     def _measured(self) -> Record:
-        attacks_state = partial(self._rounds.link.attacks_state, "attack")
-        return self._evaluate(self._server.parameters, attacks_state)
+        link = self._rounds.link
+        states = partial(link.attacks_state, "attack"), lambda: link.state()["sources"]
+        return self._evaluate(self._server.parameters, *states)
 
     def _settled(self, norm: float | None) -> bool:
         """Notes the aggregate's norm, if the server has stepped."""
@@ -142,6 +144,7 @@ class Training:
             start=task.options.start,
             buffers=self._learner.tested_buffers(),
             shapes=task.shapes,
+            own=self._evaluate.own_tensors(),
             normalization=normalization and normalization.to(torch.device("cpu"), task.dtype),
         )
 

@@ -46,6 +46,8 @@ class Job(NamedTuple):
     tampering: Tampering = HONEST
     start: Tensor | None = None  # (n, d): each one's model, in place of `parameters`
     correction: Tensor | None = None  # (n, d): what each adds to its gradient in every step
+    proximal: float | None = None  # the pull toward `parameters`, in place of the recipe's
+    buffers: Tensor | None = None  # (n, b): each one's own, in place of the global ones
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,8 @@ class GradientTrainer(Trainer):
                 rows = self.learner.mean_gradients(local, samples, batch.sizes)
             if job.correction is not None:
                 rows = rows + job.correction
+            if job.proximal:
+                rows = rows + job.proximal * (local - job.parameters)
             if tampering.gradients:
                 rows = tampering.gradients(local.expand_as(rows).clone(), rows)
             total = rows if total is None else total + rows

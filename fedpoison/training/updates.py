@@ -69,7 +69,9 @@ class UpdateTrainer(Trainer):
         def in_step(places: range, slot: int = 0) -> None:
             chosen = [plans[place] for place in places]
             models = {
-                plans[place].source: self.learner.local_model(starts[place], slot + i)
+                plans[place].source: self.learner.local_model(
+                    starts[place], slot + i, None if job.buffers is None else job.buffers[place]
+                )
                 for i, place in enumerate(places)
             }
             with self._randomness(job.round, data.stream(chosen[0].source)):
@@ -144,7 +146,8 @@ class UpdateTrainer(Trainer):
         start, correction = (
             None if rows is None else rows[places] for rows in (job.start, job.correction)
         )
-        return Descent(self.local, self.rate(job.round), job.parameters, start, correction)
+        local = self.local if job.proximal is None else self.local.replace(proximal=job.proximal)
+        return Descent(local, self.rate(job.round), job.parameters, start, correction)
 
     def _at_once(self, plans: Sequence[_Plan], data: PerSource) -> int:
         if len(plans) < 2 or data.is_lazy or not self.local.optimizer.is_elementwise:

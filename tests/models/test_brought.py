@@ -37,6 +37,8 @@ def stepped(given, batches):
 @pytest.mark.parametrize("name", KINDS)
 def test_one_source_s_round_is_the_user_s_own_step(name, device):
     given = KINDS[name]()
+    if isinstance(given.model, brought.Packed) and device != "cpu":
+        pytest.skip("the stand-in for a GPU cannot pack sequences")
     result = fp.run(experiment(given, sources=1), device=device)
     torch.testing.assert_close(result.parameters, stepped(given, [ALL]), rtol=0, atol=1e-12)
     with torch.no_grad():

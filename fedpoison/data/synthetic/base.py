@@ -21,7 +21,7 @@ class Synthetic(Data):
     """The true model has coefficients β_j ∝ j^(−decay).
 
     With `heterogeneity`, each source has a true model of its own, that many times ‖β‖ from β in a
-    random direction (Hoang, 2024, §5.1). Metrics are still measured against β.
+    random direction (Hoang, 2024, §5.1). A global model is still measured against β.
     """
 
     size: PositiveCount = 5000
@@ -58,10 +58,12 @@ class Synthetic(Data):
     def labels_at(self, samples: Samples, source: int, seed: int) -> Tensor:
         if not self.heterogeneity:
             return samples.labels
-        stream, truth = numpy_stream(seed, "source", source), self.true_model
-        offset = torch.from_numpy(stream.standard_normal(self.dim))
-        shifted = truth + offset * (self.heterogeneity * truth.norm() / offset.norm())
-        return self._labelled(samples.inputs, shifted, stream).labels
+        stream = numpy_stream(seed, "source", source)
+        return self._labelled(samples.inputs, self._shifted(stream), stream).labels
+
+    def _shifted(self, stream: np.random.Generator) -> Tensor:
+        truth, offset = self.true_model, torch.from_numpy(stream.standard_normal(self.dim))
+        return truth + offset * (self.heterogeneity * truth.norm() / offset.norm())
 
     @abstractmethod
     def score_distribution(self, device: torch.device) -> ScoreDistribution:

@@ -6,13 +6,14 @@ from typing import Annotated
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 from torch import Tensor
 
 from fedpoison.data.base import Task
 from fedpoison.data.synthetic import distributions
 from fedpoison.data.synthetic.base import Binary, Synthetic
 from fedpoison.settings import NonNegative
+from fedpoison.support.streams import numpy_stream
 
 _QUADRATURE = torch.from_numpy(np.array(np.polynomial.legendre.leggauss(64)))
 _ROOT_TWO_PI = (2 * np.pi) ** 0.5
@@ -20,6 +21,19 @@ _ROOT_TWO_PI = (2 * np.pi) ** 0.5
 
 class Gaussian(Synthetic):
     """x ~ N(0, I) and β_j = j^(−decay)."""
+
+    _own_model: Tensor | None = PrivateAttr(None)
+
+    @property
+    def true_model(self) -> Tensor:
+        return super().true_model if self._own_model is None else self._own_model
+
+    def at_source(self, source: int, seed: int) -> "Gaussian":
+        if not self.heterogeneity:
+            return self
+        theirs = self.replace(heterogeneity=0)
+        theirs._own_model = self._shifted(numpy_stream(seed, "source", source))
+        return theirs
 
     @abstractmethod
     def error_of(self, dim: int, device: torch.device) -> Callable[[Tensor], Tensor]:

@@ -176,7 +176,9 @@ class LinearLearner(Learner):
     def flat(self, state_dict: Mapping[str, Tensor]) -> Tensor:
         return state_dict["weight"].flatten()
 
-    def local_model(self, parameters: Tensor, slot: int) -> LocalModel:
+    def local_model(
+        self, parameters: Tensor, slot: int, buffers: Tensor | None = None
+    ) -> LocalModel:
         return _LocalLinear(self, parameters.view(self._outputs, -1).clone())
 
     def outers(

@@ -66,10 +66,19 @@ def layout_of(module: nn.Module) -> Layout:
     """A weight that layers share goes by its first name."""
     first = {id(p): name for name, p in module.named_parameters() if p.requires_grad}
     tensors = tensors_of(module)
+    layers = module.named_modules(remove_duplicate=False)
+    norms = {name for name, layer in layers if _normalises(layer)}
     return Layout(
         {name: tuple(tensor.shape) for name, tensor in tensors.items()},
         {name: first[id(tensor)] for name, tensor in tensors.items() if id(tensor) in first},
+        tuple(name for name in tensors if name.rpartition(".")[0] in norms),
     )
+
+
+def _normalises(layer: nn.Module) -> bool:
+    """By its name, since libraries write their own. `_SpectralNorm` is of weights, and is none."""
+    names = [kind.__name__ for kind in type(layer).__mro__]
+    return isinstance(layer, _NormBase) or any("Norm" in n and n[0] != "_" for n in names)
 
 
 def holds_statistics(state_dict: Mapping[str, Tensor]) -> bool:

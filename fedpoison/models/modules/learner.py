@@ -107,7 +107,9 @@ class ModuleLearner(Learner):
         self._follow(parameters)
         return self._gradients(parameters, samples, sizes, self.step)
 
-    def local_model(self, parameters: Tensor, slot: int) -> LocalModel:
+    def local_model(
+        self, parameters: Tensor, slot: int, buffers: Tensor | None = None
+    ) -> LocalModel:
         if slot not in self._local:
             whole = self._whole_batches or self._sent
             chunk = None if whole else self._gradients.fitting(min(CHUNK, self._most))
@@ -115,7 +117,8 @@ class ModuleLearner(Learner):
             if self._gains_from_channels_last:
                 forward.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
             self._local[slot] = LocalModule(forward, self._sent, chunk)
-        self._local[slot].reset(parameters, self._buffers_at(parameters))
+        own = self._sent.named(buffers) if self._sent and buffers is not None else {}
+        self._local[slot].reset(parameters, self._buffers_at(parameters) | own)
         return self._local[slot]
 
     def steady_outputs(self, parameters: Tensor, inputs: Tensor) -> Any:
@@ -222,9 +225,13 @@ class ModuleLearner(Learner):
         return {name: buffer.cpu() for name, buffer in buffers.items()}
 
     @torch.no_grad()
-    def module(self, parameters: Tensor) -> nn.Module:
+    def buffers_in_a_test(self, parameters: Tensor) -> dict[str, Tensor]:
         with self._testing(parameters):
-            buffers = self.tested_buffers()
+            return self.tested_buffers()
+
+    @torch.no_grad()
+    def module(self, parameters: Tensor) -> nn.Module:
+        buffers = self.buffers_in_a_test(parameters)
         module = anatomy.working_copy(self._tested.module)
         module.load_state_dict({**self._tested.named(parameters), **buffers}, strict=False)
         return module.eval()

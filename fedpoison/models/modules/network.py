@@ -149,6 +149,8 @@ class Network(Model):
         self._forget_unless_like(module, data)
         found, objective = self._outline(data), self._objective(data, options.loss)
         module = module.to(device, dtype)
+        if options.kept:
+            found, options = _without_kept(module, found, options)
         learner = ModuleLearner(module, data, seed, dtype, device, options, found, objective)
         learner.least_batch = self.least_batch(data, options)
         learner.classes = loss_trial.classes_without(objective.ignored, data)
@@ -159,7 +161,7 @@ class Network(Model):
         """With a run's weights and buffers. It is not tried, so it needs none of the data."""
         with explained(f"model {self.title!r}", self.code), seeded(seed, "model"):
             module = self.module(data).to(_CPU, dtype)
-        shapes, trained = anatomy.layout_of(module)
+        shapes, trained, _ = anatomy.layout_of(module)
         run.check(shapes, trained, "the run")
         anatomy.put_untrained(module, run.tensors)
         module.load_state_dict({k: v for k, v in run.tensors.items() if k in trained}, strict=False)
@@ -200,6 +202,17 @@ class Network(Model):
     @cached_property
     def _outlines(self) -> dict[Any, Outline]:
         return {}
+
+
+def _without_kept(module: nn.Module, found: Outline, options: Options) -> tuple[Outline, Options]:
+    """Freezes what the sources keep. If that is every buffer, a server has only its own data."""
+    for name, parameter in module.named_parameters():
+        parameter.requires_grad &= name not in options.kept
+    buffers = dict(module.named_buffers()).keys() & found.layout.shapes.keys()
+    if options.buffers == "sent" and buffers <= set(options.kept):
+        options = replace(options, buffers="calibrated")
+    count = sum(p.numel() for p in module.parameters() if p.requires_grad)
+    return replace(found, parameters=count, layout=found.layout.without(options.kept)), options
 
 
 def _key(data: Data) -> tuple[Any, ...]:

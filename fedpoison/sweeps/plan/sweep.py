@@ -132,7 +132,7 @@ class Sweep:
                 f"{', '.join(self.obeys)}"
             )
         is_one = (
-            key == "metrics"
+            key in ("metrics", "algorithm.personal")
             or (key == "compromised" and names_sources(value))
             or _is_numbers(value, _LISTS.get(key, 0))
         )

@@ -70,6 +70,6 @@ def unasked(stored: Description, asked: Description) -> list[str]:
 
 def is_column_of(column: str, metrics: list[str]) -> bool:
     """Whether one of these `metrics` gives that column."""
-    name = column.removeprefix("untrained_").removeprefix("validation_")
+    name = column.removeprefix("untrained_").removeprefix("validation_").removeprefix("global_")
     by_class = name.endswith("_accuracy") and name.startswith(("class_", "worst_class_"))
-    return name in metrics or (by_class and BY_CLASS in metrics)
+    return name in metrics or column in metrics or (by_class and BY_CLASS in metrics)

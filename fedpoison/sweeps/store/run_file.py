@@ -12,7 +12,7 @@ from fedpoison.data import Data, Samples, Task
 from fedpoison.experiment import Experiment
 from fedpoison.models import Model
 from fedpoison.models.normalization import Normalization
-from fedpoison.models.recipe import Recipe, Shapes
+from fedpoison.models.recipe import OwnTensors, Recipe, Shapes
 from fedpoison.models.weights import Weights
 from fedpoison.result import Result
 from fedpoison.settings.plugins import Portable
@@ -22,6 +22,7 @@ from fedpoison.support.records import RULE_SECONDS
 Arrays = Mapping[str, np.ndarray]
 
 _NORMALIZATION = "normalization"  # two rows: each column's mean, and its deviation
+_OWN, _OWN_ROWS = "own:", "own_rows"
 _BUFFER = "buffer:"
 _LISTED = 1000  # the most parameters of a start that a run's own file holds
 
@@ -66,6 +67,9 @@ def written(result: Result, experiment: Experiment, about: dict[str, Any]) -> di
         arrays |= {
             _BUFFER + name: buffer.numpy() for name, buffer in (recipe.buffers or {}).items()
         }
+        if recipe.own:
+            arrays[_OWN_ROWS] = recipe.own.rows
+            arrays |= {_OWN + name: rows.numpy() for name, rows in recipe.own.tensors.items()}
         if recipe.normalization:
             arrays[_NORMALIZATION] = torch.stack([*recipe.normalization]).numpy()
     return {"about": np.array(as_json(about)), **arrays}
@@ -89,7 +93,7 @@ def sources_of(arrays: Arrays, about: dict[str, Any]) -> pd.DataFrame | None:
     if "sources" not in arrays:
         return None
     table = pd.DataFrame(arrays["sources"], about["source_names"], about["source_columns"])
-    counts = dict.fromkeys(table.columns.drop("accuracy", errors="ignore"), int)
+    counts = {name: int for name in table if name.startswith(("size", "compromised", "class "))}
     return table.astype(counts).rename_axis("source")
 
 
@@ -153,11 +157,6 @@ def _recipe(
     )
     if data is None:
         return None
-    buffers = {
-        name.removeprefix(_BUFFER): torch.from_numpy(arrays[name])
-        for name in arrays
-        if name.startswith(_BUFFER)
-    }
     weights = start(settings["start"]["weights"]) if isinstance(settings["start"], dict) else None
     listed = weights is not None and weights.tensors.keys() == {"parameters"}
     return Recipe(
@@ -165,12 +164,18 @@ def _recipe(
         data=Portable(data),
         seed=settings["seed"],
         start=None if listed else weights,
-        buffers=buffers if "shapes" in about else None,
+        own=OwnTensors(arrays[_OWN_ROWS], _tensors(arrays, _OWN)) if _OWN_ROWS in arrays else None,
+        buffers=_tensors(arrays, _BUFFER) if "shapes" in about else None,
         shapes={name: tuple(shape) for name, shape in about.get("shapes", ())},
         normalization=Normalization(*torch.from_numpy(arrays[_NORMALIZATION]))
         if _NORMALIZATION in arrays
         else None,
     )
+
+
+def _tensors(arrays: Arrays, prefix: str) -> dict[str, torch.Tensor]:
+    names = [name for name in arrays if name.startswith(prefix)]
+    return {name.removeprefix(prefix): torch.from_numpy(arrays[name]) for name in names}
 
 
 def _built_in(kind: Any, described: dict[str, Any]) -> Any:
