@@ -29,6 +29,7 @@ RACES = [
     networks.networks,
     per_datum.per_datum,
     fedavg.fedavg,
+    fedavg.ditto,
 ]
 OTHERS = [
     fedavg.flower,

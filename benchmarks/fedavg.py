@@ -7,13 +7,22 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
-from benchmarks.fedavg_peers import MOMENTUM, RATE, PlainLoop, flower_round_times, pfl_round
+from benchmarks.fedavg_peers import (
+    MOMENTUM,
+    RATE,
+    PlainDitto,
+    PlainLoop,
+    flower_round_times,
+    pfl_round,
+)
 from benchmarks.runs import Run, images
 from benchmarks.timing import Action, Line, milliseconds, race
 
 SOURCES, SAMPLED = 100, 10
 _ROUNDS = 12
+_STRENGTH = 0.1
 _TOLERANCE = 0.1  # ResNet-18's float32 gradients are themselves good to about 0.01
 
 
@@ -39,6 +48,28 @@ def fedavg(device: torch.device) -> Iterator[Line]:
         work = f"FedAvg, {SAMPLED} of {SOURCES} sources, {case.model}"
         floor = "its backward passes"
         yield race(work, loop.passes, run.again, peers, _TOLERANCE, floor)
+
+
+def ditto(device: torch.device) -> Iterator[Line]:
+    """Both give the global step, and the steps of the sources' own models."""
+    run = started(device, CASES[0], algorithm=f"ditto(strength={_STRENGTH})")
+    memory, models = run.federation.honest().memory, run.federation.personal
+    assert models is not None
+    present = run.federation.population.honest_in(run.round)
+    before = models.recall(memory, present)
+
+    def ours() -> Tensor:
+        models.keep(memory, present, before)
+        step = run.again()
+        return torch.cat([step, *(before.parameters - models.recall(memory, present).parameters)])
+
+    def passes() -> None:
+        loop.passes()
+        loop.passes()
+
+    loop = PlainDitto(run, before.parameters, _STRENGTH)
+    work, floor = f"Ditto, {SAMPLED} of {SOURCES} sources, mlp", "its backward passes"
+    yield race(work, passes, ours, {"a plain loop": loop}, _TOLERANCE, floor)
 
 
 def flower(device: torch.device) -> Iterator[str]:

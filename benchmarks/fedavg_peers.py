@@ -78,6 +78,29 @@ class PlainLoop:
                 cross_entropy(self._fastest(x), y).backward()
 
 
+class PlainDitto(PlainLoop):
+    """`own` has each of those sources' own model, as it was before the round."""
+
+    def __init__(self, run: Run, own: Tensor, strength: float) -> None:
+        super().__init__(run)
+        self._own, self._strength = own, strength
+
+    def __call__(self) -> Tensor:
+        step, client, trained = super().__call__(), self._client, []
+        for (inputs, labels, batches), own in zip(self._sources, self._own, strict=True):
+            vector_to_parameters(own.clone(), client.parameters())
+            optimizer = torch.optim.SGD(client.parameters(), RATE, MOMENTUM)
+            for batch in batches:
+                optimizer.zero_grad()
+                cross_entropy(client(inputs[batch]), labels[batch]).backward()
+                for v, w in zip(client.parameters(), self._server.parameters(), strict=True):
+                    assert v.grad is not None
+                    v.grad.add_(v.data - w.data, alpha=self._strength)
+                optimizer.step()
+            trained.append(parameters_to_vector(client.parameters()).detach())
+        return torch.cat([step, *(self._own - torch.stack(trained))])
+
+
 def pfl_round(run: Run) -> Action:
     """Our last round again. pfl takes consecutive data, so they lie in our batches' order."""
     from pfl.aggregate.simulate import SimulatedBackend

@@ -33,6 +33,11 @@ def all_sources(device: torch.device, scale: int) -> object:
     return _run(device, 4000 * scale, sources=200 * scale, **settings)
 
 
+def own_models(device: torch.device, scale: int) -> object:
+    settings = {"model": "mlp", "batch": 10, "local": {"epochs": 1}, "rounds": 10}
+    return _run(device, 4000 * scale, sources=200 * scale, algorithm="ditto", **settings)
+
+
 def sampled_sources(device: torch.device, scale: int) -> object:
     settings = {"model": "mlp", "batch": 10, "local": {"epochs": 1}, "rounds": 200}
     return _run(device, 100_000, sources=500 * scale, sampled=10, **settings)
@@ -56,6 +61,7 @@ def runs(device: torch.device, scale: int) -> object:
 
 CASES: dict[str, Work] = {
     "2,000 sources, not 200, that all take part": all_sources,
+    "2,000 sources, not 200, that each train a model of their own": own_models,
     "5,000 sources, not 500, of which 10 take part": sampled_sources,
     "20,000 rounds, not 2,000": rounds,
     "204,001 parameters, not 20,401": parameters,

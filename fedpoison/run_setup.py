@@ -41,10 +41,12 @@ class Setup:
 
     @property
     def tests_convergence(self) -> bool:
-        """Whether a small aggregate means anything. Updates also shrink as their rate falls."""
+        """Whether a small aggregate means anything. Updates also shrink as their rate falls,
+        and they tell nothing of the sources' own models.
+        """
         local = self.method.local
         decays = local and type(local.optimizer.schedule) is not Constant
-        return self.population.full_batch and not decays
+        return self.population.full_batch and not (decays or self.has_personal_models)
 
     @property
     def may_stop_early(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from fedpoison.sweeps import Scenario, Sweep
 
 
-def regression(quick: bool, title: str, poisons: int) -> Sweep:
+def regression(quick: bool, title: str, rule: str, poisons: int) -> Sweep:
     """Each source has 50 data, so that alone it can learn at most 50 parameters."""
     return Sweep(
         title=title,
@@ -20,7 +20,7 @@ def regression(quick: bool, title: str, poisons: int) -> Sweep:
             "sources": 50,
             "local": {"steps": 10, "optimizer": {"lr": 0.03}},
             "algorithm": "ditto",
-            "strategy": "geomed",
+            "strategy": rule,
             "attack": "takeover",
             "poisons": poisons,
             "rounds": 20 if quick else 150,
@@ -34,7 +34,7 @@ def regression(quick: bool, title: str, poisons: int) -> Sweep:
     )
 
 
-def images(quick: bool, title: str, metric: str, attacks: dict[str, dict[str, Any]]) -> Sweep:
+def images(quick: bool, title: str, metric: str, axes: dict[str, Any]) -> Sweep:
     """Each source has 100 images. The server takes the plain mean, so the attackers own it."""
     return Sweep(
         title=title,
@@ -47,27 +47,30 @@ def images(quick: bool, title: str, metric: str, attacks: dict[str, dict[str, An
             "batch": 20,
             "local": {"epochs": 1, "optimizer": {"lr": 0.05}},
             "algorithm": "ditto",
+            "attack": "backdoor",
             "poisons": 8,
             "rounds": 10 if quick else 100,
             "evaluate_every": 1000,
         },
-        axes={
-            "algorithm.strength": [0, 1] if quick else [0, 0.01, 0.1, 1, 10],
-            "attackers": attacks,
-        },
+        axes=axes,
         metric=metric,
         seeds=1 if quick else 3,
     )
 
 
 def scenario(quick: bool) -> Scenario:
-    """Every line is of the sources' own models under Ditto, on their own data."""
+    """Wherever the sources have models of their own, those are tested, on their own data."""
     backdoor = {"backdoor": {"attack": "backdoor"}}
-    others = {"none": {"attack": "benign"}, "ipm": {"attack": "ipm(scale=5)"}}
+    attackers = backdoor | {"none": {"attack": "benign"}, "ipm": {"attack": "ipm(scale=5)"}}
+    strengths = {"algorithm.strength": [0.01, 1] if quick else [0.001, 0.01, 0.1, 1, 10]}
+    widths = {"model.width": [4, 10] if quick else [10, 30, 100, 300]}
+    ways = {"algorithm": ["fedavg", "fedper", "ditto"]}
     panels = [
-        regression(quick, "Regression, no attack", 0),
-        regression(quick, "Regression, 15 attackers against GeoMed", 15),
-        images(quick, "Fashion-MNIST", "accuracy", backdoor | others),
-        images(quick, "Fashion-MNIST, the backdoor", "attack_success", backdoor),
+        regression(quick, "Regression, no attack", "geomed", 0),
+        regression(quick, "15 attackers against GeoMed", "geomed", 15),
+        regression(quick, "1 attacker owns the mean", "mean", 1),
+        images(quick, "Fashion-MNIST", "accuracy", strengths | {"attackers": attackers}),
+        images(quick, "The backdoor", "attack_success", strengths),
+        images(quick, "The backdoor, by width", "attack_success", widths | ways),
     ]
-    return Scenario(title="Personal models under Ditto", panels=panels)
+    return Scenario(title="Personal models under attack", panels=panels)

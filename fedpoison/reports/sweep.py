@@ -91,7 +91,11 @@ def report(
         }
         study, draw = replace(study, charts=charts, bare=True, tables=None), None
     asked = {chart.get("metric") for chart in study.charts.values()}
-    lacking = [note for metric in asked if metric and (note := outcome.lacking(metric, runs))]
+    lacking = [
+        note
+        for metric in asked
+        if metric and (note := outcome.lacking(metric, _charting(metric, runs, study)))
+    ]
     if lacking and not asked <= {*runs, None}:
         raise ConfigError(lacking[0])
     panels = layout.lay_out(_untested_marked(runs, outcome), outcome.swept, study.charts)
@@ -113,6 +117,12 @@ def report(
     else:
         tables = [Table(*table, notes=said) for table in study.tables]
     return Report(study.title or "Results", runs, tables, figures, kept=["figure"] if keeps else [])
+
+
+def _charting(metric: str, runs: pd.DataFrame, study: SweepStudy) -> pd.DataFrame:
+    """Those of the panels that show this metric."""
+    others = [title for title, chart in study.charts.items() if chart.get("metric") != metric]
+    return runs[~runs["panel"].isin(others)] if "panel" in runs else runs
 
 
 def _untested_marked(runs: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:

@@ -51,12 +51,13 @@ class Federation:
             self.learner = task.build(seed, device)
         self.learner.training_data = self.roster.for_calibration
         self.parts = {**method.parts, **of_model(self.learner)}
+        self.personal = self._personal_models() if setup.has_personal_models else None
         self._half = SourceHalf(
             algorithm=method.algorithm,
             trainer=method.trainer(self.learner, task.data, setup.population.batch, seed),
             sender=method.sender(seed),
             reports_loss=LOSS in self.parts,
-            personal=self._personal_models() if setup.has_personal_models else None,
+            personal=self.personal,
             seed=seed,
             seeded=seeded_for([method.algorithm], seed, "algorithm", device),
         )
@@ -65,7 +66,7 @@ class Federation:
 
     @cached_property
     def evaluate(self) -> Evaluation:
-        subject, personal = self.as_subject(self.setup), self._half.personal
+        subject, personal = self.as_subject(self.setup), self.personal
         return PersonalEvaluation(subject, personal) if personal else Evaluation(subject)
 
     def as_subject(self, setup: Setup) -> Subject:

@@ -28,8 +28,10 @@ class Descent:
     start: Tensor | None  # (m, d), as is `correction`
     correction: Tensor | None
 
-    def together(self, models: StackedModels, batches: Iterator[Batch]) -> Tensor:
-        """Gives their (m, d) updates. A padded batch of fewer sources is that of the first ones.
+    def together(
+        self, models: StackedModels, batches: Iterator[Batch], rows: Tensor, places: Tensor
+    ) -> None:
+        """Their updates go to these rows. A batch of fewer sources is that of the first ones.
 
         The optimizer is elementwise, so one serves them all.
         """
@@ -38,6 +40,7 @@ class Descent:
         if self.start is not None:
             torch._foreach_copy_(whole, starts := _stacked_parts(self.start, whole))
         corrections = [] if self.correction is None else _stacked_parts(self.correction, whole)
+        drifts = [*map(torch.empty_like, whole)] if local.proximal else []
         fused = backend(whole[0]).fuses_optimizers
         optimizer = local.optimizer.build(models.parameters, self.rate, fused=fused)
         for batch in batches:
@@ -45,12 +48,13 @@ class Descent:
             if (count := len(sizes)) < len(models.parameters[0]):  # the others have finished
                 _keep_first(count, models, optimizer)
             gradients = models.gradients(batch.samples, sizes)
-            for stacked, gradient, anchor in zip(
-                models.parameters, gradients, anchors, strict=True
-            ):
-                if local.proximal:
-                    gradient.add_(stacked - anchor, alpha=local.proximal)
+            for stacked, gradient in zip(models.parameters, gradients, strict=True):
                 stacked.grad = gradient
+            for stacked, anchor, drift in zip(models.parameters, anchors, drifts, strict=False):
+                assert stacked.grad is not None
+                stacked.grad.add_(
+                    torch.sub(stacked, anchor, out=drift[:count]), alpha=local.proximal
+                )
             if local.clip:
                 _clip(gradients, local.clip)
             for gradient, correction in zip(gradients, corrections, strict=False):
@@ -58,8 +62,9 @@ class Descent:
             optimizer.step()
             for stacked in models.parameters:
                 stacked.grad = None
-        updates = zip(starts, whole, strict=True)
-        return torch.cat([torch.sub(a, b, out=b).view(len(b), -1) for a, b in updates], dim=1)
+        parts = rows.split([stacked[0].numel() for stacked in whole], dim=1)
+        for part, start, end in zip(parts, starts, whole, strict=True):
+            part.index_copy_(0, places, torch.sub(start, end, out=end).view(len(end), -1))
 
     def each(
         self, models: Mapping[int, LocalModel], batches: Iterator[Batch], tampering: Tampering

@@ -61,7 +61,7 @@ class UpdateTrainer(Trainer):
                 models = self.learner.stacked_models(job.parameters, len(places))
                 descent = self._descent(job, index)
                 batches = self._varied(_padded(job, plans, places), job.round)
-                rows.index_copy_(0, index, descent.together(models, batches))
+                descent.together(models, batches, rows, index)
             return Dense(rows), {}
         starts = job.parameters.expand_as(rows) if job.start is None else job.start
         buffers: dict[int, Tensor | None] = {}
@@ -144,7 +144,7 @@ class UpdateTrainer(Trainer):
 
     def _descent(self, job: Job, places: Tensor | slice) -> Descent:
         start, correction = (
-            None if rows is None else rows[places] for rows in (job.start, job.correction)
+            None if rows is None else _at(rows, places) for rows in (job.start, job.correction)
         )
         local = self.local if job.proximal is None else self.local.replace(proximal=job.proximal)
         return Descent(local, self.rate(job.round), job.parameters, start, correction)
@@ -165,6 +165,11 @@ class UpdateTrainer(Trainer):
         if not self._is_random:
             return nullcontext()
         return seeded(self.seed, *stream, round, device=self.learner.device)
+
+
+def _at(rows: Tensor, places: Tensor | slice) -> Tensor:
+    """`index_select` copies whole rows, and is several times as fast as indexing."""
+    return rows[places] if isinstance(places, slice) else rows.index_select(0, places)
 
 
 def _batches(data: PerSource, plans: Sequence[_Plan]) -> Iterator[Batch]:

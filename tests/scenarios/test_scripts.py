@@ -23,6 +23,7 @@ OFFLINE = sorted({*scenarios.built_in()} - {"pretrained-threshold"})
 ON_FASHION = {  # what else makes each small, or fits it to these images
     "backdoors": ["attack_rounds=[1]", "strategy=[flame]", "local={steps=1}", "attack=[dba]"],
     "foolsgold": ["data=fashion-mnist", "attack.poison=edge-cases(cases=fashion-mnist)"],
+    "personal": [],
     "rlr": ["data.size=2000"],
     **{name: ["data=fashion-mnist"] for name in ("bucketing", "network-width")},
     "figure3": [],

@@ -1,5 +1,7 @@
 """Many sources' copies of a small module, which take each local step in one pass."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -49,29 +51,48 @@ class _Stacked(StackedModels):
 class StackedPerceptrons(_Stacked):
     """No datum affects another, so the padding needs only a weight of zero."""
 
-    @torch.enable_grad()
     def gradients(self, samples: Samples, sizes: np.ndarray) -> list[Tensor]:
-        forward = self._forward
+        forward, count = self._forward, len(sizes)
         weights = dict(zip(forward.trained, self.parameters, strict=True))
+        # Autograd follows only what lies between two linear layers. Their own slopes are products.
         passed, values = [], samples.inputs.unflatten(1, forward.shape)
-        for name, layer in forward.module.named_children():
-            if not isinstance(layer, nn.Linear):
-                values = layer(values)
-                continue
-            given = values.reshape(len(sizes), -1, values.shape[-1])
-            # BLAS is faster with the weights on the left, and the product is small to turn over.
-            output = weights[f"{name}.weight"].bmm(given.mT).mT.contiguous()
-            if (bias := weights.get(f"{name}.bias")) is not None:
-                output += bias[:, None]
-            passed.append((name, given.detach(), output.requires_grad_()))
-            values = output.view(*values.shape[:-1], -1)
-        losses = forward.objective.losses(values, samples.labels)
-        outputs = [output for *_, output in passed]
-        slopes = torch.autograd.grad(losses, outputs, self.shares(sizes, losses))
-        found: dict[str, Tensor] = {}
-        for (name, given, _), slope in zip(passed, slopes, strict=True):
-            found |= {f"{name}.weight": slope.mT.bmm(given), f"{name}.bias": slope.sum(1)}
-        return [found[name] for name in weights]
+        with torch.enable_grad():
+            for name, layer in forward.module.named_children():
+                if not isinstance(layer, nn.Linear):
+                    values = layer(values)
+                    continue
+                given = values.detach().reshape(count, -1, values.shape[-1])
+                output = _linear(given, weights[f"{name}.weight"], weights.get(f"{name}.bias"))
+                output = output.view(*values.shape[:-1], -1).requires_grad_()
+                passed.append((name, values, given, output))
+                values = output
+            values = forward.objective.losses(values, samples.labels)
+        found = {name: room[:count] for name, room in self._room.items()}
+        slope = self.shares(sizes, values)
+        for name, entered, given, output in reversed(passed):
+            (slope,) = torch.autograd.grad(values, output, slope.view_as(values))
+            slope, values = slope.reshape(count, -1, output.shape[-1]), entered
+            torch.bmm(slope.mT, given, out=found[f"{name}.weight"])
+            if (bias := found.get(f"{name}.bias")) is not None:
+                torch.sum(slope, 1, out=bias)
+            if entered.requires_grad:
+                slope = slope.bmm(weights[f"{name}.weight"])
+        return list(found.values())
+
+    @cached_property
+    def _room(self) -> dict[str, Tensor]:
+        """For every step's gradients, since new memory is slow to fill."""
+        return dict(zip(self._forward.trained, map(torch.empty_like, self.parameters), strict=True))
+
+
+def _linear(given: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """BLAS is faster with the weights on the left, and the product is small to turn over."""
+    product = weight.bmm(given.mT).mT
+    return (
+        product.contiguous()
+        if bias is None
+        else torch.add(product, bias[:, None], out=product.new_empty(product.shape))
+    )
 
 
 class StackedModules(_Stacked):

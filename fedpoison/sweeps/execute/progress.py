@@ -62,7 +62,7 @@ def round_cost(e: Experiment) -> int:
 
 def data_used(e: Experiment) -> int:
     """In one round's honest training."""
-    sources = e.sampled or e.sources or 1
+    sources = (e.sampled or e.sources or 1) * (2 if e.method.algorithm.personalises else 1)
     each = e.population.honest_data // (e.sources or 1)
     if e.local and e.local.epochs:
         return e.local.epochs * sources * each
