@@ -56,6 +56,7 @@ nav:
       - Compare rules: compare.md
       - See why a defence lost: trace.md
       - Read results in pandas: pandas.md
+      - Give each source a model: personal.md
       - Study backdoors: backdoors.md
       - Add privacy and compression: privacy.md
       - Attack with data alone: poisons.md

@@ -13,10 +13,12 @@ from benchmarks import (
     memory,
     networks,
     per_datum,
+    probing,
     rounds,
     scaling,
     sharing,
     waits,
+    wide,
 )
 from benchmarks.timing import Line
 from fedpoison.engines.preflight import resolve_device
@@ -45,6 +47,9 @@ OTHERS = [
     defences.defences,
     sharing.sharing,
     auto.auto,
+    probing.persistent,
+    probing.optimal,
+    wide.wide,
 ]
 HEADER = ["work", "floor", "", "fedpoison", "floors", "fastest peer", "", "ratio", "gap"]
 

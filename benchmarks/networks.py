@@ -31,14 +31,14 @@ def networks(device: torch.device) -> Iterator[Line]:
             optimizer={"name": "sgd", "lr": RATE},
             diagnostics=False,
         )
-        rounds = {n: _byzfl_round(run, theirs, n) for n in peers("nnm+cwtm", POISONS, device)}
+        rounds = {n: byzfl_round(run, theirs, n) for n in peers("nnm+cwtm", POISONS, device)}
         read = run.before.repeat(SOURCES, 1).sum
         yield race(
             f"20 + 5 sources, nnm+cwtm: {ours}", read, run, rounds if HAS_BYZFL else {}, 1e-3
         )
 
 
-def _byzfl_round(run: Run, model: str, back_end: str) -> Action:
+def byzfl_round(run: Run, model: str, back_end: str, attack: Any = None) -> Action:
     """Its first call repeats our last round. Its batches are ready in memory."""
     import byzfl
 
@@ -73,7 +73,7 @@ def _byzfl_round(run: Run, model: str, back_end: str) -> Action:
             client.set_model_state(server.state_dict())
             client.compute_gradients()
         honest = [client.get_flat_gradients_with_momentum() for client in clients]
-        rows = torch.stack(honest + [byzfl.SignFlipping()(honest)] * POISONS)
+        rows = torch.stack(honest + [(attack or byzfl.SignFlipping())(honest)] * POISONS)
         step = RATE * torch.as_tensor(rule(rows.numpy() if takes_array(back_end) else rows))
         vector_to_parameters(parameters_to_vector(server.parameters()) - step, server.parameters())
         return step

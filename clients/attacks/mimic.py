@@ -3,8 +3,7 @@ from torch import Tensor
 
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.view import Knowledge, View
-from fedpoison.gradients.magnitudes import separations
-from fedpoison.gradients.spectrum import top_direction
+from fedpoison.gradients.spectrum import top_projections
 from fedpoison.settings import PositiveCount
 from fedpoison.strategies.tools.selection import lowest
 
@@ -38,7 +37,7 @@ class Mimic(Attack):
 def _watch(view: View) -> None:
     """Add to each participant's squared projections, and take the leader among those present."""
     honest, ids, state = view.honest, view.honest_ids.tolist(), view.state
-    _, projections = top_direction(separations(honest), honest.equal_weights())
+    projections = top_projections(honest)
     totals = state.setdefault("totals", {})
     for participant, projection in zip(ids, projections.tolist(), strict=True):
         totals[participant] = totals.get(participant, 0.0) + projection

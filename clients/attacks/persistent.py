@@ -1,6 +1,6 @@
+from functools import cache, lru_cache
 from typing import Annotated
 
-import torch
 from torch import Tensor
 
 from fedpoison.clients.attack import Attack
@@ -50,8 +50,11 @@ class Persistent(Attack):
         if self.blind or self.scale:
             return mean + (self.scale or _BLIND_SCALE) * reach * way
 
+        ways = cache(lambda split: _dealt(way, view.poisons) if split else way)
+
+        @lru_cache(maxsize=2)
         def sent(scale: float, split: int) -> Tensor:
-            return mean.add(_dealt(way, view.poisons) if split else way, alpha=scale * reach)
+            return mean.add(ways(split), alpha=scale * reach).to(view.parameters)
 
         def gain(scale: float, split: int) -> float:
             return float((view.probe(sent(scale, split)) - mean) @ way) / (reach or 1.0)
@@ -70,5 +73,7 @@ def _radius(rows: Gradients, mean: Tensor) -> float:
 
 def _dealt(way: Tensor, count: int) -> Tensor:
     """Rows at right angles to each other, each about as long as `way`, whose sum lies along it."""
-    places = torch.arange(max(len(way), count), device=way.device)
-    return way * count**0.5 * (places[: len(way)] % count == places[:count, None])
+    rows = way.new_zeros(count, len(way))
+    for attacker, row in enumerate(rows):
+        row[attacker::count] = way[attacker::count] * count**0.5
+    return rows

@@ -101,7 +101,7 @@ def _matmul(matrix: np.ndarray, other: np.ndarray) -> np.ndarray | None:
 def gram(rows: Tensor) -> Tensor:
     """`rows @ rows.T` in float64. A CPU computes little more than one triangle of it."""
     count = len(rows)
-    if count <= _BAND and rows.shape[1] > _LONG and kernels.serve(rows):
+    if count <= _BAND and rows.shape[1] > _LONG // 4 and kernels.serve(rows):
         return _compiled(inner.gram, rows)
     if slices.pay(rows, rows):
         return slices.products(rows, rows)

@@ -1,8 +1,9 @@
 """Local training as in FedAvg: each source runs an optimizer of its own, and sends an update."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile, zip_longest
 
 import numpy as np
@@ -23,16 +24,22 @@ from fedpoison.training.trainer import HONEST, Job, Trainer
 _SIDE_BY_SIDE = 1 << 25  # the most parameters in all the models that train at once
 
 
-@dataclass(frozen=True)
 class _Plan:
-    """A source's round: for each step, the number of its epoch and the places of its batch."""
+    """A source's round. Its batches are drawn an epoch at a time, to spare memory."""
 
-    source: int
-    steps: list[tuple[int, np.ndarray]]
+    def __init__(
+        self, source: int, numbers: range, draw: Callable[[int], list[np.ndarray]]
+    ) -> None:
+        self.source, self._numbers, self._draw = source, numbers, draw
+        self._first = draw(numbers[0])
+        self.first_batch, self.step_count = len(self._first[0]), len(numbers) * len(self._first)
+        self.cost = len(numbers) * sum(map(len, self._first))
 
-    @property
-    def cost(self) -> int:
-        return sum(len(places) for _, places in self.steps)
+    def steps(self) -> Iterator[tuple[int, np.ndarray]]:
+        """For each, the number of its epoch and the places of its batch."""
+        for number in self._numbers:
+            for places in self._first if number == self._numbers[0] else self._draw(number):
+                yield number, places
 
 
 @dataclass(frozen=True)
@@ -137,10 +144,7 @@ class UpdateTrainer(Trainer):
         least = None if self.local.steps else self.learner.least_batch
         numbers = range((job.round - 1) * count + 1, job.round * count + 1)
         sources = range(len(data.sizes)) if job.present is None else job.present.tolist()
-        return [
-            _Plan(source, [(n, used) for n in numbers for used in data.plan(source, n, least)])
-            for source in sources
-        ]
+        return [_Plan(s, numbers, partial(data.plan, s, least=least)) for s in sources]
 
     def _descent(self, job: Job, places: Tensor | slice) -> Descent:
         start, correction = (
@@ -152,7 +156,7 @@ class UpdateTrainer(Trainer):
     def _at_once(self, plans: Sequence[_Plan], data: PerSource) -> int:
         if len(plans) < 2 or data.is_lazy or not self.local.optimizer.is_elementwise:
             return 1
-        return self.learner.trains_together([len(plan.steps[0][1]) for plan in plans])
+        return self.learner.trains_together([plan.first_batch for plan in plans])
 
     def _workers(self, plans: Sequence[_Plan], data: PerSource) -> int:
         """The global generators are shared, so dropout and random transforms must take turns."""
@@ -174,7 +178,7 @@ def _at(rows: Tensor, places: Tensor | slice) -> Tensor:
 
 def _batches(data: PerSource, plans: Sequence[_Plan]) -> Iterator[Batch]:
     """Each step's, from the plans that still have one."""
-    for steps in zip_longest(*(plan.steps for plan in plans)):
+    for steps in zip_longest(*(plan.steps() for plan in plans)):
         sources = [plan.source for plan, step in zip(plans, steps, strict=True) if step]
         numbers, used = zip(*filter(None, steps), strict=True)
         yield data.batch(sources, used, numbers[0])
@@ -182,7 +186,7 @@ def _batches(data: PerSource, plans: Sequence[_Plan]) -> Iterator[Batch]:
 
 def _groups(plans: Sequence[_Plan], most: int) -> list[np.ndarray]:
     """The places of those that train together, with the longest plans first."""
-    longest = np.argsort([-len(plan.steps) for plan in plans], kind="stable")
+    longest = np.argsort([-plan.step_count for plan in plans], kind="stable")
     return np.array_split(longest, -(-len(plans) // most))
 
 
@@ -192,7 +196,7 @@ def _padded(job: Job, plans: Sequence[_Plan], group: np.ndarray) -> Iterator[Bat
     assert isinstance(data, PerSource)
     ordered = [plans[place] for place in group]
     tampered = _batches(data, plans)  # which an attack gets unpadded, and in the rows' order
-    for steps in zip_longest(*(plan.steps for plan in ordered)):
+    for steps in zip_longest(*(plan.steps() for plan in ordered)):
         numbers, used = zip(*takewhile(bool, steps), strict=True)
         sources, sizes = [plan.source for plan in ordered[: len(used)]], [*map(len, used)]
         if tampering.data:

@@ -1,5 +1,8 @@
 from typing import Any
 
+import numpy as np
+import torch
+
 from fedpoison.gradients import Gradients
 from fedpoison.gradients.base import MAX_PAIRWISE
 from fedpoison.gradients.magnitudes import separations
@@ -22,8 +25,8 @@ class CAF(TolerantRule):
     max_rows = MAX_PAIRWISE
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
-        distances, best = separations(gradients), gradients.equal_weights()
-        weights, least = best.new_ones(len(gradients)), float("inf")
+        distances, weights = separations(gradients).cpu().numpy(), np.ones(len(gradients))
+        best, least = weights / len(weights), float("inf")
         while weights.sum() > len(gradients) - 2 * self.tolerated:
             shares, alive = weights / weights.sum(), weights > 0
             deviation, projections = top_direction(distances[alive][:, alive], shares[alive])
@@ -33,4 +36,4 @@ class CAF(TolerantRule):
                 break
             kept = 1 - projections / projections.max()
             weights[alive] *= kept * (kept > 1e-9)  # copies of the farthest row go with it
-        return weighted(gradients, best)
+        return weighted(gradients, torch.from_numpy(best).to(gradients.device))

@@ -4,8 +4,7 @@ import torch
 
 from fedpoison.gradients import Dense, Gradients
 from fedpoison.gradients.base import MAX_PAIRWISE
-from fedpoison.gradients.magnitudes import separations
-from fedpoison.gradients.spectrum import top_direction
+from fedpoison.gradients.spectrum import top_projections
 from fedpoison.settings import Iterations, Positive, PositiveCount
 from fedpoison.strategies.context import Context
 from fedpoison.strategies.rule import Aggregate, Claims, TolerantRule, filtered
@@ -39,7 +38,7 @@ class DnC(TolerantRule):
         for _ in range(self.iterations if self.coordinates < gradients.dim else 1):
             chosen = torch.randperm(gradients.dim, generator=context.generator)[: self.coordinates]
             part = Dense(gradients.coordinates(chosen.sort().values.to(gradients.device)))
-            _, projections = top_direction(separations(part), equal)
+            projections = top_projections(part)
             survivals += lowest(projections, kept, gradients) > 0
         survivors = (survivals == survivals.max()).double()
         return filtered(gradients, survivors / survivors.sum())

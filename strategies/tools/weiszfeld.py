@@ -11,6 +11,7 @@ from fedpoison.gradients import Gradients
 
 _NO_DISTANCE = 2.0**-300  # far under the resolution of any row, and its inverse is finite
 _MEMORY = 5
+_FEW = 128  # rows, whose distances cost less than a step on vectors
 _FIRST_BURST, _BURSTS = 4, 4
 _ROUNDING = 8 * torch.finfo(torch.float64).eps  # of an inner product, over the two norms
 
@@ -67,6 +68,8 @@ def on_gram(gram: Tensor, tolerance: float, most: int) -> tuple[Tensor, int, boo
 def _weighed(gram: np.ndarray, tolerance: float, most: int) -> tuple[np.ndarray, int, bool]:
     squares, count = gram.diagonal(), len(gram)
     norms = np.sqrt(squares)
+    if count <= _FEW and (held := _holding_row(gram)) is not None:
+        return held, 0, False  # one step on vectors makes sure of it
     weights = np.nan_to_num(1 / norms, posinf=0)  # the step from the origin
     weights = np.nan_to_num(weights / weights.sum(), nan=1 / count)
     dots = gram @ weights
@@ -83,6 +86,17 @@ def _weighed(gram: np.ndarray, tolerance: float, most: int) -> tuple[np.ndarray,
             return weights, steps, bool(error < tolerance / 2)
         weights, dots = weights + change, dots + moved
     return weights, most, False
+
+
+def _holding_row(gram: np.ndarray) -> np.ndarray | None:
+    """Weights on a row and its copies, if the others seem to pull it too weakly to move it."""
+    squares = gram.diagonal()
+    distances = np.sqrt(np.maximum(squares + squares[:, None] - 2 * gram, 0))
+    nearest = distances.sum(1).argmin()
+    copies = distances[nearest] == 0
+    pulls = np.where(copies, 0, 1 / distances[nearest])
+    pulls[nearest] = -pulls.sum()
+    return copies / copies.sum() if pulls @ gram @ pulls < copies.sum() ** 2 else None
 
 
 def in_bursts(

@@ -57,6 +57,11 @@ class Dense(Gradients):
             finite[~finite] = self._rows[~finite].isfinite().all(1)
         return finite
 
+    def _all_finite(self) -> bool:
+        """Kept, since all the probes of a round share the honest rows."""
+        self._known_finite = super()._all_finite()
+        return self._known_finite
+
     def _zeroed(self) -> "Dense":
         return Dense(self._rows.nan_to_num(0, 0, 0))
 

@@ -122,11 +122,23 @@ class Features:
         return self.matrix @ weights
 
     def take(self, index: Tensor) -> "Features":
-        taken = Features(linalg.take(self.matrix, index), fleeting=True)
-        taken.peaks = self.peaks[index]
-        if len(self) and self.peak < torch.inf:
-            taken.peak = self.peak
-        return taken
+        return _Taken(self, index)
+
+
+class _Taken(Features):
+    """Rows of a pool, whose peaks are found once for all its batches, if any asks for them."""
+
+    def __init__(self, pool: Features, index: Tensor) -> None:
+        super().__init__(linalg.take(pool.matrix, index), fleeting=True)
+        self._pool, self._index = pool, index
+
+    @cached_property
+    def peaks(self) -> Tensor:
+        return self._pool.peaks[self._index]
+
+    @cached_property
+    def peak(self) -> float:
+        return self._pool.peak if len(self._pool) and self._pool.peak < torch.inf else super().peak
 
 
 def _product(

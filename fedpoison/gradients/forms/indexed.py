@@ -50,6 +50,15 @@ class Indexed(Gradients):
     def _pairwise(self) -> Tensor:
         return self._distinct._distances[self._index][:, self._index]
 
+    def _products(self, other: Gradients) -> Tensor:
+        if other is self:
+            return self._distinct._gram[self._index][:, self._index]
+        return self._distinct._products(other)[self._index]
+
+    @property
+    def _gram_passes(self) -> float:  # type: ignore[override]
+        return self._distinct._gram_passes
+
     def _parts(self) -> Parts:
         return Parts(
             blocks=[(self._matrix, torch.bincount(self._index, minlength=len(self._matrix)))]

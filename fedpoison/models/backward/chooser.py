@@ -30,6 +30,7 @@ from fedpoison.support.streams import seed_again, seeded
 CHUNK = 1024  # data in one pass
 MOST = 8 * CHUNK  # where many sources or data go through together
 _SMALL_STEP = 30_000_000  # multiplications, beside which PyTorch's overhead for a step counts
+_NARROW = 256  # units, so few that a test of many data at once stays in the cache
 _IMAGES = 128  # whose activations stay in a CPU's cache
 
 
@@ -45,6 +46,9 @@ class ModuleGradients:
         self.convolves = any(isinstance(layer, _ConvNd) for layer in module.modules())
         self._is_perceptron = is_perceptron(forward)
         self._pass_size = _IMAGES if self.convolves else CHUNK
+        widest = max((len(p) for p in forward.trained.values() if p.ndim), default=1)
+        is_narrow = self._is_perceptron and widest <= _NARROW
+        self.tested_at_once = 2 * CHUNK if is_narrow else CHUNK // 4
 
     def __call__(
         self, parameters: Tensor, samples: Samples, sizes: Sequence[int], step: int

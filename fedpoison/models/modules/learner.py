@@ -175,7 +175,7 @@ class ModuleLearner(Learner):
 
     @torch.no_grad()
     def predict(self, parameters: Tensor, samples: Samples) -> Predictions:
-        size = self._gradients.fitting(min(CHUNK // 4, self._most))
+        size = self._gradients.fitting(min(self._gradients.tested_at_once, self._most))
         # A loss that takes its own mean is given as many outputs at once as memory allows.
         joined = (
             self._most // size

@@ -17,6 +17,8 @@ from fedpoison.support.placement import called_on
 
 Loss = Callable[[Any, Tensor], Tensor]
 
+_FEW_CLASSES = 16
+
 
 def logits(outputs: Any) -> Any:
     """What a module's dict or object holds under that name, or else the outputs themselves."""
@@ -64,7 +66,10 @@ class Objective:
             each = -functional.logsigmoid(scores[..., 0] * (2 * labels - 1))
         else:
             classes = labels.long().clamp(min=0) if self.label_shape else labels.long()
-            each = -scores.log_softmax(-1).gather(-1, classes[..., None])[..., 0]
+            # A CPU vectorises along the last axis, so a few classes are several times faster first.
+            axis = 0 if scores.shape[-1] < _FEW_CLASSES else -1
+            chances = scores.movedim(-1, axis).log_softmax(axis)
+            each = -chances.gather(axis, classes.unsqueeze(axis)).squeeze(axis)
         return self._mean(each, labels)
 
     def predictions(self, outputs: Any, labels: Tensor, *, classifies: bool) -> Predictions:

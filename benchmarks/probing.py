@@ -1,0 +1,66 @@
+"""Attacks that probe the rule, beside plain passes and beside ByzFL's."""
+
+import statistics
+import time
+import tomllib
+from collections.abc import Iterator
+from importlib.util import find_spec
+
+import torch
+
+from benchmarks.auto import TASK
+from benchmarks.networks import BATCH, MOMENTUM, POISONS, RATE, SOURCES, byzfl_round
+from benchmarks.runs import Run, images
+from benchmarks.timing import milliseconds
+
+_ROUNDS = 60  # so that they hold the attack's surveys, which come every 20
+
+
+def persistent(device: torch.device) -> Iterator[str]:
+    """A plain pass is one forward and backward pass of the module on the round's data."""
+    settings = tomllib.loads(TASK.read_text())
+    settings = {k: v for k, v in settings.items() if k not in ("sweep", "seeds", "rounds")}
+    for rule in "cwtm", "nnm+cwtm", "geomed":
+        run = Run(device, **settings | {"data": images(), "strategy": rule, "attack": "persistent"})
+        module = run.federation.learner.module(run.before).train()
+        batch = run.federation.honest().data.at(1, None).samples
+
+        def plain(module: torch.nn.Module = module) -> None:
+            module.zero_grad()
+            torch.nn.functional.cross_entropy(module(batch.inputs), batch.labels).backward()  # noqa: B023
+
+        turns = [(_mean_ms(run), milliseconds(plain)) for _ in range(5)]
+        ours, floor = map(statistics.median, zip(*turns, strict=True))
+        yield f"A round under persistent, {rule}: {ours:.1f} ms, {ours / floor:.1f} plain passes."
+
+
+def optimal(device: torch.device) -> Iterator[str]:
+    """Each side searches the scale in its own way, so only their times can be compared."""
+    if not find_spec("byzfl"):
+        return
+    import byzfl
+
+    keys = {"sources": SOURCES, "poisons": POISONS, "batch": BATCH, "momentum": MOMENTUM}
+    keys |= {"strategy": "nnm+cwtm", "optimizer": {"lr": RATE}, "diagnostics": False}  # type: ignore[dict-item]
+    theirs = byzfl.Optimal_InnerProductManipulation(
+        byzfl.TrMean(POISONS), [byzfl.NNM(POISONS)], POISONS
+    )
+    for attack in "optimal+ipm", "persistent":
+        run = Run(device, data=images(), model="mlp", attack=attack, **keys)  # type: ignore[arg-type]
+        ours, peer = (
+            _mean_ms(run),
+            milliseconds(byzfl_round(run, "fc_mnist", "ByzFL torch", theirs), 3),
+        )
+        yield (
+            f"20 + 5 sources, nnm+cwtm, {attack}: {ours:.1f} ms a round, and {peer:,.0f} with "
+            f"ByzFL's optimal IPM, which is {peer / ours:.1f} times as long."
+        )
+
+
+def _mean_ms(run: Run) -> float:
+    start = time.perf_counter()
+    for _ in range(_ROUNDS):
+        run()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return 1000 * (time.perf_counter() - start) / _ROUNDS
