@@ -120,7 +120,11 @@ class Crafting:
                     labels = leanings.argmax(1).to(labels)
                 if leanings is not None and 0 < step < undecided:
                     # A mixture hardens by degrees, so that the inputs can keep up.
-                    found = gap(inputs, leanings * _HARDEST ** (step / undecided))
+                    hardness = _HARDEST ** (step / undecided)
+                    # A leaf, since each of the gap's passes goes backward by itself.
+                    hardened = (leanings.detach() * hardness).requires_grad_()
+                    found = gap(inputs, hardened)
+                    leanings.grad = None if hardened.grad is None else hardened.grad * hardness
                 elif (found := gap(inputs, labels)) < least:
                     best, least = Samples(inputs.detach().clone(), labels.detach().clone()), found
                 if not 0 < found < math.inf:

@@ -149,11 +149,18 @@ def distances(rows: Tensor, point: Tensor) -> Tensor:
     else:
         squares = torch.cat([(chunk - point).square_().sum(1) for chunk in _chunks(rows)])
     result = squares.sqrt()
-    if rows.dtype == torch.float64:  # no other type's squares can leave its range
+    if rows.dtype == torch.float64 and not _in_range(squares):  # as any other type's are
         out_of_range = ((squares < TINY) | squares.isinf()).nonzero()[:, 0]
         for index in out_of_range.split(rows_per_chunk(rows.shape[1])) if len(out_of_range) else ():
             result[index] = norms(rows[index] - point)
     return result
+
+
+def _in_range(squares: Tensor) -> bool:
+    if not (squares.is_cpu and len(squares)):
+        return False
+    values = array(squares)
+    return TINY <= values[values.argmin()] and values[values.argmax()] < np.inf
 
 
 def long_norms(rows: Tensor) -> Tensor | None:

@@ -21,6 +21,7 @@ _SURROUNDED = 0.2
 _GRAM_PASSES = 16  # the fewest that steps on vectors take
 _GRAM_ROWS = 4000
 _GRAM_STEPS = 200
+_SMALL_ROWS, _SHORT = 320, 4096
 
 
 class GeoMed(Rule):
@@ -63,7 +64,7 @@ class GeoMed(Rule):
     def _solved(self, gradients: Gradients) -> Aggregate:
         tolerance = self.tolerance or (1e-10 if gradients.dtype == torch.float64 else 1e-6)
         start, iterations = None, 1
-        if gradients._gram_passes <= _GRAM_PASSES and len(gradients) <= _GRAM_ROWS:
+        if _suits_gram(gradients):
             most = min(_GRAM_STEPS, self.max_iterations)
             weights, steps, solved = on_gram(gradients._gram, tolerance, most)
             start = gradients.weighted_sum(weights)
@@ -90,6 +91,13 @@ class GeoMed(Rule):
             message = f"geomed missed its tolerance of {tolerance:g} in {iterations} iterations"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return _answer(point, weights, iterations, solved)
+
+
+def _suits_gram(gradients: Gradients) -> bool:
+    """On few short rows, a step on vectors costs mostly its calls to PyTorch."""
+    count, dim = gradients.shape
+    is_small = count <= _SMALL_ROWS and dim <= _SHORT and backend(gradients.device).reads_freely
+    return is_small or (gradients._gram_passes <= _GRAM_PASSES and count <= _GRAM_ROWS)
 
 
 def _answer(point: Tensor, weights: Tensor, iterations: int, solved: bool) -> Aggregate:

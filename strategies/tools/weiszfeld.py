@@ -11,6 +11,7 @@ from fedpoison.gradients import Gradients
 
 _NO_DISTANCE = 2.0**-300  # far under the resolution of any row, and its inverse is finite
 _MEMORY = 5
+_CHECKED = 8  # steps, after which it is asked again whether rounding hides a miss
 _FEW = 128  # rows, whose distances cost less than a step on vectors
 _FIRST_BURST, _BURSTS = 4, 4
 _ROUNDING = 8 * torch.finfo(torch.float64).eps  # of an inner product, over the two norms
@@ -74,16 +75,18 @@ def _weighed(gram: np.ndarray, tolerance: float, most: int) -> tuple[np.ndarray,
     weights = np.nan_to_num(weights / weights.sum(), nan=1 / count)
     dots = gram @ weights
     for steps in range(1, most + 1):
-        pulls = 1 / np.sqrt(squares - 2 * dots + dots @ weights)
+        pulls = (squares - 2 * dots + dots.dot(weights)) ** -0.5
         total = pulls.sum()
         change = pulls / total - weights
-        moved = gram @ change
+        moved = gram.dot(change)
         # The pull's square, and what rounding may have taken from that and from the distances.
-        square = abs(change @ moved) + _ROUNDING * (abs(change) @ norms) ** 2
-        lost = (norms + weights @ norms) * pulls
-        imbalance, error = total * np.sqrt(square) / count, _ROUNDING * (lost @ lost) / count
-        if not error < tolerance / 2 or imbalance + error <= tolerance:
-            return weights, steps, bool(error < tolerance / 2)
+        square = abs(change.dot(moved))
+        if steps % _CHECKED == 1 or not total * math.sqrt(square) / count > tolerance:
+            square += _ROUNDING * abs(change).dot(norms) ** 2
+            lost = (norms + weights.dot(norms)) * pulls
+            imbalance, error = total * np.sqrt(square) / count, _ROUNDING * lost.dot(lost) / count
+            if not error < tolerance / 2 or imbalance + error <= tolerance:
+                return weights, steps, bool(error < tolerance / 2)
         weights, dots = weights + change, dots + moved
     return weights, most, False
 

@@ -382,3 +382,12 @@ def test_poisons_are_saved_and_shown_as_pictures(cli):
     assert cli("run", "study.py", "--out", "out", "--export-poisons", "png").exit_code == 0
     assert Path("out/poisons.png").exists()
     assert len([*Path("out/poisons").glob("*.png")]) == 1
+
+
+def test_poisons_that_take_several_passes_are_those_of_one(monkeypatch):
+    run = experiment(attack="gradient-cancelling(steps=6)", strategy="geomed", poisons=8, rounds=1)
+    whole = fp.run(run).poisons
+    monkeypatch.setattr("fedpoison.clients.tools.crafting._DATA", 3)
+    parted = fp.run(run).poisons
+    torch.testing.assert_close(parted.inputs, whole.inputs)
+    assert torch.equal(parted.labels, whole.labels)

@@ -44,14 +44,18 @@ class Repeated(Gradients):
         return Repeated(self._row.nan_to_num(0, 0, 0), len(self))
 
     def norms(self) -> Tensor:
-        return linalg.norm(self._wide).repeat(len(self))
+        return self._for_each(linalg.norm(self._wide))
+
+    def _for_each(self, value: Tensor) -> Tensor:
+        """As `repeat`, which takes five times as long."""
+        return value.expand(self.shape[0]).clone(memory_format=torch.contiguous_format)
 
     @cached_property
     def _wide(self) -> Tensor:
         return self._row.double()
 
     def distances(self, point: Tensor) -> Tensor:
-        return linalg.distances(self._row[None], point).repeat(len(self))
+        return self._for_each(linalg.distances(self._row[None], point))
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         return weights.double().sum() * self._wide
@@ -60,7 +64,7 @@ class Repeated(Gradients):
         total.addcmul_(self._wide, weights.double().sum())
 
     def dots(self, vector: Tensor) -> Tensor:
-        return (self._wide @ vector.double()).repeat(len(self))
+        return self._for_each(self._wide @ vector.double())
 
     def _scaled(self, factors: Tensor) -> Gradients:
         if len(self) and backend(factors).reads_freely and (factors == factors[0]).all():
