@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from fedpoison.data import Samples
 from fedpoison.data.pictures import are_images, pictures
+from fedpoison.data.source_names import source_numbers
 from fedpoison.errors import ConfigError
 from fedpoison.models.recipe import Recipe
-from fedpoison.population.naming import source_numbers
 from fedpoison.support.files import atomic
 
 Status = Literal["converged", "unconverged", "diverged", "undelivered", "outdated", "measured"]

@@ -40,6 +40,10 @@ class Team:
     holds_data: bool
     seeded: Seeded  # a user's generators, for a round
 
+    @cached_property
+    def knows(self) -> list[Knowledge]:
+        return list(self.attack.knows)
+
 
 @dataclass(eq=False)
 class Turn:
@@ -86,7 +90,7 @@ class Turn:
             shape=facts.task.data.shape,
             classes=facts.trainer.learner.classes,
             seed=facts.seed,
-            _known={kind: self._knowledge(kind) for kind in self.team.attack.knows},
+            _known={kind: self._knowledge(kind) for kind in self.team.knows},
             _attackers=Attackers(
                 facts=facts,
                 broadcast=self.broadcast,

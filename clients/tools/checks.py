@@ -21,7 +21,7 @@ def rows(sent: Any, poisons: int, parameters: Tensor) -> Gradients:
         raise ClientError(f"it returned {found}, not a tensor of shape {shapes[0]} or {shapes[1]}")
     if isinstance(sent, Gradients):
         return sent
-    tensor = torch.as_tensor(sent).to(parameters)
+    tensor = (sent if isinstance(sent, Tensor) else torch.as_tensor(sent)).to(parameters)
     return Repeated(tensor, poisons) if tensor.ndim == 1 else Dense(tensor)
 
 

@@ -9,8 +9,8 @@ from pydantic import PlainValidator, TypeAdapter, ValidationError
 from fedpoison.data import Data
 from fedpoison.data.partitions import Partition
 from fedpoison.data.partitions.groups import ByGroup
+from fedpoison.data.source_names import source_numbers
 from fedpoison.errors import ConfigError, brief
-from fedpoison.population.naming import source_numbers
 
 _BOOL: TypeAdapter[bool] = TypeAdapter(bool)
 

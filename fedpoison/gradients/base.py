@@ -235,7 +235,7 @@ class Gradients(ABC):
 
     def equal_weights(self) -> Tensor:
         """1/n for each row, (n,)."""
-        return self._full(len(self), 1 / len(self))
+        return self._full(self.shape[0], 1 / self.shape[0])
 
     def trimmed_mean(self, trim: int) -> Tensor:
         """By coordinate, the mean without the `trim` least and the `trim` greatest values."""

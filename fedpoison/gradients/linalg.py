@@ -160,7 +160,7 @@ def _in_range(squares: Tensor) -> bool:
     if not (squares.is_cpu and len(squares)):
         return False
     values = array(squares)
-    return TINY <= values[values.argmin()] and values[values.argmax()] < np.inf
+    return values[values.argmin()] >= TINY and values[values.argmax()] < np.inf
 
 
 def long_norms(rows: Tensor) -> Tensor | None:

@@ -21,7 +21,7 @@ _SURROUNDED = 0.2
 _GRAM_PASSES = 16  # the fewest that steps on vectors take
 _GRAM_ROWS = 4000
 _GRAM_STEPS = 200
-_SMALL_ROWS, _SHORT = 320, 4096
+_SMALL_ROWS, _SHORT = range(16, 320), range(2, 4096)  # on a line, the median is the better start
 
 
 class GeoMed(Rule):
@@ -96,7 +96,7 @@ class GeoMed(Rule):
 def _suits_gram(gradients: Gradients) -> bool:
     """On few short rows, a step on vectors costs mostly its calls to PyTorch."""
     count, dim = gradients.shape
-    is_small = count <= _SMALL_ROWS and dim <= _SHORT and backend(gradients.device).reads_freely
+    is_small = count in _SMALL_ROWS and dim in _SHORT and backend(gradients.device).reads_freely
     return is_small or (gradients._gram_passes <= _GRAM_PASSES and count <= _GRAM_ROWS)
 
 

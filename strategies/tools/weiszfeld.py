@@ -12,7 +12,7 @@ from fedpoison.gradients import Gradients
 _NO_DISTANCE = 2.0**-300  # far under the resolution of any row, and its inverse is finite
 _MEMORY = 5
 _CHECKED = 8  # steps, after which it is asked again whether rounding hides a miss
-_FEW = 128  # rows, whose distances cost less than a step on vectors
+_FEW = 320  # rows, whose distances cost less than a step on vectors
 _FIRST_BURST, _BURSTS = 4, 4
 _ROUNDING = 8 * torch.finfo(torch.float64).eps  # of an inner product, over the two norms
 
@@ -92,14 +92,16 @@ def _weighed(gram: np.ndarray, tolerance: float, most: int) -> tuple[np.ndarray,
 
 
 def _holding_row(gram: np.ndarray) -> np.ndarray | None:
-    """Weights on a row and its copies, if the others seem to pull it too weakly to move it."""
+    """All the weight on one row, if the others seem too weak to pull it and its copies away."""
     squares = gram.diagonal()
     distances = np.sqrt(np.maximum(squares + squares[:, None] - 2 * gram, 0))
     nearest = distances.sum(1).argmin()
     copies = distances[nearest] == 0
     pulls = np.where(copies, 0, 1 / distances[nearest])
     pulls[nearest] = -pulls.sum()
-    return copies / copies.sum() if pulls @ gram @ pulls < copies.sum() ** 2 else None
+    rounding = _ROUNDING * (abs(pulls) @ np.sqrt(squares)) ** 2
+    holds = pulls @ gram @ pulls + rounding < copies.sum() ** 2
+    return np.eye(1, len(gram), nearest)[0] if holds else None
 
 
 def in_bursts(

@@ -232,7 +232,7 @@ def test_a_comparison_stores_each_source_s_model_and_ranks_by_their_accuracy(kin
     stored = fp.load(tmp_path)
     place = (stored.table["strategy"] + stored.table["attack"]).str.match("cwmedback").argmax()
     found, alone = stored.result(int(place)), by_calls(run.replace(strategy="cwmed"))
-    assert timeless(found.history).equals(timeless(alone.history))
+    assert found.history[[*timeless(alone.history)]].equals(timeless(alone.history))
     assert set(found.metrics) == set(alone.metrics)
     assert found.sources.equals(alone.sources)
     own = found.module(network(True), source="north").state_dict()

@@ -41,3 +41,18 @@ def test_the_geometric_median_of_repeated_rows_is_the_least_sum_of_distances(cop
 
     least = minimize(total, points.mean(0), method="Nelder-Mead", options={"fatol": 1e-13}).fun
     assert total(found) <= min(least, *map(total, points)) + 1e-9
+
+
+@pytest.mark.parametrize("count", [1, 2, 21])
+def test_the_deviation_of_long_rows_keeps_its_digits_beside_a_large_mean(count):
+    rows = 1e4 + torch.randn(count, 5001, generator=torch.Generator().manual_seed(count))
+    rows[:, 7], rows[0, 9] = 0.1, 3e38
+    expected = rows.double().numpy().std(0, ddof=min(1, count - 1))
+    np.testing.assert_allclose(Dense(rows).deviation(), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("dim", [1, 5, 5000])
+def test_between_two_equal_groups_the_geometric_median_is_the_midpoint(dim):
+    ends = torch.rand(2, dim, generator=torch.Generator().manual_seed(dim), dtype=torch.float64)
+    found = Rule.resolve("geomed")(Indexed(ends, torch.arange(10) % 2))
+    torch.testing.assert_close(found, ends.mean(0))

@@ -6,8 +6,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from fedpoison.gradients import linalg
+from fedpoison.gradients import kernels, linalg
 from fedpoison.gradients.base import Gradients
+from fedpoison.gradients.kernels import reductions
 from fedpoison.gradients.order import Parts
 from fedpoison.support.backends import backend
 
@@ -82,6 +83,14 @@ class Dense(Gradients):
 
     def mixed(self, weights: Tensor, extras: Tensor | None = None) -> Tensor:
         return linalg.mixed(weights, self._rows, self._rows[:0] if extras is None else extras)
+
+    @cached_property
+    def _deviation(self) -> Tensor:
+        rows = self._rows
+        if not (kernels.serve(rows) and rows.dtype == torch.float32 and self.dim >= _LONG):
+            return super()._deviation
+        squares = torch.from_numpy(kernels.call(reductions.spreads, rows.numpy()))
+        return squares.div_(max(1, len(self) - 1)).sqrt_()
 
     def _pairwise(self) -> Tensor:
         return linalg.pairwise(self._rows)

@@ -1,5 +1,7 @@
 """Gradients among which many are equal, as after mixing."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -57,7 +59,8 @@ class Indexed(Gradients):
 
     @property
     def _gram_passes(self) -> float:  # type: ignore[override]
-        return self._distinct._gram_passes
+        # Two rows lie on a line, where the coordinates' median is the better start.
+        return self._distinct._gram_passes if len(self._distinct) > 2 else math.inf
 
     def _parts(self) -> Parts:
         return Parts(

@@ -81,7 +81,8 @@ class Repeated(Gradients):
         return Parts(blocks=[(self._row[None], len(self))])
 
     def _span(self, start: int, stop: int) -> Parts:
-        return Parts(blocks=[(self._row[None, start:stop], len(self))])
+        row = self._row if stop - start == self.shape[1] else self._row[start:stop]
+        return Parts(blocks=[(row.unsqueeze(0), self.shape[0])])
 
     def _products(self, other: Gradients) -> Tensor:
         return other.dots(self._wide).expand(len(self), len(other))

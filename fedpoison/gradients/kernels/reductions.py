@@ -226,6 +226,31 @@ def _column_squares(
             totals[j] += gap * gap
 
 
+def spreads(matrix: np.ndarray) -> np.ndarray:
+    """Each column's sum of squares about its own mean."""
+    means, result = np.zeros((2, matrix.shape[1]))
+    _spreads(-(-len(result) // _SPAN), matrix, means, result)
+    return result
+
+
+@parallel
+@helper(error_model="numpy")
+def _spreads(span: int, _: int, matrix: np.ndarray, means: np.ndarray, result: np.ndarray) -> None:
+    start = span * _SPAN
+    centres, totals = means[start : start + _SPAN], result[start : start + _SPAN]
+    for i in range(len(matrix)):
+        row = matrix[i, start : start + _SPAN]
+        for j in range(len(centres)):
+            centres[j] += row[j]
+    for j in range(len(centres)):
+        centres[j] /= len(matrix)
+    for i in range(len(matrix)):
+        row = matrix[i, start : start + _SPAN]
+        for j in range(len(totals)):
+            gap = row[j] - centres[j]
+            totals[j] += gap * gap
+
+
 def add_scaled(vector: np.ndarray, factor: float, other: np.ndarray, out: np.ndarray) -> None:
     """vector + factor · other, into `out`."""
     _add_scaled(_TASKS, vector, factor, other, out)

@@ -26,7 +26,7 @@ class LinearRegression(LinearModel):
         return (scores[:, 0] - labels).square() / 2
 
     def residuals(self, scores: Tensor, labels: Tensor) -> Tensor:
-        return scores - labels[:, None]
+        return scores - labels.unsqueeze(1)
 
     def ideal_scores(self, means: Tensor) -> Tensor:
         return means
