@@ -10,6 +10,7 @@ from benchmarks import (
     fedavg,
     flower_side,
     growth,
+    leaderboard,
     memory,
     networks,
     per_datum,
@@ -49,6 +50,7 @@ OTHERS = [
     auto.auto,
     probing.persistent,
     probing.optimal,
+    leaderboard.leaderboard,
     wide.wide,
 ]
 HEADER = ["work", "floor", "", "fedpoison", "floors", "fastest peer", "", "ratio", "gap"]
