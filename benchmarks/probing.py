@@ -4,9 +4,12 @@ import statistics
 import time
 import tomllib
 from collections.abc import Iterator
+from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from benchmarks.auto import TASK
 from benchmarks.networks import BATCH, MOMENTUM, POISONS, RATE, SOURCES, byzfl_round
@@ -21,14 +24,11 @@ def persistent(device: torch.device) -> Iterator[str]:
     settings = tomllib.loads(TASK.read_text())
     settings = {k: v for k, v in settings.items() if k not in ("sweep", "seeds", "rounds")}
     for rule in "cwtm", "nnm+cwtm", "geomed":
-        run = Run(device, **settings | {"data": images(), "strategy": rule, "attack": "persistent"})
+        settings |= {"data": images(), "strategy": rule, "attack": "persistent"}
+        run = Run(device, **settings)
         module = run.federation.learner.module(run.before).train()
         batch = run.federation.honest().data.at(1, None).samples
-
-        def plain(module: torch.nn.Module = module) -> None:
-            module.zero_grad()
-            torch.nn.functional.cross_entropy(module(batch.inputs), batch.labels).backward()  # noqa: B023
-
+        plain = partial(_plain_pass, module, batch.inputs, batch.labels)
         turns = [(_mean_ms(run), milliseconds(plain)) for _ in range(5)]
         ours, floor = map(statistics.median, zip(*turns, strict=True))
         yield f"A round under persistent, {rule}: {ours:.1f} ms, {ours / floor:.1f} plain passes."
@@ -40,13 +40,13 @@ def optimal(device: torch.device) -> Iterator[str]:
         return
     import byzfl
 
-    keys = {"sources": SOURCES, "poisons": POISONS, "batch": BATCH, "momentum": MOMENTUM}
-    keys |= {"strategy": "nnm+cwtm", "optimizer": {"lr": RATE}, "diagnostics": False}  # type: ignore[dict-item]
+    keys: dict[str, Any] = {"sources": SOURCES, "poisons": POISONS, "batch": BATCH}
+    keys |= {"strategy": "nnm+cwtm", "momentum": MOMENTUM, "optimizer": {"lr": RATE}}
     theirs = byzfl.Optimal_InnerProductManipulation(
         byzfl.TrMean(POISONS), [byzfl.NNM(POISONS)], POISONS
     )
     for attack in "optimal+ipm", "persistent":
-        run = Run(device, data=images(), model="mlp", attack=attack, **keys)  # type: ignore[arg-type]
+        run = Run(device, data=images(), model="mlp", attack=attack, diagnostics=False, **keys)
         ours, peer = (
             _mean_ms(run),
             milliseconds(byzfl_round(run, "fc_mnist", "ByzFL torch", theirs), 3),
@@ -55,6 +55,11 @@ def optimal(device: torch.device) -> Iterator[str]:
             f"20 + 5 sources, nnm+cwtm, {attack}: {ours:.1f} ms a round, and {peer:,.0f} with "
             f"ByzFL's optimal IPM, which is {peer / ours:.1f} times as long."
         )
+
+
+def _plain_pass(module: nn.Module, inputs: Tensor, labels: Tensor) -> None:
+    module.zero_grad()
+    nn.functional.cross_entropy(module(inputs), labels).backward()
 
 
 def _mean_ms(run: Run) -> float:

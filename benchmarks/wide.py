@@ -99,7 +99,8 @@ def _calls(folder: Path, device: torch.device) -> Jobs:
     yield "fp.run, 3,000 sources, 10 rounds", partial(run, **many)
     yield "fp.run, a CNN per datum, 10 rounds of 100", partial(run, model="cnn", batch=100)
     base = fp.Experiment(data=data, model="mlp", sources=20, batch=25, poisons=4, attack="ipm")
-    rules, where = ["cwtm", "krum"], {"out": folder / "board", "jobs": 1, "device": device.type}
+    where: dict[str, Any] = {"out": folder / "board", "jobs": 1, "device": device.type}
+    rules = ["cwtm", "krum"]
     compare = partial(fp.compare, base.replace(rounds=30), rules, ["auto"], seeds=1, **where)
     yield "fp.compare, 2 rules under auto, 30 rounds", compare
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import Subset
 
 from fedpoison.data.fields import Field
 from fedpoison.data.splits import splits_in, train_and_test
@@ -180,6 +181,8 @@ class Data(Component):
         if isinstance(spec, Mapping) and spec.get("name") is None and (splits := splits_in(spec)):
             keys = {key: value for key, value in spec.items() if key not in splits}
             spec = {**keys, "name": train_and_test(splits)}
+        if isinstance(spec, list) and spec and isinstance(spec[0], tuple):  # of (input, label)
+            spec = Subset(spec, range(len(spec)))  # type: ignore[arg-type]
         return super().resolve(spec)
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral
+from typing import Any
 
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.settings.values import same_name
@@ -14,7 +15,7 @@ def source_numbers(given: Sequence[int | str], names: list[str], sources: int) -
     return tuple(_number(one, places, names, sources) for one in given)
 
 
-def _number(given: int | str, places: dict[str, int], names: list[str], sources: int) -> int:
+def _number(given: Any, places: dict[str, int], names: list[str], sources: int) -> int:
     place = places.get(str(given), places.get(same_name(str(given))))
     if isinstance(given, Integral) and 0 <= int(given) < sources:
         if place not in (None, given):

@@ -92,7 +92,7 @@ class PersonalEvaluation(Evaluation):
     def by_source(self) -> pd.DataFrame:
         """With the metrics of each one's own model, and any global model's accuracy for it."""
         self._last = self._last if self._tests and self._models.are_whole else None
-        table = BySource(self._subject).table(self._last and self._last.predictions)
+        table = BySource(self._subject).table(self._last.predictions if self._last else None)
         table = table.rename(columns={Accuracy.name: GLOBAL + Accuracy.name})
         place = int("compromised" in table) + 1
         for column, values in reversed(self._table.items()):
@@ -131,11 +131,11 @@ class PersonalEvaluation(Evaluation):
             validation = Snapshot(parameters, subject.learner, lambda: subject.validation)
             for column, metric in columns.items():
                 is_validation = column.startswith(VALIDATION)
-                has_data = metric.is_exact or len(
-                    subject.raw_validation if is_validation else subject.raw_test
-                )
+                held = "raw_validation" if is_validation else "labelled_test"
+                has_data = metric.is_exact or len(getattr(subject, held))
                 theirs = metric.for_source(subject) if has_data else None
-                values.append(theirs and theirs(validation if is_validation else test))
+                shown = validation if is_validation else test
+                values.append(None if theirs is None else theirs(shown))
         missing = parameters.new_tensor(torch.nan)
         row = [(missing if v is None else v).to(parameters.device, torch.float64) for v in values]
         return torch.stack(row), [value is not None for value in values]

@@ -126,6 +126,11 @@ class Packed(nn.Module):
         return self.gru(pack_padded_sequence(self.embed(ids), lengths.cpu(), True, False))[1][0]
 
 
+class Squeezed(nn.Linear):
+    def forward(self, inputs):
+        return super().forward(inputs).squeeze()
+
+
 def pad(items):
     texts, labels = zip(*items, strict=True)
     return (
@@ -291,6 +296,16 @@ def binary_labels_that_the_loop_casts():
 
 
 @kind
+def a_module_that_squeezes_away_a_batch_of_one():
+    loss, bits = nn.BCEWithLogitsLoss(), BITS.double()
+
+    def own(model, at):
+        return loss(model(X[at]).view(-1), bits[at])
+
+    return Brought(Squeezed(6, 1), both(TensorDataset(X, bits)), own, loss, BITS)
+
+
+@kind
 def a_regression_in_a_column():
     return with_loss(nn.MSELoss(), X[:, :1] * 2, 1, classes=None)
 
@@ -298,6 +313,15 @@ def a_regression_in_a_column():
 @kind
 def a_regression_that_would_broadcast():
     return with_loss(nn.L1Loss(), X[:, :1] * 2, 1, X[:, 0] * 2, None)
+
+
+@kind
+def a_column_for_a_loss_that_adds_the_axis_itself():
+    def loss(outputs, labels):
+        return (outputs - labels[:, None]).square().sum(1)
+
+    data = both(TensorDataset(X, X[:, :1] * 2))
+    return Brought(mlp(1), data, lambda m, at: loss(m(X[at]), X[at, 0] * 2).mean(), loss, None)
 
 
 @kind

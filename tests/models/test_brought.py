@@ -74,6 +74,13 @@ def test_accuracy_is_that_of_the_classes(name):
     assert result.metrics["accuracy"] == (result.module()(X).argmax(1) == Y).double().mean()
 
 
+def test_a_plain_list_of_pairs_is_a_data_set():
+    pairs = list(zip(X, Y, strict=True))
+    keys = {"model": mlp(), "rounds": 2}
+    listed, wrapped = (fp.run(fp.Experiment(data=d, **keys)) for d in (pairs, brought.Rows(pairs)))
+    assert torch.equal(listed.parameters, wrapped.parameters)
+
+
 def test_another_model_reads_the_labels_anew():
     classes = experiment(KINDS["whole_floats"]())
     assert classes.data.classes == 3
@@ -263,6 +270,9 @@ def test_softmax_takes_two_classes_with_an_intercept():
             "'idx'.*only left, right",
         ),
         ({"data": brought.TEXTS}, "collate_fn"),
+        ({"loss": nn.CrossEntropyLoss}, "with the brackets"),
+        ({"model": nn.LazyLinear(3)}, "call it on a batch first"),
+        ({"model": lambda: torch.jit.script(mlp())}, "TorchScript"),
         ({"data": brought.Rows([{"x": [1.0], "y": 0}] * 9)}, "none is its label"),
         (
             {"data": DataLoader(TensorDataset(X, Y), sampler=WeightedRandomSampler([1], 1))},

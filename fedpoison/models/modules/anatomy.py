@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
+from fedpoison.errors import ConfigError
 from fedpoison.models.base import Layout
 
 
@@ -21,6 +22,15 @@ def working_copy(module: nn.Module) -> nn.Module:
         if isinstance(layer, nn.RNNBase):
             layer.flatten_parameters()
     return copy
+
+
+def _check_is_plain(module: nn.Module) -> None:
+    if isinstance(module, torch.jit.ScriptModule):
+        raise ConfigError("a TorchScript module cannot be given other weights: give the plain one")
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        raise ConfigError(
+            "the module has a lazy layer with no weights yet: call it on a batch first"
+        )
 
 
 def derived_weights(module: nn.Module) -> list[Tensor]:
@@ -105,6 +115,7 @@ def can_be_sent(buffer: Tensor) -> bool:
 
 def signature(module: nn.Module) -> list[object]:
     """All that an outline may depend on, so that a change in place is noticed."""
+    _check_is_plain(module)
     layers = []
     for name, layer in module.named_modules(remove_duplicate=False):
         settings = {k: v for k, v in vars(layer).items() if isinstance(v, int | float | str)}

@@ -28,6 +28,7 @@ class Calling:
     form: Literal["in order", "by name", "together"] = "in order"
     keeps_kinds: bool = False
     overwrites: bool = False
+    axes: int = 0  # of its outputs, where a trial has shown them
 
     @property
     def takes_integers(self) -> bool:
@@ -38,8 +39,11 @@ class Calling:
         """The logits, with any `tensors` in place of the module's own."""
         given, named = self._arguments(rows.clone() if self.overwrites else rows)
         if tensors is None:
-            return logits(module(*given, **named))
-        return logits(functional_call(module, tensors, given, named))
+            outputs = logits(module(*given, **named))
+        else:
+            outputs = logits(functional_call(module, tensors, given, named))
+        # A module that ends in `squeeze()` loses the batch's axis on a batch of one.
+        return outputs[None] if getattr(outputs, "ndim", None) == self.axes - 1 else outputs
 
     def _arguments(self, rows: Tensor) -> tuple[tuple[Any, ...], dict[str, Tensor]]:
         if len(self.fields) == 1:
@@ -67,7 +71,8 @@ def found(module: nn.Module, fields: tuple[Field, ...], rows: Tensor) -> tuple[C
         except _REFUSALS as refusal:
             refusals.append((not calling.keeps_kinds, len(refusals), refusal))
         else:
-            return replace(calling, overwrites=given._version > 0), outputs
+            axes = getattr(outputs, "ndim", 0)
+            return replace(calling, overwrites=given._version > 0, axes=axes), outputs
     raise min(refusals)[-1]  # that of the inputs as they were given
 
 
@@ -83,7 +88,7 @@ def _ways(module: nn.Module, fields: tuple[Field, ...]) -> Iterator[Calling]:
 
 def _forms(module: nn.Module, fields: tuple[Field, ...]) -> list[Any]:
     taken: Mapping[str, inspect.Parameter] = {}
-    if inspect.ismethod(module.forward):  # which a scripted module's is not
+    if inspect.ismethod(module.forward):  # which a compiled module's is not
         taken = inspect.signature(module.forward).parameters
     names = [field.name for field in fields if field.name]
     if not names:

@@ -32,15 +32,30 @@ def fitted(objective: Objective, outputs: Any, labels: Tensor) -> Objective:
     like = next(leaf for leaf in tree_leaves(outputs) if torch.is_tensor(leaf))
     trial, refusals = with_own_loss(objective, like.device, like.dtype), []
     labels = labels.to(like.device, like.dtype if labels.is_floating_point() else None)
+    taken = []
     with seeded(0, "trial", device=like.device), torch.inference_mode(False):
         for form in _forms(trial):
             try:
                 reduction = _reduction(form, outputs, labels)
+                taken.append(replace(form, loss=objective.loss, reduction=reduction))
+                if reduction or not objective.label_axis or _is_separate(form, outputs, labels):
+                    return taken[-1]
             except (*REFUSALS, ConfigError) as refusal:
                 refusals.append(refusal)
-            else:
-                return replace(form, loss=objective.loss, reduction=reduction)
-    raise refusals[0]
+    if not taken:
+        raise refusals[0]
+    return taken[0]
+
+
+def _is_separate(objective: Objective, outputs: Any, labels: Tensor) -> bool:
+    """Whether a datum's loss is free of the other data. It is not if a column broadcasts."""
+    alone = tried(objective, _rows(outputs, [0] * TRIED), labels[[0] * TRIED])[0]
+    beside = (tried(objective, outputs, labels[at])[0] for at in ([0, 1, 2], [0, -1, -2]))
+    return all(torch.allclose(alone, loss) for loss in beside)
+
+
+def _rows(outputs: Any, places: list[int]) -> Any:
+    return tree_map_only(Tensor, lambda x: x[places] if x.shape[:1] == (TRIED,) else x, outputs)
 
 
 def simplified(objective: Objective, outputs: Any) -> Objective:
@@ -80,9 +95,7 @@ def _reduction(objective: Objective, outputs: Any, labels: Tensor) -> Any:
     if given.shape in each:
         return None
     # A sum doubles with the batch. A loss of 0 does not tell, so other labels are then tried.
-    twice = tree_map_only(
-        Tensor, lambda x: torch.cat([x, x]) if x.shape[:1] == (TRIED,) else x, outputs
-    )
+    twice = _rows(outputs, [*range(TRIED)] * 2)
     for some in (labels.roll(shift, 0)[:TRIED] for shift in range(len(labels))):
         if abs(once := float(tried(objective, outputs, some))) > 0:
             doubled = float(tried(objective, twice, torch.cat([some, some])))

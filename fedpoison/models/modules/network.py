@@ -172,6 +172,8 @@ class Network(Model):
         objective = replace(Objective.of(data, loss), scale=found.scale)
         if loss is None:
             return objective
+        if nn.Module in getattr(loss, "__mro__", ()):
+            raise ConfigError(f"loss is a class: give {loss.__name__}(), with the brackets")
         scores, labels = label_fit.scores_in(objective, found.outputs), data._examples.labels
         if data.task == Task.CLASSES and scores > 1:  # a label past them has a check of its own
             labels = labels.clamp(max=scores - 1)

@@ -219,7 +219,8 @@ class Store:
         with np.load(self._path(key), allow_pickle=False) as arrays:
             if key not in self._abouts:
                 about = check_format(run_file.about_of(arrays), self._path(key))
-                format_1.fill_in(about["experiment"])  # which early files of format 2 lack too
+                if "normalize" not in about["experiment"]:  # as in early files of format 2 too
+                    format_1.fill_in(about["experiment"])
                 self._abouts[key] = (
                     format_1.upgraded(about, arrays) if about["format"] == 1 else about
                 )
