@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
+from torch import nn
 
 import fedpoison as fp
 from fedpoison.data import Arrays
+from fedpoison.models import Network
 from fedpoison.settings import Component, Settings
 from fedpoison.settings.keys import assign
 from fedpoison.training.optimizer import Optimizer
@@ -53,12 +55,19 @@ def pictures(grouped=False):
     return Arrays(inputs=inputs, labels=inputs[:, 0, 0, :3].argmax(1), **groups)
 
 
+class Normed(Network):
+    def module(self, data):
+        hidden = nn.Linear(data.width, 4), nn.LayerNorm(4)
+        return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(4, data.outputs))
+
+
 TASKS = [
     {"data": "linear(size=72, dim=5, noise=0.1)", "model": "linear"},
     {"data": "logistic(size=72, dim=5)", "model": "logistic"},
     {"data": pictures(), "model": "softmax"},
     {"data": pictures(), "model": "mlp(width=4)"},
     {"data": pictures(grouped=True), "model": "mlp(width=4)"},
+    {"data": pictures(), "model": Normed()},
 ]
 FEDERATIONS = [
     {"batch": 12},
@@ -67,6 +76,9 @@ FEDERATIONS = [
     {"sources": 9, "sampled": 7, "compromised": True},
     {"sources": 9, "sampled": 7, "batch": 4, "local": {"epochs": 1}},
     {"sources": 9, "local": {"steps": 2}, "partition": "shards"},
+    {"sources": 9, "batch": 4, "local": {"epochs": 1}, "algorithm": "ditto"},
+    {"sources": 9, "sampled": 7, "local": {"steps": 2}, "algorithm": "fedper"},
+    {"sources": 9, "local": {"steps": 2}, "algorithm": "fedbn"},
 ]
 
 # Values for the keys whose type does not tell, or whose range depends on the task.
@@ -99,6 +111,7 @@ VALUES = {
     "seed": [0, 1, 2],
     "compromised": [False, True, (4, 1)],
     "input": [None, 0],
+    "personal": [None, ("3.bias",)],
     "attacks": [("ipm", "label-flip"), ("sign-flip", "alie")],
     "shares": [None, (3, 1)],
 }
@@ -234,8 +247,8 @@ def experiments(draw, allows=lambda experiment: True):
     chance = draw(st.randoms(use_true_random=True))  # evenly, where Hypothesis would favour few
     typed = chance.choice(TASKS) | chance.choice(FEDERATIONS)
     typed |= {"rounds": 4, "dtype": "float64", "attack": "ipm", "poisons": 2}
-    if made(typed) is None:  # its groups are its sources
-        typed.pop("batch")
+    if made(typed) is None:  # its groups are its sources, or it has no such layers
+        typed.pop("algorithm" if "algorithm" in typed else "batch")
     experiment = fp.Experiment(**typed)
     for step in range(draw(st.integers(4, 14))):
         offered = options(experiment)
@@ -254,8 +267,10 @@ def experiments(draw, allows=lambda experiment: True):
 def facts(result):
     """All that a run gives, as bytes."""
     tables = [timeless(result.history), result.sources, result.rejections, result.trace]
+    kept = result._recipe.own.tensors.values() if result._recipe.own else ()
     tensors = [
         result.parameters,
+        *kept,
         *(own.inputs for own in (result.poisons, result.triggered) if own),
     ]
     return (

@@ -82,6 +82,9 @@ class Simulator:
     def __init__(self, experiment, draws, shaker=None):
         self.e, self.draws, self.shaker = experiment, draws, shaker
         self.memory, self.seen = defaultdict(dict), defaultdict(int)
+        self.kept = {}  # by source: Ditto's whole model, or FedPer's last parameters
+        if personal := draws.federation.personal:
+            self.kept = defaultdict(personal.first.parameters.clone)
         self.row_rate = 1 if experiment.local else experiment.local_lr or experiment.optimizer.lr
 
     def run(self, rounds):
@@ -116,7 +119,11 @@ class Simulator:
             generator=self.draws.generator("rule", round),
             attackers_generator=self.draws.generator("attack", round),
         )
+        self.is_void = not parts.bears(e.strategy, now.f, len(honest) + len(attackers))
         rows = [self.behave(one, model, round) for one in honest]
+        for one in honest if e.method.algorithm.label() == "ditto" and not self.is_void else ():
+            own = self.kept[one.number]
+            self.descend(own, one, model, round, e.algorithm.strength)
         if not attackers or not self.attacks_in(round):
             rows += [self.behave(one, model, round) for one in attackers]
         elif (name := e.attack.label()) in parts.TRAINED:
@@ -178,20 +185,28 @@ class Simulator:
                 row = row + gradient(e, own, *poison(*one.batch(step + 1)))
                 own = model - self.row_rate * row
         else:
-            settings = e.local.optimizer.replace(lr=rate or e.local.optimizer.lr)
-            optimizer = torch_optimizer(settings, own)
-            optimizer.param_groups[0]["lr"] = parts.rate(settings, round, e.rounds)
-            epochs = epochs or e.local.epochs
-            count = epochs or e.local.steps
-            for number in range((round - 1) * count + 1, round * count + 1):
-                for batch in one.epoch(number) if epochs else [one.batch(number)]:
-                    own.grad = gradient(e, own, *poison(*batch)) + e.local.proximal * (own - model)
-                    torch.nn.utils.clip_grad_norm_(own, e.local.clip or math.inf)
-                    optimizer.step()
-            row = model - own
+            keeps = e.method.algorithm.label() == "fedper"
+            own = torch.cat([own, self.kept[one.number]]) if keeps else own
+            self.descend(own, one, model, round, e.local.proximal, poison, epochs, rate)
+            row = model - own[: len(model)]
+            if keeps and not self.is_void:
+                self.kept[one.number] = own[len(model) :]
         memory = self.memory[one.number]
         memory["row"] = e.momentum * memory.get("row", 0) + (1 - e.momentum) * row.numpy()
         return memory["row"]
+
+    def descend(self, own, one, model, round, pull, poison=lambda *b: b, epochs=None, rate=None):
+        e = self.e
+        settings = e.local.optimizer.replace(lr=rate or e.local.optimizer.lr)
+        optimizer = torch_optimizer(settings, own)
+        optimizer.param_groups[0]["lr"] = parts.rate(settings, round, e.rounds)
+        epochs = epochs or e.local.epochs
+        count = epochs or e.local.steps
+        for number in range((round - 1) * count + 1, round * count + 1):
+            for batch in one.epoch(number) if epochs else [one.batch(number)]:
+                own.grad = gradient(e, own, *poison(*batch)) + (pull and pull * (own - model))
+                torch.nn.utils.clip_grad_norm_(own, e.local.clip or math.inf)
+                optimizer.step()
 
     def poisoned(self, attackers, model, round):
         e, attack = self.e, self.e.attack

@@ -27,7 +27,7 @@ def is_defined(e):
         and (attack != "class-flip" or getattr(e.attack.poison, "name", "") == "relabel")
         and (e.level == "gradient" or not e.attack or e.attack.data_only)
         and not e.poison_data.bounds_or_fixes
-        and e.method.algorithm.label() in ("fedavg", "fedsgd")
+        and e.method.algorithm.label() in ("fedavg", "fedsgd", "ditto", "fedper")
         and e.loss is None
         and e.augment is None
         and e.dtype == "float64"
@@ -47,15 +47,21 @@ def law(settings, chance):
     result = generated.run(settings)
     assume(result is not None and result.status != "diverged")
     experiment = fp.Experiment(**settings)
+    assume(is_defined(experiment))  # which the first task and federation need not be
     draws = Draws(experiment)
     try:
-        expected = plain.Simulator(experiment, draws).run(result.rounds)
+        expected = (simulator := plain.Simulator(experiment, draws)).run(result.rounds)
     except plain.TooFewRows:
         assume(False)
     if not torch.allclose(result.parameters, expected, rtol=1e-6, atol=1e-6):
         assume(is_settled(experiment, draws, result.rounds, expected))
     torch.testing.assert_close(result.parameters, expected, rtol=1e-6, atol=1e-6)
-    if draws.test:
+    if experiment.setup.has_personal_models:
+        for source in set(range(experiment.sources)) - set(experiment.population.attackers):
+            own, kept = result.module(source=source).parameters(), simulator.kept[source]
+            found = torch.nn.utils.parameters_to_vector(own)[-len(kept) :]
+            torch.testing.assert_close(found, kept, rtol=1e-5, atol=1e-5)
+    elif draws.test:
         loss = plain.loss(experiment, result.parameters, draws.test.inputs, draws.test.labels)
         assert result.history["loss"].iloc[-1] == pytest.approx(float(loss))
 
