@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -95,7 +95,8 @@ def _of_module(name: str) -> Page:
 def _fields(thing: Any) -> list[str]:
     """A table's row for each of a dataclass, a named tuple or an enumeration, with its comment."""
     kinds = ("__dataclass_fields__", "_fields", "__members__")
-    names = {name for kind in kinds for name in getattr(thing, kind, ()) if name[0] != "_"}
+    listed = [own for kind in kinds if isinstance(own := getattr(thing, kind, ()), Iterable)]
+    names = {name for own in listed for name in own if name[0] != "_"}
     lines = _FIELD.findall(inspect.getsource(thing)) if names else []
     return [
         f"| `{name}` | {f'`{kind}`' if kind else ''} | {_plain(comment)} |"

@@ -31,8 +31,8 @@ def is_the_same(one, other):
 def unmasked(settings, key):
     """The same run, and then some in which the numbers cannot hide the key's effect.
 
-    A rule may reject the attackers whatever they send, nobody may answer, or a threshold may not
-    be reached.
+    A rule may reject the attackers whatever they send, nobody may answer, a threshold may not be
+    reached, or a constraint may zero the first layer.
     """
     yield settings
     changes = [{"availability": 1.0, "rounds": 8, "tolerance": 0, "stop_norm": 0}, {"seed": 5}]
@@ -43,7 +43,7 @@ def unmasked(settings, key):
             {"attack": "alie(scale=1)"},
         ]
     else:
-        changes += [{"strategy": "mean(weighted=true)"}]
+        changes += [{"strategy": "mean(weighted=true)"}, {"constraint": None}]
     for change in changes:
         for name, value in change.items():
             if not key.startswith(name) and generated.made(settings | {name: value}):

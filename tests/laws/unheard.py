@@ -103,6 +103,11 @@ EXCEPTIONS = [
         "they act from the second local step on",
     ),
     (
+        "local.optimizer.momentum",
+        lambda e: e.method.algorithm.label() == "scaffold",
+        "0 is the default, and SCAFFOLD refuses any other",
+    ),
+    (
         "tolerance",
         lambda e: not e.setup.tests_convergence,
         "a run on batches has no test of convergence, and a sweep over `batch` has both",
