@@ -87,7 +87,7 @@ def _handler(app: ClientApp) -> Any:
 
 def _beneath(function: Any) -> Iterator[Any]:
     """What Flower's wrappers hold, the handler before its mods."""
-    if not function.__module__.startswith("flwr."):
+    if not str(function.__module__).startswith("flwr."):
         yield function
         return
     for _, inner in sorted(inspect.getclosurevars(function).nonlocals.items()):

@@ -81,6 +81,14 @@ def test_a_plain_list_of_pairs_is_a_data_set():
     assert torch.equal(listed.parameters, wrapped.parameters)
 
 
+def test_a_model_s_maker_may_come_from_exec():
+    names = {"mlp": mlp, "CLASSES": 3}
+    exec("def maker(): return mlp(CLASSES)", names)
+    keys = {"data": arrays(X, Y), "rounds": 2}
+    made, plain = (fp.run(fp.Experiment(model=model, **keys)) for model in (names["maker"], mlp))
+    assert torch.equal(made.parameters, plain.parameters)
+
+
 def test_another_model_reads_the_labels_anew():
     classes = experiment(KINDS["whole_floats"]())
     assert classes.data.classes == 3

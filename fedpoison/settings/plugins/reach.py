@@ -53,7 +53,7 @@ def is_code(value: Any) -> bool:
 
 def globals_of(function: Any) -> Iterator[Binding]:
     """Those that it uses, and those that it uses of the user's other modules."""
-    module, code = function.__module__, function.__code__
+    module, code = function.__module__ or "__main__", function.__code__  # `exec` leaves none
     for name in sorted(_global_names(code) & function.__globals__.keys()):
         yield from _through_modules(Binding(function.__globals__, name, module), names_in(code), ())
 
