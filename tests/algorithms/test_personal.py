@@ -221,6 +221,7 @@ def test_it_goes_with_rules_attacks_and_send_on_both_engines(kind, changes):
 
 
 @pytest.mark.parametrize("kind", ["ditto with buffers", "fedbn"])
+@pytest.mark.long
 def test_a_comparison_stores_each_source_s_model_and_ranks_by_their_accuracy(kind, tmp_path):
     run = of_kind(
         kind,

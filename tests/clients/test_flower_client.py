@@ -208,6 +208,7 @@ def test_two_files_apps_share_a_comparison_and_their_runs_are_kept(cli):
     assert "1 runs to do" in cli(*command, "--dry-run").output
 
 
+@pytest.mark.long
 def test_an_app_that_is_a_package_is_found_with_its_own_imports(tmp_path):
     program = (
         "from fedpoison.clients import Attack;"
@@ -236,6 +237,7 @@ class Scaling(NumPyClient):
 """
 
 
+@pytest.mark.long
 def test_copies_of_an_app_keep_their_own_helpers_config_and_keys(cli):
     def errors(*attacks):
         settings = {"data": "linear(size=40, dim=3)", "model": "linear", "poisons": 2, "rounds": 4}

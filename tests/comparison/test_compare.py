@@ -107,6 +107,7 @@ def test_the_examples_run(cli):
     )
 
 
+@pytest.mark.long
 def test_report_rebuilds_every_file_without_the_plug_in(cli):
     shutil.copy(EXAMPLES / "attacks.py", "mine.py")
     cli("compare", "--strategy", "bulyan,geomed", "--attack", "mine.py:Drift(scale=2)", *SMALL)

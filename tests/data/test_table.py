@@ -94,6 +94,7 @@ def test_a_cell_that_reads_as_the_label_s_name_is_no_header():
     np.testing.assert_array_equal(Table(path="t.csv", label="low", raw=True).inputs, EXPECTED)
 
 
+@pytest.mark.long
 def test_a_very_wide_table_is_read():
     wide = pd.DataFrame(RNG.normal(size=(11, 7001))).rename(columns={0: "risk"})
     np.testing.assert_allclose(read(wide).inputs, wide.iloc[:, 1:], rtol=1e-12)

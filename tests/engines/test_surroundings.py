@@ -39,6 +39,7 @@ def test_a_key_that_a_flower_client_cannot_read_is_refused(small):
         small(attack={"name": Counting, "factor": 2})
 
 
+@pytest.mark.long
 def test_a_run_leaves_the_start_method_of_processes_open():
     program = (
         "import multiprocessing, fedpoison as fp;"

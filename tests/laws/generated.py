@@ -23,8 +23,9 @@ WIDE = 1000
 
 
 def sampled(count):
-    """For a law's test: a quick sample of this size, and a wide one under `make test-slow`."""
-    return pytest.mark.parametrize("count", [count, pytest.param(WIDE, marks=pytest.mark.slow)])
+    """For a law's test: a sample of this size in CI, a quicker one, and a wide one."""
+    more = pytest.param(count, marks=pytest.mark.long), pytest.param(WIDE, marks=pytest.mark.slow)
+    return pytest.mark.parametrize("count", [count // 4, *more])
 
 
 def check(law, count, allows=lambda experiment: True):

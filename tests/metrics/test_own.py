@@ -54,6 +54,7 @@ def test_a_bad_one_is_named_before_training(metrics, message):
         fp.run(experiment(metrics=metrics), on_round=lambda *_: pytest.fail("it trained"))
 
 
+@pytest.mark.long
 def test_a_comparison_ranks_by_one_whose_direction_it_knows(cli):
     run = experiment(metrics={"margin": Margin(), "f1": f1}, sources=9, poisons=3, attack="ipm")
     board = fp.compare(run, ["mean", "cwmed"], seeds=1, jobs=1, metric="margin", out="out")

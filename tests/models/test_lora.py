@@ -10,6 +10,7 @@ import fedpoison as fp
 LINE = "My lord, the king is at the gate, and {} would speak with thee of war and of peace. "
 
 
+@pytest.mark.long
 def test_it_lowers_held_out_loss_and_sends_only_the_adapter(monkeypatch):
     pytest.importorskip("peft", reason="needs the extra 'lora'")
     from huggingface_hub import constants, try_to_load_from_cache

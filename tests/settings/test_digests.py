@@ -73,6 +73,7 @@ def test_a_key_follows_the_helper_files_of_a_plug_in(tmp_path):
     assert len(keys) == 2
 
 
+@pytest.mark.long
 def test_a_key_is_the_same_in_every_process():
     program = "from fedpoison.settings.plugins.digests import digest;"
     program += "print(digest(lambda x: x in {'a', 'b', 'c'}))"

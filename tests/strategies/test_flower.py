@@ -177,6 +177,7 @@ def mangled(rng, key, values):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", OURS)
+@pytest.mark.long
 def test_no_fuzzed_reply_crashes_or_steers_a_round(name):
     rng, refused = np.random.default_rng(0), 0
     for _ in range(600):

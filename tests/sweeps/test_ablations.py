@@ -114,6 +114,7 @@ def test_stored_runs_that_lack_a_metric_are_named(cli):
     assert json.loads(Path("old/index.json").read_text())["runs"][0][1] in result.output
 
 
+@pytest.mark.long
 def test_a_further_axis_gives_the_boards_of_its_points(small, tmp_path, drawn):
     run, rules, common = small(sources=12, rounds=5), ["cwtm", "mean"], {"seeds": 2, "jobs": 1}
     axes = {"poisons": ["10%", "25%"], "attack.scale": [1, 5]}

@@ -118,6 +118,7 @@ def test_the_gradient_matrix_is_never_written_out(small, strategy, monkeypatch):
     assert 0 < max(event.cpu_memory_usage for event in profile.events()) < 2000 * 500 * 4 / 20
 
 
+@pytest.mark.long
 def test_the_local_engine_imports_neither_flower_nor_ray():
     program = (
         "import sys, fedpoison as fp;"
