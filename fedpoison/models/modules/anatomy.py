@@ -24,7 +24,8 @@ def working_copy(module: nn.Module) -> nn.Module:
     return copy
 
 
-def _check_is_plain(module: nn.Module) -> None:
+def check_is_plain(module: nn.Module) -> None:
+    """Raise a ConfigError unless it has weights, and can be given others."""
     if isinstance(module, torch.jit.ScriptModule):
         raise ConfigError("a TorchScript module cannot be given other weights: give the plain one")
     if any(map(nn.parameter.is_lazy, module.parameters())):
@@ -115,7 +116,6 @@ def can_be_sent(buffer: Tensor) -> bool:
 
 def signature(module: nn.Module) -> list[object]:
     """All that an outline may depend on, so that a change in place is noticed."""
-    _check_is_plain(module)
     layers = []
     for name, layer in module.named_modules(remove_duplicate=False):
         settings = {k: v for k, v in vars(layer).items() if isinstance(v, int | float | str)}

@@ -59,6 +59,7 @@ def declared(module: nn.Module, outputs: Any, calling: Calling, *, needs_two: bo
 @torch.no_grad()
 def tried(module: nn.Module, data: Data) -> Outline:
     """On a few of the data."""
+    anatomy.check_is_plain(module)
     signature, rows = anatomy.signature(module), data._examples.inputs.float()
     call, outputs = calling.found(module.float().cpu().eval(), data.fields, rows[:TRIED])
     rows = rows.long() if call.takes_integers else rows
