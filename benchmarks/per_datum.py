@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +18,8 @@ from benchmarks.timing import Action, Line, race
 from fedpoison.clients import Attack, View
 from fedpoison.data import Samples
 
-BATCH, POISONS, RATE, SIZE = 500, 10, 0.1, 1000.0
+POISONS, RATE, SIZE = 10, 0.1, 1000.0
+OTHER_SIZES = (64, 2000), (1024, 250)  # the width and the batch, where no gradient is written out
 HAS_OPACUS = find_spec("opacus") is not None
 
 
@@ -31,25 +33,27 @@ class Shrink(Attack):
 def per_datum(device: torch.device) -> Iterator[Line]:
     warnings.filterwarnings("ignore", "Full backward hook")  # from within Opacus
     for rule in ("clipmean", "geomed", "cwtm"):
-        yield _race(device, rule)
+        yield _race(device, rule, 256, 500, expands=True)
+    for size, rule in product(OTHER_SIZES, ("clipmean", "geomed")):
+        yield _race(device, rule, *size, expands=False)
 
 
-def _race(device: torch.device, rule: str) -> Line:
+def _race(device: torch.device, rule: str, width: int, batch: int, *, expands: bool) -> Line:
     run = Run(
         device,
         data=images(),
-        model="mlp(width=256)",
+        model=f"mlp(width={width})",
         strategy=rule,
         attack=Shrink(),
         poisons=POISONS,
-        batch=BATCH,
+        batch=batch,
         optimizer={"name": "sgd", "lr": RATE},
     )
     peer_round = _Round(run)
     rounds: dict[str, Action] = {}
     if HAS_OPACUS and rule == "clipmean":
         rounds["Opacus, ghost clipping"] = peer_round.with_ghost_clipping()
-    if HAS_OPACUS and HAS_BYZFL:
+    if HAS_OPACUS and HAS_BYZFL and expands:
         expanded = peer_round.with_opacus()
         steps = equal_accuracy(expanded(), device) if rule == "geomed" else 0
 
@@ -60,7 +64,7 @@ def _race(device: torch.device, rule: str) -> Line:
         for name, peer in peers(rule, POISONS, device, steps).items():
             if name.startswith("ByzFL"):
                 rounds[f"Opacus, {name}"] = partial(play, peer, takes_array(name))
-    work = f"per datum, MLP 784-256-10, batch {BATCH}: {rule}"
+    work = f"per datum, MLP 784-{width}-10, batch {batch}: {rule}"
     return race(work, peer_round.backward, run, rounds, 1e-3, floor="one plain backward pass")
 
 
@@ -72,6 +76,7 @@ class _Round:
         self._run, self._data = run, federation.learner.encode(federation.roster.dataset.train)
         self._module = federation.learner.module(run.before).train()
         self._batch = self._loaded(self._module)
+        self._size = len(self._batch)
 
     def backward(self) -> None:
         self._module.zero_grad()
@@ -86,9 +91,11 @@ class _Round:
         def expanded() -> Tensor:
             batch = self._loaded(module)
             cross_entropy(module(batch.inputs), batch.labels, reduction="sum").backward()
-            rows = self._run.before.new_empty(BATCH + POISONS, len(self._run.before))
-            torch.cat([p.grad_sample.flatten(1) for p in module.parameters()], 1, out=rows[:BATCH])
-            rows[BATCH:] = self._poison()
+            rows = self._run.before.new_empty(self._size + POISONS, len(self._run.before))
+            torch.cat(
+                [p.grad_sample.flatten(1) for p in module.parameters()], 1, out=rows[: self._size]
+            )
+            rows[self._size :] = self._poison()
             return rows
 
         return expanded
@@ -105,7 +112,7 @@ class _Round:
             torch.optim.SGD(module.parameters(), RATE),
             noise_multiplier=0,
             max_grad_norm=1.0,
-            expected_batch_size=BATCH,
+            expected_batch_size=self._size,
             loss_reduction="sum",
         )
         summed = nn.CrossEntropyLoss(reduction="sum")
@@ -116,7 +123,7 @@ class _Round:
             loss(module(batch.inputs), batch.labels).backward()
             total = parameters_to_vector(p.grad for p in module.parameters())
             total += POISONS * poison / poison.norm().clamp(min=1)
-            return RATE * total / (BATCH + POISONS)
+            return RATE * total / (self._size + POISONS)
 
         return play
 

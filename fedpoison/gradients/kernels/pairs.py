@@ -115,14 +115,18 @@ def _add_four_pairs(tile: np.ndarray, i: int, j: int, sums: np.ndarray) -> None:
 
 @helper
 def _mix_four(weights: np.ndarray, first: int, tile: np.ndarray, sums: np.ndarray) -> None:
+    """Most rows have no weight in any of four buckets, and are skipped."""
     for k in range(0, TILE, SLICE):
         a = b = c = d = simd.splat_slice(0.0)
         for j in range(weights.shape[1]):
-            row = simd.load_slice(tile, j * TILE + k)
-            a = simd.multiply_add(row, simd.splat_slice(weights[first, j]), a)
-            b = simd.multiply_add(row, simd.splat_slice(weights[first + 1, j]), b)
-            c = simd.multiply_add(row, simd.splat_slice(weights[first + 2, j]), c)
-            d = simd.multiply_add(row, simd.splat_slice(weights[first + 3, j]), d)
+            p, q = weights[first, j], weights[first + 1, j]
+            r, s = weights[first + 2, j], weights[first + 3, j]
+            if p or q or r or s:
+                row = simd.load_slice(tile, j * TILE + k)
+                a = simd.multiply_add(row, simd.splat_slice(p), a)
+                b = simd.multiply_add(row, simd.splat_slice(q), b)
+                c = simd.multiply_add(row, simd.splat_slice(r), c)
+                d = simd.multiply_add(row, simd.splat_slice(s), d)
         simd.store(sums, k, a)
         simd.store(sums, TILE + k, b)
         simd.store(sums, 2 * TILE + k, c)
