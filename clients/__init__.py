@@ -18,6 +18,7 @@ from fedpoison.clients.attacks.mpaf import MPAF
 from fedpoison.clients.attacks.non_finite import NonFinite
 from fedpoison.clients.attacks.optimal import Optimal
 from fedpoison.clients.attacks.persistent import Persistent
+from fedpoison.clients.attacks.planned import Planned
 from fedpoison.clients.attacks.poisonedfl import PoisonedFL
 from fedpoison.clients.attacks.sign_flip import SignFlip
 from fedpoison.clients.attacks.single_poison import SinglePoison
@@ -51,6 +52,7 @@ __all__ = [
     "NonFinite",
     "Optimal",
     "Persistent",
+    "Planned",
     "PoisonedFL",
     "SignFlip",
     "SinglePoison",

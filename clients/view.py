@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fedpoison.clients.hosts.facts import PublicFacts
+from fedpoison.clients.hosts.facts import PublicFacts, TrainingFacts
 from fedpoison.clients.tools import checks
 from fedpoison.data import Data, Samples
 from fedpoison.data.bounds import Bounds
@@ -161,6 +161,11 @@ class View:
         return self._in_a_run("shapes").facts.task.shapes
 
     @property
+    def training(self) -> TrainingFacts:
+        """The run's `rounds`, `momentum`, `local` and `optimizer`, and its `last_attacked` round."""
+        return self._in_a_run("training").facts.training
+
+    @property
     def rate(self) -> float:
         """A row r stands for the model `parameters - rate * r`."""
         return self._attackers.facts.trainer.row_rate if self._attackers else 1.0
@@ -173,7 +178,7 @@ class View:
     @property
     def server_rate(self) -> float:
         """If all sent one row, the share of the way to its model that this step would go."""
-        return self._in_a_run("server_rate").facts.server_rate(self.round) / self.rate
+        return self._in_a_run("server_rate").facts.training.server_rate(self.round) / self.rate
 
     @property
     def gradient_floor(self) -> float | None:

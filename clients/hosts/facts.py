@@ -1,6 +1,6 @@
 """What attackers can be told: what anyone in the run knows, and what only a simulation does."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,8 +10,30 @@ from fedpoison.algorithms.parts import Part
 from fedpoison.models.task import LearningTask
 from fedpoison.population.plan import Population
 from fedpoison.strategies import Context, Rule
+from fedpoison.training.local import Local
+from fedpoison.training.optimizer import Optimizer
 from fedpoison.training.reply import Reply
+from fedpoison.training.schedules import Progress
 from fedpoison.training.trainer import Trainer
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingFacts:
+    """How the run trains, without its rule."""
+
+    rounds: int
+    last_attacked: int  # the last round in which the attackers attack
+    momentum: float  # the sources'
+    local: Local | None
+    local_steps: int  # in a round, of a source of the average size
+    optimizer: Optimizer  # the server's
+
+    def server_rate(self, round: int) -> float:
+        """A schedule that follows the aggregates can tell only its first rate."""
+        first = self.optimizer.lr
+        return self.optimizer.schedule.rate(
+            Progress(first_rate=first, round=round, rounds=self.rounds, last_rate=first)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +47,7 @@ class PublicFacts:
     parts: Mapping[str, Part]  # of a reply
     target: Tensor | None
     gradient_floor: float | None  # the model's, if it is finite and the level is data
-    server_rate: Callable[[int], float]  # of its step in a round, as far as that is fixed ahead
+    training: TrainingFacts
 
 
 class Oracle(Protocol):

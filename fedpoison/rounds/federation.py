@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from fedpoison.algorithms.parts import of_model
 from fedpoison.algorithms.server import Server
 from fedpoison.clients import Knowledge
 from fedpoison.clients.hosts.byzantine import ByzantineClient
-from fedpoison.clients.hosts.facts import PublicFacts
+from fedpoison.clients.hosts.facts import PublicFacts, TrainingFacts
 from fedpoison.clients.hosts.group import Members
 from fedpoison.clients.hosts.honest import HonestClient, SourceHalf
 from fedpoison.clients.hosts.levels import Level
@@ -30,10 +30,8 @@ from fedpoison.run_setup import Setup
 from fedpoison.settings.component import chain_of, has_users_code
 from fedpoison.settings.plugins.holdings import seeded_for
 from fedpoison.support.streams import numpy_stream
-from fedpoison.training.optimizer import Optimizer
 from fedpoison.training.personal import Own, PersonalModels
 from fedpoison.training.reply import LOSS
-from fedpoison.training.schedules import Progress
 
 _SHARES_TAKEN = 20  # times in a run
 
@@ -157,7 +155,7 @@ class Federation:
             parts=self.parts,
             target=self._aim(group.target),
             gradient_floor=floor if is_data and floor != -math.inf else None,
-            server_rate=partial(_planned_rate, method.optimizer, method.rounds),
+            training=self._training_facts(),
         )
         held_anyway = is_data or self.population.compromised or threat.ever_behave
         return Team(
@@ -171,13 +169,17 @@ class Federation:
             ),
         )
 
+    def _training_facts(self) -> TrainingFacts:
+        method, population = self.setup.method, self.population
+        size, local = max(1, population.honest_data // (population.sources or 1)), method.local
+        return TrainingFacts(
+            rounds=method.rounds,
+            last_attacked=population.attack_rounds[-1] if population.attack_rounds else 0,
+            momentum=method.momentum,
+            local=local,
+            local_steps=local.steps_for(size, population.batch) if local else method.local_steps,
+            optimizer=method.optimizer,
+        )
+
     def _aim(self, target: Parameters | None) -> Tensor | None:
         return None if target is None else self.parameters_at(target)
-
-
-def _planned_rate(optimizer: Optimizer, rounds: int, round: int) -> float:
-    """A schedule that follows the aggregates can tell only its first rate."""
-    first = optimizer.lr
-    return optimizer.schedule.rate(
-        Progress(first_rate=first, round=round, rounds=rounds, last_rate=first)
-    )

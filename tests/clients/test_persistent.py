@@ -8,7 +8,7 @@ import fedpoison as fp
 from fedpoison.clients import Attack, Knowledge, Persistent
 from fedpoison.clients.attacks.auto import Auto
 from fedpoison.clients.attacks.directions import DIRECTIONS
-from fedpoison.clients.attacks.tracking import tracked
+from fedpoison.clients.tools.tracking import tracked
 from fedpoison.rounds.federation import Federation
 from fedpoison.rounds.loop import Training
 from fedpoison.strategies import Aggregate, Rule
