@@ -38,8 +38,9 @@ def accuracies(name: str, task: dict[str, Any], seeds: int) -> pd.DataFrame:
         Sweep(settings=settings, seeds=seeds), auto_tasks.RULES, ATTACKS
     ).designs
     runtime = Runtime.of("local", "cpu", 1, None, 0, False)
-    runs = judged(run_cells(design.plan(), Store(FOLDER / name), runtime, None, ComparisonStudy()))
-    runs = runs[(runs["attack"] != "none") & (runs["status"] != "undelivered")]
+    plan = [cell for cell in design.plan() if cell.coordinates["attack"] != "none"]
+    runs = judged(run_cells(plan, Store(FOLDER / name), runtime, None, ComparisonStudy()))
+    runs = runs[runs["status"] != "undelivered"]
     table = runs.pivot(index=["strategy", "attack"], columns="seed", values="accuracy").dropna()
     lost = (runs["status"] == "diverged").groupby([runs["strategy"], runs["attack"]]).all()
     return table.mask(lost.reindex(table.index), 0.0, axis=0)

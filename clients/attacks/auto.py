@@ -4,6 +4,7 @@ from torch import Tensor
 
 from fedpoison.clients.attack import Attack
 from fedpoison.clients.attacks.persistent import Persistent
+from fedpoison.clients.attacks.planned import Planned
 from fedpoison.clients.attacks.poisonedfl import PoisonedFL
 from fedpoison.clients.view import View
 from fedpoison.errors import ConfigError
@@ -18,6 +19,14 @@ _VERSIONS: dict[int, tuple[Attack, ...]] = {
         Persistent(direction="unbalance", blind=True),
         PoisonedFL(),
     ),
+    2: (
+        Planned(),
+        Persistent(direction="unbalance"),
+        Persistent(direction="signs"),
+        Persistent(direction="mean"),
+        Planned(blind=True),
+        Persistent(direction="unbalance", blind=True),
+    ),
 }
 
 
@@ -25,7 +34,7 @@ class Auto(Attack):
     """For `compare`: a fixed suite of attacks that need no tuning, of which the worst counts."""
 
     name = "auto"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
 
     @property
     def members(self) -> tuple[Attack, ...]:
@@ -40,5 +49,5 @@ class Auto(Attack):
     def _refusal(self) -> ConfigError:
         return ConfigError(
             f"auto stands for {len(self.members)} attacks, each with a run of its own: give it to "
-            "`compare`, or run one of them, such as 'persistent(direction=unbalance)'"
+            "`compare`, or run one of them, such as 'planned'"
         )
