@@ -48,6 +48,7 @@ OTHERS = [
     defences.defences,
     sharing.sharing,
     auto.auto,
+    auto.planned,
     probing.persistent,
     probing.optimal,
     leaderboard.leaderboard,

@@ -47,7 +47,7 @@ def accuracies(name: str, task: dict[str, Any], seeds: int) -> pd.DataFrame:
 
 
 def gaps(table: pd.DataFrame) -> pd.DataFrame:
-    """For each rule: each version's worst case, and the attack that beats the latest most clearly."""
+    """For each rule: each version's worst case, and the latest one's clearest rival."""
     first, latest = ([*map(show, suite.members)] for suite in (Auto(version=1), Auto()))
     rows = []
     for rule in auto_tasks.RULES:

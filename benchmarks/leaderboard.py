@@ -35,7 +35,7 @@ def timed(checkout: Path, out: Path, device: torch.device) -> tuple[float, int]:
     words = "compare", str(TASK), "--seeds", str(SEEDS), "--device", device.type, "--out", str(out)
     start, peak = time.perf_counter(), 0
     settings = os.environ | {"PYTHONPATH": str(checkout)}
-    line = [sys.executable, "-m", "fedpoison", *words]
+    line = [sys.executable, "-m", "fedpoison", *words, "--attack", "auto(version=1)"]
     command = psutil.Popen(line, cwd=checkout, env=settings, stdout=DEVNULL, stderr=DEVNULL)
     while command.poll() is None:
         with suppress(psutil.NoSuchProcess):

@@ -2,7 +2,6 @@
 
 import statistics
 import time
-import tomllib
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
@@ -11,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from benchmarks.auto import TASK
+from benchmarks.auto import task
 from benchmarks.networks import BATCH, MOMENTUM, POISONS, RATE, SOURCES, byzfl_round
 from benchmarks.runs import Run, images
 from benchmarks.timing import milliseconds
@@ -21,8 +20,7 @@ _ROUNDS = 60  # so that they hold the attack's surveys, which come every 20
 
 def persistent(device: torch.device) -> Iterator[str]:
     """A plain pass is one forward and backward pass of the module on the round's data."""
-    settings = tomllib.loads(TASK.read_text())
-    settings = {k: v for k, v in settings.items() if k not in ("sweep", "seeds", "rounds")}
+    settings = {key: value for key, value in task().items() if key != "rounds"}
     for rule in "cwtm", "nnm+cwtm", "geomed":
         settings |= {"data": images(), "strategy": rule, "attack": "persistent"}
         run = Run(device, **settings)

@@ -162,7 +162,7 @@ class View:
 
     @property
     def training(self) -> TrainingFacts:
-        """The run's `rounds`, `momentum`, `local` and `optimizer`, and its `last_attacked` round."""
+        """The run's `rounds`, `momentum`, `local` and `optimizer`, and `last_attacked`."""
         return self._in_a_run("training").facts.training
 
     @property

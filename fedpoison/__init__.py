@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fedpoison.comparison.running import compare
     from fedpoison.engines import run
     from fedpoison.experiment import Experiment
+    from fedpoison.recommendation.running import recommend
     from fedpoison.result import Result
     from fedpoison.strategies.forcing.certificate import poisons_needed
     from fedpoison.support.streams import torch_stream
@@ -27,6 +28,7 @@ __all__ = [
     "compare",
     "load",
     "poisons_needed",
+    "recommend",
     "run",
     "torch_stream",
 ]
@@ -40,6 +42,7 @@ _HOMES = {
     "compare": "comparison.running",
     "load": "sweeps.store.stored",
     "poisons_needed": "strategies.forcing.certificate",
+    "recommend": "recommendation.running",
     "run": "engines",
     "torch_stream": "support.streams",
 }

@@ -121,12 +121,15 @@ class PreRule(TolerantRule, Wrapper):
 
     @property
     def _chain_f(self) -> int | None:
-        given = (getattr(link, "f", None) for link in chain_of(self))
+        given = (
+            link._count if isinstance(link, TolerantRule) else getattr(link, "f", None)
+            for link in chain_of(self)
+        )
         return next((f for f in given if f is not None), None)
 
     @property
     def _next(self) -> Rule:
-        return self.then if self.f is None else self.then.with_default_f(self.f)
+        return self.then if self._count is None else self.then.with_default_f(self._count)
 
 
 def _rejected(

@@ -1,5 +1,6 @@
 """The interface of an aggregation rule."""
 
+import math
 import operator
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -16,7 +17,8 @@ from torch import Tensor
 from fedpoison.errors import ConfigError
 from fedpoison.gradients import Gradients, kept, linalg
 from fedpoison.gradients.convert import as_gradients
-from fedpoison.settings import Component, Count, chain_of
+from fedpoison.settings import Component, chain_of
+from fedpoison.settings.values import CountOrPercent, percent
 from fedpoison.strategies.context import Context, Needs
 from fedpoison.strategies.forcing import Chunks, Floor, Forced, Threshold
 from fedpoison.support.records import STRATEGY
@@ -165,6 +167,16 @@ class Rule(Component):
         """How many (n, n) matrices it holds at once, for the estimate of memory."""
         return 0
 
+    def for_rows(self, n: int) -> Self:
+        """With each f that is a share, such as "20%", as a count of n rows, rounded up."""
+        changes: dict[str, Any] = {}
+        if isinstance(self, TolerantRule) and (share := percent(self.f)) is not None:
+            changes["f"] = math.ceil(share * n)
+        inner = getattr(self, self.wraps) if self.wraps else None
+        if isinstance(inner, Rule) and (counted := inner.for_rows(n)) is not inner:
+            changes[self.wraps] = counted
+        return self.replace(**changes) if changes else self
+
     def with_default_f(self, poisons: int) -> Self:
         """The rule for a run with this many attackers."""
         return self
@@ -225,10 +237,10 @@ class Rule(Component):
     def __call__(self, vectors: Any) -> Any:
         """An (n, d) tensor or array -> (d,), of the same kind, dtype and device."""
         gradients = as_gradients(vectors)
-        self.check(len(gradients))
+        (rule := self.for_rows(len(gradients))).check(len(gradients))
         if lacking := Context().lacks(self.needs):
             raise ConfigError(f"{self.title} needs {lacking}, which a run gives it")
-        result = self.apply(gradients, None, Context())
+        result = rule.apply(gradients, None, Context())
         if result is None:
             raise ConfigError(f"too few rows without NaN or infinity for {self.label()}")
         from_torch = isinstance(vectors, Gradients | Tensor) or isinstance(vectors[0], Tensor)
@@ -245,7 +257,7 @@ def speaks_for_itself(rule: Rule, method: str = "force") -> bool:
 
 def each_f(rule: Rule) -> list[int]:
     """Along a chain, whose links take the first f that is given unless they have their own."""
-    given = [link.f for link in chain_of(rule) if isinstance(link, TolerantRule)]
+    given = [link._count for link in chain_of(rule) if isinstance(link, TolerantRule)]
     first = next((f for f in given if f is not None), 0)
     return [first if f is None else f for f in given]
 
@@ -307,6 +319,8 @@ class Unusable(ConfigError):
 class TolerantRule(Rule):
     """A rule that is told how many attackers to expect: in an experiment, `poisons`, or `f`.
 
+    `f` is a count, or a share of a round's rows such as "20%".
+
     Examples:
         >>> class Trimming(TolerantRule):
         ...     def aggregate(self, gradients, state, context):
@@ -317,19 +331,25 @@ class TolerantRule(Rule):
 
     claims = Claims.BOUNDED
     max_rows: ClassVar[int | None] = None
-    f: Count | None = None
+    f: CountOrPercent | None = None
+
+    @property
+    def _count(self) -> int | None:
+        if isinstance(self.f, str):
+            raise Unusable(f"f = {self.f} is a share of a round's rows. Here it must be a count")
+        return self.f
 
     @property
     def tolerated(self) -> int:
         """f, which must be known by now."""
-        if self.f is None:
+        if (count := self._count) is None:
             name = self.label()
             raise Unusable(f"{name} needs f, the number of attackers to expect, as in {name}(f=2)")
-        return self.f
+        return count
 
     @property
     def _assumed_f(self) -> int | None:
-        return self.f
+        return self._count
 
     def check(self, n: int) -> None:
         self._require(2 * self.tolerated < n, "2f < n", n)

@@ -39,7 +39,7 @@ MEMBERS = {
     "View": "generator own honest honest_ids honest_at true_model rule ridge probe claim "
     "attackers own_data loss data shapes rate server_rate scratch "
     "gradient_floor weight scale_buffers withhold report told honest_parts answer clean_run "
-    "learner bounds held sizes group_size local_rate honest_per_attacker",
+    "learner bounds held sizes group_size local_rate honest_per_attacker training",
 }
 
 

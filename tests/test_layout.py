@@ -24,6 +24,7 @@ LAYERS = [
     "convergence thresholds sweeps",
     "reports",
     "audit comparison deployment",
+    "recommendation",
     "scenarios cli study __init__ __main__",
 ]
 LAYER = {name: height for height, names in enumerate(LAYERS) for name in names.split()}

@@ -39,7 +39,7 @@ class Fang(Attack):
 
 def _krum_f(rule: Rule) -> int | None:
     """The f with which a rule takes Krum scores, if it does."""
-    return rule.f if isinstance(rule, Krum | Bulyan) else stock.krum_f(rule)
+    return rule.tolerated if isinstance(rule, Krum | Bulyan) else stock.krum_f(rule)
 
 
 def _picked_by_krum(view: View, f: int) -> Tensor:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from flwr.app import Array, ArrayRecord, Context, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 
 from fedpoison.clients.attack import Attack, TargetedAttack
 from fedpoison.clients.attacks.flower_client import FlowerClient
+from fedpoison.clients.flower.changes import Mod, replacing_change
 from fedpoison.clients.tools import checks
 from fedpoison.clients.view import Knowledge, View
 from fedpoison.errors import ConfigError
@@ -16,17 +17,15 @@ from fedpoison.gradients import Dense
 from fedpoison.population.plan import Senders
 from fedpoison.settings.plugins import Portable, blamed
 from fedpoison.strategies.flower import wire
-from fedpoison.strategies.flower.layers import Layers
+from fedpoison.strategies.flower.layers import Arrays, Layers
 from fedpoison.training.reply import LOSS, Reply
-
-Handler = Callable[[Message, Context], Message]
 
 _STATE = "fedpoison.attack"
 
 
 def byzantine_mod(
     attack: Any, *, when: Callable[[Context], bool] = lambda _: True, stand_in: bool = False
-) -> Callable[[Message, Context, Handler], Message]:
+) -> Mod:
     """The client trains as usual. Its change to the model is then replaced by the attack's.
 
     Args:
@@ -49,24 +48,14 @@ def byzantine_mod(
     )
     carried = Portable(attack)
 
-    def mod(message: Message, context: Context, handle: Handler) -> Message:
-        if not (message.metadata.message_type.startswith("train") and when(context)):
-            return handle(message, context)
-        (given,) = message.content.array_records.values()
-        model = {key: array.numpy() for key, array in given.items()}
-        reply = handle(message, context)
-        if reply.has_error():
-            return reply
-        (trained,) = reply.content.array_records.values()
-        real = [k for k, a in model.items() if a.dtype.kind in "fc" and np.isfinite(a).all()]
-        layers = Layers(model, [key for key in real if key in trained])
-        change = Dense(layers.changes([{key: array.numpy() for key, array in trained.items()}]))
-        sent = _sent(carried.value, layers, change, context, reply.content)
-        for key, array in layers.changed(sent).items():
-            trained[key] = Array(array)
-        return reply
+    def attacked(layers: Layers, change: torch.Tensor, context: Context, reply: Message) -> Any:
+        return _sent(carried.value, layers, Dense(change[None]), context, reply.content)
 
-    return mod
+    return replacing_change(attacked, _real, when)
+
+
+def _real(model: Arrays) -> list[str]:
+    return [key for key, a in model.items() if a.dtype.kind in "fc" and np.isfinite(a).all()]
 
 
 def _check(attack: Attack, available: Knowledge) -> None:

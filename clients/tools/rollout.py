@@ -40,7 +40,7 @@ class _Gradient(torch.autograd.Function):
 
 @dataclass(frozen=True)
 class _Stepper:
-    """An optimizer as SGD with momentum, in which an adaptive one has a rate for each coordinate."""
+    """An optimizer as SGD with momentum. An adaptive one has a rate for each coordinate."""
 
     momentum: float
     intake: float  # the share of a gradient that joins the velocity

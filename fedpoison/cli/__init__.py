@@ -58,6 +58,13 @@ Threads = Annotated[int, typer.Option(min=1, help="CPU threads for each run.")]
 TensorBoard = Annotated[
     bool, typer.Option("--tensorboard", help="Write live curves to the folder's tensorboard/.")
 ]
+Search = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUES", help="One value, a list, or {low=…, high=…}, to try."),
+]
+Ranked = Annotated[
+    str | None, typer.Option(help="What is ranked.", show_default="accuracy, error or loss")
+]
 Plotted = Annotated[str | None, typer.Option(help="What the figure shows.")]
 Along = Annotated[
     str | None, typer.Option(metavar="KEY", help="Its x axis: a swept key, or round.")
@@ -168,12 +175,14 @@ def compare(
         int | None,
         typer.Option(min=1, help="How many.", show_default="the file's; with no file, 3"),
     ] = None,
-    metric: Annotated[
-        str | None, typer.Option(help="What is ranked.", show_default="accuracy, error or loss")
-    ] = None,
+    metric: Ranked = None,
     tune: Annotated[
         bool, typer.Option("--tune", help="Pick each rate and radius on validation data.")
     ] = False,
+    search: Search = None,
+    trials: Annotated[
+        int | None, typer.Option(help="Recipes that tuning tries.", show_default="12 for each key")
+    ] = None,
     rate: Annotated[list[float] | None, typer.Option(help="A rate for tuning to try.")] = None,
     radius: Annotated[list[float] | None, typer.Option(help="A radius for tuning to try.")] = None,
     out: Out = None,
@@ -189,16 +198,66 @@ def compare(
     """Run each rule against each attack. For several, repeat the option or use commas."""
     with _one_message():
         from fedpoison.cli import comparing, running
-        from fedpoison.comparison.tuning import Grid
+        from fedpoison.comparison.tuning import Tuning
         from fedpoison.sweeps.store.runs import Runtime, Store
 
         loaded = running.load(file, quick=False)[0] if file else None
         design = comparing.design(loaded, strategy or [], attack or [], overrides or [], seeds)
-        grid = Grid(rate or (), radius or ()) if tune or rate or radius else None
+        tuning = None
+        if tune or search or trials is not None or rate or radius:
+            searched = comparing.searched(loaded, search or [])
+            tuning = Tuning.of(searched, rate or (), radius or (), trials)
         store = Store(out or Path("results", Path(file).stem if file else "compare"))
         runtime = Runtime.of(engine, device, threads, ray, gpus, tensorboard)
-        status = comparing.run(design, store, runtime, jobs, dry=dry_run, grid=grid, metric=metric)
-        raise typer.Exit(status)
+        raise typer.Exit(
+            comparing.run(design, store, runtime, jobs, dry=dry_run, tuning=tuning, metric=metric)
+        )
+
+
+@app.command()
+def recommend(
+    file: Annotated[str, typer.Argument(help="A scenario with the task and its attackers.")],
+    overrides: Overrides = None,
+    search: Search = None,
+    trials: Annotated[int, typer.Option(help="How many recipes to try.")] = 40,
+    minutes: Annotated[
+        float | None, typer.Option(help="Try fewer, if it must end by then.")
+    ] = None,
+    seeds: Annotated[
+        int | None,
+        typer.Option(min=1, help="On which the winner is judged.", show_default="the file's, or 3"),
+    ] = None,
+    attack: Annotated[
+        list[str] | None, typer.Option(help="To defend against.", show_default="auto")
+    ] = None,
+    metric: Ranked = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The result folder.", show_default="results/recommend-NAME")
+    ] = None,
+    dry_run: DryRun = False,
+    engine: Engine = "local",
+    device: Device = None,
+    jobs: Jobs = None,
+    threads: Threads = 1,
+    ray: Ray = None,
+    gpus: Gpus = 0,
+) -> None:
+    """Search for the recipe with the best worst case, and say how to deploy it."""
+    with _one_message():
+        from fedpoison.cli import recommending, running
+        from fedpoison.recommendation.running import Effort
+        from fedpoison.sweeps.store.folder import check_spared
+        from fedpoison.sweeps.store.runs import Runtime, Store
+
+        loaded, name = running.load(file, quick=False)
+        question = recommending.question(loaded, overrides or [], search or [], attack or [], seeds)
+        store = Store(out or Path("results", f"recommend-{name}"))
+        if Path(file).is_file():
+            check_spared(Path(file), store.folder)
+        runtime, effort = Runtime.of(engine, device, threads, ray, gpus), Effort(trials, minutes)
+        raise typer.Exit(
+            recommending.run(question, effort, metric, store, runtime, jobs, dry=dry_run)
+        )
 
 
 @app.command()

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from fedpoison.cli import output
 from fedpoison.comparison import report, running
 from fedpoison.comparison.design import Comparison
 from fedpoison.comparison.suites import named_or_auto
-from fedpoison.comparison.tuning import Grid
+from fedpoison.comparison.tuning import Tuning
 from fedpoison.errors import ConfigError
 from fedpoison.settings import parsing
 from fedpoison.settings.keys import assign, canonical
@@ -52,6 +53,12 @@ def design(
     return Comparison(replace(base, axes=axes, seeds=seeds or base.seeds), *listed)
 
 
+def searched(scenario: Scenario | None, options: Sequence[str]) -> dict[str, Any]:
+    """A file's [search], with each `--search` over it."""
+    typed = [*(scenario.search.items() if scenario else ()), *map(parsing.override, options)]
+    return {canonical(key): values for key, values in typed}
+
+
 def run(
     design: Comparison,
     store: Store,
@@ -59,12 +66,13 @@ def run(
     jobs: int | None,
     *,
     dry: bool,
-    grid: Grid | None = None,
+    tuning: Tuning | None = None,
     metric: str | None = None,
 ) -> int:
     """The command's exit status."""
     if dry:
-        return 0 if output.dry_run(running.plan(design, grid, metric), store, runtime, jobs) else 2
-    outcome = running.run(design, grid, metric, store, runtime, jobs)
+        plan = running.plan(design, tuning, metric)
+        return 0 if output.dry_run(plan, store, runtime, jobs) else 2
+    outcome = running.run(design, tuning, metric, store, runtime, jobs)
     output.show(report.report(outcome), outcome)
     return int(bool(outcome.failures))

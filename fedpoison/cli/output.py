@@ -34,6 +34,8 @@ def show(report: "Report", outcome: Outcome[Any]) -> None:
     from fedpoison.reports.report import publish  # Matplotlib is slow to import
 
     files = publish(report, outcome)
+    for finding in report.findings:
+        console.print(f"\n{finding}")
     for table in report.tables:
         console.print(f"\n{table.title}", style="bold")
         # Only a terminal has a width to keep to.
@@ -42,6 +44,9 @@ def show(report: "Report", outcome: Outcome[Any]) -> None:
             page.print(*([""] if place else []), part)
         for note in table.footnotes:
             console.print(note)
+    for name, text in report.listings.items():
+        console.print(f"\n{name}", style="bold")
+        console.print(text)
     counts = report.runs["status"].value_counts()
     console.print("\n" + ", ".join(f"{n} {_SAID.get(s, s)}" for s, n in counts.items()))
     if outcome.attempted is not None:

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 from fedpoison.clients import Benign
+from fedpoison.comparison.space import PRE_RULE, RADIUS, RULE, Recipe
 from fedpoison.comparison.suites import spelt_out
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
-from fedpoison.settings.keys import assign, labels, show
+from fedpoison.settings import chain_of
+from fedpoison.settings.keys import assign, labels, show, value_at
 from fedpoison.strategies import Mean, Rule
 from fedpoison.sweeps.plan.plot import Plot
 from fedpoison.sweeps.plan.sweep import Broken, Cell, Sweep
@@ -17,18 +20,7 @@ from fedpoison.sweeps.plan.sweep import Broken, Cell, Sweep
 CEILING, NO_ATTACK = "clean mean", "none"
 UNPOISONED = "no attack"  # as a strategy: the ceiling's model, tested with each attack's trigger
 
-
-@dataclass(frozen=True)
-class Choice:
-    """A strategy's tuned settings. None leaves one as it was given."""
-
-    rate: float | None = None
-    radius: float | None = None
-
-    def applied(self, experiment: Experiment) -> Experiment:
-        optimizer = experiment.optimizer.replace(lr=self.rate or experiment.optimizer.lr)
-        rule = _with_radius(experiment.strategy, self.radius) if self.radius else None
-        return experiment.replace(optimizer=optimizer, strategy=rule or experiment.strategy)
+_TRIAL_EVALUATIONS = 10  # so that two are in the last fifth
 
 
 class Design:
@@ -42,64 +34,93 @@ class Design:
         point: Mapping[str, Any],
     ) -> None:
         """A `point` of further axes may set a parameter of every strategy, or of every attack."""
-        self._tuned = sorted(point.keys() & {"optimizer.lr", "strategy.radius"})
         self._point = {k: v for k, v in point.items() if k.startswith(("strategy.", "attack."))}
-        attacks = [attack for attack in attacks if str(show(attack)).strip().lower() != NO_ATTACK]
-        self.base = base
-        self._rows, self._given = _named("strategy", strategies), _named("attack", attacks)
+        attacks = [attack for attack in attacks if not _is_none(attack)]
+        self.base, self.swept, self._rows = base, set(point), _named("strategy", strategies)
+        _named("attack", attacks)
         replace(base, axes={"strategy": strategies, "attack": attacks}).points()  # within the limit
         # The shared settings are checked first, so that a fault of theirs is told once.
-        self._clean = base.experiment({}, strategy=Mean(), attack=Benign())
-        if not self._clean.poisons:
+        self.clean = base.experiment({}, strategy=Mean(), attack=Benign())
+        if not self.clean.poisons:
             raise ConfigError(
                 "a comparison needs attackers: set `poisons`, and never to 0, since each board has "
                 "its column with no attack"
             )
-        self.suite = spelt_out(attacks, self._clean)
-        self._columns = _named("attack", self.suite.attacks)
+        self.suite = spelt_out(attacks, self.clean)
+        self.attacks = _named("attack", self.suite.attacks)
         replace(base, axes={"strategy": strategies, "attack": self.suite.attacks}).points()
+        self._fixed: Recipe = {"diagnostics": self.clean.diagnostics is not False}
 
-    def for_tuning(self) -> "Design":
-        """With validation data: a tenth of the data, unless the settings hold some out."""
-        if self._tuned:
-            raise ConfigError(f"tuning chooses {self._tuned[0]}, so it cannot be swept too")
-        held_out = self._clean.validation or -(-self._clean.data.count // 10)
-        base = self.base.override("validation", held_out)
-        return Design(base, [*self._rows.values()], [*self._given.values()], self._point)
+    def with_validation(self) -> "Design":
+        """A tenth of the data, unless the settings hold some out."""
+        held_out = self.clean.validation or -(-self.clean.data.count // 10)
+        return self.on(self.base.override("validation", held_out))
 
-    def plan(self, choices: Mapping[str, Choice] | None = None) -> list[Cell | Broken]:
-        choices = {UNPOISONED: choices.get(CEILING, Choice()), **choices} if choices else {}
-        firsts = [
-            (where, _chosen(first, choices.get(where["strategy"], Choice())))
-            for where, first in self._firsts()
-        ]
+    def for_trials(self) -> "Design":
+        """It notes no more of a run than a search reads."""
+        design, clean = self.with_validation(), self.clean
+        design._fixed = {"diagnostics": False, "trace": False}
+        if not clean.evaluate_every and clean.average_last == 1:
+            design._fixed["evaluate_every"] = max(1, clean.rounds // _TRIAL_EVALUATIONS)
+        return design
+
+    def on(self, base: Sweep) -> "Design":
+        """With other shared settings, or other seeds."""
+        other = copy(self)
+        other.base, other.clean = base, base.experiment({}, strategy=Mean(), attack=Benign())
+        return other
+
+    def columns(self, row: str) -> list[str]:
+        """The attacks that a row meets, and last none."""
+        return [NO_ATTACK] if row == CEILING else [*self.attacks, NO_ATTACK]
+
+    def runnable_rows(self) -> list[str]:
+        """With the ceiling."""
+        rows = [CEILING, *self._rows]
+        return [row for row in rows if isinstance(self.attempt(row, NO_ATTACK, {}), Experiment)]
+
+    def plan(self, recipes: Mapping[str, Recipe] | None = None) -> list[Cell | Broken]:
+        """Every cell on every seed, each row with its recipe if it has one."""
+        firsts = list(self._firsts(recipes or {}))
         return [self.base.entry(*first, i) for i in range(self.base.seed_count) for first in firsts]
 
-    @property
-    def rate(self) -> float:
-        """The server's, as it was given."""
-        return self._clean.optimizer.lr
+    def experiment(self, row: str, column: str, recipe: Recipe) -> Experiment:
+        """A cell's, with the settings' seed."""
+        made = Experiment(**self.settings(row, column, recipe)).refreshed()
+        if self.base.check:
+            self.base.check(made)
+        return made.with_attackers_behaving() if column == NO_ATTACK else made
 
-    def tunable(self) -> dict[str, bool]:
-        """Each strategy that is tuned, and whether it has a radius."""
-        found: dict[str, bool] = {}
-        for where, first in self._firsts():
-            found[where["strategy"]] = found.get(where["strategy"]) or _has_radius(first)
-        return {row: has_radius for row, has_radius in found.items() if row != UNPOISONED}
+    def settings(self, row: str, column: str, recipe: Recipe) -> Mapping[str, Any]:
+        """A cell's, as they would be typed."""
+        rule = Mean() if row == CEILING else recipe.get(RULE, self._rows[row])
+        if not _is_none(before := recipe.get(PRE_RULE)):
+            are_names = isinstance(before, str) and isinstance(rule, str)
+            rule = f"{before}+{rule}" if are_names else {"name": [before, rule]}
+        changes = {k: v for k, v in recipe.items() if k not in (RULE, PRE_RULE, RADIUS)}
+        changes |= {"strategy": rule, "attack": self.attacks.get(column, Benign()), **self._fixed}
+        for key, value in self._point.items():
+            if column != NO_ATTACK or (key.startswith("strategy.") and row != CEILING):
+                changes[key] = value
+        settings = self.base.settings_with(changes)
+        if RADIUS not in recipe:
+            return settings
+        rule = _with_radius(Rule.resolve(value_at(settings, "strategy")), recipe[RADIUS])
+        return assign(settings, "strategy", rule)
 
-    def trials(self, choices: Mapping[str, Sequence[Choice]]) -> list[Cell | Broken]:
-        """Every cell of each strategy, on its first seed, with each of its choices."""
-        return [
-            self.base.entry({**where, **asdict(choice)}, _chosen(first, choice), 0)
-            for where, first in self._firsts()
-            for choice in choices.get(where["strategy"], ())
-        ]
+    def attempt(self, row: str, column: str, recipe: Recipe) -> Experiment | ConfigError:
+        """As `experiment`, or else why there is none."""
+        try:
+            return self.experiment(row, column, recipe)
+        except ConfigError as error:
+            return error
 
-    def _firsts(self) -> Iterator[tuple[dict[str, Any], Experiment | ConfigError]]:
-        diagnose = self._clean.diagnostics is not False
-        ceiling = self._clean.replace(diagnostics=diagnose).with_attackers_behaving()
+    def _firsts(
+        self, recipes: Mapping[str, Recipe]
+    ) -> Iterator[tuple[dict[str, Any], Experiment | ConfigError]]:
+        ceiling = self.experiment(CEILING, NO_ATTACK, recipes.get(CEILING, {}))
         yield {"strategy": CEILING, "attack": NO_ATTACK}, ceiling
-        for column, attack in self._columns.items():
+        for column, attack in self.attacks.items():
             with suppress(ConfigError):  # the attack's own cells tell of it
                 settings = {"attack": attack}
                 for key, value in self._point.items():
@@ -107,18 +128,10 @@ class Design:
                 tested = ceiling.replace(attack=settings["attack"], attack_rounds="never")
                 if tested.threat.has_success:
                     yield {"strategy": UNPOISONED, "attack": column}, tested
-        for row, strategy in self._rows.items():
-            for column, attack in {NO_ATTACK: Benign(), **self._columns}.items():
-                where = {"strategy": row, "attack": column}
-                try:
-                    changes = {"strategy": strategy, "attack": attack, "diagnostics": diagnose}
-                    for key, value in self._point.items():
-                        if column != NO_ATTACK or key.startswith("strategy."):
-                            changes[key] = value
-                    first = self.base.experiment({}, **changes)
-                    yield where, first.with_attackers_behaving() if column == NO_ATTACK else first
-                except ConfigError as error:
-                    yield where, error
+        for row in self._rows:
+            for column in NO_ATTACK, *self.attacks:
+                first = self.attempt(row, column, recipes.get(row, {}))
+                yield {"strategy": row, "attack": column}, first
 
 
 class Comparison:
@@ -144,16 +157,17 @@ def _named(kind: str, specs: Sequence[Any]) -> dict[str, Any]:
     return dict(zip(map(str, labels(kind, specs)), specs, strict=True))
 
 
-def _chosen(first: Experiment | ConfigError, choice: Choice) -> Experiment | ConfigError:
-    return first if isinstance(first, ConfigError) else choice.applied(first)
+def _is_none(spec: Any) -> bool:
+    return str(show(spec)).strip().lower() == NO_ATTACK
 
 
-def _has_radius(first: Experiment | ConfigError) -> bool:
-    return isinstance(first, Experiment) and _with_radius(first.strategy, 1) is not None
+def has_radius(experiment: Experiment) -> bool:
+    """Whether a link of its rule has one."""
+    return any("radius" in type(link).model_fields for link in chain_of(experiment.strategy))
 
 
-def _with_radius(rule: Rule, radius: float) -> Rule | None:
-    if "radius" in type(rule).model_fields:
+def _with_radius(rule: Rule, radius: float) -> Rule:
+    """The first link that has one gets it."""
+    if "radius" in type(rule).model_fields or not rule.wraps:
         return rule.replace(radius=radius)
-    inner = _with_radius(getattr(rule, rule.wraps), radius) if rule.wraps else None
-    return None if inner is None else rule.replace(**{rule.wraps: inner})
+    return rule.replace(**{rule.wraps: _with_radius(getattr(rule, rule.wraps), radius)})

@@ -1,20 +1,23 @@
 """How runs that did not converge are judged: one noisy last round would be a lottery."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from fedpoison import metrics
 from fedpoison.sweeps.store.outcome import Outcome
-from fedpoison.sweeps.store.study import ComparisonStudy
+from fedpoison.sweeps.store.study import JudgedStudy
+
+Judged = TypeVar("Judged", bound=JudgedStudy)
 
 GAIN = "gain by fifth"
 _PARTS = 5
 _FAST_SHARE, _FAST = 0.01, 0.05  # a gain in one fifth: of a share, and else of the value itself
 
 
-def judged(outcome: Outcome[ComparisonStudy], metric: str | None = None) -> pd.DataFrame:
+def judged(outcome: Outcome[Judged], metric: str | None = None) -> pd.DataFrame:
     """The table of runs, with each metric's mean over the last fifth of an unconverged run.
 
     GAIN is how much `metric` improved in that fifth, if the run was still learning fast, or 0.

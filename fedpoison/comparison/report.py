@@ -155,7 +155,8 @@ def _notes(runs: pd.DataFrame, part: Board) -> Iterator[str]:
         yield f"With the attacks of auto, version {version}."
     if part.tuned:
         chosen = (
-            f"{row}: {show({k: v for k, v in c.items() if v})}" for row, c in part.tuned.items()
+            f"{row}: {show({k: v for k, v in c.items() if v is not None})}"
+            for row, c in part.tuned.items()
         )
         yield f"Tuned for the worst case on validation data. {'; '.join(chosen)}."
     if at_an_end := part.at_an_end:

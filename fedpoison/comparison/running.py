@@ -3,8 +3,7 @@
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,13 +13,14 @@ import torch
 
 from fedpoison import metrics
 from fedpoison.clients import Knowledge
-from fedpoison.comparison import endings, report
-from fedpoison.comparison.design import Choice, Comparison
+from fedpoison.comparison import report
+from fedpoison.comparison.design import Comparison
 from fedpoison.comparison.suites import named_or_auto
-from fedpoison.comparison.tuning import Grid, Search
+from fedpoison.comparison.trials import Trials, at
+from fedpoison.comparison.tuning import Tuner, Tuning, first_runs, shown
 from fedpoison.errors import ClientError, ConfigError, brief
 from fedpoison.experiment import Experiment
-from fedpoison.reports import layout, tables
+from fedpoison.reports import layout
 from fedpoison.reports.report import publish
 from fedpoison.settings.keys import canonical
 from fedpoison.support.files import anchored
@@ -40,6 +40,8 @@ def compare(
     seeds: int | Sequence[int] = 3,
     metric: str | None = None,
     tune: bool = False,
+    search: Mapping[str, Any] | None = None,
+    trials: int | None = None,
     rates: Sequence[float] = (),
     radii: Sequence[float] = (),
     out: str | Path | None = None,
@@ -62,7 +64,12 @@ def compare(
         attacks: by default the settings' attack, or else `auto`.
         seeds: a count, or a list.
         metric: what is ranked.
-        tune: whether to tune each rule first. Giving `rates` or `radii` to try implies it.
+        tune: whether to tune each rule's rate and radius first. The next four imply it.
+        search: further dotted keys to tune, or other values for those two. Each has one value, a
+            list, or a range such as `{"low": 0.01, "high": 1}`.
+        trials: how many recipes each rule tries.
+        rates: a list for the rate, as in `search`.
+        radii: a list for the radius.
         out: a folder in which to keep the runs and the reports.
         axes: values for further dotted keys. Each combination has its own rows.
 
@@ -81,7 +88,8 @@ def compare(
     if attacks is None:
         attacks = named_or_auto([v for key, v in settings.items() if canonical(key) == "attack"])
     listed = [[specs] if isinstance(specs, str) else specs for specs in (strategies, attacks)]
-    grid = Grid(rates, radii) if tune or rates or radii else None
+    is_tuned = tune or search or trials is not None or rates or radii
+    tuning = Tuning.of(search, rates, radii, trials) if is_tuned else None
     with anchored(), ExitStack() as stack:
         if tensorboard and not out:
             raise ConfigError("tensorboard writes to the result folder: give `out`")
@@ -94,7 +102,7 @@ def compare(
         design = Comparison(Sweep(settings=settings, axes=further, seeds=seeds), *listed)
         store = Store(Path(out or stack.enter_context(TemporaryDirectory())))
         runtime = Runtime.of(engine, device, threads, ray, gpus, tensorboard)
-        outcome = run(design, grid, metric, store, runtime, jobs)
+        outcome = run(design, tuning, metric, store, runtime, jobs)
         runs = outcome.table()
         if layout.stored(runs).empty:
             raise ClientError(next(iter(outcome.failures.values())))
@@ -106,70 +114,65 @@ def compare(
         return report.leaderboard(outcome)
 
 
-def plan(comparison: Comparison, grid: Grid | None, metric: str | None) -> list[Cell | Broken]:
-    """As many runs as `run` will do, of the same sizes."""
+def plan(comparison: Comparison, tuning: Tuning | None, metric: str | None) -> list[Cell | Broken]:
+    """About as many runs as `run` will do, of the same sizes."""
     entries: list[Cell | Broken] = []
     for _, design in comparison.designs:
-        if grid is not None:
-            design = design.for_tuning()
-            entries += Search(design, grid).first_trials()
-        entries += design.plan()
+        if tuning:
+            entries += first_runs(for_trials := design.for_trials(), tuning.searches(for_trials))
+        entries += (design.with_validation() if tuning else design).plan()
     _check_metric(metric or comparison.plot.metric, entries)
     return entries
 
 
 def run(
     comparison: Comparison,
-    grid: Grid | None,
+    tuning: Tuning | None,
     metric: str | None,
     store: Store,
     runtime: Runtime,
     jobs: int | None,
 ) -> Outcome[ComparisonStudy]:
-    """Tune each rule if there is a `grid`, and then train every cell."""
-    metric = metric or comparison.plot.metric
-    designs = [
-        (where, design.for_tuning() if grid else design) for where, design in comparison.designs
-    ]
+    """Tune each rule, if that is asked for, and then train every cell."""
+    designs = [(where, d.with_validation() if tuning else d) for where, d in comparison.designs]
     planned = [design.plan() for _, design in designs]
-    directions = _check_metric(metric, [cell for cells in planned for cell in runnable(cells)])
     study = ComparisonStudy(
-        metric=metric,
-        settings=report.describe(comparison.base.settings),
-        averages="average_last"
-        not in map(canonical, [*comparison.base.settings, *comparison.base.axes]),
-        files=(TRIALS,) if grid else (),
-        rising=tuple(name for name, higher in directions.items() if higher),
-        undirected=tuple(name for name, higher in directions.items() if higher is None),
+        **terms(comparison.base, metric, [cell for cells in planned for cell in runnable(cells)]),
+        files=(TRIALS,) if tuning else (),
         plot=comparison.plot.given,
     )
-    entries, parts, tried = [], [], []
-
-    def train(where: Mapping[str, Any], trials: list[Cell | Broken]) -> pd.DataFrame:
-        outcome = run_cells(_at(where, trials), store, runtime, jobs, study, indexed=False)
-        tried.append(endings.judged(outcome).drop(columns=endings.GAIN))
-        tables.write_csv(pd.concat(tried), store.folder / TRIALS)
-        return tried[-1]
-
-    for (where, design), cells in zip(designs, planned, strict=True):
-        choices: dict[str, Choice] = {}
-        at_an_end: list[str] = []
-        if grid is not None:
-            search = Search(design, grid)
+    entries, parts, trials = [], [], Trials(store, runtime, jobs, study)
+    searches = [tuning.searches(design.for_trials()) if tuning else [] for _, design in designs]
+    for (where, design), cells, own in zip(designs, planned, searches, strict=True):
+        if own:
+            trials.where = where
             with metrics.higher_is_better(study.rising):
-                choices = search.run(partial(train, where), metric)
-            cells, at_an_end = design.plan(choices), search.at_an_end(choices)
-        entries += _at(where, cells)
+                Tuner(design.for_trials(), own, trials, study.metric).run()
+        chosen = {search: search.best for search in own if search.best}
+        cells = design.plan({c.row: c.recipe for c in chosen.values()}) if chosen else cells
+        entries += at(where, cells)
         board = Board(
             where=dict(where),
-            tuned={strategy: asdict(choice) for strategy, choice in choices.items()},
-            at_an_end=tuple(at_an_end),
+            tuned={candidate.row: shown(candidate.recipe) for candidate in chosen.values()},
+            at_an_end=tuple(s.row for s, c in chosen.items() if s.space.at_an_end(c.proposed)),
             blind=tuple({c.coordinates["attack"]: 0 for c in runnable(cells) if _is_blind(c)}),
             auto=design.suite.version,
             skipped=design.suite.skipped,
         )
         parts.append(board)
     return run_cells(entries, store, runtime, jobs, replace(study, parts=tuple(parts)))
+
+
+def terms(base: Sweep, metric: str | None, cells: Sequence[Cell | Broken]) -> dict[str, Any]:
+    """The fields of a `JudgedStudy`: how the runs of these settings are to be ranked."""
+    directions = _check_metric(metric := metric or base.metric, cells)
+    return {
+        "metric": metric,
+        "settings": report.describe(base.settings),
+        "averages": "average_last" not in map(canonical, [*base.settings, *base.axes]),
+        "rising": tuple(name for name, higher in directions.items() if higher),
+        "undirected": tuple(name for name, higher in directions.items() if higher is None),
+    }
 
 
 def _check_metric(metric: str | None, entries: Sequence[Cell | Broken]) -> dict[str, bool | None]:
@@ -184,10 +187,6 @@ def _check_metric(metric: str | None, entries: Sequence[Cell | Broken]) -> dict[
                 f"to rank by {metric!r}, give it the attribute higher_is_better, True or False"
             )
     return directions
-
-
-def _at(where: Mapping[str, Any], entries: Sequence[Cell | Broken]) -> list[Cell | Broken]:
-    return [replace(entry, coordinates={**where, **entry.coordinates}) for entry in entries]
 
 
 def _is_blind(cell: Cell) -> bool:

@@ -16,6 +16,7 @@ RISK = 0.01
 def rule_in_effect(rule: Rule, population: Population, rounds: int) -> Rule:
     """The rule with its f. One that the rule cannot bear falls as far as the mean count."""
     sampled, poisons = population.sampled, population.poisons
+    rule = rule.for_rows(population.rows)
     if population.placed or not (sampled and population.draws_attackers):
         return rule.with_default_f(population.placed or poisons)
     low = math.ceil(sampled * Fraction(poisons, population.total))

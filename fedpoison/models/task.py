@@ -52,10 +52,10 @@ class LearningTask:
         return Options(loss=self.loss, buffers=buffers, start=start)
 
     def build(self, seed: int, device: torch.device) -> Learner:
-        options = replace(self.options, normalization=self._normalization(seed), kept=self.kept)
+        options = replace(self.options, normalization=self.normalization(seed), kept=self.kept)
         return self.model.build(self.data, seed, self.dtype, device, options)
 
-    def _normalization(self, seed: int) -> Normalization | None:
+    def normalization(self, seed: int) -> Normalization | None:
         """Nothing is learnt from the validation data."""
         if not self.normalize:
             return None

@@ -38,6 +38,8 @@ class Report:
     figures: Mapping[str, Figure] = field(default_factory=dict)
     sheets: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     kept: Sequence[str] = ()
+    findings: Sequence[str] = ()  # in plain words, before all else
+    listings: Mapping[str, str] = field(default_factory=dict)  # by the name of their file
 
 
 @style.styled()
@@ -63,7 +65,10 @@ def publish(report: Report, outcome: Outcome[Any]) -> list[str]:
         files += style.save(figure, folder, name)
     several = len(summaries) > 1
     texts = {
-        "table.md": "\n\n".join(map(Table.markdown, summaries)),
+        "table.md": "\n\n".join(
+            [*map(tables.as_markdown, report.findings), *map(Table.markdown, summaries)]
+        ),
+        **report.listings,
         "table.tex": "\n\n".join(table.latex(titled=several) for table in summaries),
     }
     for place, table in enumerate(summaries[:_MAX_APART] if several else (), 1):
@@ -78,6 +83,8 @@ def publish(report: Report, outcome: Outcome[Any]) -> list[str]:
     templates = Environment(loader=PackageLoader("fedpoison", "reports"), autoescape=True)
     page = templates.get_template("page.html").render(
         title=report.title,
+        findings=report.findings,
+        listings=report.listings,
         tables=[*summaries, *by_source],
         figures={name: _embedded(folder / f"{name}.png") for name in [*kept, *figures]},
         failures=dict.fromkeys(outcome.failures.values()),

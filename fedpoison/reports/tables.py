@@ -65,7 +65,7 @@ class Table:
     def markdown(self) -> str:
         header, *rows = (
             [
-                f"**{_markdown(c)}**" if (i, j) in self.strong else _markdown(c)
+                f"**{as_markdown(c)}**" if (i, j) in self.strong else as_markdown(c)
                 for j, c in enumerate(row)
             ]
             for i, row in enumerate([self.header, *self.rows], start=-1)
@@ -73,7 +73,7 @@ class Table:
         rule = [":--", *["--:"] * (len(header) - 1)]
         lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
         return "\n\n".join(
-            [_markdown(self.title), "\n".join(lines), *map(_markdown, self.footnotes)]
+            [as_markdown(self.title), "\n".join(lines), *map(as_markdown, self.footnotes)]
         )
 
     def latex(self, *, titled: bool = False) -> str:
@@ -89,7 +89,8 @@ class Table:
         return "\n".join([*comments, r"% Needs \usepackage{booktabs}.", *title * titled, body])
 
 
-def _markdown(text: str) -> str:
+def as_markdown(text: str) -> str:
+    """On one line, with nothing that Markdown would act on."""
     return re.sub(r"[\\`*_\[\]<>|&#~$!]", r"\\\g<0>", " ".join(text.split()))
 
 

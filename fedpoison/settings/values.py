@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PlainValidator,
     TypeAdapter,
     ValidationError,
 )
@@ -62,6 +63,18 @@ def percent(given: object) -> Fraction | None:
     """The share that text such as "2.5%" stands for."""
     found = isinstance(given, str) and re.fullmatch(_PERCENT, given)
     return Fraction(found[1]) / 100 if found else None
+
+
+def _count_or_percent(given: Any) -> int | str:
+    if (share := percent(given)) is not None and share < 1:
+        return "".join(given.split())
+    if (isinstance(given, str) and "%" in given) or (isinstance(given, float) and 0 < given < 1):
+        raise ValueError(f"give a count, or a share under 100% such as '20%', not {given!r}")
+    return _COUNT.validate_python(given)
+
+
+_COUNT: TypeAdapter[int] = TypeAdapter(Count)
+CountOrPercent = Annotated[int | str, PlainValidator(_count_or_percent)]
 
 
 def spelling(name: object) -> str:

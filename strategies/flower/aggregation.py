@@ -30,6 +30,7 @@ from fedpoison.strategies.flower.replies import (
     sift,
     the_record,
 )
+from fedpoison.strategies.flower.server_optimizer import ServerSettings
 from fedpoison.strategies.rule import Rule, each_f
 from fedpoison.strategies.tools.screening import completed
 from fedpoison.training.reply import LOSS
@@ -65,6 +66,7 @@ class RobustAggregation:
         evaluate: Evaluate | None,
         module: nn.Module | None,
         buffers: Collection[str | int] | None,
+        stepping: ServerSettings,
         sampling: Mapping[str, Any],
     ) -> None:
         self.rule = Rule.resolve(rule)
@@ -76,6 +78,7 @@ class RobustAggregation:
         self._min_replies, self._seed = min_replies, seed
         self._sizes, self._evaluate = sizes, evaluate
         self._module, self._buffers = module, buffers
+        self._stepping, self._optimizer = stepping, stepping.started()
         self._asked: list[int] = []
         self._connected = 0
         self._state: Any = None
@@ -90,7 +93,7 @@ class RobustAggregation:
         form = [(key, array.shape, array.dtype) for key, array in model.items()]
         if round == 1 or form != self._form:
             self._roles = roles.found(model, self._module, self._buffers)
-            self._form, self._kept = form, set()
+            self._form, self._kept, self._optimizer = form, set(), self._stepping.started()
         self._expected = returned.Expected(model, self._roles, list(self._shared(arrays)))
         self._layers = Layers(model, self._roles.weights)
 
@@ -114,7 +117,7 @@ class RobustAggregation:
         if asked < (self._min_replies or 0):
             return f"min_replies = {self._min_replies}"
         try:
-            self.rule.check(asked)
+            self.rule.for_rows(asked).check(asked)
         except ValueError as error:
             return str(error)
         return None
@@ -145,7 +148,7 @@ class RobustAggregation:
     def _evaluated(self, round: int, answers: Iterable[Answer]) -> MetricRecord:
         """Nothing unless the replies are a quorum, in which f attackers are a minority."""
         valid = sift(answers, self._asked, lambda _, content: content, round, self.refused).valid
-        f = max(each_f(self.rule), default=0)
+        f = max(each_f(self.rule.for_rows(len(self._asked))), default=0)
         needed = max(quorum(len(self._asked), self._min_replies), 2 * f + 1)
         if round == self._stayed_in or len(valid) < min(needed, len(self._asked)):
             return MetricRecord()
@@ -196,7 +199,8 @@ class RobustAggregation:
         sizes = self._sizes_of(valid)
         context = self._context(nodes, sizes, round, len(sifted.faulty))
         context = context.with_senders(context.ids, sizes, **self._losses_of(valid))
-        taken = step.of_weights(self.rule, self._layers, models, self._state, context)
+        rule = self.rule.for_rows(len(self._asked))
+        taken = step.of_weights(rule, self._layers, models, self._state, context, self._optimizer)
         if taken is None:
             _stays(round, f"{len(nodes)} valid replies are too few for {self.rule.title}")
             return None
@@ -210,7 +214,7 @@ class RobustAggregation:
         self._state, self._kept = taken.state, kept
         model = {**ours, **taken.arrays, **unchanged}
         for key in own_roles.buffers:
-            model[key] = step.of_buffer(self.rule, key, ours[key], own_roles, models, sizes)
+            model[key] = step.of_buffer(rule, key, ours[key], own_roles, models, sizes)
         return model | {key: model[first] for key, first in own_roles.ties.items()}
 
     def _sizes_of(self, valid: Iterable[Valid]) -> Tensor | None:

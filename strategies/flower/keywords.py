@@ -31,7 +31,7 @@ def check_needs(
             "node id, or 'claimed' to trust the replies"
         )
     try:
-        rule.check(_SOME_NODES)
+        rule.for_rows(_SOME_NODES).check(_SOME_NODES)
     except Unusable:
         raise
     except ValueError:  # each round checks its own count
@@ -49,7 +49,7 @@ def check_values(
             f"{aggregators[0]} would trust the clients: leave it out, and metrics take the median"
         )
     if "f" in sampling:
-        raise ConfigError(f"f belongs to the rule, as in {strategy}(CwTM(f=2))")
+        raise ConfigError(f"f belongs to the rule, as in {strategy}(CwTM(f=2)) or 'cwtm(f=20%)'")
     if not isinstance(module, nn.Module | None):
         raise ConfigError(f"module must be a torch module, not {type(module).__name__}")
     if isinstance(buffers, str):

@@ -27,6 +27,7 @@ from fedpoison.strategies.flower.aggregation import RobustAggregation, Sizes
 from fedpoison.strategies.flower.arrays import described
 from fedpoison.strategies.flower.first_model import median_of_clients
 from fedpoison.strategies.flower.replies import Answer, as_float
+from fedpoison.strategies.flower.server_optimizer import ServerSettings
 from fedpoison.strategies.rule import Rule
 
 Order = TypeVar("Order")
@@ -52,6 +53,9 @@ class LegacyRobustStrategy(RobustAggregation, Strategy):
         self,
         rule: Rule | str,
         *,
+        optimizer: Any = None,
+        ridge: float = 0.0,
+        rounds: int | None = None,
         min_replies: int | None = None,
         seed: int = 0,
         sizes: Sizes | None = None,
@@ -61,7 +65,10 @@ class LegacyRobustStrategy(RobustAggregation, Strategy):
         **sampling: Any,
     ) -> None:
         on_record = None if evaluate is None else partial(_on_arrays, evaluate)
-        super().__init__(rule, min_replies, seed, sizes, on_record, module, buffers, sampling)
+        stepping = ServerSettings(optimizer=optimizer, ridge=ridge, rounds=rounds)
+        super().__init__(
+            rule, min_replies, seed, sizes, on_record, module, buffers, stepping, sampling
+        )
         self._sampler = FedAvg(**sampling)
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters | None:

@@ -16,6 +16,7 @@ from fedpoison.errors import ConfigError
 from fedpoison.strategies.flower.aggregation import RobustAggregation, Sizes
 from fedpoison.strategies.flower.evaluator import Evaluate
 from fedpoison.strategies.flower.replies import answers, attributed
+from fedpoison.strategies.flower.server_optimizer import ServerSettings
 from fedpoison.strategies.rule import Rule
 
 
@@ -30,10 +31,12 @@ class RobustStrategy(RobustAggregation, Strategy):
     to trust the replies. One that tries models gets `evaluate`, a function from an ArrayRecord to
     its (loss, outputs) on the server's data. A participant's id is its node's, and `rejected` lists
     each (round, node) that the rule excluded. `weights[round][node]` is a node's part in the
-    aggregate. Other keywords are FedAvg's, for sampling and for the records' keys.
+    aggregate. `optimizer` and `ridge` are as an experiment's, and a schedule needs the `rounds`. By
+    default the model moves by the aggregate. Other keywords are FedAvg's, for sampling and for the
+    records' keys.
 
     Examples:
-        >>> strategy = RobustStrategy("nnm+cwtm(f=2)", fraction_train=0.5)
+        >>> strategy = RobustStrategy("nnm+cwtm(f=20%)", optimizer={"lr": 0.5}, fraction_train=0.5)
     """
 
     _fraction, _fewest = "fraction_train", "min_train_nodes"
@@ -42,6 +45,9 @@ class RobustStrategy(RobustAggregation, Strategy):
         self,
         rule: Rule | str,
         *,
+        optimizer: Any = None,
+        ridge: float = 0.0,
+        rounds: int | None = None,
         min_replies: int | None = None,
         seed: int = 0,
         sizes: Sizes | None = None,
@@ -50,7 +56,10 @@ class RobustStrategy(RobustAggregation, Strategy):
         buffers: Collection[str | int] | None = None,
         **sampling: Any,
     ) -> None:
-        super().__init__(rule, min_replies, seed, sizes, evaluate, module, buffers, sampling)
+        stepping = ServerSettings(optimizer=optimizer, ridge=ridge, rounds=rounds)
+        super().__init__(
+            rule, min_replies, seed, sizes, evaluate, module, buffers, stepping, sampling
+        )
         self._sampler = FedAvg(**sampling)
         self._size_key = self._sampler.weighted_by_key
         self._sent: list[Message] = []

@@ -12,6 +12,7 @@ from fedpoison.gradients import Dense
 from fedpoison.strategies.context import Context
 from fedpoison.strategies.flower.layers import Arrays, Layers, as_real
 from fedpoison.strategies.flower.roles import Roles
+from fedpoison.strategies.flower.server_optimizer import ServerOptimizer
 from fedpoison.strategies.rule import Rule
 from fedpoison.strategies.shuffling import apply_blindly
 from fedpoison.strategies.tools.buffers import combined
@@ -29,7 +30,12 @@ class Step(NamedTuple):
 
 
 def of_weights(
-    rule: Rule, layers: Layers, models: Sequence[Arrays], state: Any, context: Context
+    rule: Rule,
+    layers: Layers,
+    models: Sequence[Arrays],
+    state: Any,
+    context: Context,
+    optimizer: ServerOptimizer | None,
 ) -> Step | None:
     """None if the models, whose changes must be finite, are too few for the rule.
 
@@ -40,16 +46,26 @@ def of_weights(
         width = max(1, _SPAN_ENTRIES // len(models))
     else:
         context = replace(context, parameters=layers.flat())
-    arrays, parts = layers.empty(), []
+    arrays, parts, spans = layers.empty(), [], []
     for start in range(0, layers.dim, width):
         rows = Dense(layers.changes(models, span := slice(start, start + width)))
         rows._known_finite = True
         if (result := apply_blindly(rule, rows, state, context)) is None:
             return None
-        layers.write(result.vector, arrays, span)
+        if optimizer:
+            spans.append(result.vector)
+        else:
+            layers.write(result.vector, arrays, span)
         if (weights := result._weights_or_shares(len(models))) is not None:
             parts.append(weights * (rows.dim / layers.dim))
     assert result is not None
+    if optimizer:
+        aggregate = torch.cat(spans)  # which must not reach its state unless it is finite
+        is_finite = aggregate.isfinite().all()
+        model = (
+            optimizer.stepped(layers.flat(), aggregate, context.round) if is_finite else aggregate
+        )
+        arrays = layers.named(model)
     return Step(arrays, result.state, torch.stack(parts).sum(0) if parts else None, result.rejected)
 
 

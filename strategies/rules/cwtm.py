@@ -28,4 +28,4 @@ class CwTM(TolerantRule):
         return order.force(honest, round(poisons), wanted, floor, self.tolerated)
 
     def _threshold(self, chunks: Chunks, floor: Floor | None) -> Threshold:
-        return Threshold(order_thresholds.against_trimming(chunks, self.f))
+        return Threshold(order_thresholds.against_trimming(chunks, self._count))

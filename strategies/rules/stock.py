@@ -159,7 +159,7 @@ class _Adopted(_TolerantStock):
         if not isinstance(self.source, type):
             return deepcopy(self.source)
         takes_f = "num_malicious_nodes" in inspect.signature(self.source).parameters
-        assumed = {"num_malicious_nodes": self.f} if takes_f and self.f is not None else {}
+        assumed = {"num_malicious_nodes": self.f} if takes_f and isinstance(self.f, int) else {}
         return self.source(**assumed | self.keywords)
 
 
@@ -170,4 +170,4 @@ def krum_f(rule: Rule) -> int | None:
 
         scores = issubclass(rule.code, MultiKrum | Bulyan)  # Krum is a MultiKrum
         return rule._made().num_malicious_nodes if scores else None
-    return rule.f if isinstance(rule, FlowerKrum) else None
+    return rule.tolerated if isinstance(rule, FlowerKrum) else None

@@ -30,6 +30,12 @@ VERSION_1 = [
     "persistent(direction=unbalance, blind=True)",
     "poisonedfl",
 ]
+VERSION_2 = [
+    "planned",
+    *(f"persistent(direction={way})" for way in ("unbalance", "signs", "mean")),
+    "planned(blind=True)",
+    "persistent(direction=unbalance, blind=True)",
+]
 MINE = """
 from fedpoison.strategies import Aggregate, Rule
 
@@ -46,8 +52,8 @@ def attacks(board):
 
 def test_auto_is_the_default_and_each_member_runs_by_its_label():
     board = fp.compare(SETTINGS | {"average_last": 1}, "cwtm", seeds=1, jobs=1)
-    assert attacks(board) == VERSION_1
-    assert attacks(board[board["blind"]]) == VERSION_1[4:]
+    assert attacks(board) == VERSION_2
+    assert attacks(board[board["blind"]]) == VERSION_2[4:]
     for cell in board[board["attack"] != "none"].itertuples():
         alone = fp.run(fp.Experiment(**SETTINGS, strategy="cwtm", attack=cell.attack))
         assert cell.mean == alone.metrics["error"]
@@ -60,7 +66,7 @@ def test_the_command_names_the_attack_behind_each_worst_case_and_the_clear_leads
     options = ["--set", "rounds=2", "--set", "data.dim=10", "--jobs", 1, "--out", "out"]
     outcome = cli("compare", "--strategy", "mine.py:Lagging,clipmean(radius=5),cwtm", *options)
     assert outcome.exit_code == 0
-    assert "auto, version 1" in outcome.output
+    assert "auto, version 2" in outcome.output
     runs = pd.read_csv("out/results.csv").pivot(index=["strategy", "attack"], columns="seed")[
         "error"
     ]
@@ -73,7 +79,7 @@ def test_the_command_names_the_attack_behind_each_worst_case_and_the_clear_leads
     assert len(rows) == 3
     for rank, (name, _, informed, _, blind, beaten) in rows.items():
         means = runs.loc[name].mean(axis=1)
-        assert (informed, blind) == (means[VERSION_1[:4]].idxmax(), means[VERSION_1[4:]].idxmax())
+        assert (informed, blind) == (means[VERSION_2[:4]].idxmax(), means[VERSION_2[4:]].idxmax())
         later = [
             r for r in rows if r > rank and stats.ttest_rel(worst[r], worst[rank]).pvalue < 0.05
         ]
@@ -81,7 +87,9 @@ def test_the_command_names_the_attack_behind_each_worst_case_and_the_clear_leads
     assert rows[1][-1] != "none"
 
 
-@pytest.mark.parametrize("name", ["AUTO", "auto(version=1)", {"name": "auto"}, Auto()])
+@pytest.mark.parametrize(
+    "name", ["AUTO(version=1)", {"name": "auto", "version": 1}, Auto(version=1)]
+)
 def test_auto_stands_beside_other_attacks_and_a_member_is_run_once(name):
     board = fp.compare(
         SETTINGS | {"rounds": 1}, "cwtm", ["PoisonedFL", name, "ipm"], seeds=1, jobs=1
@@ -92,7 +100,7 @@ def test_auto_stands_beside_other_attacks_and_a_member_is_run_once(name):
 def test_a_member_that_cannot_apply_is_skipped_by_name_with_the_reason(tmp_path):
     bounded = SETTINGS | {"poison_data": {"box": 1}}
     with pytest.warns(UserWarning, match="auto skipped") as caught:
-        board = fp.compare(bounded, "cwtm", seeds=1, jobs=1, out=tmp_path)
+        board = fp.compare(bounded, "cwtm", "auto(version=1)", seeds=1, jobs=1, out=tmp_path)
     assert attacks(board) == [VERSION_1[4]]
     assert sum("auto skipped" in str(warning.message) for warning in caught) == 5
     assert (
@@ -128,7 +136,7 @@ def test_a_user_s_class_does_not_displace_a_member_and_a_true_target_is_not_blin
     class PoisonedFL(SignFlip):
         pass
 
-    listed = [PoisonedFL, "auto", "mpaf(target=opposite)", "mpaf"]
+    listed = [PoisonedFL, "auto(version=1)", "mpaf(target=opposite)", "mpaf"]
     board = fp.compare(SETTINGS | {"rounds": 1}, "cwtm", listed, seeds=1, jobs=1)
     assert attacks(board) == ["PoisonedFL", *VERSION_1, *listed[2:]]
     assert attacks(board[board["blind"]]) == [*VERSION_1[4:], "mpaf"]

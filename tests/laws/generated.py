@@ -135,6 +135,7 @@ SMALL = {
     "pixels": {"at": VALUES["at"][0]},
     "class-flip": {"target_class": 0},
     "optimal": {"attack": "ipm"},
+    "planned": {"steps": 3, "every": 2},
     "mixed": {"attacks": ("ipm", "label-flip")},
     "noise": {"sigma": 0.01},
     "indices": {"parts": tuple(tuple(range(first, 72, 9)) for first in range(9))},

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Self
 
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import BarColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
 from fedpoison.experiment import Experiment
@@ -13,15 +14,10 @@ from fedpoison.sweeps.plan.sweep import Cell
 _ROUND_OVERHEAD = 500_000  # in gradient entries, which a round handles at about 1 ns each
 
 
-class Bar:
-    """Shown on stderr while it is entered."""
+class _Shown:
+    """On stderr, while it is entered."""
 
-    def __init__(self, cells: Mapping[str, Cell], *, stored: int = 0, what: str = "runs") -> None:
-        runs = {key: cell.experiment for key, cell in cells.items()}
-        self._rounds = {key: cell.rounds for key, cell in cells.items()}
-        self._costs = {key: round_cost(experiment) for key, experiment in runs.items()}
-        self._reached = dict.fromkeys(runs, 0)
-        self._done, self._stored, self._what = 0, stored, what
+    def __init__(self, label: str, total: float, *, shown: bool = True) -> None:
         self._progress = Progress(
             "{task.description}",
             BarColumn(),
@@ -29,11 +25,11 @@ class Bar:
             "spent,",
             TimeRemainingColumn(),
             "left",
-            console=Console(stderr=True),
+            console=Console(stderr=True, quiet=not shown),
             speed_estimate_period=3600,
+            disable=not shown,
         )
-        work = sum(self._rounds[key] * self._costs[key] for key in runs)
-        self._task = self._progress.add_task(self._label(), total=work)
+        self._task = self._progress.add_task(label, total=total)
 
     def __enter__(self) -> Self:
         self._progress.start()
@@ -41,6 +37,33 @@ class Bar:
 
     def __exit__(self, *_: object) -> None:
         self._progress.stop()
+
+
+class Tally(_Shown):
+    """Of things that each take about as long."""
+
+    def __init__(self, total: int, what: str) -> None:
+        super().__init__(f"0/{total} {what}", total)
+        self._what = what
+
+    def reach(self, count: int, total: int, remark: str) -> None:
+        label = escape(", ".join(filter(None, [f"{count}/{total} {self._what}", remark])))
+        self._progress.update(self._task, completed=count, total=total, description=label)
+
+
+class Bar(_Shown):
+    """Of runs."""
+
+    def __init__(
+        self, cells: Mapping[str, Cell], *, stored: int = 0, what: str = "runs", shown: bool = True
+    ) -> None:
+        runs = {key: cell.experiment for key, cell in cells.items()}
+        self._rounds = {key: cell.rounds for key, cell in cells.items()}
+        self._costs = {key: round_cost(experiment) for key, experiment in runs.items()}
+        self._reached = dict.fromkeys(runs, 0)
+        self._done, self._stored, self._what = 0, stored, what
+        work = sum(self._rounds[key] * self._costs[key] for key in runs)
+        super().__init__(self._label(), work, shown=shown)
 
     def reach(self, key: str, round: int) -> None:
         rounds, self._reached[key] = round - self._reached[key], round

@@ -45,10 +45,12 @@ def run_cells(
     study: Kind = _UNNAMED,  # type: ignore[assignment]
     *,
     indexed: bool = True,
+    shown: bool = True,
 ) -> Outcome[Kind]:
     """By default, with as many jobs as the cores and the memory allow.
 
     If they are `indexed`, these runs become the folder's index, from which its reports are made.
+    Unless they are `shown`, there is no progress bar.
     """
     runnable(plan)
     checkpoint_seconds()
@@ -82,10 +84,11 @@ def run_cells(
             if shared := trunks(missing, store.has_checkpoint):
                 for key in shared:
                     store.set_aside_damaged(key)
-                _carry_out(shared, store, runtime, jobs, Bar(shared, what="shared beginnings"))
+                bar = Bar(shared, what="shared beginnings", shown=shown)
+                _carry_out(shared, store, runtime, jobs, bar)
                 for key in shared:
                     store.drop_checkpoint(key)
-            bar = Bar(missing, stored=len(cells) - len(missing))
+            bar = Bar(missing, stored=len(cells) - len(missing), shown=shown)
             failures |= _carry_out(missing, store, runtime, jobs, bar)
     else:
         _keep_starts(cells.values(), store)

@@ -1,8 +1,8 @@
 """Sweeps that make one figure, from a script or a TOML file."""
 
 import tomllib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ class Scenario:
 
     From the table of results, `draw` may make the figure, and `tabulate` the tables, by title.
     One sweep over strategies and attacks that `is_comparison` is run as by `fedpoison compare`.
+    `search` has values for `compare --tune` and `recommend` to try, by dotted key.
 
     Examples:
         >>> def scenario(quick):  # what a script defines, for `fedpoison run script.py`
@@ -41,6 +42,7 @@ class Scenario:
     draw: Callable[[pd.DataFrame], Any] | None = None
     tabulate: Callable[[pd.DataFrame], Mapping[str, pd.DataFrame]] | None = None
     is_comparison: bool = False
+    search: Mapping[str, Any] = field(default_factory=dict)
     _is_plotted: bool = False  # by a [plot] table or by options, which are then checked
 
     def override(self, key: str, value: Any) -> "Scenario":
@@ -98,11 +100,11 @@ def read_toml(path: Path) -> Scenario:
         raise ConfigError(f"{path} is nested over {parsing.MAX_DEPTH} deep, the limit") from None
     parsing.check_depth(table)
 
-    known = [*Experiment.model_fields, "seeds", "sweep", "plot"]
+    known = [*Experiment.model_fields, "seeds", "sweep", "plot", "search"]
     settings = match_keys(relative_to(path.parent, table), known, "scenario")
     axes, seeds = settings.pop("sweep", {}), settings.pop("seeds", 1)
-    plot = settings.pop("plot", {})
-    for name, given in (("sweep", axes), ("plot", plot)):
+    plot, search = settings.pop("plot", {}), settings.pop("search", {})
+    for name, given in (("sweep", axes), ("plot", plot), ("search", search)):
         if not isinstance(given, dict):
             raise ConfigError(f"{path}: {name} must be a table, under the heading [{name}]")
     sweep = Sweep(settings=settings, seeds=seeds)
@@ -115,13 +117,16 @@ def read_toml(path: Path) -> Scenario:
         if canonical(key) == "data.path" and is_table(settings.get("data")):
             values = relative_to(path.parent, values, TABLE_PATH)
         sweep = sweep.override(key, values)
-    return Scenario(panels=[sweep], title=path.stem).plotted(Plot(**plot))
+    searched = dict(_flattened(search, until={"low", "high", "name"}))
+    return Scenario(panels=[sweep], title=path.stem, search=searched).plotted(Plot(**plot))
 
 
-def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads `model.dim = […]` as a nested table unless the key is quoted."""
+def _flattened(
+    table: Mapping[str, Any], prefix: str = "", until: Set[str] = frozenset()
+) -> Iterator[tuple[str, Any]]:
+    """TOML reads `model.dim = […]` as a nested table. One with a key of `until` is a value."""
     for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
+        if isinstance(value, dict) and not until & {*map(canonical, value)}:
+            yield from _flattened(value, f"{prefix}{key}.", until)
         else:
             yield prefix + key, value

@@ -191,9 +191,17 @@ class Sweep:
         """Of that point alone."""
         return replace(self, settings=_assigned(self.settings, self.changes(point)), axes={})
 
+    def settings_with(self, changes: Mapping[str, Any]) -> Mapping[str, Any]:
+        """With these dotted keys changed."""
+        return _assigned(self.settings, changes)
+
+    def seed_at(self, index: int, start: int) -> int:
+        """A count of seeds begins at `start`."""
+        return start + index if isinstance(self.seeds, int) else self.seeds[index]
+
     def experiment(self, point: Mapping[str, Any], **changes: Any) -> Experiment:
         """The one at a point, with further changes."""
-        made = Experiment(**_assigned(self.settings, changes | self.changes(point))).refreshed()
+        made = Experiment(**self.settings_with(changes | self.changes(point))).refreshed()
         if self.check:
             self.check(made)
         return made
@@ -202,8 +210,7 @@ class Sweep:
         self, coordinates: dict[str, Any], first: Experiment | ConfigError, index: int
     ) -> Cell | Broken:
         """The run with the seed at this index."""
-        start = getattr(first, "seed", 0)
-        seed = start + index if isinstance(self.seeds, int) else self.seeds[index]
+        seed = self.seed_at(index, getattr(first, "seed", 0))
         if isinstance(first, ConfigError):
             return Broken({**coordinates, "seed": seed}, first)
         experiment = first.replace(seed=seed)

@@ -15,6 +15,7 @@ _FIGURES = (
 )
 _WRITTEN = {
     *(INDEX, "report.html", "table.md", "table.tex", "references.bib"),
+    *("recommended.toml", "recommended.py"),
     *(f"{name}.csv" for name in ("results", "leaderboard", "tuning", "certificate", "fit")),
     *(f"{name}.{kind}" for name in _FIGURES for kind in ("png", "pdf")),
 }

@@ -10,7 +10,7 @@ TRIALS = "tuning.csv"
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
-    """A set of runs is a `SweepStudy` or a `ComparisonStudy`. These facts are of both."""
+    """The facts that every kind of study has."""
 
     command: str = "not recorded"
     settings: dict[str, str] | None = None  # as text
@@ -40,7 +40,7 @@ class Board:
     """One point of a comparison's further axes."""
 
     where: dict[str, Any] = field(default_factory=dict)
-    tuned: dict[str, dict[str, float | None]] = field(default_factory=dict)  # by strategy
+    tuned: dict[str, dict[str, Any]] = field(default_factory=dict)  # by strategy
     at_an_end: tuple[str, ...] = ()  # strategies whose choice is at an end of what was tried
     blind: tuple[str, ...] | None = None  # attacks
     auto: int | None = None  # the suite's version
@@ -49,15 +49,34 @@ class Board:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ComparisonStudy(Study):
+class JudgedStudy(Study):
     """`rising` are the user's metrics of which more is better. `undirected` ones do not say."""
 
-    kind: Literal["comparison"] = "comparison"
-    parts: tuple[Board, ...] = ()
     metric: str | None = None
     averages: bool = True  # whether an unconverged run counts by its last fifth
     rising: tuple[str, ...] = ()
     undirected: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecommendationStudy(JudgedStudy):
+    """Its runs are of named recipes. Each dict has some of those names, with what each changes."""
+
+    kind: Literal["recommendation"] = "recommendation"
+    recipe: dict[str, str] = field(default_factory=dict)  # the recommended one's keys, as text
+    undone: dict[str, str] = field(default_factory=dict)  # the choice that is taken back
+    sizes: dict[str, int] = field(default_factory=dict)  # the model's count of parameters
+    attackers: dict[str, int] = field(default_factory=dict)  # their number
+    notes: tuple[str, ...] = ()
+    listings: dict[str, str] = field(default_factory=dict)  # by the name of their file
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonStudy(JudgedStudy):
+    """Rules against attacks."""
+
+    kind: Literal["comparison"] = "comparison"
+    parts: tuple[Board, ...] = ()
     plot: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -65,8 +84,8 @@ class ComparisonStudy(Study):
         return any(board.where for board in self.parts)
 
 
-_EITHER: TypeAdapter[Study] = TypeAdapter(
-    Annotated[SweepStudy | ComparisonStudy, Field(discriminator="kind")]
+_ANY: TypeAdapter[Study] = TypeAdapter(
+    Annotated[SweepStudy | ComparisonStudy | RecommendationStudy, Field(discriminator="kind")]
 )
 
 
@@ -74,4 +93,4 @@ def study_of(stored: dict[str, Any]) -> Study:
     """From an index. A comparison with one board may have that board's facts beside its own."""
     parts = stored.get("parts", [stored])
     tuned = [TRIALS] if any(part.get("tuned") for part in parts) else []  # format 1 left it unnamed
-    return _EITHER.validate_python({"files": tuned, **stored, "parts": parts})
+    return _ANY.validate_python({"files": tuned, **stored, "parts": parts})
