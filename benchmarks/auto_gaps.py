@@ -5,6 +5,7 @@ Runs are kept in results/auto-gaps, so it goes on from where it stopped.
 
 import argparse
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,13 @@ import pandas as pd
 import fedpoison as fp
 from benchmarks import auto_tasks
 from fedpoison.clients.attacks.auto import Auto
-from fedpoison.comparison.design import Comparison
+from fedpoison.comparison.design import Design
 from fedpoison.comparison.endings import judged
 from fedpoison.reports.estimates import Estimate
 from fedpoison.settings.keys import show
 from fedpoison.sweeps import Sweep
 from fedpoison.sweeps.execute.runner import run_cells
+from fedpoison.sweeps.plan.sweep import Broken, Cell
 from fedpoison.sweeps.store.runs import Runtime, Store
 from fedpoison.sweeps.store.study import ComparisonStudy
 
@@ -28,22 +30,35 @@ ATTACKS = [
     *("sign-flip", "ipm", "alie", "min-max", "min-sum", "mimic", "gradient-ascent", "fang"),
     *("optimal+alie", "optimal+ipm", "agr-tailored", "mpaf", "gaussian", "label-flip"),
 ]
+SLOW = ["stationary", "takeover"]  # which get more seeds only where they lead on the first
 ALLOWED = 0.01
 
 
 def accuracies(name: str, task: dict[str, Any], seeds: int) -> pd.DataFrame:
     """As a comparison judges them: a row for each rule and attack, and a column for each seed."""
     settings = {"evaluate_every": task["rounds"] // 10, "diagnostics": False} | task
-    ((_, design),) = Comparison(
-        Sweep(settings=settings, seeds=seeds), auto_tasks.RULES, ATTACKS
-    ).designs
-    runtime = Runtime.of("local", "cpu", 1, None, 0, False)
+    design = Design(Sweep(settings=settings, seeds=seeds), auto_tasks.RULES, ATTACKS + SLOW, {})
     plan = [cell for cell in design.plan() if cell.coordinates["attack"] != "none"]
-    runs = judged(run_cells(plan, Store(FOLDER / name), runtime, None, ComparisonStudy()))
+
+    def table(again: Collection[tuple[str, str]]) -> pd.DataFrame:
+        def is_due(strategy: str, attack: str, seed: int) -> bool:
+            return attack not in SLOW or not seed or (strategy, attack) in again
+
+        return _trained([cell for cell in plan if is_due(**cell.coordinates)], FOLDER / name)
+
+    first = table(())[0].unstack()
+    leads = first[SLOW].rsub(first[[*map(show, Auto().members)]].min(axis=1), axis=0).stack()
+    return table(leads.index[leads > ALLOWED]).dropna()
+
+
+def _trained(plan: list[Cell | Broken], folder: Path) -> pd.DataFrame:
+    """A cell in which every seed diverged counts as 0."""
+    runtime = Runtime.of("local", "cpu", 1)
+    runs = judged(run_cells(plan, Store(folder), runtime, None, ComparisonStudy()))
     runs = runs[runs["status"] != "undelivered"]
-    table = runs.pivot(index=["strategy", "attack"], columns="seed", values="accuracy").dropna()
+    table = runs.pivot(index=["strategy", "attack"], columns="seed", values="accuracy")
     lost = (runs["status"] == "diverged").groupby([runs["strategy"], runs["attack"]]).all()
-    return table.mask(lost.reindex(table.index), 0.0, axis=0)
+    return table.mask(lost.reindex(table.index), 0 * table, axis=0)
 
 
 def gaps(table: pd.DataFrame) -> pd.DataFrame:

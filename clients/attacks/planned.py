@@ -17,6 +17,8 @@ from fedpoison.settings import Iterations, Positive, PositiveCount
 from fedpoison.strategies import Rule
 
 _BATCHES = 8
+_STEPS, _LINEAR_STEPS = 40, 120  # a network's training is chaotic, so far derivatives are noise
+_MOST_NUMBERS = 1 << 27  # in the models of a rollout, which are all kept
 _PLAN_MEMORY, _BIAS_MEMORY = 0.75, 0.8  # from plan to plan, and from round to round
 _FEWEST_ROUNDS = 10  # that it looks ahead, even as the run ends
 _BLIND_SCALE, _BLIND_SHARE = 1.0, 0.25  # the latter is what it assumes to get through
@@ -30,10 +32,11 @@ def _optional(spec: Any) -> Attack | None:
 class Planned(Attack):
     """Push the model the way that will have done the most harm some rounds later.
 
-    `every` so many rounds it simulates `steps` steps of training on batches of its own data, with
-    the bias that the rule has been letting through. It differentiates the final accuracy by that
-    bias, and pushes along the result as `persistent` does. `blind` attackers do not probe, and
-    take a `scale` of 1. `planned+backdoor` plans for a backdoor's success after the attack ends.
+    `every` so many rounds it simulates `steps` steps of training on its own data, with the bias that
+    the rule has been letting through: by default 40, or 120 for a linear model. It differentiates
+    the final accuracy by that bias, and pushes along the result as `persistent` does. `blind`
+    attackers do not probe, and take a `scale` of 1. `planned+backdoor` plans for a backdoor's
+    success after the attack has ended.
     """
 
     name = "planned"
@@ -42,7 +45,7 @@ class Planned(Attack):
     blind: bool = False
     scale: Positive | None = None
     every: PositiveCount = 10
-    steps: Iterations = 40
+    steps: Iterations | None = None
     batch: PositiveCount = 128
 
     @property
@@ -116,7 +119,9 @@ class Planned(Attack):
     def _horizon(self, view: View) -> tuple[int, int]:
         """The attacked rounds to simulate, and all of them."""
         training = view.training
-        most = max(2, self.steps // min(training.local_steps, MOST_LOCAL_STEPS))
+        is_linear = sum(len(shape) > 1 for shape in view.shapes.values()) == 1
+        usual = min(_LINEAR_STEPS if is_linear else _STEPS, _MOST_NUMBERS // len(view.parameters))
+        most = max(2, (self.steps or usual) // min(training.local_steps, MOST_LOCAL_STEPS))
         after = min(training.rounds - training.last_attacked, most // 2)
         left = training.last_attacked - view.round + 1
         attacked = min(most - after, max(left, 1 if after else _FEWEST_ROUNDS))
