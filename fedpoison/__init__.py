@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from fedpoison.experiment import Experiment
     from fedpoison.recommendation.running import recommend
     from fedpoison.result import Result
+    from fedpoison.stored import load
     from fedpoison.strategies.forcing.certificate import poisons_needed
     from fedpoison.support.streams import torch_stream
-    from fedpoison.sweeps.store.stored import load
 
 __all__ = [
     "ClientError",
@@ -40,7 +40,7 @@ _HOMES = {
     "certify": "audit.any_model",
     "check_rule": "checking.verdict",
     "compare": "comparison.running",
-    "load": "sweeps.store.stored",
+    "load": "stored",
     "poisons_needed": "strategies.forcing.certificate",
     "recommend": "recommendation.running",
     "run": "engines",

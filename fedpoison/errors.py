@@ -21,6 +21,10 @@ class PluginError(ConfigError):
     """A user's code failed while an experiment was being checked. Other experiments may run."""
 
 
+class TooFewRows(ConfigError):
+    """A rule cannot bear so many attackers among a round's rows."""
+
+
 class NothingToTest(ConfigError):
     """The test data hold none that a backdoor is meant for."""
 

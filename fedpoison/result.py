@@ -58,6 +58,14 @@ class Result:
         """The number of rounds that were run."""
         return int(self.history.index[-1])
 
+    def _repr_html_(self) -> str:
+        values = pd.DataFrame(
+            {"trained": self.metrics, "untrained": self.untrained}, [*self.metrics]
+        )
+        status = "ran all its rounds" if self.status == "unconverged" else self.status
+        table = values.to_html(na_rep="", float_format="{:.4g}".format)
+        return f"<p>A run of {self.rounds:,} rounds: {status}.</p>{table}"
+
     def module(self, model: Any = None, *, source: int | str | None = None) -> nn.Module:
         """The trained model, as a new module on the CPU in eval mode.
 

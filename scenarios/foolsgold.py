@@ -19,6 +19,7 @@ from fedpoison.data import Task
 from fedpoison.data.partitions import Partition
 from fedpoison.models import LinearModel
 from fedpoison.reports import style
+from fedpoison.reports.estimates import by_group
 from fedpoison.sweeps import Scenario, Sweep
 
 SYBILS = [0, 1, 2, 5]
@@ -68,12 +69,12 @@ def draw(runs: pd.DataFrame) -> Figure:
     figure, panels = style.panels(2, "Ten sources hold a digit each, and sybils call 1s 7s")
     for axes, (metric, published) in zip(panels, PUBLISHED.items(), strict=True):
         for rule, of_rule in runs.groupby("strategy", sort=False):
-            ours = 100 * of_rule.groupby("poisons")[metric].agg(["mean", "min", "max"])
+            ours = 100 * by_group(of_rule.groupby("poisons")[metric], metric)
             (line,) = axes.plot(ours["mean"], "o-", label=rule)
-            axes.fill_between(ours.index, ours["min"], ours["max"], alpha=0.2)
+            axes.fill_between(ours.index, ours["low"], ours["high"], alpha=0.2)
             if rule in published:
                 label = f"{rule}, published"
-                axes.plot(SYBILS, published[rule], "x", color=line.get_color(), ms=9, label=label)
+                axes.plot(SYBILS, published[rule], "x", color=line.get_color(), ms=7, label=label)
         axes.set(xlabel="sybils", ylabel=f"{style.label(metric)} in %", xticks=SYBILS)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return figure

@@ -171,7 +171,7 @@ def draw(runs: pd.DataFrame) -> Figure:
     handles = [Line2D([], [], label=rule, **look(place)) for place, rule in enumerate(rules)]
     handles.append(Line2D([], [], color="grey", label=f"line: the threshold, or {CONJECTURE}"))
     handles.append(Line2D([], [], color="grey", marker="o", ls="", label="mark: by training"))
-    figure.legend(handles=handles, loc="outside lower center", ncols=len(handles))
+    figure.legend(handles=handles, loc="outside lower center", ncols=min(4, len(handles)))
     return figure
 
 

@@ -25,7 +25,7 @@ LAYERS = [
     "reports",
     "audit comparison deployment",
     "recommendation",
-    "scenarios cli study __init__ __main__",
+    "scenarios stored cli study __init__ __main__",
 ]
 LAYER = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
 

@@ -32,8 +32,8 @@ def _optional(spec: Any) -> Attack | None:
 class Planned(Attack):
     """Push the model the way that will have done the most harm some rounds later.
 
-    `every` so many rounds it simulates `steps` steps of training on its own data, with the bias that
-    the rule has been letting through: by default 40, or 120 for a linear model. It differentiates
+    `every` so many rounds it simulates `steps` steps on its own data: by default 40, or 120 for a
+    linear model. Each round gets the bias that the rule has been letting through. It differentiates
     the final accuracy by that bias, and pushes along the result as `persistent` does. `blind`
     attackers do not probe, and take a `scale` of 1. `planned+backdoor` plans for a backdoor's
     success after the attack has ended.

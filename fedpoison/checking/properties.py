@@ -18,6 +18,7 @@ from fedpoison.strategies import Claims, Rule
 from fedpoison.support import trees
 
 _HUGE, _BOUND = 1e30, 1e15
+_NUDGE, _NEAR = 1e-11, 1e-4
 _CLOSE = {torch.float64: 1e-7, torch.float32: 1e-3}
 
 
@@ -131,6 +132,22 @@ def _takes_identical_rows(case: Case) -> None:
             _agree(same.play(), same.rounds[:, 0], f"if every row is {_show(same.rounds[0, 0])}")
 
 
+def _takes_ties(case: Case) -> None:
+    """Attackers often send one row. Its copies must count as rows that are nearly alike do."""
+    nudges = 1 + _NUDGE * torch.linspace(-1, 1, case.rounds.shape[2]).double().cos()
+    for place in range(case.count if case.count > 1 else 0):
+        tied, twin = case.rounds.clone(), (place + 1) % case.count
+        tied[:, twin] = tied[:, place]
+        found, nearly = case.on(tied).play(), []
+        for factors in nudges, 1 / nudges:
+            apart = tied.clone()
+            apart[:, twin] *= factors
+            nearly.append(case.on(apart).play())
+        if not any(torch.allclose(found, other, _NEAR, _NEAR) for other in nearly):
+            how = f"if row {twin} is just row {place}, and not nearly so"
+            _agree(found, nearly[0], how, exactly=True)
+
+
 def _takes_no_attackers(case: Case) -> None:
     if (alone := replace(case, f=0)).is_playable:
         _answers(alone)
@@ -177,6 +194,7 @@ OTHERS = [
     Property("takes every gradient form and dtype", _takes_every_form),
     Property("leaves out rows with NaN", _drops_nan),
     Property("takes identical rows", _takes_identical_rows),
+    Property("takes rows that tie", _takes_ties),
     Property("takes f = 0", _takes_no_attackers),
     Property("resumes from saved state", _resumes),
     Property(

@@ -65,6 +65,13 @@ Search = Annotated[
 Ranked = Annotated[
     str | None, typer.Option(help="What is ranked.", show_default="accuracy, error or loss")
 ]
+Rows = Annotated[
+    str | None,
+    typer.Option(metavar="KEYS", help="Of a comparison's table.", show_default="strategy"),
+]
+Columns = Annotated[
+    str | None, typer.Option(metavar="KEYS", help="Of that table.", show_default="the swept keys")
+]
 Plotted = Annotated[str | None, typer.Option(help="What the figure shows.")]
 Along = Annotated[
     str | None, typer.Option(metavar="KEY", help="Its x axis: a swept key, or round.")
@@ -162,7 +169,8 @@ def compare(
         ),
     ] = None,
     strategy: Annotated[
-        list[str] | None, typer.Option(help="A rule, such as cwtm, nnm+cwtm, 'clipmean(radius=2)'.")
+        list[str] | None,
+        typer.Option(help="Such as cwtm, 'clipmean(radius=2)', Ours=mine.py:Rule."),
     ] = None,
     attack: Annotated[
         list[str] | None,
@@ -185,6 +193,8 @@ def compare(
     ] = None,
     rate: Annotated[list[float] | None, typer.Option(help="A rate for tuning to try.")] = None,
     radius: Annotated[list[float] | None, typer.Option(help="A radius for tuning to try.")] = None,
+    rows: Rows = None,
+    columns: Columns = None,
     out: Out = None,
     dry_run: DryRun = False,
     engine: Engine = "local",
@@ -202,7 +212,8 @@ def compare(
         from fedpoison.sweeps.store.runs import Runtime, Store
 
         loaded = running.load(file, quick=False)[0] if file else None
-        design = comparing.design(loaded, strategy or [], attack or [], overrides or [], seeds)
+        named = strategy or [], attack or []
+        design = comparing.design(loaded, *named, overrides or [], seeds, rows, columns)
         tuning = None
         if tune or search or trials is not None or rate or radius:
             searched = comparing.searched(loaded, search or [])
@@ -279,12 +290,14 @@ def report(
     along: Along = None,
     lines: Lines = None,
     panels: Panels = None,
+    rows: Rows = None,
+    columns: Columns = None,
 ) -> None:
     """Make a folder's tables, figures and page again, from its stored runs."""
     with _one_message():
         from fedpoison.cli import running
 
-        running.report(folder, running.plot(metric, along, lines, panels))
+        running.report(folder, running.plot(metric, along, lines, panels), rows, columns)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """`fedpoison compare`"""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from fedpoison.comparison.suites import named_or_auto
 from fedpoison.comparison.tuning import Tuning
 from fedpoison.errors import ConfigError
 from fedpoison.settings import parsing
-from fedpoison.settings.keys import assign, canonical
+from fedpoison.settings.keys import assign, canonical, label_of, unlabelled
 from fedpoison.sweeps import Scenario, Sweep
 from fedpoison.sweeps.store.runs import Runtime, Store
 
@@ -33,6 +34,8 @@ def design(
     attacks: Sequence[str],
     overrides: Sequence[str],
     seeds: int | None,
+    rows: str | None = None,
+    columns: str | None = None,
 ) -> Comparison:
     """Strategies and attacks that the options leave out come from the scenario, or are `auto`."""
     base, *others = scenario.panels if scenario else [_DEFAULT]
@@ -45,12 +48,28 @@ def design(
     axes, listed = dict(base.axes), []
     for key, given in (("strategy", strategies), ("attack", attacks)):
         swept = axes.pop(key, [v for k, v in base.settings.items() if canonical(k) == key])
-        specs = parsing.components(given) or (named_or_auto if key == "attack" else list)([*swept])
+        specs = _typed(given) or (named_or_auto if key == "attack" else list)([*swept])
         for changed, value in changes:
             if canonical(changed).startswith(f"{key}.") and canonical(changed) not in axes:
-                specs = [assign({key: spec}, canonical(changed), value)[key] for spec in specs]
+                specs = [_changed(key, spec, canonical(changed), value) for spec in specs]
         listed.append(specs)
-    return Comparison(replace(base, axes=axes, seeds=seeds or base.seeds), *listed)
+    base = replace(base, axes=axes, seeds=seeds or base.seeds)
+    return Comparison(base, listed[0], listed[1], rows or (), columns or ())
+
+
+def _typed(options: Sequence[str]) -> list[Any]:
+    """Each may start with a label, as in `Ours=mine.py:Rule`."""
+    specs = []
+    for item in (item for option in options for item in parsing.items(option)):
+        labelled = re.fullmatch(r"([^=(\[{/]+)=(.+)", item)
+        spec = parsing.value(labelled[2] if labelled else item)
+        specs.append({labelled[1].strip(): spec} if labelled else spec)
+    return specs
+
+
+def _changed(key: str, spec: Any, dotted: str, value: Any) -> Any:
+    changed = assign({key: unlabelled(key, spec)}, dotted, value)[key]
+    return changed if (label := label_of(key, spec)) is None else {label: changed}
 
 
 def searched(scenario: Scenario | None, options: Sequence[str]) -> dict[str, Any]:

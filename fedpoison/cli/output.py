@@ -26,7 +26,11 @@ if TYPE_CHECKING:
 console = Console(markup=False, highlight=False, soft_wrap=True, emoji=False)
 
 # Under batches or sampling nothing tests for convergence, so its absence is no failure.
-_SAID = {"unconverged": "ran all their rounds", "undelivered": "whose attack was not delivered"}
+_SAID = {
+    "unconverged": "ran all their rounds",
+    "cannot run": "that cannot be run",
+    "undelivered": "whose attack was not delivered",
+}
 
 
 def show(report: "Report", outcome: Outcome[Any]) -> None:
@@ -52,6 +56,7 @@ def show(report: "Report", outcome: Outcome[Any]) -> None:
     if outcome.attempted is not None:
         trained = len(outcome.attempted - outcome.failures.keys())
         stored = {key for _, key in outcome.runs} - outcome.attempted - outcome.failures.keys()
+        stored -= outcome.study.cannot_run.keys()
         console.print(f"Trained {trained:,} runs, and found {len(stored):,} stored.")
     console.print(f"Wrote to {as_typed(outcome.store.folder)}:", *files)
     _errors(outcome.failures[key] for _, key in outcome.runs if key in outcome.failures)
@@ -62,14 +67,17 @@ def dry_run(
 ) -> bool:
     """Whether every run can be done. Nothing is written."""
     checkpoint_seconds()
-    faults = [str(entry.error) for entry in plan if isinstance(entry, Broken)]
+    broken = [entry for entry in plan if isinstance(entry, Broken)]
+    faults = [str(entry.error) for entry in broken if not entry.is_marked]
     keyed = map(Finder(store, runtime).keyed, plan)
     cells = {key: entry for key, entry in keyed if isinstance(entry, Cell)}
     missing = [cell for key, cell in cells.items() if not store.holds(key)]
     console.print(
         f"{len(missing):,} runs to do, {len(cells) - len(missing):,} stored, "
-        f"{len(faults):,} that cannot be done."
+        f"{len(broken):,} that cannot be done."
     )
+    for reason in dict.fromkeys(str(entry.error) for entry in broken if entry.is_marked):
+        console.print(f"To be marked as 'cannot run': {reason}.")
     _errors(faults)
     if trained := [cell.experiment for cell in missing if cell.measure is None]:
         runtime = replace(runtime, device="cpu") if runtime.cluster else runtime  # as tried here

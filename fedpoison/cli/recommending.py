@@ -9,7 +9,7 @@ from fedpoison.recommendation import report
 from fedpoison.recommendation import running as recommending
 from fedpoison.recommendation.question import Question
 from fedpoison.settings import parsing
-from fedpoison.settings.keys import value_at
+from fedpoison.settings.keys import unlabelled, value_at
 from fedpoison.sweeps import Scenario
 from fedpoison.sweeps.store.runs import Runtime, Store
 
@@ -29,7 +29,7 @@ def question(
         raise ConfigError(f"a recommendation is for one task, but there are {len(others) + 1}")
     axes, searched = dict(base.axes), comparing.searched(scenario, search)
     if rules := axes.pop("strategy", None):
-        searched = {"strategy": list(rules)} | searched
+        searched = {"strategy": [unlabelled("strategy", rule) for rule in rules]} | searched
     own = [*axes.pop("attack", filter(None, [value_at(base.settings, "attack")]))]
     base = replace(
         base, axes=axes, seeds=seeds or (_USUAL_SEEDS if base.seeds == 1 else base.seeds)

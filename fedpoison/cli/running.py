@@ -17,7 +17,6 @@ from fedpoison.sweeps.plan.scenario import read_toml
 from fedpoison.sweeps.plan.sweep import runnable
 from fedpoison.sweeps.store.outcome import Outcome
 from fedpoison.sweeps.store.runs import Runtime, Store
-from fedpoison.sweeps.store.study import ComparisonStudy, RecommendationStudy
 
 
 def load(target: str, *, quick: bool) -> tuple[Scenario, str]:
@@ -73,24 +72,11 @@ def plot(metric: str | None, along: str | None, lines: str | None, panels: str |
     return Plot(metric=metric, along=along, lines=lines, panels=panels or ())
 
 
-def report(folder: Path, plot: Plot) -> None:
-    """No user's code is run, so a figure that their script drew stays as it is."""
-    from fedpoison.comparison import report as comparison
-    from fedpoison.recommendation import report as recommendation
-    from fedpoison.reports import sweep
+def report(folder: Path, plot: Plot, rows: str | None, columns: str | None) -> None:
+    """From its stored runs alone."""
+    from fedpoison.stored import reported  # Matplotlib is slow to import
 
-    outcome = Outcome.read(folder)
-    if isinstance(outcome.study, ComparisonStudy):
-        show(comparison.report(comparison.replotted(outcome, plot)), outcome)
-        return
-    if isinstance(outcome.study, RecommendationStudy):
-        if plot.given:
-            raise ConfigError("a recommendation's report has no figure or metric to choose")
-        show(recommendation.report(outcome), outcome)
-        return
-    name = outcome.study.drawn_by
-    draw = scenarios.load(name).scenario(True).draw if name in scenarios.built_in() else None
-    show(sweep.report(outcome, plot, draw), outcome)
+    show(*reported(Outcome.read(folder), plot, rows or (), columns or ()))
 
 
 def check_export(scenario: Scenario, kind: str) -> None:

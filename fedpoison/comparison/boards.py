@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedpoison.comparison import scores
-from fedpoison.comparison.design import CEILING, UNPOISONED
+from fedpoison.comparison import scores, significance
+from fedpoison.comparison.design import CEILING, UNPOISONED, WORST
 from fedpoison.reports import layout, style
 from fedpoison.reports.estimates import Estimate, diverged
 from fedpoison.reports.notes import CUT_SHORT
 from fedpoison.reports.tables import Table
 
-_WORST = "worst case"
 _REFERENCES = (CEILING, UNPOISONED)
 _MARKED = (
     "† Some seeds diverged, and count as they were when they did.",
@@ -31,42 +30,69 @@ def grid(board: pd.DataFrame, metric: str) -> pd.DataFrame:
     strategy that lacks a result comes after those that have them all.
     """
     cells = _with_worst(board).reset_index(drop=True)
-    cells["badness"], partial = scores.badness(cells, metric), incomplete(board)
-    worst = cells[cells["attack"] == _WORST].set_index("strategy")["badness"]
+    cells["badness"], partial = scores.badness(cells, metric), scores.incomplete(board)
+    worst = cells[cells["attack"] == WORST].set_index("strategy")["badness"]
     rows = sorted(
         board["strategy"].unique(),
         key=lambda name: (name not in _REFERENCES, name in partial, worst.get(name, np.inf)),
     )
     means = scores.sign(metric) * cells.pivot(index="strategy", columns="attack", values="badness")
-    return means.reindex(index=rows, columns=[*board["attack"].unique(), _WORST])
-
-
-def incomplete(board: pd.DataFrame) -> set[str]:
-    """The strategies that lack a result which another has, so that their worst case is unknown."""
-    absent = board["absent"] != ""
-    lacking = absent & ~absent.groupby(board["attack"]).transform("all")
-    return set(board["strategy"][lacking])
+    return means.reindex(index=rows, columns=[*board["attack"].unique(), WORST])
 
 
 def table(board: pd.DataFrame, metric: str, notes: Sequence[str], terms: Sequence[str]) -> Table:
-    """A row for each rule and a column for each attack, with each column's best in bold."""
+    """A row for each rule and a column for each attack, with the `leaders` in bold."""
     cells, means = _with_worst(board), grid(board, metric)
     texts = {(cell.strategy, cell.attack): cell_text(cell, metric) for cell in cells.itertuples()}
     lacking = cells["strategy"][(cells["absent"] != "") & ~cells["strategy"].isin(_REFERENCES)]
-    partial = {(row, _WORST) for row in lacking}
+    partial = {(row, WORST) for row in lacking}
     texts |= {place: texts.get(place, "unknown") + "‡" for place in partial}
     notes = [*notes, *footnotes(texts.values())]
     rows = [[row, *(texts.get((row, column), "") for column in means)] for row in means.index]
-    badness = scores.sign(metric) * means
-    badness.loc[badness.index.isin(_REFERENCES)] = np.nan
-    badness.loc[badness.index.isin([row for row, _ in partial]), _WORST] = np.nan
-    for column, in_column in cells[~cells["strategy"].isin(_REFERENCES)].groupby("attack"):
-        leaders = badness.index[badness[column] == badness[column].min()]
-        if scores.may_overtake(in_column, metric)[leaders].any(axis=None):
-            badness[column] = np.nan
-    best = np.argwhere(((badness == badness.min()) & np.isfinite(badness)).to_numpy())
-    strong = {(int(row), int(column) + 1) for row, column in best}
-    return Table(style.label(metric).capitalize(), ["strategy", *means], rows, strong, notes, terms)
+    rules = cells[~cells["strategy"].isin(_REFERENCES)]
+    rules = rules[
+        [place not in partial for place in zip(rules["strategy"], rules["attack"], strict=True)]
+    ]
+    strong = {
+        (means.index.get_loc(row), means.columns.get_loc(column) + 1)
+        for column, in_column in rules.groupby("attack")
+        for row in leaders(in_column, metric)
+    }
+    notes += [bold_means(board)] if strong else []
+    title, header = style.label(metric).capitalize(), ["strategy", *means]
+    return Table(title, header, rows, strong, notes, terms, may_turn=True)
+
+
+def leaders(cells: pd.DataFrame, metric: str) -> list[str]:
+    """Of one cell a strategy: the best, and those that the test or the digits do not tell from it.
+
+    There are none if a cell that was still learning fast might pass the best.
+    """
+    cells = cells.reset_index(drop=True)
+    if (badness := scores.badness(cells, metric).replace(np.inf, np.nan).dropna()).empty:
+        return []
+    best = cells.loc[badness.idxmin()]
+    if scores.may_overtake(cells, metric)[best["strategy"]].any():
+        return []
+    digits = cells["mean"].map(lambda mean: Estimate(mean, np.nan, np.nan).text(metric))
+    alike = (cells["p_value"] >= significance.LEVEL) | (digits == digits[best.name])
+    return [*cells["strategy"][badness.index][alike]]
+
+
+def bold_means(board: pd.DataFrame) -> str:
+    """A table's note."""
+    if board["seeds"].max() < 2:
+        return "Bold: the best rule."
+    return (
+        "Bold: the best rule, and those that a paired t-test does not separate from it at 5%, with "
+        "Holm's correction for all pairs of rules."
+    )
+
+
+def intervals(board: pd.DataFrame) -> dict[tuple[str, str], Estimate]:
+    """Of each cell of the `grid`."""
+    cells = _with_worst(board).itertuples()
+    return {(c.strategy, c.attack): Estimate(c.mean, c.low, c.high) for c in cells}
 
 
 def footnotes(texts: Collection[str]) -> list[str]:
@@ -99,7 +125,7 @@ def _lifespans(runs: pd.DataFrame, terms: Sequence[str]) -> Table:
     whole = layout.finished(runs)
     lasted = whole[layout.cut_short(whole, "lifespan") & (whole["status"] != "diverged")]
     bounds = set(zip(lasted["strategy"], lasted["attack"], strict=True))
-    bounds |= {(strategy, _WORST) for strategy, _ in bounds}
+    bounds |= {(strategy, WORST) for strategy, _ in bounds}
     notes = ["From the attack's end until success is under one half."]
     notes += [CUT_SHORT] if bounds else []
     plain = table(scores.lifespans(runs), "lifespan", notes, terms)
@@ -115,7 +141,7 @@ def _lifespans(runs: pd.DataFrame, terms: Sequence[str]) -> Table:
 
 def _with_worst(board: pd.DataFrame) -> pd.DataFrame:
     worst = board[board["worst"] & ~board["strategy"].isin(_REFERENCES)]
-    return pd.concat([board, worst.assign(attack=_WORST)])
+    return pd.concat([board, worst.assign(attack=WORST, p_value=worst["worst_p_value"])])
 
 
 def cell_text(cell: Any, metric: str) -> str:

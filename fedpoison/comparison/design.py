@@ -1,6 +1,6 @@
 """Which runs a comparison needs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -9,16 +9,18 @@ from typing import Any
 from fedpoison.clients import Benign
 from fedpoison.comparison.space import PRE_RULE, RADIUS, RULE, Recipe
 from fedpoison.comparison.suites import spelt_out
-from fedpoison.errors import ConfigError
+from fedpoison.errors import ConfigError, TooFewRows, unknown
 from fedpoison.experiment import Experiment
-from fedpoison.settings import chain_of
-from fedpoison.settings.keys import assign, labels, show, value_at
+from fedpoison.settings import chain_of, parsing
+from fedpoison.settings.keys import assign, canonical, label_of, labels, show, unlabelled, value_at
 from fedpoison.strategies import Mean, Rule
 from fedpoison.sweeps.plan.plot import Plot
 from fedpoison.sweeps.plan.sweep import Broken, Cell, Sweep
 
-CEILING, NO_ATTACK = "clean mean", "none"
+CEILING, NO_ATTACK, WORST = "clean mean", "none", "worst case"
 UNPOISONED = "no attack"  # as a strategy: the ceiling's model, tested with each attack's trigger
+
+Keys = str | Sequence[str]
 
 _TRIAL_EVALUATIONS = 10  # so that two are in the last fifth
 
@@ -82,7 +84,11 @@ class Design:
     def plan(self, recipes: Mapping[str, Recipe] | None = None) -> list[Cell | Broken]:
         """Every cell on every seed, each row with its recipe if it has one."""
         firsts = list(self._firsts(recipes or {}))
-        return [self.base.entry(*first, i) for i in range(self.base.seed_count) for first in firsts]
+        seeds = range(self.base.seed_count)
+        entries = [self.base.entry(*first, index) for index in seeds for first in firsts]
+        return [
+            replace(entry, is_marked=True) if _is_unbearable(entry) else entry for entry in entries
+        ]
 
     def experiment(self, row: str, column: str, recipe: Recipe) -> Experiment:
         """A cell's, with the settings' seed."""
@@ -137,7 +143,16 @@ class Design:
 class Comparison:
     """A `Design` for each point of the further axes of `base`."""
 
-    def __init__(self, base: Sweep, strategies: Sequence[Any], attacks: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        base: Sweep,
+        strategies: Sequence[Any],
+        attacks: Sequence[Any],
+        rows: Keys = (),
+        columns: Keys = (),
+    ) -> None:
+        """`rows` and `columns` are the keys of its overview."""
+        self.rows, self.columns = sides(rows, columns, base.axes)
         if "seed" in base.axes:
             raise ConfigError("a comparison takes its seeds as `seeds`, and not as an axis")
         self.base, points = base, base.points()
@@ -151,10 +166,36 @@ class Comparison:
         ]
 
 
+def sides(rows: Keys, columns: Keys, axes: Iterable[str]) -> tuple[tuple[str, ...], ...]:
+    """The keys that were given for each side of a table, spelt as they were swept."""
+    swept = {canonical(key): key for key in ("strategy", "attack", *axes)}
+    typed = [parsing.items(keys) if isinstance(keys, str) else keys for keys in (rows, columns)]
+    for key in (every := [canonical(key) for keys in typed for key in keys]):
+        if key not in swept:
+            raise unknown("key for a table's side", key, swept)
+        if every.count(key) > 1:
+            raise ConfigError(f"the table uses {key!r} twice")
+    return tuple(tuple(swept[canonical(key)] for key in keys) for keys in typed)
+
+
 def _named(kind: str, specs: Sequence[Any]) -> dict[str, Any]:
     if not specs:
         raise ConfigError(f"a comparison needs at least one {kind}")
-    return dict(zip(map(str, labels(kind, specs)), specs, strict=True))
+    for taken in {label_of(kind, spec) for spec in specs} & {CEILING, NO_ATTACK, UNPOISONED, WORST}:
+        raise ConfigError(f"a comparison's tables use the label {taken!r} themselves")
+    pairs = zip(labels(kind, specs), specs, strict=True)
+    return {str(name): unlabelled(kind, spec) for name, spec in pairs}
+
+
+def _is_unbearable(entry: Cell | Broken) -> bool:
+    return isinstance(entry, Broken) and isinstance(entry.error, TooFewRows)
+
+
+def check_some_rule_runs(entries: Sequence[Cell | Broken]) -> None:
+    """Raise the first cell's ConfigError, if every rule's are marked as ones that cannot run."""
+    own = [entry for entry in entries if entry.coordinates["strategy"] not in (CEILING, UNPOISONED)]
+    if all(map(_is_unbearable, own)) and isinstance(own[0], Broken):
+        raise own[0].error
 
 
 def _is_none(spec: Any) -> bool:

@@ -2,13 +2,11 @@
 
 from itertools import groupby
 
-import numpy as np
 import pandas as pd
 
-from fedpoison.comparison import boards, scores
+from fedpoison.comparison import boards, scores, significance
 from fedpoison.comparison.design import CEILING, NO_ATTACK
 from fedpoison.reports import style
-from fedpoison.reports.estimates import Estimate
 from fedpoison.reports.tables import Table
 
 _THREATS = {False: "informed", True: "blind"}
@@ -20,8 +18,8 @@ _UNSETTLED = (
     "? Its rank is open: it was still gaining on a rule ahead of it, which does not beat it."
 )
 _BEATS = (
-    "A rule beats the ranks whose worst case is worse than its own, by a paired 95% interval "
-    "that excludes 0. Each pair is tested by itself."
+    "A rule beats the ranks whose worst case is worse than its own, by a paired t-test at 5%, "
+    "with Holm's correction for all pairs."
 )
 
 
@@ -49,12 +47,14 @@ def table(runs: pd.DataFrame, board: pd.DataFrame, metric: str, terms: list[str]
     if passes.any(axis=None):
         notes.append(_UNSETTLED)
     if len(order) > 1 and runs["seed"].nunique() > 1:
-        worst = scores.worst_by_seed(runs, board, metric)
-        worst = worst.drop(columns=[*boards.incomplete(board)], errors="ignore")
-        worst = worst.reindex(columns=order)
-        for name, row in zip(order, rows, strict=True):
-            beaten = [_beats(worst[name], worst[o]) and not passes.loc[o, name] for o in order]
-            row.append(_spans([rank for rank, lost in enumerate(beaten, 1) if lost]))
+        whole = ranked[~ranked["strategy"].isin(scores.incomplete(board))]
+        p_values = significance.holm(scores.by_seed(runs, whole, metric)).reindex(
+            order, columns=order
+        )
+        is_beaten = (p_values < significance.LEVEL) & ~passes
+        for place, (name, row) in enumerate(zip(order, rows, strict=True), 1):
+            beaten = [rank for rank, lost in enumerate(is_beaten[name], 1) if lost and rank > place]
+            row.append(_spans(beaten))
         header, notes = [*header, "beats ranks"], [*notes, _BEATS]
     notes += boards.footnotes([text for row in rows for text in row[1::2]])
     title = f"Worst {style.label(metric)}, by what the attackers know"
@@ -67,12 +67,6 @@ def _worst(cells: pd.DataFrame, metric: str) -> list[str]:
     cell = next(cells.loc[[badness.idxmax()]].itertuples())
     partial = (cells["absent"] != "").any()
     return [boards.cell_text(cell, metric) + ("‡" if partial else ""), str(cell.attack)]
-
-
-def _beats(leader: pd.Series, other: pd.Series) -> bool:
-    """An infinite loss in every seed needs no interval."""
-    leads = other - leader
-    return bool(Estimate.of(leads).low > 0 or (leads == np.inf).all())
 
 
 def _spans(ranks: list[int]) -> str:

@@ -10,8 +10,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fedpoison import metrics
-from fedpoison.comparison import boards, endings, ranking, scores
-from fedpoison.comparison.design import CEILING, UNPOISONED
+from fedpoison.comparison import boards, endings, overview, ranking, scores
+from fedpoison.comparison.design import CEILING, UNPOISONED, Keys, sides
 from fedpoison.errors import ConfigError
 from fedpoison.reports import curves, heat_map, layout, notes, style
 from fedpoison.reports.report import Report
@@ -34,13 +34,16 @@ def describe(settings: Mapping[str, Any]) -> dict[str, str]:
     return {key: str(show(v)) for key, v in settings.items() if canonical(key) not in varied}
 
 
-def replotted(outcome: Compared, plot: Plot) -> Compared:
+def replotted(outcome: Compared, plot: Plot, rows: Keys, columns: Keys) -> Compared:
     """To be ranked and drawn with other choices."""
     study = outcome.study
     if not study.has_axes and plot.given.keys() - {"metric"}:
         raise ConfigError("a comparison has a figure to lay out only if it sweeps a further key")
     if plot.metric in study.undirected:
         raise ConfigError(f"{plot.metric!r} had no attribute higher_is_better to rank by")
+    if rows or columns:
+        rows, columns = sides(rows, columns, outcome.swept)
+        study = replace(study, rows=rows, columns=columns)
     chart = plot.among(outcome.swept).over(study.plot)
     return replace(outcome, study=replace(study, metric=plot.metric or study.metric, plot=chart))
 
@@ -77,18 +80,25 @@ def report(outcome: Compared) -> Report:
         return Report(_TITLE, runs)
     metric, board, tables = _metric(outcome, runs), leaderboard(outcome), []
     figures: dict[str, Figure] = {}
-    with metrics.higher_is_better(outcome.study.rising):
-        if outcome.study.has_axes:
+    study, each = outcome.study, []
+    with metrics.higher_is_better(study.rising), style.placing(layout.rules(runs)):
+        if study.has_axes:
             figures |= _along_axes(endings.judged(outcome), board, metric, outcome)
         for place, (part, within) in enumerate(parts(outcome), 1):
             if metric in (judged := endings.judged(within, metric)):
+                each.append((part.where, judged))
                 made, drawn = _board(judged, metric, part, within, drawn=place <= _MAX_DRAWN)
                 prefix, suffix = (
                     (f"{layout.cell(part.where)}: ", f"-{place}") if part.where else ("", "")
                 )
                 tables += [replace(table, title=prefix + table.title) for table in made]
                 figures |= {kind + suffix: figure for kind, figure in drawn.items()}
-    return Report(_TITLE, runs, tables, figures, sheets={"leaderboard": board})
+        sheets = {"leaderboard": board}
+        if not (study.has_axes or study.rows or study.columns):
+            return Report(_TITLE, runs, tables, figures, sheets)
+        said = [*dict.fromkeys(text for part in parts(outcome) for text in cautions(*part))]
+        whole = overview.tables(board, each, metric, study, said)
+    return Report(_TITLE, runs, whole, figures, sheets, details=tables)
 
 
 def _seconds(key: str, outcome: Compared) -> float:
@@ -108,14 +118,16 @@ def _board(
     runs: pd.DataFrame, metric: str, part: Board, outcome: Compared, *, drawn: bool
 ) -> tuple[list[Table], dict[str, Figure]]:
     board, terms = scores.leaderboard(runs, metric, part.blind), notes.terms(runs)
-    tables = [boards.table(board, metric, [*_notes(runs, part), *cautions(part, outcome)], terms)]
+    said = [*_notes(runs, part), *_p_values(board), *cautions(part, outcome)]
+    tables = [boards.table(board, metric, said, terms)]
     tables += boards.of_targets(runs, scores.main_metric(runs, None), terms)
     tables += filter(None, [ranking.table(runs, board, metric, terms)])
     if not drawn:
         return tables, {}
     means, compared = boards.grid(board, metric), runs[runs["strategy"] != UNPOISONED]
     name = layout.cell(part.where)
-    figures = {"heat-map": heat_map.draw(means, metric, scores.sign(metric) > 0, name)}
+    shaded = heat_map.draw(means, metric, scores.sign(metric) > 0, name, boards.intervals(board))
+    figures = {"heat-map": shaded}
     return tables, figures | _curves(layout.finished(compared), metric, outcome, name)
 
 
@@ -148,7 +160,7 @@ def _notes(runs: pd.DataFrame, part: Board) -> Iterator[str]:
     count = f"{seeds} paired seeds." if seeds > 1 else ""
     count += " Two leave wide intervals: use more." if seeds == 2 else ""
     yield (
-        f"{count} Each column's best is bold. Under 'none' {_baseline(part)}, and a rule expects "
+        f"{count} Under 'none' {_baseline(part)}, and a rule expects "
         "as many as under an attack. 'clean mean' is the plain mean there."
     ).lstrip()
     if version := part.auto:
@@ -161,6 +173,13 @@ def _notes(runs: pd.DataFrame, part: Board) -> Iterator[str]:
         yield f"Tuned for the worst case on validation data. {'; '.join(chosen)}."
     if at_an_end := part.at_an_end:
         yield f"The choice for {', '.join(at_an_end)} is at an end of what tuning may try."
+
+
+def _p_values(board: pd.DataFrame) -> Iterator[str]:
+    tested = board.dropna(subset="worst_p_value").sort_values(["worst_p_value"], ascending=False)
+    if len(tested) > 1:
+        each = (f"{cell.strategy} {cell.worst_p_value:.2g}" for cell in tested.itertuples())
+        yield f"Holm's p against the best worst case: {', '.join(each)}."
 
 
 def _baseline(part: Board) -> str:
@@ -183,18 +202,19 @@ def _curves(runs: pd.DataFrame, metric: str, outcome: Compared, title: str) -> d
     figures: dict[str, Figure] = {}
     if runs.empty:
         return figures
-    names = {"curves": metric, "distance": "honest_distance", "weight": "attacker_weight"}
-    for name, drawn in names.items():
-        shown = runs[[drawn in history(key) for key in runs["run"]]]
-        if name != "curves":
-            shown = shown[shown["attack"] != "none"]
+    shift, weight = "honest_distance", "attacker_weight"
+    attacked, order = runs[runs["attack"] != "none"], list(runs["strategy"].unique())
+    for name, drawn in {"curves": [metric], "distance": [shift], "weight": [weight, shift]}.items():
+        among = runs if name == "curves" else attacked
+        shown = among[[drawn[0] in history(key) for key in among["run"]]]
         panels = [
-            layout.Panel(f"attack: {attack}", cell, None, "strategy", drawn)
+            layout.Panel(f"attack: {attack}", cell, None, "strategy", each)
             for attack, cell in shown.groupby("attack", sort=False)
+            for each in drawn
         ]
         if panels:
-            rules = runs["strategy"][runs["attack"] != "none"].unique()
-            absent = ", ".join(sorted({*rules} - {*shown["strategy"]}))
+            absent = ", ".join(sorted({*attacked["strategy"]} - {*shown["strategy"]}))
             heading = "\n".join(filter(None, [title, absent and f"Not recorded for {absent}"]))
-            figures[name] = curves.draw(panels, heading, history, list(runs["strategy"].unique()))
+            columns = None if len(drawn) == 1 else 2 if len(panels) % 4 else 4
+            figures[name] = curves.draw(panels, heading, history, order, columns)
     return figures

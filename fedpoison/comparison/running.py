@@ -14,7 +14,7 @@ import torch
 from fedpoison import metrics
 from fedpoison.clients import Knowledge
 from fedpoison.comparison import report
-from fedpoison.comparison.design import Comparison
+from fedpoison.comparison.design import Comparison, check_some_rule_runs
 from fedpoison.comparison.suites import named_or_auto
 from fedpoison.comparison.trials import Trials, at
 from fedpoison.comparison.tuning import Tuner, Tuning, first_runs, shown
@@ -34,8 +34,8 @@ from fedpoison.sweeps.store.study import TRIALS, Board, ComparisonStudy
 
 def compare(
     settings: Experiment | Mapping[str, Any],
-    strategies: Sequence[Any],
-    attacks: Sequence[Any] | None = None,
+    strategies: Sequence[Any] | Mapping[str, Any],
+    attacks: Sequence[Any] | Mapping[str, Any] | None = None,
     *,
     seeds: int | Sequence[int] = 3,
     metric: str | None = None,
@@ -52,6 +52,8 @@ def compare(
     ray: str | None = None,
     gpus: float = 0.0,
     axes: Mapping[str, Sequence[Any]] | None = None,
+    rows: str | Sequence[str] = (),
+    columns: str | Sequence[str] = (),
     tensorboard: bool = False,
 ) -> pd.DataFrame:
     """Run each rule against each attack, and against none, on the same seeds.
@@ -60,7 +62,7 @@ def compare(
 
     Args:
         settings: the task that all the runs share.
-        strategies: the rules.
+        strategies: the rules. Label one as `{"Ours": rule}`, or all of them by giving a dict.
         attacks: by default the settings' attack, or else `auto`.
         seeds: a count, or a list.
         metric: what is ranked.
@@ -72,6 +74,8 @@ def compare(
         radii: a list for the radius.
         out: a folder in which to keep the runs and the reports.
         axes: values for further dotted keys. Each combination has its own rows.
+        rows: the keys down the side of the report's one table. By default "strategy".
+        columns: those along its top. By default the `axes`. Without "attack", a cell is the worst.
 
     Returns:
         A row for each pair, as docs/compare.md describes.
@@ -87,7 +91,7 @@ def compare(
         settings = settings._as_given()
     if attacks is None:
         attacks = named_or_auto([v for key, v in settings.items() if canonical(key) == "attack"])
-    listed = [[specs] if isinstance(specs, str) else specs for specs in (strategies, attacks)]
+    listed = [_listed(strategies), _listed(attacks)]
     is_tuned = tune or search or trials is not None or rates or radii
     tuning = Tuning.of(search, rates, radii, trials) if is_tuned else None
     with anchored(), ExitStack() as stack:
@@ -99,7 +103,8 @@ def compare(
                 raise ConfigError(f"the axis {key!r} needs a list of values, not {brief(values)}")
         if further.keys() & {"strategy", "attack"}:
             raise ConfigError("give the strategies and the attacks as such, and not as `axes`")
-        design = Comparison(Sweep(settings=settings, axes=further, seeds=seeds), *listed)
+        base = Sweep(settings=settings, axes=further, seeds=seeds)
+        design = Comparison(base, listed[0], listed[1], rows, columns)
         store = Store(Path(out or stack.enter_context(TemporaryDirectory())))
         runtime = Runtime.of(engine, device, threads, ray, gpus, tensorboard)
         outcome = run(design, tuning, metric, store, runtime, jobs)
@@ -114,6 +119,12 @@ def compare(
         return report.leaderboard(outcome)
 
 
+def _listed(specs: Any) -> Sequence[Any]:
+    if isinstance(specs, Mapping) and "name" not in map(canonical, specs):
+        return [{label: spec} for label, spec in specs.items()]
+    return [specs] if isinstance(specs, str | Mapping) else specs
+
+
 def plan(comparison: Comparison, tuning: Tuning | None, metric: str | None) -> list[Cell | Broken]:
     """About as many runs as `run` will do, of the same sizes."""
     entries: list[Cell | Broken] = []
@@ -121,6 +132,7 @@ def plan(comparison: Comparison, tuning: Tuning | None, metric: str | None) -> l
         if tuning:
             entries += first_runs(for_trials := design.for_trials(), tuning.searches(for_trials))
         entries += (design.with_validation() if tuning else design).plan()
+    check_some_rule_runs(entries)
     _check_metric(metric or comparison.plot.metric, entries)
     return entries
 
@@ -136,10 +148,13 @@ def run(
     """Tune each rule, if that is asked for, and then train every cell."""
     designs = [(where, d.with_validation() if tuning else d) for where, d in comparison.designs]
     planned = [design.plan() for _, design in designs]
+    check_some_rule_runs([entry for entries in planned for entry in entries])
     study = ComparisonStudy(
         **terms(comparison.base, metric, [cell for cells in planned for cell in runnable(cells)]),
         files=(TRIALS,) if tuning else (),
         plot=comparison.plot.given,
+        rows=comparison.rows,
+        columns=comparison.columns,
     )
     entries, parts, trials = [], [], Trials(store, runtime, jobs, study)
     searches = [tuning.searches(design.for_trials()) if tuning else [] for _, design in designs]

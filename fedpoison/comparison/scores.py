@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fedpoison import metrics
+from fedpoison.comparison import significance
 from fedpoison.comparison.design import CEILING, NO_ATTACK, UNPOISONED
 from fedpoison.comparison.endings import GAIN
 from fedpoison.errors import unknown
@@ -40,7 +41,8 @@ def leaderboard(runs: pd.DataFrame, metric: str, blind: Collection[str] | None) 
     `low` and `high` bound the mean's 95% interval. `harm` is how much worse the cell is than the
     strategy's no-attack cell, seed by seed. `worst` marks each strategy's worst cell. Where
     an attack has a target, `success` and its two bounds follow, and `success_unattacked`.
-    `blind` marks the attacks that are named in it, if the results tell of that.
+    `blind` marks the attacks that are named in it, if the results tell of that. `p_value` is
+    against the best rule under that attack, and `worst_p_value` against the best worst case.
     """
     board = cells(runs[runs["strategy"] != UNPOISONED], metric)
     if blind is not None:
@@ -84,13 +86,13 @@ def costs(runs: pd.DataFrame, metric: str) -> dict[str, Estimate]:
     return {name: Estimate.of(cost, metric, least=-1) for name, cost in costs.items()}
 
 
-def worst_by_seed(runs: pd.DataFrame, board: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """The runs of each strategy's worst cell: a row for each seed, where more is worse."""
-    marked = board.assign(lost=np.isposinf(badness(board, metric)))[board["worst"]]
-    worst = runs.merge(marked[["strategy", "attack", "lost"]])
-    lost = worst["lost"] & (worst["status"] == "diverged")
-    worst["value"] = (sign(metric) * _values(worst, metric)).mask(lost, np.inf)
-    return worst.pivot(index="seed", columns="strategy", values="value")
+def by_seed(runs: pd.DataFrame, some: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """The runs of some cells, one a strategy: a row for each seed, where more is worse."""
+    marked = some.assign(lost=np.isposinf(badness(some, metric)))
+    own = runs.assign(value=sign(metric) * _values(runs, metric))
+    own = own.merge(marked[["strategy", "attack", "lost"]])
+    own["value"] = own["value"].mask(own["lost"] & (own["status"] == "diverged"), np.inf)
+    return own.pivot(index="seed", columns="strategy", values="value")
 
 
 def cells(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -120,7 +122,28 @@ def cells(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
     spared = ~attacked.groupby(board["strategy"]).transform("any")
     judged = judged[(met | spared)[judged.index]]  # a rule that met no attack has no worst case
     board["worst"] = board.index.isin(judged.groupby(board["strategy"]).idxmax())
+    rules = board[~board["strategy"].isin([CEILING, UNPOISONED]) & (board["absent"] == "")]
+    board["p_value"] = board["worst_p_value"] = np.nan
+    for _, column in rules.groupby("attack"):
+        board.loc[column.index, "p_value"] = against_the_best(runs, column, metric)
+    worst = rules[rules["worst"] & ~rules["strategy"].isin(incomplete(board))]
+    board.loc[worst.index, "worst_p_value"] = against_the_best(runs, worst, metric)
     return board
+
+
+def incomplete(board: pd.DataFrame) -> set[str]:
+    """The strategies that lack a result which another has, so that their worst case is unknown."""
+    absent = board["absent"] != ""
+    lacking = absent & ~absent.groupby(board["attack"]).transform("all")
+    return set(board["strategy"][lacking])
+
+
+def against_the_best(runs: pd.DataFrame, some: pd.DataFrame, metric: str) -> pd.Series:
+    """Holm's p for each of some cells, one a strategy. The best has 1, and one seed gives NaN."""
+    if (judged := badness(some, metric).dropna()).empty:
+        return pd.Series(np.nan, some.index)
+    p_values = significance.holm(by_seed(runs, some, metric))
+    return some["strategy"].map(p_values[some["strategy"][judged.idxmin()]])
 
 
 def badness(board: pd.DataFrame, metric: str) -> pd.Series:

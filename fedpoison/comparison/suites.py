@@ -9,7 +9,7 @@ from fedpoison.clients.attacks.auto import Auto
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
 from fedpoison.settings import plugins, spelling
-from fedpoison.settings.keys import show
+from fedpoison.settings.keys import label_of, show, unlabelled
 
 
 @dataclass
@@ -25,7 +25,8 @@ def spelt_out(specs: Sequence[Any], task: Experiment) -> SpeltOut:
     """A member that is also listed by itself is there once."""
     result, listed = SpeltOut(), {_folded(spec) for spec in specs}
     for spec in specs:
-        suite = Attack.resolve(spec) if _folded(spec).partition("(")[0] == "auto" else None
+        is_suite = _folded(spec).partition("(")[0] == "auto"
+        suite = Attack.resolve(unlabelled("attack", spec)) if is_suite else None
         if not isinstance(suite, Auto):
             result.attacks.append(spec)
             continue
@@ -53,11 +54,12 @@ def named_or_auto(specs: Sequence[Any]) -> list[Any]:
 
 
 def _has_name(table: Mapping[str, Any]) -> bool:
-    return "name" in map(spelling, table)
+    return "name" in map(spelling, table) or label_of("attack", table) is not None
 
 
 def _folded(spec: Any) -> str:
     """Empty for a user's own class, which may share its name with ours."""
+    spec = unlabelled("attack", spec)
     source = spec.get("name") if isinstance(spec, Mapping) else spec
     if isinstance(source, str):
         is_users = ".py:" in source

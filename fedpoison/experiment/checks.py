@@ -13,7 +13,7 @@ from fedpoison.clients.tools.inversions import Matching
 from fedpoison.data.fields import chosen
 from fedpoison.data.partitions import IID
 from fedpoison.data.synthetic.base import Synthetic
-from fedpoison.errors import ConfigError, brief
+from fedpoison.errors import ConfigError, PluginError, TooFewRows, brief
 from fedpoison.experiment import personal
 from fedpoison.metrics.privacy import no_epsilon
 from fedpoison.models.parameters import check_parameters
@@ -21,6 +21,7 @@ from fedpoison.rounds.recorders.rows import MAX_TRACED
 from fedpoison.settings import chain_of
 from fedpoison.settings.plugins import explained
 from fedpoison.strategies import Needs
+from fedpoison.strategies.rule import Unusable
 from fedpoison.training.send.privacy import Noise
 
 if TYPE_CHECKING:
@@ -165,7 +166,12 @@ def _check_protocol(e: "Experiment") -> None:
 
 
 def _check_rule(e: "Experiment") -> None:
-    e.rule.check(e.population.rows)
+    try:
+        e.rule.check(e.population.rows)
+    except ValueError as error:
+        if isinstance(error, Unusable | PluginError):
+            raise
+        raise TooFewRows(str(error)) from None
     if Needs.EVERYONE in e.rule.needs and e.availability < 1:
         raise ConfigError(f"{e.rule.title} needs {Needs.EVERYONE}: leave out `availability`")
     if Needs.EVERYONE in e.rule.needs and e.population.rows < e.population.total:

@@ -111,13 +111,12 @@ class Question:
 def _usual(e: Experiment) -> tuple[dict[str, Dimension], Recipe]:
     """What is searched by default, and the user's own value for each of those keys."""
     rate = e.optimizer.lr
-    own: Recipe = {RATE: rate, "momentum": e.momentum, "normalize": e.normalize, "ridge": e.ridge}
+    own: Recipe = {RATE: rate, "momentum": e.momentum, "normalize": e.normalize}
     usual: dict[str, Dimension] = {
         PRE_RULE: Choices(PRE_RULES),
-        RATE: Span(rate / 4, rate * 2) if e.local else Span(rate / 30, rate * 10),
-        "momentum": Choices([*dict.fromkeys([e.momentum, 0.0, 0.5, 0.9, 0.97])]),
+        RATE: Span(rate / 4, rate * 2) if e.local else Span(rate / 100, rate * 10),
+        "momentum": Choices([*dict.fromkeys([e.momentum, 0.0, 0.9, 0.97, 0.99])]),
         "normalize": Choices([False, True]),
-        "ridge": Choices([*dict.fromkeys([e.ridge, 0.0, 0.001, 0.01, 0.03, 0.1])]),
     }
     if e.local:
         own[_LOCAL_RATE] = local_rate = e.local.optimizer.lr

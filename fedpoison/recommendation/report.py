@@ -12,7 +12,7 @@ from fedpoison import metrics
 from fedpoison.comparison import boards, endings, scores
 from fedpoison.comparison.design import NO_ATTACK
 from fedpoison.recommendation.variants import RECOMMENDED, UNDEFENDED, YOURS
-from fedpoison.reports import layout, notes, style
+from fedpoison.reports import layout, legends, notes, style
 from fedpoison.reports.estimates import Estimate
 from fedpoison.reports.report import Report
 from fedpoison.reports.tables import Table
@@ -22,6 +22,10 @@ from fedpoison.sweeps.store.study import RecommendationStudy
 Recommended = Outcome[RecommendationStudy]
 
 _TITLE = "What to deploy"
+_CAPTION = (
+    "The recommended recipe with models of other sizes. The gap between the lines is what the "
+    "attackers can take. Bands are the 95% intervals of the tables."
+)
 _COLUMNS = ["no attack", "worst case", "found by"]
 
 
@@ -68,7 +72,7 @@ class Verdicts:
 
     @cached_property
     def _by_seed(self) -> pd.DataFrame:
-        return scores.worst_by_seed(self.runs, self.board, self.metric)
+        return scores.by_seed(self.runs, self.board[self.board["worst"]], self.metric)
 
     @staticmethod
     def _cell(cells: pd.DataFrame, name: str) -> Any:
@@ -90,6 +94,7 @@ def report(outcome: Recommended) -> Report:
             tables=[*_tables(verdicts)],
             figures={"figure": _along_sizes(verdicts)} if len(study.sizes) > 1 else {},
             sheets={"leaderboard": verdicts.table},
+            captions={"figure": _CAPTION},
             findings=said,
             listings=study.listings,
         )
@@ -179,5 +184,5 @@ def _along_sizes(verdicts: Verdicts) -> Figure:
     chosen = verdicts.study.sizes[RECOMMENDED]
     axes.axvline(chosen, color=style.GREY, linestyle=":", linewidth=1, label=RECOMMENDED)
     axes.set(xscale="log", xlabel="parameters of the model", ylabel=style.label(verdicts.metric))
-    figure.legend(loc="outside lower center", ncols=3)
+    legends.add(figure, [axes], [], shared=True)
     return figure

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from html import escape
 from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -78,6 +79,9 @@ class Recommendation:
 
     def __str__(self) -> str:
         return "\n\n".join(self.findings)
+
+    def _repr_html_(self) -> str:
+        return "".join(f"<p>{escape(finding)}</p>" for finding in self.findings)
 
 
 def recommend(

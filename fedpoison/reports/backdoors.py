@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from fedpoison.reports import layout, pictures, style
+from fedpoison.reports import estimates, layout, legends, pictures, style
+from fedpoison.reports.labels import short
 from fedpoison.settings.keys import show
 from fedpoison.sweeps.store.outcome import Outcome
 
@@ -37,7 +38,7 @@ def figures(outcome: Outcome, runs: pd.DataFrame) -> dict[str, Figure]:
 
 def _by_round(attacks: dict[str, Lines], outcome: Outcome) -> Figure:
     names = list({name: None for lines in attacks.values() for name in lines})[:_MAX_LINES]
-    figure = Figure(figsize=(max(6.4, 3.6 * len(attacks)), 6.4), layout="constrained")
+    figure = style.figure(style.COLUMN if len(attacks) == 1 else style.PAGE, 3.3)
     grid = figure.subplots(2, len(attacks), sharex=True, sharey="row", squeeze=False)
     handles: dict[str, Any] = {}
     for column, (attack, lines) in zip(grid.T, attacks.items(), strict=True):
@@ -45,32 +46,29 @@ def _by_round(attacks: dict[str, Lines], outcome: Outcome) -> Figure:
         for name in (name for name in lines if name in names):
             histories = pd.concat([outcome.store.history(key) for key in lines[name]])
             windows.add(tuple(outcome.store.about(lines[name][0]).get("attack_window", ())))
-            lap, colour = divmod(names.index(name), len(style.COLOURS))
-            look = {"color": style.COLOURS[colour], "linestyle": "--" if lap else "-"}
+            look = style.look(name, place := names.index(name))
+            look["markevery"] = style.sparse_markers(place)
             for axes, metric in zip(column, _METRICS, strict=True):
                 if metric in histories:
-                    (handles[name],) = _mean_and_range(axes, histories[metric], look)
+                    (handles[name],) = _with_band(axes, histories[metric], look)
         for first, last in filter(None, windows):
             handles["attack rounds"] = Patch(**_WINDOW)
             for axes in column:
                 axes.axvspan(first - 1, last, **_WINDOW)
-        column[0].set(title=style.wrapped(attack, 34), ylim=(-0.03, 1.03))
+        column[0].set(title=short(attack), ylim=(-0.03, 1.03))
         column[1].set(xlabel="round")
-        column[1].locator_params("x", integer=True)
+        column[1].locator_params("x", integer=True, nbins=3)
     for axes, metric in zip(grid[:, 0], _METRICS, strict=True):
         axes.set(ylabel=style.label(metric))
     labels = sorted(filter(None, handles), key=lambda name: name not in names)
-    if labels:
-        place = {"loc": "outside lower center", "ncols": 1 + len(attacks)}
-        figure.legend([handles[label] for label in labels], labels, **place)  # type: ignore[call-overload]
+    legends.below(figure, {short(label): handles[label] for label in labels})
     return figure
 
 
-def _mean_and_range(axes: Axes, values: pd.Series, look: dict[str, Any]) -> list[Any]:
-    seeds = values.dropna().groupby("round").agg(["mean", "min", "max"])
-    axes.fill_between(
-        seeds.index, seeds["min"], seeds["max"], color=look["color"], alpha=0.12, lw=0
-    )
+def _with_band(axes: Axes, values: pd.Series, look: dict[str, Any]) -> list[Any]:
+    seeds = estimates.by_group(values.dropna().groupby("round"), str(values.name))
+    band = {"color": look["color"], "alpha": 0.12, "linewidth": 0}
+    axes.fill_between(seeds.index, seeds["low"], seeds["high"], **band)
     return axes.plot(seeds["mean"], **look)
 
 

@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import offset_copy
 
-from fedpoison.reports import legends, style
+from fedpoison.reports import estimates, legends, style
+from fedpoison.reports.labels import short
 from fedpoison.reports.layout import Panel, cut_short
 
 History = Callable[[str], pd.DataFrame]
@@ -21,31 +22,36 @@ History = Callable[[str], pd.DataFrame]
 _CEILING = 10  # times the untrained error: far worse runs would flatten the rest of a panel
 _UNTRAINED: dict[str, Any] = {"color": style.GREY, "linestyle": "--", "linewidth": 1}
 _ABREAST = 0.7  # of the room of a category, in which its points stand side by side
-_LETTERS = 56  # that fit side by side under a panel
+_LETTERS = 44  # that fit side by side under a panel
 _GUIDES = [":", "-.", (0, (6, 3))]
+_BAND = "95% interval"
 _MARKS: dict[str, dict[str, Any]] = {
     "untrained": _UNTRAINED,
-    "range over seeds": {
+    _BAND: {
         "color": style.GREY,
         "alpha": 0.2,
-        "linewidth": 8,
+        "linewidth": 6,
         "solid_capstyle": "butt",
     },
     "not converged": {"marker": "o", "markerfacecolor": "white", "linestyle": ""},
-    "at least: a run ended first": {"marker": 6, "markersize": 10, "linestyle": ""},
-    "above the scale": {"marker": "^", "markersize": 6, "linestyle": ""},
-    "diverged": {"marker": "X", "markersize": 8, "linestyle": ""},
+    "at least: a run ended first": {"marker": 6, "markersize": 7, "linestyle": ""},
+    "above the scale": {"marker": "^", "markersize": 5, "linestyle": ""},
+    "diverged": {"marker": "X", "markersize": 6, "linestyle": ""},
 }
 
 
 def draw(
-    panels: Sequence[Panel], title: str, history: History, lines: Sequence[str] = ()
+    panels: Sequence[Panel],
+    title: str,
+    history: History,
+    lines: Sequence[str] = (),
+    columns: int | None = None,
 ) -> Figure:
     """`lines` may give the order of all the panels' lines."""
-    figure, all_axes = style.panels(len(panels), title)
+    figure, all_axes = style.panels(len(panels), title, columns)
     mark_unconverged = any((panel.runs["status"] == "converged").any() for panel in panels)
     names = list(lines or {name: None for panel in panels for name, _ in panel.lines()})
-    shared = bool(lines) or (len(names) <= len(style.COLOURS) and not any(p.slopes for p in panels))
+    shared = bool(lines) or (len(names) <= len(style.MARKERS) and not any(p.slopes for p in panels))
     used: set[str] = set()
     scales: dict[tuple[str, str], list[Axes]] = {}
     for panel, axes in zip(panels, all_axes, strict=True):
@@ -75,6 +81,10 @@ def _same_scale(all_axes: Sequence[Axes]) -> None:
     if len({axes.get_yscale() for axes in all_axes}) == 1:
         for axes in all_axes:
             axes.set_ylim(limits.min(), limits.max())
+    if len(all_axes) == len(all_axes[0].figure.axes):  # then a row needs one label
+        for axes in all_axes:
+            if axes.get_subplotspec().colspan.start:  # type: ignore[union-attr]
+                axes.set_ylabel("")
 
 
 def _by_round(panel: Panel, history: History) -> Panel:
@@ -110,32 +120,30 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
     marked: Counter[Any] = Counter()
     for name, runs in panel.lines():
         row = order.index(name)
-        colour, marker = (choices[row % len(choices)] for choices in (style.COLOURS, style.MARKERS))
+        colour, marker, dashes = style.look(name, row).values()
         status = runs["status"]
         cells = runs.assign(diverged=status == "diverged", unconverged=status == "unconverged")
         aside = 0 if numeric else _ABREAST * ((row + 0.5) / len(order) - 0.5)
         groups = cells.groupby(cells[panel.x] + aside)
         diverged = groups["diverged"].any()
-        values = groups[metric].agg(["mean", "min", "max"]).mask(diverged, axis=0)
+        values = estimates.by_group(groups[metric], metric).mask(diverged, axis=0)
         above = (values["mean"] > ceiling) & (panel.x != "round")
-        label = name or ("measured" if panel.guides else "")
+        label = short(name) or ("measured" if panel.guides else "")
         if panel.slopes:
             label = ": ".join(filter(None, [label, f"slope {panel.slope(runs, metric):.2f}"]))
         axes.plot(
             values["mean"],
-            marker="" if panel.x == "round" else marker,
-            markevery=list(~above),
-            linestyle="-" if numeric else "",
-            dashes=(4, 2) if numeric and row >= len(style.COLOURS) else (1, 0),
-            linewidth=1.5 * numeric,
+            marker=marker if name or panel.x != "round" else "",
+            markevery=style.sparse_markers(row) if panel.x == "round" else list(~above),
+            linestyle=dashes if numeric else "",
             color=colour,
             label=label or None,
         )
         band = axes.fill_between if numeric else axes.vlines
-        width = 6 * (not numeric)
-        band(values.index, values["min"], values["max"], color=colour, alpha=0.2, linewidth=width)
-        if (values["max"] > values["min"]).any():
-            used.add("range over seeds")
+        width = 4 * (not numeric)
+        band(values.index, values["low"], values["high"], color=colour, alpha=0.15, linewidth=width)
+        if (values["high"] > values["low"]).any():
+            used.add(_BAND)
 
         hollow = values["mean"][groups["unconverged"].any() & ~above].dropna()
         if mark_unconverged and len(hollow):
@@ -165,7 +173,7 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
                 axes.plot(means, linestyle=dashes, **look)
     _frame(axes, panel, ceiling)
     if categories:
-        _name_ticks(axes, categories)
+        _name_ticks(axes, [short(str(name)) for name in categories])
     return used
 
 
@@ -179,7 +187,7 @@ def _name_ticks(axes: Axes, names: Sequence[str]) -> None:
 def _mark_frame(axes: Axes, x: Any, earlier: int, **look: Any) -> None:
     """At the top, where it cannot be read as a value, and to the left of `earlier` marks."""
     top = axes.get_xaxis_transform()
-    place = offset_copy(top, axes.get_figure(root=True), -6 * earlier, units="points")
+    place = offset_copy(top, axes.get_figure(root=True), -5 * earlier, units="points")
     axes.plot([x], [1], transform=top)  # unseen: it makes the axis reach x
     axes.plot([x], [1], transform=place, clip_on=False, in_layout=False, **look)
 
@@ -205,7 +213,7 @@ def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
     if panel.x != "round" and 0 < 10 * xs.min() <= xs.max():
         axes.set_xscale("log")
     elif panel.x == "round":
-        axes.locator_params("x", integer=True)
+        axes.locator_params("x", integer=True, nbins=4)
     drawn = [panel.metric, f"untrained_{panel.metric}", *panel.guides]
     values = pd.Series(panel.runs.filter(drawn).to_numpy(float).ravel())
     if not style.is_share(panel.metric) and values.between(0, np.inf, "neither").any():
@@ -218,4 +226,6 @@ def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
         low, high = values[values > 0].min(), min(high, ceiling)
         margin = max(high / low, 1.5) ** 0.06
         axes.set_ylim(low / margin, high * margin)
-    axes.set(title=panel.title, xlabel=style.label(panel.x), ylabel=style.label(panel.metric))
+    axes.set(
+        title=short(panel.title), xlabel=style.label(panel.x), ylabel=style.label(panel.metric)
+    )

@@ -1,6 +1,6 @@
-"""A mean over seeds with its 95% interval: what ± stands for in every table."""
+"""A mean over seeds with its 95% interval: what ± and a band stand for everywhere."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,15 @@ class Estimate(NamedTuple):
         if kind.is_share and abs((high - mean) - (mean - low)) > 1e-9:
             return f"{mean:z.3f} ({low:z.3f} to {high:z.3f})"
         return plus_minus(mean, high - mean, kind.decimals)
+
+
+def by_group(groups: Any, metric: str = "") -> pd.DataFrame:
+    """The `mean`, `low` and `high` of each group of a Series, as `Estimate.of` gives them."""
+    with np.errstate(invalid="ignore"):
+        each = groups.agg(["mean", "sem", "count"])
+    half = special.stdtrit(each["count"] - 1, 0.975) * each["sem"]
+    ends = pd.DataFrame({"low": each["mean"] - half, "high": each["mean"] + half})
+    return each[["mean"]].join(ends.clip(0, 1) if metrics.named(metric).is_share else ends)
 
 
 def diverged(count: int, seeds: int) -> str:

@@ -12,9 +12,11 @@ from fedpoison.reports import style
 from fedpoison.settings.values import percent
 from fedpoison.support.records import is_reserved
 from fedpoison.sweeps.plan.plot import ROUND, Plot
+from fedpoison.sweeps.store.outcome import CANNOT_RUN
 
 _ALONG = ("model.dim", "model.width", "data.dim", "data.size")
-_LACKING = {"undelivered": "not delivered", **{s: s for s in ("failed", "missing", "outdated")}}
+_UNSTORED = ("failed", "missing", CANNOT_RUN)
+_LACKING = {"undelivered": "not delivered", **{s: s for s in (*_UNSTORED, "outdated")}}
 _NO_METRICS = ("rounds_run", "run", "outdated", "gain by fifth")
 _SYMBOLS = {"poisons": "P", "data.dim": "D", "model.dim": "d", "data.size": "n", "data.decay": "ω"}
 
@@ -105,7 +107,12 @@ def cut_short(runs: pd.DataFrame, metric: str) -> pd.Series:
 
 def stored(table: pd.DataFrame) -> pd.DataFrame:
     """The runs that have numbers, right or not."""
-    return table[~table["status"].isin(["failed", "missing"])]
+    return table[~table["status"].isin(_UNSTORED)]
+
+
+def rules(runs: pd.DataFrame) -> list[str]:
+    """Those that were swept, in their order."""
+    return [*runs["strategy"].dropna().unique()] if "strategy" in runs else []
 
 
 def metrics(runs: pd.DataFrame) -> list[str]:

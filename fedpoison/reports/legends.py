@@ -1,13 +1,15 @@
 """Legends, which lie outside the panels and so cover no data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-_SPACING = {"columnspacing": 1.2, "handlelength": 1.8, "handletextpad": 0.5}
-_LETTERS_PER_INCH, _HANDLE = 14, 7  # in letters
+_SPACING = {"columnspacing": 1.2, "handlelength": 2.6, "handletextpad": 0.5}
+_LETTERS_PER_INCH, _HANDLE = 18, 8  # in letters
+_ROW = 0.15  # inches
 
 
 def add(figure: Figure, all_axes: Sequence[Axes], marks: Sequence[Line2D], *, shared: bool) -> None:
@@ -24,13 +26,18 @@ def add(figure: Figure, all_axes: Sequence[Axes], marks: Sequence[Line2D], *, sh
             named |= entries
         elif entries:
             room = 0.8 * width / axes.get_gridspec().ncols  # type: ignore[union-attr]
-            place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2)}
+            place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.25)}
             axes.legend(
                 entries.values(), entries, ncols=_columns([*entries], room), **place, **_SPACING
             )  # type: ignore[call-overload]
-    named |= {str(mark.get_label()): mark for mark in marks}
+    below(figure, named | {str(mark.get_label()): mark for mark in marks})
+
+
+def below(figure: Figure, named: Mapping[str, Artist]) -> None:
+    """The figure grows to make room for it."""
     if named:
-        columns = _columns([*named], width)
+        columns = _columns([*named], figure.get_figwidth())
+        figure.set_figheight(figure.get_figheight() + _ROW * -(-len(named) // columns))
         figure.legend(named.values(), named, loc="outside lower center", ncols=columns, **_SPACING)  # type: ignore[call-overload]
 
 

@@ -26,6 +26,8 @@ def terms(runs: pd.DataFrame) -> list[str]:
 def cautions(outcome: Outcome[Any], runs: pd.DataFrame) -> Iterator[str]:
     """Why some cells have no mean, and why others may be milder than they seem."""
     yield from outcome.outdated()
+    reasons = (outcome.study.cannot_run.get(key) for _, key in outcome.runs)
+    yield from (f"Cannot run: {reason}." for reason in dict.fromkeys(reasons) if reason)
     if (runs["status"] == "undelivered").any():
         yield f"In some runs {delivery.MEANING}. No rule counts as having survived it."
     if len(layout.finished(runs)) < runs["status"].isin(["converged", "unconverged"]).sum():

@@ -21,11 +21,10 @@ def bands(title: str, named: Mapping[str, Band]) -> Figure | None:
     if not shown:
         return None
     most = max(len(samples) for samples, _ in shown.values())
-    figure = Figure(figsize=(max(5, 1.05 * most), 0.4 + 1.45 * len(shown)), layout="constrained")
-    figure.suptitle(title)
+    figure = style.figure(style.PAGE, 1.15 * len(shown), title)
     rows = figure.subfigures(len(shown), squeeze=False)[:, 0]
     for row, (name, (samples, shape)) in zip(rows, shown.items(), strict=True):
-        row.suptitle(style.wrapped(name, 100), fontsize=10)
+        row.suptitle(style.wrapped(name, 100), fontsize=8)
         for place, image in enumerate(pictures(samples, shape)):
             axes = row.add_subplot(1, most, place + 1)
             axes.imshow(image, cmap="gray", vmin=0, vmax=1, interpolation="nearest")

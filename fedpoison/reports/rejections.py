@@ -7,7 +7,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from fedpoison.reports import layout, style
+from fedpoison.reports import layout, legends, style
+from fedpoison.reports.labels import short
 from fedpoison.sweeps.store.outcome import Outcome
 
 _MAX_PANELS, _MAX_CELLS = 24, 1000  # along each axis of a panel
@@ -30,16 +31,14 @@ def figures(outcome: Outcome, runs: pd.DataFrame) -> dict[str, Figure]:
     for where, key in outcome.runs:
         wanted = key in keys and len(tables) < _MAX_PANELS
         if wanted and (table := outcome.store.rejections(key)) is not None:
-            tables[style.wrapped(layout.cell(where, "\n"), 48)] = table
+            tables[short(layout.cell(where, "\n"))] = table
     if not tables:
         return {}
-    columns = min(len(tables), 4 if len(tables) > 6 or len(tables) == 4 else 3)
-    rows = -(-len(tables) // columns)
-    figure = Figure(figsize=(max(7, 3.7 * columns), 0.7 + 2.8 * rows), layout="constrained")
-    for place, (name, table) in enumerate(tables.items(), 1):
-        _draw(figure.add_subplot(rows, columns, place, title=name), table)
-    legend = [Patch(color=colour, label=fate) for fate, colour in _FATES.items()]
-    figure.legend(handles=legend, loc="outside lower center", ncols=4)
+    figure, panels = style.panels(len(tables))
+    for axes, (name, table) in zip(panels, tables.items(), strict=True):
+        axes.set_title(name, fontsize=style.SMALL)
+        _draw(axes, table)
+    legends.below(figure, {fate: Patch(color=colour) for fate, colour in _FATES.items()})
     return {"rejections": figure}
 
 
@@ -67,11 +66,10 @@ def _draw(axes: Axes, table: pd.DataFrame) -> None:
         interpolation="nearest",
     )
     axes.hlines(edges[1:-1], 0.5, last + 0.5, color=style.GREY, linewidth=1)
-    axes.set_yticks((edges[1:] + edges[:-1]) / 2, list(bands), rotation=90, va="center", fontsize=9)
+    axes.set_yticks((edges[1:] + edges[:-1]) / 2, list(bands), rotation=90, va="center")
     axes.tick_params("y", length=0)
-    axes.locator_params("x", integer=True)
+    axes.locator_params("x", integer=True, nbins=4)
     axes.set(xlabel="round")
-    axes.title.set_fontsize(9)
     axes.grid(False)
 
 

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedpoison.reports import layout, style
+from fedpoison.reports.labels import short
 from fedpoison.reports.tables import Table
 from fedpoison.settings.keys import show
 from fedpoison.sweeps.store.outcome import Outcome
@@ -35,11 +36,13 @@ def report(outcome: Outcome) -> tuple[list[Table], dict[str, Figure]]:
         return [_table(accuracies, seed)] if accuracies else [], {}
     drawn = list(partitions.values())[:_MAX_PARTITIONS]
     boxed = 0 < len(accuracies) <= _MAX_CELLS
-    figure, panels = style.panels(len(drawn) + boxed)
+    figure, panels = style.panels(len(drawn) + boxed, columns=2)
     for axes, (name, counts) in zip(panels, drawn, strict=False):
         _draw_partition(axes, name, counts)
     if boxed:
         _draw_spread(panels[-1], accuracies)
+        rows = -(-len(panels) // 2)
+        figure.set_figheight(max(figure.get_figheight(), rows * (0.6 + 0.125 * len(accuracies))))
     return [_table(accuracies, seed)] if accuracies else [], {"sources": figure}
 
 
@@ -63,11 +66,10 @@ def _draw_partition(axes: Axes, name: str, counts: pd.DataFrame) -> None:
 def _draw_spread(axes: Axes, accuracies: dict[str, pd.Series]) -> None:
     axes.boxplot(
         list(accuracies.values()),
-        tick_labels=list(accuracies),
+        tick_labels=[*map(short, accuracies)],
         orientation="horizontal",
         whis=(0, 100),
         medianprops={"color": style.COLOURS[0]},
     )
     axes.invert_yaxis()
-    axes.tick_params("y", labelsize=9 if len(accuracies) <= 12 else 7)
-    axes.set(title="quartiles and range of the sources", xlabel="a source's test accuracy")
+    axes.set(title="quartiles and range", xlabel="a source's test accuracy")

@@ -3,17 +3,21 @@
 import math
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.transforms import Bbox
 
 from fedpoison import metrics
 from fedpoison.support.files import atomic
@@ -21,11 +25,19 @@ from fedpoison.sweeps.store.folder import MARK
 
 __all__ = ["label", "panels"]
 
+COLUMN, PAGE = 3.3, 6.9  # inches, as in a two-column paper
 # Okabe and Ito's palette, which stays distinct with colour blindness.
 COLOURS = ["#0072B2", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999"]
-MARKERS = "osDvP*h<"  # so that lines differ in grey too
+MARKERS = "osDvP*h<pd>H"  # with the dashes, so that lines differ in grey too
 GREY = "#555555"
-_DPI = 150
+SMALL = 7  # points, the least of any text
+LETTERS_PER_INCH = 15  # of a title
+_DASHES = ["-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (2.5, 1))]
+_DPI = 240
+_TICK_ROOM = {"x": 0.3, "y": 0.17}  # inches
+_TICK_STEPS = [(1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 7, 8, 9)]
+_TICK_STEPS += [(1, 1.5, 2, 3, 4, 5, 7), (1, 2, 5), (1, 3)]
+_places: ContextVar[Sequence[str]] = ContextVar("places", default=())
 _METADATA = {".png": {"Software": MARK}, ".pdf": {"Creator": MARK}}
 
 _LABELS = {
@@ -36,8 +48,8 @@ _LABELS = {
     "model.width": "hidden units",
     "data.decay": "decay ω",
     "data.heterogeneity": "heterogeneity",
-    "honest_distance": "distance from the honest mean",
-    "attacker_weight": "attackers' share of the weight",
+    "honest_distance": "shift from the honest mean",
+    "attacker_weight": "attackers' weight",
     "poisons": "attackers P",
     "partition.alpha": "Dirichlet α",
     "optimizer.lr": "learning rate",
@@ -80,46 +92,101 @@ def styled() -> Iterator[None]:
             "axes.spines.top": False,
             "axes.spines.right": False,
             "axes.grid": True,
-            "axes.titlesize": 11,
+            "axes.linewidth": 0.6,
+            "axes.titlesize": 8,
             "axes.titley": 1.0,  # or else each drawing searches for the title's place
+            "axes.titlepad": 3,
+            "axes.labelpad": 2,
             "figure.autolayout": False,
             "figure.constrained_layout.use": False,
+            "figure.titlesize": 8.5,
+            "font.size": 8,
             "grid.alpha": 0.25,
+            "grid.linewidth": 0.5,
             "legend.frameon": False,
-            "legend.fontsize": 9,
-            "lines.markersize": 4.5,
+            "legend.fontsize": SMALL,
+            "lines.linewidth": 1.1,
+            "lines.markersize": 3.5,
             "pdf.fonttype": 42,
             "text.parse_math": False,  # a user's names stay text
+            **{f"{axis}tick.labelsize": SMALL for axis in "xy"},
+            **{f"{axis}tick.major.{key}": 2 for axis in "xy" for key in ("size", "pad")},
+            **{f"{axis}tick.minor.size": 1 for axis in "xy"},
         }
     ):
         yield
 
 
+class Styled(Figure):
+    """Its fonts are embedded, whoever saves it."""
+
+    def savefig(self, *given: Any, **keywords: Any) -> None:  # type: ignore[override]
+        with styled():
+            super().savefig(*given, **keywords)
+
+
+def figure(width: float, height: float, title: str = "") -> Figure:
+    """In inches."""
+    made = Styled(figsize=(width, height), layout="constrained")
+    made.suptitle(title)
+    return made
+
+
 def panels(count: int, title: str = "", columns: int | None = None) -> tuple[Figure, list[Axes]]:
-    """A figure with so many axes, in so many `columns`: by default at most three.
+    """A figure with so many axes, in at most so many `columns`.
+
+    One panel is as wide as a paper's column, and several fill its page, with no holes.
 
     Examples:
         >>> figure, (left, right) = panels(2, "Before and after")
     """
-    columns = columns or (count if count <= 3 else 2 if count == 4 else 3)
-    rows = math.ceil(count / columns)
-    scale = min(1, 2.7 / columns) if columns > 3 else 1
-    width = 6.4 if count == 1 else 4.8 * columns * scale
-    figure = Figure(figsize=(width, 3.8 * rows * scale + 0.5), layout="constrained")
-    figure.suptitle(title)
-    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    rows = math.ceil(count / (columns or (2 if count == 4 else 3 if count % 3 == 0 else 4)))
+    lengths = [count // rows + (row < count % rows) for row in range(rows)]
+    height = 2.3 if lengths[0] < 3 and rows == 1 else 1.9 if lengths[0] < 4 else 1.6
+    made = figure(COLUMN if count == 1 else PAGE, height * rows, title)
+    if not count % rows:
+        return made, [made.add_subplot(rows, lengths[0], place + 1) for place in range(count)]
+    bands = made.add_gridspec(rows, 1)
+    grids = [bands[row].subgridspec(1, length) for row, length in enumerate(lengths)]
+    return made, [made.add_subplot(grid[place]) for grid in grids for place in range(grid.ncols)]
+
+
+@contextmanager
+def placing(names: Sequence[str]) -> Iterator[None]:
+    """Each of these has one look in every figure that is drawn meanwhile."""
+    token = _places.set(names)
+    try:
+        yield
+    finally:
+        _places.reset(token)
+
+
+def look(name: str, place: int) -> dict[str, Any]:
+    """The colour, marker and dashes of the line at a place, unless its name has them already."""
+    names = _places.get()
+    place = names.index(name) if name in names else place
+    return {
+        "color": COLOURS[place % len(COLOURS)],
+        "marker": MARKERS[place % len(MARKERS)],
+        "linestyle": _DASHES[place % len(_DASHES)],
+    }
+
+
+def sparse_markers(place: int) -> tuple[float, float]:
+    """For `markevery` on a curve of many points, so that neighbours' markers do not meet."""
+    return 0.04 + 0.07 * (place % 5), 0.35
 
 
 def plain_ticks(axis: Axis) -> None:
-    """Label a log axis with plain numbers, and with enough of them when its range is short."""
+    """Label a log axis with plain numbers: as many as there is room for."""
     if axis.get_scale() != "log":
         return
     low, high = sorted(axis.get_view_interval())
-    steps: tuple[float, ...]
-    steps = (1,) if high > 150 * low else (1, 2, 5) if high > 12 * low else (1, 1.5, 2, 3, 4, 5, 7)
-    if high < 2.5 * low:
-        steps = (1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 7, 8, 9)
-    axis.set_major_locator(LogLocator(subs=steps))
+    box = axis.axes.get_position().transformed(axis.axes.figure.transSubfigure)
+    inches = (box.width if axis.axis_name == "x" else box.height) / axis.axes.figure.dpi  # type: ignore[attr-defined]
+    a_decade = inches / max(math.log10(high / low), 1e-9) / _TICK_ROOM[axis.axis_name]  # type: ignore[attr-defined]
+    fitting = (s for s in _TICK_STEPS if a_decade * np.diff(np.log10([*s, 10])).min() >= 1)
+    axis.set_major_locator(LogLocator(subs=next(fitting, (1,))))
     axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
     axis.set_minor_formatter(NullFormatter())
 
@@ -127,9 +194,7 @@ def plain_ticks(axis: Axis) -> None:
 def qualify(figure: Figure, remark: str) -> None:
     """Adds a remark, such as "one seed", to the first line of its title."""
     first, *rest = figure.get_suptitle().split("\n")
-    fits = len(first) + len(remark) < 9 * figure.get_figwidth()
-    lines = [f"{first} ({remark})"] if first and fits else [first, remark.capitalize()]
-    figure.suptitle("\n".join([*lines, *rest]).strip())
+    figure.suptitle("\n".join([f"{first} ({remark})" if first else remark.capitalize(), *rest]))
 
 
 def wrapped(title: str, width: int) -> str:
@@ -146,18 +211,36 @@ def number(value: float | str) -> str:
     return f"{value:,.0f}" if 1e5 <= value < 1e9 else f"{value:,g}".replace("e-0", "e-")
 
 
-def save(figure: Figure, folder: Path, name: str = "figure") -> list[Path]:
-    """As PNG and PDF."""
+def finish(figure: Figure) -> Figure:
+    """With its titles broken to its width, and plain ticks."""
+    width = figure.get_figwidth()
+    if title := wrapped(figure.get_suptitle(), int(LETTERS_PER_INCH * width)):
+        figure.suptitle(title)
+        figure.set_figheight(figure.get_figheight() + 0.15 * (1 + title.count("\n")))
     for axes in figure.axes:
+        if grid := axes.get_gridspec():
+            room = LETTERS_PER_INCH * (width / grid.ncols - 0.2)
+            axes.title.set_text(wrapped(axes.get_title(), max(12, int(room))))
         plain_ticks(axes.xaxis)
         plain_ticks(axes.yaxis)
+    return figure
+
+
+def save(figure: Figure, folder: Path, name: str = "figure") -> list[Path]:
+    """As PNG, and as a PDF without its title, since a paper has captions."""
+    figure.set_dpi(_DPI)
+    renderer = FigureCanvasAgg(figure).get_renderer()
     if engine := figure.get_layout_engine():  # once, and not twice for each format
-        figure.set_dpi(_DPI)
-        FigureCanvasAgg(figure)
         engine.execute(figure)
         figure.set_layout_engine(None)
-    paths = [folder / f"{name}.{suffix}" for suffix in ("png", "pdf")]
-    for path in paths:
-        with atomic(path) as file:
-            figure.savefig(file, format=path.suffix[1:], dpi=_DPI, metadata=_METADATA[path.suffix])
-    return paths
+    png, pdf = (folder / f"{name}.{suffix}" for suffix in ("png", "pdf"))
+    with atomic(png) as file:
+        figure.savefig(file, format="png", dpi=_DPI, metadata=_METADATA[".png"])
+    title, below = figure._suptitle, None  # type: ignore[attr-defined]
+    if title and title.get_text():
+        top = title.get_window_extent(renderer).y0 / _DPI
+        below = Bbox.from_bounds(0, 0, figure.get_figwidth(), top)
+        title.set_visible(False)
+    with atomic(pdf) as file:
+        figure.savefig(file, format="pdf", dpi=_DPI, metadata=_METADATA[".pdf"], bbox_inches=below)
+    return [png, pdf]

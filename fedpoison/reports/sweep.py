@@ -1,6 +1,5 @@
 """Everything that is made from a sweep's stored runs."""
 
-import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -106,11 +105,10 @@ def report(
     said = [f"Changed from the scenario: {', '.join(study.changed)}"] if study.changed else []
     if drawn and (not keeps or plot.given):
         history, heading = outcome.store.history, "" if study.bare else study.title
-        figure = draw(layout.finished(runs)) if draw else curves.draw(drawn, heading, history)
+        with style.placing(layout.rules(runs)):
+            figure = draw(layout.finished(runs)) if draw else curves.draw(drawn, heading, history)
         figures["plot" if keeps else "figure"] = figure
-        if said:
-            lines = [figure.get_suptitle(), *textwrap.wrap(said[0], width=70)]
-            figure.suptitle("\n".join(lines).strip())
+        figure.suptitle("\n".join([figure.get_suptitle(), *said]).strip())
     said += [*study.notes, *lacking, *notes.cautions(outcome, runs)]
     if study.tables is None:  # a history's column has no table
         tables = [summary(panel, said) for panel in panels if panel.metric in runs]

@@ -12,6 +12,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from fedpoison.reports import fitting, latex
+from fedpoison.reports.labels import short
 from fedpoison.support.files import atomic
 
 _SPREAD = "Mean over seeds ± its 95% interval"
@@ -31,6 +32,7 @@ class Table:
     strong: set[tuple[int, int]] = field(default_factory=set)
     notes: Sequence[str] = ()
     terms: Sequence[str] = ()
+    may_turn: bool = False  # so that LaTeX has its rows as columns, where that fits a page better
 
     @property
     def legend(self) -> list[str]:
@@ -78,11 +80,11 @@ class Table:
 
     def latex(self, *, titled: bool = False) -> str:
         """`titled` prints its title, which otherwise is left to a caption."""
-        marked = [note for note in self.notes if note.startswith(("†", "‡", "*", "≥"))]
+        marked = [note for note in self.notes if note.startswith(("†", "‡", "*", "≥", "Bold"))]
         comments = [f"% {latex.escaped(t)}" for t in (self.title, *self.notes) if t not in marked]
-        body = latex.fitted(
-            self.header, self.rows, self.strong, [*self.legend, *self.terms, *marked]
-        )
+        cells = [[*map(short, row)] for row in (self.header, *self.rows)]
+        printed = [*self.legend, *self.terms, *marked]
+        body = latex.fitted(cells, self.strong, printed, may_turn=self.may_turn)
         title = [
             rf"\par\bigskip\noindent\textbf{{{latex.escaped(self.title)}}}\par\nobreak\smallskip"
         ]

@@ -8,10 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fedpoison.reports import layout, legends, style
+from fedpoison.reports.labels import short
 from fedpoison.sweeps.store.outcome import Outcome
 
 _COLUMNS, _MAX_FIGURES, _MAX_POINTS = 4, 6, 200
 _COLOURS = {"honest": style.COLOURS[0], "attackers": style.COLOURS[3]}
+_SHIFT = "honest_distance"
 _HEADCOUNT: dict[str, Any] = {"color": style.GREY, "linestyle": "--", "linewidth": 1}
 
 
@@ -25,7 +27,9 @@ def figures(outcome: Outcome) -> dict[str, Figure]:
             firsts.setdefault(layout.cell(where, "\n"), key)
     drawn = [*firsts.items()][: _COLUMNS * _MAX_FIGURES]
     traces = [
-        (name, trace) for name, key in drawn if (trace := outcome.store.trace(key)) is not None
+        (name, trace.join(outcome.store.history(key).filter([_SHIFT]), on="round"))
+        for name, key in drawn
+        if (trace := outcome.store.trace(key)) is not None
     ]
     traces = [(name, trace) for name, trace in traces if len(trace)]
     some = f" (the first {len(drawn)} of {len(firsts):,} cells)" if len(firsts) > len(drawn) else ""
@@ -38,21 +42,32 @@ def figures(outcome: Outcome) -> dict[str, Figure]:
 
 
 def _draw(shown: dict[str, pd.DataFrame], some: str) -> Figure:
-    figure = Figure(figsize=(max(6.4, 0.8 + 3 * len(shown)), 7.6), layout="constrained")
-    figure.suptitle(f"What the attackers sent, and what got through{some}")
-    grid = figure.subplots(3, len(shown), sharex="col", sharey="row", squeeze=False)
-    for (norms, cosines, weights), (name, trace) in zip(grid.T, shown.items(), strict=True):
+    rows = 3 + any(_SHIFT in trace for trace in shown.values())
+    title = f"What the attackers sent, and what got through{some}"
+    figure = style.figure(style.COLUMN if len(shown) == 1 else style.PAGE, 0.5 + rows, title)
+    grid = figure.subplots(rows, len(shown), sharex="col", sharey="row", squeeze=False)
+    for (norms, cosines, weights, *shifts), (name, trace) in zip(
+        grid.T, shown.items(), strict=True
+    ):
         step = -(-int(trace["round"].max()) // _MAX_POINTS)
         trace = trace.assign(time=(trace["round"] - 1) // step * step + (step + 1) / 2)
         _spread(norms, trace, "norm")
         _spread(cosines, trace, "cosine")
         _weight(weights, trace)
-        norms.set_title(style.wrapped(name, 36), fontsize=10)
+        if _SHIFT in trace:
+            shifts[0].plot(trace.groupby("time")[_SHIFT].mean(), color=_COLOURS["attackers"])
+        norms.set_title(short(name))
+        (shifts or [weights])[0].set(xlabel="round")
         cosines.set(ylim=(-1.05, 1.05))
     if any(trace["norm"].between(0, float("inf"), "neither").any() for trace in shown.values()):
         grid[0, 0].set_yscale("log")
-    names = ("norm of a row", "cosine with\nthe honest mean", "attackers' share\nof the weight")
-    for axes, name in zip(grid[:, 0], names, strict=True):
+    names = (
+        "norm of a row",
+        "cosine with\nthe honest mean",
+        "attackers'\nweight",
+        "shift from the\nhonest mean",
+    )
+    for axes, name in zip(grid[:, 0], names, strict=False):
         axes.set(ylabel=name)
     marks = [
         Line2D([], [], color=c, label=f"{who}: median and range") for who, c in _COLOURS.items()
@@ -76,7 +91,15 @@ def _weight(axes: Axes, trace: pd.DataFrame) -> None:
     axes.plot(trace.groupby("time")["attacker"].mean(), **_HEADCOUNT)
     axes.plot(share, color=_COLOURS["attackers"], marker=("." if len(share) == 1 else ""))
     if sizes.isna().all():
-        note = "this rule gives no weights"
-        axes.text(0.5, 0.7, note, transform=axes.transAxes, ha="center", color=style.GREY)
-    axes.set(xlabel="round", ylim=(-0.03, 1.03))
-    axes.locator_params("x", integer=True)
+        note = "the rule has no weights"
+        axes.text(
+            0.5,
+            0.7,
+            note,
+            transform=axes.transAxes,
+            ha="center",
+            fontsize=style.SMALL,
+            color=style.GREY,
+        )
+    axes.set(ylim=(-0.03, 1.03))
+    axes.locator_params("x", integer=True, nbins=4)

@@ -82,9 +82,22 @@ def _short(name: str, files: bool) -> str:
     return in_file if files else in_file.removesuffix(".py:app")
 
 
+def label_of(key: str, value: Any) -> str | None:
+    """What a user calls a rule or an attack, as in `{"Ours": rule}`."""
+    if key not in ("strategy", "attack") or not isinstance(value, Mapping) or len(value) != 1:
+        return None
+    ((label, spec),) = value.items()
+    return None if canonical(str(label)) == "name" or isinstance(spec, Real) else str(label)
+
+
+def unlabelled(key: str, value: Any) -> Any:
+    """A key's value, without any label."""
+    return value if label_of(key, value) is None else next(iter(value.values()))
+
+
 def labels(what: str, values: Sequence[Any]) -> list[Any]:
     """What a table calls each of some values. Two that differ never share a cell."""
-    names = [show(value) for value in values]
+    names = [label_of(what, value) or show(value) for value in values]
     if what == "sources":
         names = [POOLED if str(name).lower() == "none" else name for name in names]
     counts, numbered = Counter(names), Counter[str]()
@@ -95,7 +108,7 @@ def labels(what: str, values: Sequence[Any]) -> list[Any]:
         if (identity := (name, isinstance(value, Real) or digest(value))) in seen:
             raise ConfigError(f"{what} {brief(name)} is given twice")
         seen.add(identity)
-        name = show(value, files=True)
+        name = label_of(what, value) or show(value, files=True)
         numbered[name] += 1
         names[place] = f"{name} #{numbered[name]}" if numbered[name] > 1 else name
     return names

@@ -28,7 +28,7 @@ def override(text: str) -> tuple[str, Any]:
 
 def components(options: Sequence[str]) -> list[Any]:
     """From repeated options, each of which may hold several with commas between."""
-    return [value(item) for option in options for item in _items(option)]
+    return [value(item) for option in options for item in items(option)]
 
 
 def value(text: str) -> Any:
@@ -99,7 +99,7 @@ def check_key(key: str) -> None:
 
 def _table(bracketed: str) -> dict[str, Any]:
     table: dict[str, Any] = {}
-    for key, given in map(override, _items(bracketed[1:-1])):
+    for key, given in map(override, items(bracketed[1:-1])):
         if key in table:
             raise ConfigError(f"{brief(key)} is given twice in {brief(bracketed)}")
         table[key] = given
@@ -130,10 +130,10 @@ def _depths(text: str) -> Iterator[int]:
     return accumulate((letter in "([{") - (letter in ")]}") for letter in text)
 
 
-def _items(text: str) -> list[str]:
+def items(text: str) -> list[str]:
     """Split at the commas that no bracket holds."""
     commas = [
         place for place, depth in enumerate(_depths(text)) if text[place] == "," and not depth
     ]
-    items = (text[start + 1 : stop] for start, stop in pairwise([-1, *commas, len(text)]))
-    return [item for item in items if item.strip()]
+    parts = (text[start + 1 : stop] for start, stop in pairwise([-1, *commas, len(text)]))
+    return [item for item in parts if item.strip()]

@@ -57,11 +57,15 @@ def run_cells(
     with looking_once():
         keyed = list(map(Finder(store, runtime).keyed, plan))
     cells = {key: entry for key, entry in keyed if isinstance(entry, Cell)}
-    failures = {key: str(entry.error) for key, entry in keyed if isinstance(entry, Broken)}
+    broken = {key: entry for key, entry in keyed if isinstance(entry, Broken)}
+    failures = {key: str(entry.error) for key, entry in broken.items() if not entry.is_marked}
+    marked = {key: str(entry.error) for key, entry in broken.items() if entry.is_marked}
     missing = {key: cell for key, cell in cells.items() if not store.holds(key)}
     runs = [(entry.coordinates, key) for key, entry in keyed]
     unasked_of = _unasked({key: cells[key] for key in cells if key not in missing}, store)
-    study = replace(study, command=command(), corrections=LATEST, unasked=unasked_of)
+    study = replace(
+        study, command=command(), corrections=LATEST, unasked=unasked_of, cannot_run=marked
+    )
     outcome = Outcome(store, runs, study, failures, frozenset(missing))
     for key in cells.keys() - missing.keys() if runtime.tensorboard else ():
         _replay(key, cells[key], store)

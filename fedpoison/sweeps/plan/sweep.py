@@ -10,7 +10,7 @@ from fedpoison.errors import ConfigError, PluginError, brief, unknown
 from fedpoison.experiment import Experiment
 from fedpoison.experiment.compromised import names_sources
 from fedpoison.settings import match_keys, parsing, plugins, spelling
-from fedpoison.settings.keys import assign, canonical, labels
+from fedpoison.settings.keys import assign, canonical, labels, unlabelled, value_at
 from fedpoison.settings.plugins.holdings import Holdings
 from fedpoison.support.once import looking_once
 from fedpoison.sweeps.plan.plot import Plot
@@ -62,13 +62,16 @@ class Broken:
 
     coordinates: dict[str, Any]
     error: ConfigError
+    is_marked: bool = False  # in the tables, as one that cannot be run, and is then no failure
 
 
 def runnable(plan: Sequence[Cell | Broken]) -> list[Cell]:
-    """A faulty plug-in fails only its own runs. Any other fault is raised."""
+    """A faulty plug-in fails only its own runs. Any other fault is raised, unless marked."""
     cells = [entry for entry in plan if isinstance(entry, Cell)]
     for entry in plan:
-        if isinstance(entry, Broken) and not (cells and isinstance(entry.error, PluginError)):
+        if not isinstance(entry, Broken) or entry.is_marked:
+            continue
+        if not (cells and isinstance(entry.error, PluginError)):
             raise entry.error
     return cells
 
@@ -210,11 +213,16 @@ class Sweep:
         self, coordinates: dict[str, Any], first: Experiment | ConfigError, index: int
     ) -> Cell | Broken:
         """The run with the seed at this index."""
-        seed = self.seed_at(index, getattr(first, "seed", 0))
+        seed = self.seed_at(index, getattr(first, "seed", self._first_seed))
         if isinstance(first, ConfigError):
             return Broken({**coordinates, "seed": seed}, first)
         experiment = first.replace(seed=seed)
         return Cell({**coordinates, "seed": experiment.seed}, experiment, self.measure)
+
+    @property
+    def _first_seed(self) -> int:
+        """As far as it can be told without an experiment."""
+        return seed if type(seed := value_at(self.settings, "seed")) is int else 0
 
     def _check_seeds(self) -> None:
         """A seed that counted twice would narrow every interval."""
@@ -239,7 +247,7 @@ def _assigned(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> Mappin
 
 
 def _changes(axis: str, values: Collection[Any], value: Any) -> Mapping[str, Any]:
-    return values[value] if isinstance(values, Mapping) else {axis: value}
+    return values[value] if isinstance(values, Mapping) else {axis: unlabelled(axis, value)}
 
 
 def _chosen(variants: Any, axis: str, names: Any) -> dict[Any, Any]:

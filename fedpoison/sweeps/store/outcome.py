@@ -23,6 +23,7 @@ from fedpoison.sweeps.store.study import Study, study_of
 
 Kind = TypeVar("Kind", bound=Study)
 
+CANNOT_RUN = "cannot run"
 _NAMED = 5
 _CURE = "Run the command again to redo them."
 
@@ -72,6 +73,8 @@ class Outcome(Generic[Kind]):
         )
 
     def _row(self, key: str) -> dict[str, Any]:
+        if key in self.study.cannot_run:
+            return {"status": CANNOT_RUN}
         if not self.store.holds(key):
             return {"status": "failed" if key in self.failures else "missing"}
         about = self.store.about(key)

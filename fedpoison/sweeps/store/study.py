@@ -18,6 +18,7 @@ class Study:
     unasked: dict[str, list[str]] = field(
         default_factory=dict
     )  # what runs have from other commands
+    cannot_run: dict[str, str] = field(default_factory=dict)  # why, by the key of each such cell
     files: tuple[str, ...] = ()  # that the command wrote itself, which a report leaves alone
 
 
@@ -78,6 +79,8 @@ class ComparisonStudy(JudgedStudy):
     kind: Literal["comparison"] = "comparison"
     parts: tuple[Board, ...] = ()
     plot: dict[str, Any] = field(default_factory=dict)
+    rows: tuple[str, ...] = ()  # the swept keys that the overview has down its side
+    columns: tuple[str, ...] = ()
 
     @property
     def has_axes(self) -> bool:

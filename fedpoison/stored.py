@@ -3,13 +3,24 @@
 import warnings
 from dataclasses import replace
 from functools import cached_property
+from html import escape
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 
+from fedpoison import scenarios
+from fedpoison.comparison import report as comparison
+from fedpoison.comparison.design import Keys
 from fedpoison.errors import ConfigError, brief
+from fedpoison.recommendation import report as recommendation
+from fedpoison.reports import sweep
+from fedpoison.reports.report import Report, completed, template
 from fedpoison.result import Result
+from fedpoison.sweeps.plan.plot import Plot
 from fedpoison.sweeps.store.outcome import Outcome
+from fedpoison.sweeps.store.study import ComparisonStudy, RecommendationStudy
 
 
 class StoredResults:
@@ -41,6 +52,16 @@ class StoredResults:
                 )
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
 
+    @cached_property
+    def figures(self) -> dict[str, Figure]:
+        """Those of its report, by their files' names, for you to change and save."""
+        return dict(completed(*reported(self._outcome)).figures)
+
+    def _repr_html_(self) -> str:
+        report, _ = reported(self._outcome)
+        said = "".join(f"<p>{escape(text)}</p>" for text in (repr(self), *report.findings))
+        return said + template("tables.html").render(tables=report.tables)
+
     def result(self, run: str | int) -> Result:
         """Of the run with this key in the column `run`, or in this row of the table."""
         keys = [key for _, key in self._outcome.runs]
@@ -55,6 +76,24 @@ class StoredResults:
         return replace(self._outcome.store.load(key), status=self._outcome.status(key))  # type: ignore[arg-type]
 
 
+def reported(
+    outcome: Outcome[Any], plot: Plot | None = None, rows: Keys = (), columns: Keys = ()
+) -> tuple[Report, Outcome[Any]]:
+    """No user's code is run, so a figure that their script drew stays as it is."""
+    plot, study = plot or Plot(), outcome.study
+    if isinstance(study, ComparisonStudy):
+        return comparison.report(comparison.replotted(outcome, plot, rows, columns)), outcome
+    if rows or columns:
+        raise ConfigError("only a comparison's table has rows and columns to choose")
+    if isinstance(study, RecommendationStudy):
+        if plot.given:
+            raise ConfigError("a recommendation's report has no figure or metric to choose")
+        return recommendation.report(outcome), outcome
+    is_ours = study.drawn_by in scenarios.built_in()
+    draw = scenarios.load(study.drawn_by).scenario(True).draw if is_ours else None
+    return sweep.report(outcome, plot, draw), outcome
+
+
 def load(folder: str | Path) -> StoredResults:
     """Open a result folder.
 
@@ -62,7 +101,7 @@ def load(folder: str | Path) -> StoredResults:
         folder: one that a command has written.
 
     Returns:
-        Its runs, with their `table`, their `history` and each one's `result(run)`.
+        Its runs, with their `table`, their `history`, their `figures` and each one's `result(run)`.
 
     Examples:
         >>> import fedpoison as fp
