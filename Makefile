@@ -32,7 +32,7 @@ lint: .venv/.has-lint
 	$(BIN)/mypy
 
 docs: .venv/.has-docs
-	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	$(BIN)/python -m manual
 
 # The tutorial's test runs its commands, and these are what they draw.
 tutorial-figures: .venv/.has-test
@@ -42,8 +42,9 @@ tutorial-figures: .venv/.has-test
 	  for name in trained attacked defended own; do cp $$name/figure.png $$to/tutorial-$$name.png; done; \
 	  cp looked/trace.png $$to/tutorial-trace.png; \
 	  cp board/heat-map.png $$to/tutorial-board.png; \
-	  cd .. && pdflatex -interaction batchmode paper.tex; \
-	  pdftoppm -png -singlefile -r 170 -x 120 -y 110 -W 1205 -H 700 paper.pdf $$to/tutorial-table
+	  cd .. && pdflatex -interaction batchmode paper.tex; bibtex paper; \
+	  pdflatex -interaction batchmode paper.tex; \
+	  pdftoppm -png -singlefile -r 150 paper.pdf $$to/tutorial-table
 
 # Finished runs are kept in results/, so this goes on from where it stopped.
 reproduce: .venv/.has-test .venv/.has-lora tutorial-figures

@@ -23,7 +23,8 @@ _TESTED = 2000
 
 def _images(kind: Any, count: int, *, pooled: int = 2) -> Arrays:
     """With each square of `pooled` × `pooled` pixels averaged."""
-    loaded, parts = kind(size=count).load(0), {}
+    loaded = kind(size=count).load(0)
+    parts: dict[str, Any] = {}
     for prefix, samples in ("", loaded.train), ("test_", loaded.test.part(0, _TESTED)):
         pixels = nn.functional.avg_pool2d(samples.inputs.reshape(-1, 1, 28, 28), pooled)
         parts |= {f"{prefix}inputs": pixels, f"{prefix}labels": samples.labels}

@@ -101,8 +101,10 @@ def _calls(folder: Path, device: torch.device) -> Jobs:
     base = fp.Experiment(data=data, model="mlp", sources=20, batch=25, poisons=4, attack="ipm")
     where: dict[str, Any] = {"out": folder / "board", "jobs": 1, "device": device.type}
     rules = ["cwtm", "krum"]
-    compare = partial(fp.compare, base.replace(rounds=30), rules, ["auto"], seeds=1, **where)
-    yield "fp.compare, 2 rules under auto, 30 rounds", compare
+    compare = partial(
+        fp.compare, base.replace(rounds=30), rules, ["auto(version=1)"], seeds=1, **where
+    )
+    yield "fp.compare, 2 rules under auto(version=1), 30 rounds", compare
 
 
 def _run(device: torch.device, **keys: Any) -> fp.Result:

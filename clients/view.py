@@ -65,7 +65,7 @@ class Attackers:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class View:
-    """One round, as the attackers see it. docs/extending.md lists what each part needs.
+    """One round, as the attackers see it. docs/attack.md lists what each part needs.
 
     Examples:
         >>> def gradients(self, view):  # of an attack that knows the honest rows and the defence

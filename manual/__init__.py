@@ -1,1 +1,1 @@
-"""What `make docs` runs besides MkDocs."""
+"""What `make docs` runs."""

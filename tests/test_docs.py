@@ -8,6 +8,7 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from sklearn.datasets import load_wine
@@ -29,6 +30,29 @@ PAGES = [
 ]
 
 
+def the_tutorial_s_claims_hold():
+    def accuracy(folder, key):
+        return fp.load(f"results/{folder}").table.groupby(key)["accuracy"].mean()
+
+    attacked, rules = accuracy("attacked", "poisons"), accuracy("own", "strategy")
+    assert attacked[0] == pytest.approx(0.9, abs=0.05)
+    assert attacked[0] > attacked[1] > 0.5 > 0.2 > attacked[3]
+    assert attacked[0] > rules["cwtm"] > 0.5 < rules["geomed"] < attacked[0]
+    assert rules.idxmax() == "Shortest"
+    looked = fp.load("results/looked")
+    long, short = (
+        looked.result(run).trace.query("attacker").groupby("round")["weight"].sum().mean()
+        for run in looked.table.query("seed == 0")["run"]
+    )
+    assert long < 0.05
+    assert short == pytest.approx(0.25)
+    worst = pd.read_csv("results/board/leaderboard.csv").query("worst").set_index("strategy")
+    assert worst["mean"]["Ours"] < worst["mean"]["cwtm"]
+
+
+CLAIMS = {"tutorial.md": the_tutorial_s_claims_hold}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.long
 def test_a_page_s_examples_run(page, cli):
@@ -42,8 +66,10 @@ def test_a_page_s_examples_run(page, cli):
         elif language == "sh":
             for command in re.findall(r"^fedpoison (.*)", code, re.MULTILINE):
                 words = shlex.split(command, comments=True)
-                result = cli(*words, *["--jobs", 1] * (words[0] in ("run", "compare", "audit")))
-                assert result.exit_code == 0, result.output
+                trains = words[0] in ("run", "compare", "audit", "recommend")
+                result = cli(*words, *["--jobs", 1] * trains)
+                assert result.exit_code == command.endswith("# fails"), result.output
+    CLAIMS.get(page.name, lambda: None)()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,3 +1,4 @@
+from functools import reduce
 from typing import Annotated, Any
 
 import torch
@@ -109,12 +110,15 @@ class Planned(Attack):
         bias = state.get("bias", torch.zeros_like(mean)).clone().requires_grad_()
         model = Rollout(view, batches, mean, *usual).model_after(bias, *self._horizon(view))
         if self.backdoor is None:
-            slope = sum(_slope(learner, model, batch, of_errors=True) for batch in batches)
+            slopes = [_slope(learner, model, batch, of_errors=True) for batch in batches]
         else:  # which must not cost the accuracy
             marked = filter(None, (self.backdoor.success_set(batch, view.data) for batch in raw))
             wanted = [*batches, *map(learner.encode, marked)]
-            slope = -sum(_slope(learner, model, batch, of_errors=False) for batch in wanted)
-        return unit(torch.autograd.grad(model, bias, slope)[0].double().nan_to_num(0, 0, 0))
+            slopes = [-_slope(learner, model, batch, of_errors=False) for batch in wanted]
+        # On a GPU it would go back on another thread, which cannot take our generators' lock.
+        with torch.autograd.set_multithreading_enabled(False):
+            (by_bias,) = torch.autograd.grad(model, bias, reduce(torch.add, slopes))
+        return unit(by_bias.double().nan_to_num(0, 0, 0))
 
     def _horizon(self, view: View) -> tuple[int, int]:
         """The attacked rounds to simulate, and all of them."""

@@ -86,9 +86,7 @@ class Design:
         firsts = list(self._firsts(recipes or {}))
         seeds = range(self.base.seed_count)
         entries = [self.base.entry(*first, index) for index in seeds for first in firsts]
-        return [
-            replace(entry, is_marked=True) if _is_unbearable(entry) else entry for entry in entries
-        ]
+        return [*map(_marked, entries)]
 
     def experiment(self, row: str, column: str, recipe: Recipe) -> Experiment:
         """A cell's, with the settings' seed."""
@@ -187,15 +185,19 @@ def _named(kind: str, specs: Sequence[Any]) -> dict[str, Any]:
     return {str(name): unlabelled(kind, spec) for name, spec in pairs}
 
 
-def _is_unbearable(entry: Cell | Broken) -> bool:
-    return isinstance(entry, Broken) and isinstance(entry.error, TooFewRows)
+def _marked(entry: Cell | Broken) -> Cell | Broken:
+    """A rule that cannot bear so many attackers is a finding, and does not refuse the study."""
+    if isinstance(entry, Broken) and isinstance(entry.error, TooFewRows):
+        return replace(entry, is_marked=True)
+    return entry
 
 
 def check_some_rule_runs(entries: Sequence[Cell | Broken]) -> None:
     """Raise the first cell's ConfigError, if every rule's are marked as ones that cannot run."""
     own = [entry for entry in entries if entry.coordinates["strategy"] not in (CEILING, UNPOISONED)]
-    if all(map(_is_unbearable, own)) and isinstance(own[0], Broken):
-        raise own[0].error
+    marked = [entry for entry in own if isinstance(entry, Broken) and entry.is_marked]
+    if len(marked) == len(own):
+        raise marked[0].error
 
 
 def _is_none(spec: Any) -> bool:

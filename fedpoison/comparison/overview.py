@@ -28,7 +28,9 @@ def tables(
     further = (key for key in ("strategy", *axes) if key not in (*rows, *study.columns))
     rows, columns = (rows, (*study.columns, *further)) if rows else ((*further,), study.columns)
     by_attack = "attack" in (*rows, *columns)
-    terms = notes.terms(pd.concat([runs.assign(**where)[[*axes, *runs]] for where, runs in parts]))
+    every = pd.concat([r.assign(**where)[[*axes, *r]] for where, r in parts], ignore_index=True)
+    every.attrs["averaged"] = any(runs.attrs["averaged"] for _, runs in parts)
+    terms = notes.terms(every)
     seconds = board[board["strategy"] != CEILING].groupby("strategy")[RULE_SECONDS].mean()
     measured = {
         metric: [(w, scores.cells(r[r["strategy"] != UNPOISONED], metric)) for w, r in parts]

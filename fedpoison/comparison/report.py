@@ -208,7 +208,7 @@ def _curves(runs: pd.DataFrame, metric: str, outcome: Compared, title: str) -> d
         among = runs if name == "curves" else attacked
         shown = among[[drawn[0] in history(key) for key in among["run"]]]
         panels = [
-            layout.Panel(f"attack: {attack}", cell, None, "strategy", each)
+            layout.Panel("no attack" if attack == "none" else attack, cell, None, "strategy", each)
             for attack, cell in shown.groupby("attack", sort=False)
             for each in drawn
         ]

@@ -101,11 +101,11 @@ class Question:
 
     def _with_any(self, rules: Sequence[Any], recipe: Recipe) -> None:
         """Raise a ConfigError unless one of the rules can be run with it."""
-        for rule in rules:
+        for rule in rules[:-1]:
             made = self.for_trials.attempt(self.row, NO_ATTACK, {RULE: rule} | recipe)
             if isinstance(made, Experiment):
                 return
-        raise made
+        self.for_trials.experiment(self.row, NO_ATTACK, {RULE: rules[-1]} | recipe)
 
 
 def _usual(e: Experiment) -> tuple[dict[str, Dimension], Recipe]:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from html import escape
-from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -51,7 +50,9 @@ class Effort:
 
     def __post_init__(self) -> None:
         tuning.checked_trials(self.trials)
-        if self.minutes is not None and not (isinstance(self.minutes, Real) and self.minutes > 0):
+        if self.minutes is not None and not (
+            isinstance(self.minutes, int | float) and self.minutes > 0
+        ):
             raise ConfigError(f"minutes must be a number above 0, not {brief(self.minutes)}")
 
 

@@ -60,7 +60,8 @@ def variants(question: Question, winner: Recipe) -> Variants:
             before = "none" if key == PRE_RULE else show(value_at(dict(other), key))
             if add(name := f"{key} = {before}", recipe):
                 found.undone[name] = f"{key} = {show(winner[key])}"
-    if key := question.size_key:
+    if question.size_key:
+        key = question.size_key
         found.sizes[RECOMMENDED] = chosen.task.dim
         for size in _other_sizes(question, key, winner[key]):
             name = f"{key} = {size}"

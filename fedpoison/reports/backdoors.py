@@ -47,10 +47,9 @@ def _by_round(attacks: dict[str, Lines], outcome: Outcome) -> Figure:
             histories = pd.concat([outcome.store.history(key) for key in lines[name]])
             windows.add(tuple(outcome.store.about(lines[name][0]).get("attack_window", ())))
             look = style.look(name, place := names.index(name))
-            look["markevery"] = style.sparse_markers(place)
             for axes, metric in zip(column, _METRICS, strict=True):
                 if metric in histories:
-                    (handles[name],) = _with_band(axes, histories[metric], look)
+                    (handles[name],) = _with_band(axes, histories[metric], look, place)
         for first, last in filter(None, windows):
             handles["attack rounds"] = Patch(**_WINDOW)
             for axes in column:
@@ -65,11 +64,11 @@ def _by_round(attacks: dict[str, Lines], outcome: Outcome) -> Figure:
     return figure
 
 
-def _with_band(axes: Axes, values: pd.Series, look: dict[str, Any]) -> list[Any]:
+def _with_band(axes: Axes, values: pd.Series, look: dict[str, Any], place: int) -> list[Any]:
     seeds = estimates.by_group(values.dropna().groupby("round"), str(values.name))
     band = {"color": look["color"], "alpha": 0.12, "linewidth": 0}
     axes.fill_between(seeds.index, seeds["low"], seeds["high"], **band)
-    return axes.plot(seeds["mean"], **look)
+    return axes.plot(seeds["mean"], markevery=style.sparse_markers(place, len(seeds)), **look)
 
 
 def _triggers(attacks: dict[str, Lines], outcome: Outcome) -> Figure | None:

@@ -12,7 +12,7 @@ _CAPTIONS = {
     ),
     "curves": f"Training under each attack, round by round. {_LINES}",
     "distance": (
-        f"How far each attack shifts a rule: {_SHIFT}, as a moving average. A small shift can "
+        f"The shift under each attack: {_SHIFT}, as a moving average. A small shift can "
         "do great harm if it keeps its direction."
     ),
     "weight": (

@@ -24,6 +24,7 @@ _UNTRAINED: dict[str, Any] = {"color": style.GREY, "linestyle": "--", "linewidth
 _ABREAST = 0.7  # of the room of a category, in which its points stand side by side
 _LETTERS = 44  # that fit side by side under a panel
 _GUIDES = [":", "-.", (0, (6, 3))]
+_LEAST_SHIFT = 1e-3  # of the largest: one of zero comes out as rounding, far down a log scale
 _BAND = "95% interval"
 _MARKS: dict[str, dict[str, Any]] = {
     "untrained": _UNTRAINED,
@@ -128,13 +129,17 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
         diverged = groups["diverged"].any()
         values = estimates.by_group(groups[metric], metric).mask(diverged, axis=0)
         above = (values["mean"] > ceiling) & (panel.x != "round")
+        if style.is_share(metric):
+            values = values.clip(0, 1)
         label = short(name) or ("measured" if panel.guides else "")
         if panel.slopes:
             label = ": ".join(filter(None, [label, f"slope {panel.slope(runs, metric):.2f}"]))
         axes.plot(
             values["mean"],
             marker=marker if name or panel.x != "round" else "",
-            markevery=style.sparse_markers(row) if panel.x == "round" else list(~above),
+            markevery=style.sparse_markers(row, len(values))
+            if panel.x == "round"
+            else list(~above),
             linestyle=dashes if numeric else "",
             color=colour,
             label=label or None,
@@ -224,6 +229,7 @@ def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
             lasting = panel.runs[panel.metric][~panel.runs["doomed"]]
             high = lasting.max() if 0 < lasting.max() < np.inf else high
         low, high = values[values > 0].min(), min(high, ceiling)
+        low = max(low, high * _LEAST_SHIFT) if panel.metric == "honest_distance" else low
         margin = max(high / low, 1.5) ** 0.06
         axes.set_ylim(low / margin, high * margin)
     axes.set(

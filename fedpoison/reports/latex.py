@@ -22,7 +22,8 @@ _IF_IT_FITS = r"""{\footnotesize\setlength{\tabcolsep}{3pt}\sbox0{%%
 %s
 \else\noindent\usebox0\par\medskip\fi}"""
 _ONLY_IN_T1 = re.compile(r"\\(k|d[hj]|D[HJ]|th|TH|ng|NG|guil\w+|quote\w+base|textquotedbl)\b")
-_NEEDS_A_PACKAGE = re.compile(r"\\(CYR|cyr|ding|math(bb|frak|scr)|textschwa|texthvlig|textipa)")
+# Latin, Greek and the usual signs. Any other letter may need a package.
+_IN_PLAIN_LATEX = re.compile("[ -ňŊ-ƔƖ-ƝƟ-ɏΑ-ωḀ-ỿ‒-‰€←→−≤≥√≈∞]")
 _NOTES = r"\par\smallskip{\footnotesize\noindent\parbox{\linewidth}{%s}\par}"
 
 
@@ -37,7 +38,7 @@ def _letter(letter: str) -> str:
     encoded = unicode_to_latex(letter, unknown_char_policy="unihex", unknown_char_warning=False)
     if _ONLY_IN_T1.search(encoded):
         return rf"{{\fontencoding{{T1}}\selectfont{encoded}}}"
-    if _NEEDS_A_PACKAGE.search(encoded):
+    if not _IN_PLAIN_LATEX.match(letter):
         return rf"\ensuremath{{\langle}}\texttt{{U+{ord(letter):04X}}}\ensuremath{{\rangle}}"
     return encoded.replace("|", r"{\textbar}")
 

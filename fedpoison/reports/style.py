@@ -31,12 +31,24 @@ COLOURS = ["#0072B2", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#56B4E9", "#0
 MARKERS = "osDvP*h<pd>H"  # with the dashes, so that lines differ in grey too
 GREY = "#555555"
 SMALL = 7  # points, the least of any text
-LETTERS_PER_INCH = 15  # of a title
+LETTERS_PER_INCH = 14  # of a title
 _DASHES = ["-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (2.5, 1))]
 _DPI = 240
 _TICK_ROOM = {"x": 0.3, "y": 0.17}  # inches
-_TICK_STEPS = [(1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 7, 8, 9)]
-_TICK_STEPS += [(1, 1.5, 2, 3, 4, 5, 7), (1, 2, 5), (1, 3)]
+_TICK_STEPS: list[tuple[float, ...]] = [
+    (1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 7, 8, 9),
+    *((1, 1.5, 2, 3, 4, 5, 7), (1, 2, 5), (1, 3)),
+]
+_TICKS: dict[Any, float] = {
+    f"{axis}tick.{key}": points
+    for axis in "xy"
+    for key, points in {
+        "labelsize": SMALL,
+        "major.size": 2,
+        "major.pad": 2,
+        "minor.size": 1,
+    }.items()
+}
 _places: ContextVar[Sequence[str]] = ContextVar("places", default=())
 _METADATA = {".png": {"Software": MARK}, ".pdf": {"Creator": MARK}}
 
@@ -48,7 +60,7 @@ _LABELS = {
     "model.width": "hidden units",
     "data.decay": "decay ω",
     "data.heterogeneity": "heterogeneity",
-    "honest_distance": "shift from the honest mean",
+    "honest_distance": "shift",
     "attacker_weight": "attackers' weight",
     "poisons": "attackers P",
     "partition.alpha": "Dirichlet α",
@@ -109,9 +121,7 @@ def styled() -> Iterator[None]:
             "lines.markersize": 3.5,
             "pdf.fonttype": 42,
             "text.parse_math": False,  # a user's names stay text
-            **{f"{axis}tick.labelsize": SMALL for axis in "xy"},
-            **{f"{axis}tick.major.{key}": 2 for axis in "xy" for key in ("size", "pad")},
-            **{f"{axis}tick.minor.size": 1 for axis in "xy"},
+            **_TICKS,
         }
     ):
         yield
@@ -172,9 +182,10 @@ def look(name: str, place: int) -> dict[str, Any]:
     }
 
 
-def sparse_markers(place: int) -> tuple[float, float]:
+def sparse_markers(place: int, points: int) -> tuple[int, int]:
     """For `markevery` on a curve of many points, so that neighbours' markers do not meet."""
-    return 0.04 + 0.07 * (place % 5), 0.35
+    step = max(1, points // 3)
+    return step * (1 + place % 5) // 6, step
 
 
 def plain_ticks(axis: Axis) -> None:

@@ -49,14 +49,15 @@ class ServerOptimizer:
         if self._built is None:
             self._model = torch.empty_like(model)
             self._built = settings.optimizer.build([self._model])
-        self._model.copy_(model).grad = aggregate.to(model).add(model, alpha=settings.ridge)
+        direction = aggregate.to(model).add(model, alpha=settings.ridge)
+        self._model.copy_(model).grad = direction
         progress = Progress(
             first_rate=settings.optimizer.lr,
             round=min(round, settings.rounds or round),
             rounds=settings.rounds or round,
             last_rate=self._rate,
             earlier_norms=self._norms,
-            norm=(norm := linalg.norm(self._model.grad)),
+            norm=(norm := linalg.norm(direction)),
         )
         self._rate = self._built.param_groups[0]["lr"] = settings.optimizer.schedule.rate(progress)
         self._norms.append(float(norm))

@@ -52,7 +52,7 @@ def test_the_manual_s_app_is_the_antimodel_attack(small, rule, collude):
 
 
 def test_the_manual_shows_that_app_in_under_20_lines():
-    assert APP.read_text() in (ROOT / "docs/flower-attack.md").read_text()
+    assert APP.read_text() in (ROOT / "docs/attack.md").read_text()
     assert len(APP.read_text().splitlines()) < 20
 
 

@@ -176,7 +176,7 @@ def counted(way, rule):
 @pytest.mark.standin
 @pytest.mark.parametrize("way", WAYS)
 def test_the_manual_has_a_round_s_waits_and_launches(way):
-    page = (Path(__file__).parents[2] / "docs/gpu.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/machines.md").read_text()
     rules = ["mean(weighted=true)" if "FedAvg" in way else "mean", "clipmean", "cwmed", "cwtm"]
     found = [counted(way, rule) for rule in [*rules, "geomed"]]
     row = next(line for line in page.splitlines() if line.startswith(f"| {way} |"))
