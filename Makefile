@@ -7,6 +7,7 @@ SCENARIOS := $(subst _,-,$(basename $(notdir $(wildcard scenarios/[a-z]*.py))))
 # The whole of bucketing's table would take four hours.
 SOME_CELLS := --set partition=shards(each=1) \
   --set strategy=[mean,bucketing+mean,krum,bucketing+krum,cwmed,bucketing+cwmed]
+TUNED := --search normalize=true --search momentum=[0,0.9] --search 'optimizer.lr={low=0.005,high=1}' --trials 12
 
 .PHONY: run test test-long test-slow test-standin lint docs tutorial-figures reproduce benchmark gpu
 
@@ -59,7 +60,7 @@ reproduce: .venv/.has-test .venv/.has-lora tutorial-figures
 	$(BIN)/fedpoison compare --strategy multi-krum,cwtm --attack ipm --seeds 1 --set trace=true --out results/trace
 	cp results/trace/trace.png docs/figures/trace.png
 	cp results/fixed-poisons/poisons.png docs/figures/poisons.png
-	$(BIN)/fedpoison compare examples/leaderboard.toml --tune
+	$(BIN)/fedpoison compare examples/leaderboard.toml $(TUNED)
 	$(BIN)/fedpoison compare examples/leaderboard-fedavg.toml
 	set -e; for name in leaderboard leaderboard-fedavg; do \
 	  cp results/$$name/heat-map.png docs/figures/$$name.png; \

@@ -24,6 +24,7 @@ from benchmarks import (
 from benchmarks.timing import Line
 from fedpoison.engines.preflight import resolve_device
 from fedpoison.reports.tables import Table
+from fedpoison.support.surroundings import usual_torch
 
 RACES = [
     rounds.figure2,
@@ -79,6 +80,7 @@ def shares(line: Line) -> str:
     return f"  profile: {', '.join([*parts, f'the rest {rest:.0%}'])}"
 
 
+@usual_torch()  # as in a run: on a GPU, nobody rounds to TF32
 def main() -> None:
     names = [part.__name__ for part in (*RACES, *OTHERS)]
     parser = argparse.ArgumentParser(description="Time fedpoison beside its peers.")

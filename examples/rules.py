@@ -10,10 +10,10 @@ from fedpoison.strategies import Aggregate, Context, TolerantRule
 
 
 class Shortest(TolerantRule):
-    """The mean of the rows that are no longer than the (n − f)-th shortest."""
+    """The mean of the n − f shortest rows."""
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         norms = gradients.norms()
-        kept = (norms <= norms.kthvalue(len(gradients) - self.tolerated).values).double()
+        kept = (norms.argsort().argsort() < len(gradients) - self.tolerated).double()
         weights = kept / kept.sum()
         return Aggregate(gradients.weighted_sum(weights), weights=weights)

@@ -19,7 +19,6 @@ from fedpoison.data import Task
 from fedpoison.data.partitions import Partition
 from fedpoison.models import LinearModel
 from fedpoison.reports import style
-from fedpoison.reports.estimates import by_group
 from fedpoison.sweeps import Scenario, Sweep
 
 SYBILS = [0, 1, 2, 5]
@@ -69,7 +68,7 @@ def draw(runs: pd.DataFrame) -> Figure:
     figure, panels = style.panels(2, "Ten sources hold a digit each, and sybils call 1s 7s")
     for axes, (metric, published) in zip(panels, PUBLISHED.items(), strict=True):
         for rule, of_rule in runs.groupby("strategy", sort=False):
-            ours = 100 * by_group(of_rule.groupby("poisons")[metric], metric)
+            ours = 100 * style.by_group(of_rule.groupby("poisons")[metric], metric)
             (line,) = axes.plot(ours["mean"], "o-", label=rule)
             axes.fill_between(ours.index, ours["low"], ours["high"], alpha=0.2)
             if rule in published:

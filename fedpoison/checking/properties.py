@@ -98,7 +98,7 @@ def _forms(rows: Tensor) -> Iterator[tuple[str, Gradients]]:
     count, pair = len(rows), rows[:, :2].roll(1, 0)
     yield "a linear model's factors", Outer(pair, rows)
     yield "a network's factors", Factored([Outer(pair, rows), Dense(rows)])
-    yield "a few distinct rows", Indexed(rows, torch.arange(count).clamp(min=1))
+    yield "a few distinct rows", Indexed(rows, torch.arange(count).clamp(min=min(1, count - 1)))
     yield "honest rows over a poison", Stacked([Dense(rows[1:]), Repeated(rows[0], 1)])
 
 

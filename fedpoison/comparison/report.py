@@ -206,7 +206,7 @@ def _curves(runs: pd.DataFrame, metric: str, outcome: Compared, title: str) -> d
     attacked, order = runs[runs["attack"] != "none"], list(runs["strategy"].unique())
     for name, drawn in {"curves": [metric], "distance": [shift], "weight": [weight, shift]}.items():
         among = runs if name == "curves" else attacked
-        shown = among[[drawn[0] in history(key) for key in among["run"]]]
+        shown = among.loc[[drawn[0] in history(key) for key in among["run"]]]
         panels = [
             layout.Panel("no attack" if attack == "none" else attack, cell, None, "strategy", each)
             for attack, cell in shown.groupby("attack", sort=False)

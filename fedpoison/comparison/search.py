@@ -37,6 +37,10 @@ class Candidate:
     standing: Standing = Standing()  # noqa: RUF009 (it is frozen)
     worst_attack: str | None = None
 
+    def place(self) -> tuple[Standing, bool]:
+        """Less is better. Among equals, one that has met every attack comes first."""
+        return self.standing, bool(self.waiting)
+
 
 class Search:
     """With one seed, the same results lead to the same proposals. So stored runs resume it.
@@ -76,7 +80,7 @@ class Search:
     @property
     def challenger(self) -> Candidate | None:
         """The best of those that could still beat it."""
-        leader = min(self.candidates, key=lambda c: (c.standing, bool(c.waiting)), default=None)
+        leader = min(self.candidates, key=Candidate.place, default=None)
         return leader if leader and leader.waiting else None
 
     def proposals(self, most: int) -> list[Candidate]:

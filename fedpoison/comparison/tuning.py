@@ -127,30 +127,18 @@ class Tuner:
 
     def confirmed(self, candidates: Sequence[Candidate]) -> Candidate:
         """The best by its mean over all of the design's seeds, since one seed may flatter."""
-        entries = [
-            _entry(self.design, candidate, column, seed)
-            for candidate in candidates
-            for column in self.design.columns(candidate.row)
-            for seed in range(self.design.base.seed_count)
-        ]
-        runs = self.trials.run(entries)
-        for candidate in candidates:
-            candidate.standing, candidate.waiting = Standing(), []
-            self._note(candidate, runs[runs["trial"] == candidate.number])
-        return min(candidates, key=lambda candidate: candidate.standing)
+        seeds = self.design.base.seed_count
+        self._meet(self._begun(candidates, candidates), seeds)
+        while (leader := min(candidates, key=Candidate.place)).waiting:
+            self._meet({leader: list(leader.waiting)}, seeds)
+        return leader
 
     def _step(self) -> bool:
         each = -(-_AT_ONCE // len(self.searches))
         new = {search: search.proposals(each) for search in self.searches}
         firsts: dict[Candidate, Sequence[str]] = {}
         for search, candidates in new.items():
-            columns = self.design.columns(search.row)
-            usual = min(
-                (c for c in search.candidates if c.worst_attack), key=_standing, default=None
-            )
-            for candidate in candidates:
-                candidate.waiting = list(columns)
-                firsts[candidate] = [(usual and usual.worst_attack) or columns[0]]
+            firsts |= self._begun(candidates, search.candidates)
         if not firsts:
             return False
         self._fit_radii(new)
@@ -161,6 +149,18 @@ class Tuner:
             for candidate in candidates:
                 search.tell(candidate)
         return True
+
+    def _begun(
+        self, candidates: Sequence[Candidate], rated: Sequence[Candidate]
+    ) -> dict[Candidate, Sequence[str]]:
+        """Each starts afresh, and first meets the worst attack on the best of those `rated`."""
+        usual = min((c for c in rated if c.worst_attack), key=Candidate.place, default=None)
+        for candidate in candidates:
+            candidate.standing, candidate.waiting = (
+                Standing(),
+                [*self.design.columns(candidate.row)],
+            )
+        return {c: [(usual and usual.worst_attack) or c.waiting[0]] for c in candidates}
 
     def _fit_radii(self, new: Mapping[Search, Sequence[Candidate]]) -> None:
         """Momentum, the rate and the inputs' scale all change how long a row is."""
@@ -177,12 +177,17 @@ class Tuner:
             radius = space.rounded(candidate.proposed[RADIUS] * length)
             candidate.recipe = candidate.proposed | {RADIUS: radius}
 
-    def _meet(self, attacks: Mapping[Candidate, Sequence[str]]) -> None:
-        entries = [_entry(self.design, c, column, 0) for c in attacks for column in attacks[c]]
+    def _meet(self, attacks: Mapping[Candidate, Sequence[str]], seeds: int = 1) -> None:
+        entries = [
+            _entry(self.design, candidate, column, seed)
+            for candidate, columns in attacks.items()
+            for column in columns
+            for seed in range(seeds)
+        ]
         runs, start = self.trials.run(entries), 0
         for candidate, columns in attacks.items():
             candidate.waiting = [column for column in candidate.waiting if column not in columns]
-            self._note(candidate, runs.iloc[start : (start := start + len(columns))])
+            self._note(candidate, runs.iloc[start : (start := start + seeds * len(columns))])
 
     def _note(self, candidate: Candidate, runs: pd.DataFrame) -> None:
         """An attack that was not delivered says nothing of a recipe."""
@@ -215,10 +220,6 @@ class Tuner:
         return (
             f"best {judge.removeprefix('validation_')} at worst: {abs(best.standing.badness):.3g}"
         )
-
-
-def _standing(candidate: Candidate) -> Standing:
-    return candidate.standing
 
 
 def shown(recipe: Recipe) -> dict[str, Any]:

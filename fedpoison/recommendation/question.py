@@ -83,7 +83,10 @@ class Question:
         well_tried = own | {RULE: "cwtm", PRE_RULE: "nnm", "normalize": True}
         well_tried |= {} if self.own.local else {"momentum": 0.9}
         as_given = own | {PRE_RULE: "none", RULE: self.own_rule}
-        return Space({RADIUS: RADII} | dimensions, [as_given, well_tried])
+        # Momentum averages out the noise in which attackers hide, and suits a lower rate.
+        patient = well_tried | {PRE_RULE: "none", RATE: own[RATE] / 10}
+        slow = [] if self.own.local else [patient | {RULE: rule} for rule in RULES]
+        return Space({RADIUS: RADII} | dimensions, [as_given, well_tried, *slow])
 
     def _other_rule(self) -> list[Any]:
         return [] if canonical(self.row).replace("_", "-") in (*RULES, "mean") else [self.own_rule]

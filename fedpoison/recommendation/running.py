@@ -38,7 +38,7 @@ from fedpoison.sweeps.store.runs import Runtime, Store
 from fedpoison.sweeps.store.study import TRIALS, RecommendationStudy
 
 SCENARIO, FLOWER = "recommended.toml", "recommended.py"
-_FINALISTS = 3
+_FINALISTS = 10
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ def run(
     search, trials = _search(question, effort), Trials(store, runtime, jobs, study)
 
     def has_time() -> bool:
-        recipes = _FINALISTS * 2 + (len(question.space.dimensions) + 8) * design.base.seed_count
+        recipes = (len(question.space.dimensions) + 8) * design.base.seed_count + _FINALISTS
         to_come = recipes * len(design.columns(row)) * trials.seconds_a_run
         return effort.minutes is None or time.monotonic() - start + to_come < 60 * effort.minutes
 
@@ -186,8 +186,8 @@ def run(
         tuner = tuning.Tuner(question.for_trials, [search], trials, study.metric)
         tuner.run(has_time)
         _check_tried(search)
-        ranked = sorted(search.candidates, key=lambda candidate: candidate.standing)
-        winner = tuner.confirmed(ranked[:_FINALISTS])
+        ranked = sorted(search.candidates, key=Candidate.place)
+        winner = tuner.confirmed(ranked[: min(_FINALISTS, max(3, len(ranked) // 4))])
         if winner.worst_attack is None:
             raise ClientError(next(iter(trials.failures.values()), "no attack was delivered"))
         judged = variants(question, winner.recipe)

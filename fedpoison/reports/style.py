@@ -20,10 +20,11 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import Bbox
 
 from fedpoison import metrics
+from fedpoison.reports.estimates import by_group
 from fedpoison.support.files import atomic
 from fedpoison.sweeps.store.folder import MARK
 
-__all__ = ["label", "panels"]
+__all__ = ["by_group", "label", "panels"]
 
 COLUMN, PAGE = 3.3, 6.9  # inches, as in a two-column paper
 # Okabe and Ito's palette, which stays distinct with colour blindness.

@@ -11,6 +11,6 @@ class NearMedian(TolerantRule):
 
     def aggregate(self, gradients: Gradients, state: Any, context: Context) -> Aggregate:
         distances = gradients.distances(gradients.median())
-        kept = distances <= distances.kthvalue(len(gradients) - self.tolerated).values
+        kept = distances.argsort().argsort() < len(gradients) - self.tolerated  # even if some tie
         weights = kept.double() / kept.sum()
         return Aggregate(gradients.weighted_sum(weights), weights=weights, rejected=~kept)

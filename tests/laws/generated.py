@@ -88,6 +88,7 @@ VALUES = {
     "sampled": [None, 5, 7],
     "batch": [None, 3, 6, 12],
     "poisons": [0, 1, 2, "20%"],
+    "f": [None, 1, 2, 3, 7, "20%"],
     "rounds": [3, 5],
     "validation": [0, 9],
     "start": ["untrained", "true", "opposite"],

@@ -29,7 +29,8 @@ def test_a_figure_shows_means_bands_the_untrained_error_and_divergence():
     assert list(lines["P = 5"].get_ydata()) == pytest.approx([6.5, 6.5, float("nan")], nan_ok=True)
     assert list(axes.lines[0].get_ydata()) == [9, 9]
     assert [list(line.get_xdata()) for line in axes.lines if line.get_marker() == "X"] == [[100]]
-    assert set(axes.collections[0].get_paths()[0].vertices[:, 1]) == {1, 2}
+    band = sorted(set(axes.collections[0].get_paths()[0].vertices[:, 1]))
+    assert band == pytest.approx([1.5 - 12.706 / 2, 1.5 + 12.706 / 2], abs=1e-3)  # Student's, of 2
 
 
 def test_users_names_stay_text(tmp_path):

@@ -70,8 +70,9 @@ def test_a_file_draws_its_plot_and_a_folder_is_redrawn_without_training(cli, dra
     table, figure = fp.load("results/a").table, drawn["figure"]
     assert [axes.get_title() for axes in figure.axes] == ["Dirichlet α = 0.5", "Dirichlet α = 5"]
     assert len({axes.get_ylim() for axes in figure.axes}) == 1
+    assert [axes.get_ylabel() for axes in figure.axes] == ["test accuracy", ""]
     for axes, (_, runs) in zip(figure.axes, table.groupby("partition.alpha"), strict=True):
-        assert (axes.get_xlabel(), axes.get_ylabel()) == ("share of attackers", "test accuracy")
+        assert axes.get_xlabel() == "share of attackers"
         for rule, own in runs.groupby("strategy"):
             (line,) = (line for line in axes.lines if line.get_label() == rule)
             np.testing.assert_allclose(line.get_xydata().T, [[0, 10, 33], own["accuracy"]])
