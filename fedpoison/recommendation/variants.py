@@ -51,12 +51,15 @@ def variants(question: Question, winner: Recipe) -> Variants:
         ]
         return True
 
+    def told_by(key: str, e: Experiment) -> object:
+        return e.task.dim if key == question.size_key else e.describe()  # a size may be left out
+
     add(RECOMMENDED, winner)
     add(YOURS, {})
     add(UNDEFENDED, {RULE: "mean"})
     for key, recipe in _undone(winner).items():
         other = design.attempt(row, NO_ATTACK, recipe)
-        if isinstance(other, Experiment) and other.describe() != chosen.describe():
+        if isinstance(other, Experiment) and told_by(key, other) != told_by(key, chosen):
             before = "none" if key == PRE_RULE else show(value_at(dict(other), key))
             if add(name := f"{key} = {before}", recipe):
                 found.undone[name] = f"{key} = {show(winner[key])}"

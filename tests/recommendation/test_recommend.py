@@ -75,6 +75,15 @@ def test_a_recipe_that_cannot_win_meets_only_one_attack(found):
     assert found.trials.groupby("trial")["attack"].nunique().min() == 1
 
 
+def test_the_winner_has_the_best_mean_over_the_search_s_seeds(found):
+    cells = found.trials.drop_duplicates("run").groupby(["strategy", "rate", "attack"])
+    means = cells["validation_loss"].mean()[cells.size() == 3]
+    known = means.groupby(["strategy", "rate"]).agg(["max", "count"])
+    assert len(known) == 3
+    assert known["max"].idxmin() == (found.recipe["strategy"], found.recipe["optimizer.lr"])
+    assert known["count"][known["max"].idxmin()] == len(ATTACKS) + 1 > known["count"].min()
+
+
 def test_with_more_attackers_the_rule_expects_no_more(tmp_path, drawn):
     recommend(GRID | {"strategy": "cwtm"}, seeds=1, out=tmp_path)
     runs = fp.load(tmp_path).table

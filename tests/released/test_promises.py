@@ -96,3 +96,17 @@ def test_format_2_s_runs_are_found(cli):
     assert "Trained 0 runs, and found 2 stored" in cli(*command).output
     then = pd.read_csv(HERE / "format-2/results.csv")
     pd.testing.assert_frame_equal(pd.read_csv("old/results.csv")[then.columns], then)
+
+
+def test_a_stored_recommendation_says_the_same_again_and_its_recipe_runs(cli):
+    stored = HERE / "format-2-recommendation"
+    shutil.copytree(stored, "old", ignore=shutil.ignore_patterns("lead*", "results.csv", "recom*"))
+    assert "Deploy strategy = cwmed" in cli("report", "old").output
+    for name in "leaderboard.csv", "results.csv":
+        then = pd.read_csv(stored / name)
+        pd.testing.assert_frame_equal(pd.read_csv(f"old/{name}")[then.columns], then)
+    assert Path("old/recommended.toml").read_text() == (stored / "recommended.toml").read_text()
+    assert cli("run", "old/recommended.toml", "--out", "new").exit_code == 0
+    torch.testing.assert_close(
+        fp.load("new").result(0).state_dict(), fp.load("old").result(1).state_dict()
+    )
