@@ -164,14 +164,25 @@ def unwatched() -> Iterator[None]:
 
 @cache
 def libraries() -> tuple[str, ...]:
-    """The folders of Python, of installed packages and of the system, each with a separator."""
+    """The folders of Python, of installed packages and of the system, as prefixes of paths."""
     paths = sysconfig.get_paths()
     python = [paths["stdlib"], paths["platstdlib"], site.getusersitepackages()]
     system = ["/proc", "/sys", "/dev/null", "/dev/urandom", "/etc", "/usr/lib", "/usr/share/fonts"]
     package = Path(__file__).parents[1]
     ours = [package, *(child.resolve() for child in package.iterdir())]
     folders = [*python, *site.getsitepackages(), *system, *map(str, ours)]
-    return tuple(f"{Path(folder).absolute()}{os.sep}" for folder in folders)
+    usual = tuple(f"{Path(folder).absolute()}{os.sep}" for folder in folders)
+    others = (Path(entry).absolute() for entry in sys.path)
+    return usual + tuple(
+        name for place in others if f"{place}{os.sep}" not in usual for name in _installed(place)
+    )
+
+
+def _installed(folder: Path) -> set[str]:
+    """What pip put in a folder of the path, as on a cluster. A user's files may lie beside it."""
+    records = (record.read_text(errors="replace") for record in folder.glob("*.dist-info/RECORD"))
+    tops = {top for text in records for top in re.findall(r"(?m)^(\w[^/,]*)[/,]", text)}
+    return {f"{folder / top}{os.sep * (folder / top).is_dir()}" for top in tops}
 
 
 def _stamp(path: Path) -> tuple[str, int, int, int]:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from functools import partial
+from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +13,7 @@ import torch
 from torch import nn
 
 from fedpoison.settings import plugins
+from fedpoison.settings.plugins import reach
 from fedpoison.settings.plugins.digests import digest, fingerprint
 
 
@@ -87,3 +89,19 @@ def test_a_key_is_the_same_in_every_process():
     ]
     first, second = (command.communicate()[0] for command in commands)
     assert first == second != b""
+
+
+def test_a_package_that_pip_put_elsewhere_is_a_library_and_a_file_beside_it_is_not(
+    tmp_path, monkeypatch
+):
+    """Hashing all that PyTorch's functions reach would never end."""
+    for name in "shelved/__init__.py", "shelved_alone.py", "shelved_mine.py":
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "shelved-1.dist-info").mkdir()
+    record = "../../bin/shelved,,\nshelved/__init__.py,,\nshelved_alone.py,,\n"
+    (tmp_path / "shelved-1.dist-info/RECORD").write_text(record)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(reach, "libraries", reach.libraries.__wrapped__)
+    names = "shelved", "shelved_alone", "shelved_mine"
+    assert [reach.is_users(import_module(name).__name__) for name in names] == [False, False, True]
