@@ -39,7 +39,8 @@ def draw(
     figure = style.figure(inches, 0.5 + 0.5 * is_crowded + _ROW * max(height, 4), title)
     axes, finite = figure.add_subplot(), numbers[np.isfinite(numbers)]
     low, high = _range(finite) if finite.size else (0, 1)
-    scale = (LogNorm if low > 0 and high > 10 * low else Normalize)(low, high)
+    is_wide = 0 < 10 * low < high and not metrics.named(metric).is_share
+    scale = (LogNorm if is_wide else Normalize)(low, high)
     shades = np.ma.masked_invalid(numbers.clip(low, high))
     image = axes.imshow(shades, "Oranges" if higher_is_worse else "Oranges_r", scale, aspect="auto")
     decimals = metrics.named(metric).decimals
