@@ -91,7 +91,7 @@ class Choices:
     def is_end(self, value: Any) -> bool:
         values = self.examples
         are_numbers = all(isinstance(v, Real) and not isinstance(v, bool) for v in values)
-        return are_numbers and len(values) > 1 and value in (min(values) or None, max(values))
+        return are_numbers and len(values) > 2 and value in (min(values) or None, max(values))
 
 
 Dimension = Span | Choices
