@@ -71,7 +71,7 @@ def draw(runs: pd.DataFrame) -> Figure:
         published = "published, for the CNN after 600 rounds"
         axes.errorbar(theirs[:, 0], rows + 0.13, xerr=theirs[:, 1], fmt="s", label=published)
         axes.set_yticks(rows, [rule.replace(CLIPPING, "centered-clipping") for rule in ours.index])
-        axes.set(title=f"partition: {partition}", xlabel="test accuracy in %, ± one deviation")
+        axes.set(title=f"partition: {partition}", xlabel="test accuracy in %,\n± one deviation")
         axes.invert_yaxis()
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure

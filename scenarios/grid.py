@@ -161,7 +161,7 @@ def draw(runs: pd.DataFrame) -> Figure:
     for axes, (title, block) in zip(panels, shown, strict=False):
         shares = block.assign(**{key: block[key] / block["H"] for key in (NEEDED, TRAINED)})
         lines_and_marks(axes, shares, rules, DIM, NEEDED, TRAINED)
-        axes.set(title=title, xlabel="dimension D", ylabel="attackers per honest, P/H")
+        axes.set(title=title, xlabel="dimension D", ylabel="attackers, P/H")
     limits = [limit for axes in panels[:-1] for limit in axes.get_ylim()]
     for axes in panels[:-1]:
         axes.set_ylim(min(limits), max(limits))

@@ -55,7 +55,7 @@ class Trials:
 
     @property
     def seconds_a_run(self) -> float:
-        """On the clock, of those that had to be trained."""
+        """On the clock, in the largest batch. Small ones leave cores idle, and have one attack."""
         return self._seconds / max(1, self._trained)
 
     def row_lengths(self, experiments: Sequence[Experiment]) -> list[float]:
@@ -79,9 +79,8 @@ class Trials:
         start = time.monotonic()
         given = entries, self.store, self.runtime, self.jobs, self.study
         outcome = run_cells(*given, indexed=False, shown=False)
-        if outcome.attempted:
-            self._seconds += time.monotonic() - start
-            self._trained += len(outcome.attempted)
+        if len(outcome.attempted) >= max(1, self._trained):
+            self._seconds, self._trained = time.monotonic() - start, len(outcome.attempted)
         return outcome
 
 

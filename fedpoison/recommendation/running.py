@@ -178,7 +178,7 @@ def run(
     search, trials = _search(question, effort), Trials(store, runtime, jobs, study)
 
     def has_time() -> bool:
-        recipes = (len(question.space.dimensions) + 8) * design.base.seed_count + _FINALISTS
+        recipes = (len(question.space.dimensions) + 6) * design.base.seed_count + _FINALISTS // 2
         to_come = recipes * len(design.columns(row)) * trials.seconds_a_run
         return effort.minutes is None or time.monotonic() - start + to_come < 60 * effort.minutes
 
