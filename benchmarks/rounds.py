@@ -68,7 +68,7 @@ def figure3(device: torch.device) -> Iterator[Line]:
     local_data = roster.honest_data(range(roster.population.size), learner)
 
     def peer_round(peer: Peer, as_array: bool) -> Any:
-        batch = local_data.at(run.round, None).samples
+        batch = local_data.at(run.round, roster.population.honest_in(run.round)).samples
         residuals = (batch.inputs @ run.before.view(10, -1).T).softmax(1)
         residuals[torch.arange(1000), batch.labels] -= 1
         shape = (1000 + POISONS, 10, 1000)
@@ -81,5 +81,5 @@ def figure3(device: torch.device) -> Iterator[Line]:
         name: partial(peer_round, peer, takes_array(name))
         for name, peer in peers("cwtm", POISONS, device).items()
     }
-    read = local_data.at(1, None).samples.inputs.sum
+    read = local_data.at(1, roster.population.honest_in(1)).samples.inputs.sum
     yield race("Figure 3, batch 1,000, d = 1,000: cwtm", read, run, rounds, 1e-4)

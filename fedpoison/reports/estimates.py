@@ -38,7 +38,13 @@ class Estimate(NamedTuple):
 
 
 def by_group(groups: Any, metric: str = "") -> pd.DataFrame:
-    """The `mean`, `low` and `high` of each group of a Series, as `Estimate.of` gives them."""
+    """The `mean`, `low` and `high` of each group of a Series, with Student's 95% interval.
+
+    Examples:
+        >>> losses = pd.Series([1.0, 2.0, 3.0]).groupby(["cwtm"] * 3)
+        >>> by_group(losses).round(2).loc["cwtm"].tolist()
+        [2.0, -0.48, 4.48]
+    """
     with np.errstate(invalid="ignore"):
         each = groups.agg(["mean", "sem", "count"])
     half = special.stdtrit(each["count"] - 1, 0.975) * each["sem"]

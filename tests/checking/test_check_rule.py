@@ -20,7 +20,7 @@ CHAINS = [
 @pytest.mark.parametrize("name", [*sorted(Rule.built_in()), *CHAINS])
 @pytest.mark.long
 def test_every_built_in_rule_keeps_the_contract(name):
-    assert len(fp.check_rule(name.replace("deepsight", "deepsight(draws=1)")).findings) == 11
+    assert len(fp.check_rule(name.replace("deepsight", "deepsight(draws=1)")).findings) == 12
 
 
 def rule_of(answer, base=Rule, **declared):

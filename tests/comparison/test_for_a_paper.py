@@ -64,6 +64,7 @@ def test_bold_is_what_the_test_does_not_separate_from_the_best():
     assert bold({"a": [0.9191], "b": [0.9189], "c": [0.917]}) == {"a", "b"}
 
 
+@pytest.mark.long
 def test_a_study_has_one_table_and_marks_what_cannot_run(cli):
     given = "--strategy", "Ours=cwtm,bulyan", "--attack", "ipm,gaussian", "--seeds", 1, "--jobs", 1
     swept = "--set", "poisons=[10%,40%]", "--set", "data.heterogeneity=[0,1]", "--set", "rounds=2"

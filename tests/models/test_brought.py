@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
 import fedpoison as fp
 from fedpoison.data import Arrays
 from fedpoison.strategies import Aggregate, Needs, Rule
+from tests import standin
 from tests.models import brought
 from tests.models.brought import COUNT, IDS, KINDS, MASK, X, Y, arrays, mlp
 from tests.spies import by_calls, by_messages
@@ -37,13 +38,15 @@ def stepped(given, batches):
 @pytest.mark.parametrize("name", KINDS)
 def test_one_source_s_round_is_the_user_s_own_step(name, device):
     given = KINDS[name]()
-    if isinstance(given.model, brought.Packed) and device != "cpu":
+    if isinstance(given.model, brought.Packed) and device != "cpu" and standin.is_on():
         pytest.skip("the stand-in for a GPU cannot pack sequences")
     result = fp.run(experiment(given, sources=1), device=device)
-    torch.testing.assert_close(result.parameters, stepped(given, [ALL]), rtol=0, atol=1e-12)
+    # PyTorch's CUDA kernel for weight norm has float32's precision, even in float64.
+    close = 1e-7 if (name, device) == ("weight_norm", "cuda") else 1e-12
+    torch.testing.assert_close(result.parameters, stepped(given, [ALL]), rtol=0, atol=close)
     with torch.no_grad():
         assert result.metrics["loss"] == pytest.approx(
-            float(given.own(result.module(), ALL)), 1e-12
+            float(given.own(result.module(), ALL)), close
         )
     assert ("accuracy" in result.metrics) == (given.labels is not None)
 
