@@ -62,6 +62,8 @@ reproduce: .venv/.has-test .venv/.has-lora tutorial-figures
 	cp results/fixed-poisons/poisons.png docs/figures/poisons.png
 	$(BIN)/fedpoison compare examples/leaderboard.toml $(TUNED)
 	$(BIN)/fedpoison compare examples/leaderboard-fedavg.toml
+	$(BIN)/fedpoison recommend examples/recommend.toml --trials 80
+	cp results/recommend-recommend/figure.png docs/figures/recommend.png
 	set -e; for name in leaderboard leaderboard-fedavg; do \
 	  cp results/$$name/heat-map.png docs/figures/$$name.png; \
 	  cp results/$$name/table.md docs/figures/$$name.md; \
