@@ -79,7 +79,7 @@ class Trials:
         start = time.monotonic()
         given = entries, self.store, self.runtime, self.jobs, self.study
         outcome = run_cells(*given, indexed=False, shown=False)
-        if len(outcome.attempted) >= max(1, self._trained):
+        if outcome.attempted and len(outcome.attempted) >= self._trained:
             self._seconds, self._trained = time.monotonic() - start, len(outcome.attempted)
         return outcome
 
