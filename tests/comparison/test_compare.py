@@ -32,6 +32,7 @@ class Odd(SignFlip):
 '''
 
 
+@pytest.mark.long
 def test_the_board_equals_runs_made_one_by_one():
     class Drift(Attack):
         knows = Knowledge.HONEST_GRADIENTS

@@ -142,6 +142,7 @@ def test_no_mean_spans_the_start_of_an_attack():
     assert compare(late, "mean", seeds=1)["mean"].iloc[-1] == expected
 
 
+@pytest.mark.long
 def test_a_rule_that_is_still_learning_fast_is_not_ranked_as_finished(tmp_path, drawn):
     rules, attacks = ["cwtm", "clipmean(radius=0.05)"], ["ipm", "sign-flip"]
     short = compare(LINEAR | {"rounds": 60}, rules, attacks, out=tmp_path)

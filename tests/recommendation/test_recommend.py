@@ -13,6 +13,8 @@ from fedpoison.recommendation.question import Question
 from fedpoison.sweeps import Sweep
 from fedpoison.sweeps.store.runs import Store
 
+pytestmark = pytest.mark.long
+
 TASK = {
     "data": {"name": "linear", "size": 120, "dim": 12, "noise": 0.5},
     "model": "linear",
@@ -99,7 +101,6 @@ def test_its_scenario_file_is_the_same_experiment(found):
     assert str(found).startswith("Deploy strategy = cwmed, ")
 
 
-@pytest.mark.long
 def test_the_command_resumes_reports_again_and_writes_a_scenario_that_runs(cli):
     Path("study.toml").write_text(STUDY)
     words = "recommend", "study.toml", "--trials", 5, "--seeds", 2, "--jobs", 1, "--attack", "ipm"
@@ -116,7 +117,6 @@ def test_the_command_resumes_reports_again_and_writes_a_scenario_that_runs(cli):
     assert cli("run", folder / "recommended.toml").exit_code == 0
 
 
-@pytest.mark.long
 def test_paths_in_the_scenario_file_start_at_its_folder(cli):
     table = pd.DataFrame({"a": range(60), "b": [i % 7 for i in range(60)]})
     table.assign(big=table["a"] > 30).to_csv("rows, all.csv", index=False)

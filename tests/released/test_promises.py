@@ -98,6 +98,7 @@ def test_format_2_s_runs_are_found(cli):
     pd.testing.assert_frame_equal(pd.read_csv("old/results.csv")[then.columns], then)
 
 
+@pytest.mark.long
 def test_a_stored_recommendation_says_the_same_again_and_its_recipe_runs(cli):
     stored = HERE / "format-2-recommendation"
     shutil.copytree(stored, "old", ignore=shutil.ignore_patterns("lead*", "results.csv", "recom*"))

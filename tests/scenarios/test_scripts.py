@@ -62,6 +62,7 @@ def test_a_script_plans_its_full_size_and_draws_its_quick_one(name, cli, monkeyp
     assert (pixels.max(2) - pixels.min(2) > 0.2).sum() > 100  # axes and text alone are grey
 
 
+@pytest.mark.long
 def test_the_pretrained_models_thresholds_are_drawn(cli, monkeypatch):
     pytest.importorskip("peft", reason="needs the extra 'lora'")
     from huggingface_hub import constants, try_to_load_from_cache

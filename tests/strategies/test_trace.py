@@ -85,6 +85,7 @@ def test_rows_that_are_trimmed_or_dropped_have_no_weight(small, more, device):
     assert trace.query("attacker")["norm"].isna().all()
 
 
+@pytest.mark.long
 def test_a_comparison_stores_and_draws_traces_and_trimming_s_weights(small, tmp_path):
     run = small(sources=9, trace=True, attack="ipm", rounds=4)
     fp.compare(run, ["cwtm", "multi-krum"], seeds=1, jobs=1, out=tmp_path)
