@@ -18,6 +18,8 @@ from fedpoison.reports import curves, heat_map, layout
 from fedpoison.reports.tables import Table
 from fedpoison.strategies import Aggregate, Rule
 
+pytestmark = pytest.mark.long
+
 SETTINGS = {
     "data": {"name": "linear", "size": 200, "dim": 8, "noise": 0.5},
     "model": "linear",
@@ -60,7 +62,6 @@ def test_auto_is_the_default_and_each_member_runs_by_its_label():
     assert attacks(fp.compare(SETTINGS | {"attack": "ipm"}, "cwtm", seeds=1, jobs=1)) == ["ipm"]
 
 
-@pytest.mark.long
 def test_the_command_names_the_attack_behind_each_worst_case_and_the_clear_leads(cli):
     Path("mine.py").write_text(MINE)
     options = ["--set", "rounds=2", "--set", "data.dim=10", "--jobs", 1, "--out", "out"]

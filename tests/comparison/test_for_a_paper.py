@@ -17,6 +17,8 @@ from fedpoison.reports import latex, style
 from fedpoison.reports.tables import Table
 from fedpoison.strategies import CwTM
 
+pytestmark = pytest.mark.long
+
 TASK = {
     "data": {"name": "linear", "size": 120, "dim": 6, "noise": 0.5},
     "model": "linear",
@@ -64,7 +66,6 @@ def test_bold_is_what_the_test_does_not_separate_from_the_best():
     assert bold({"a": [0.9191], "b": [0.9189], "c": [0.917]}) == {"a", "b"}
 
 
-@pytest.mark.long
 def test_a_study_has_one_table_and_marks_what_cannot_run(cli):
     given = "--strategy", "Ours=cwtm,bulyan", "--attack", "ipm,gaussian", "--seeds", 1, "--jobs", 1
     swept = "--set", "poisons=[10%,40%]", "--set", "data.heterogeneity=[0,1]", "--set", "rounds=2"
@@ -144,7 +145,6 @@ def test_a_board_of_two_rules_is_one_tabular():
 
 
 @NEEDS_LATEX
-@pytest.mark.long
 def test_any_letter_compiles(tmp_path):
     blocks = range(0x21, 0x500), range(0x1E00, 0x1F00), range(0x2010, 0x2300), range(0x4E00, 0x4E04)
     letters = (chr(code) for block in blocks for code in block if chr(code).isprintable())

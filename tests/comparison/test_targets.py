@@ -8,6 +8,8 @@ import fedpoison as fp
 from fedpoison.comparison import boards, scores
 from tests.pictures import experiment
 
+pytestmark = pytest.mark.long
+
 SETTINGS = experiment(attack_rounds={"first": 3, "last": 8}, rounds=10, evaluate_every=2)
 
 
