@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fedpoison.comparison import boards, scores
-from fedpoison.comparison.design import CEILING, NO_ATTACK, UNPOISONED
+from fedpoison.comparison.design import CEILING, NO_ATTACK, UNPOISONED, WORST
 from fedpoison.reports import layout, notes, style
 from fedpoison.reports.tables import Table
 from fedpoison.support.records import RULE_SECONDS
@@ -86,4 +86,4 @@ def _laid_out(
 
 
 def _name(cell: Mapping[str, Any], keys: Sequence[str]) -> str:
-    return layout.cell({key: cell[key] for key in keys}) or "worst case"
+    return layout.cell({key: cell[key] for key in keys}) or WORST

@@ -156,10 +156,7 @@ class Tuner:
         """Each starts afresh, and first meets the worst attack on the best of those `rated`."""
         usual = min((c for c in rated if c.worst_attack), key=Candidate.place, default=None)
         for candidate in candidates:
-            candidate.standing, candidate.waiting = (
-                Standing(),
-                [*self.design.columns(candidate.row)],
-            )
+            candidate.standing, candidate.waiting = Standing(), self.design.columns(candidate.row)
         return {c: [(usual and usual.worst_attack) or c.waiting[0]] for c in candidates}
 
     def _fit_radii(self, new: Mapping[Search, Sequence[Candidate]]) -> None:
@@ -213,9 +210,10 @@ class Tuner:
         return on_validation if on_validation in runs else _LOSS
 
     def _said(self) -> str:
-        (search, *others), table = self.searches, self.trials.table
+        search, *others = self.searches
         if others or not (best := search.best) or not math.isfinite(best.standing.badness):
             return ""
+        table = self.trials.table
         judge = self._judge(table[table["status"].isin(_MEASURED)])
         return (
             f"best {judge.removeprefix('validation_')} at worst: {abs(best.standing.badness):.3g}"

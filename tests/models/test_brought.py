@@ -42,7 +42,7 @@ def test_one_source_s_round_is_the_user_s_own_step(name, device):
         pytest.skip("the stand-in for a GPU cannot pack sequences")
     result = fp.run(experiment(given, sources=1), device=device)
     # PyTorch's CUDA kernel for weight norm has float32's precision, even in float64.
-    close = 1e-7 if (name, device) == ("weight_norm", "cuda") else 1e-12
+    close = 1e-7 if (name, device) == ("weight_norm", "cuda") and not standin.is_on() else 1e-12
     torch.testing.assert_close(result.parameters, stepped(given, [ALL]), rtol=0, atol=close)
     with torch.no_grad():
         assert result.metrics["loss"] == pytest.approx(
