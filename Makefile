@@ -4,10 +4,7 @@ WORKERS := --numprocesses auto --maxprocesses 4 --dist loadfile
 IN_PARALLEL := OMP_NUM_THREADS=1 $(BIN)/pytest $(WORKERS)
 
 SCENARIOS := $(subst _,-,$(basename $(notdir $(wildcard scenarios/[a-z]*.py))))
-# The whole of bucketing's table would take four hours.
-SOME_CELLS := --set partition=shards(each=1) \
-  --set strategy=[mean,bucketing+mean,krum,bucketing+krum,cwmed,bucketing+cwmed]
-TUNED := --search normalize=true --search momentum=[0,0.9] --search 'optimizer.lr={low=0.005,high=1}' --trials 12
+STUDIES := poisons ablation trace leaderboard leaderboard-fedavg recommend
 
 .PHONY: run test test-long test-slow test-standin lint docs tutorial-figures reproduce benchmark gpu
 
@@ -48,26 +45,41 @@ tutorial-figures: .venv/.has-test
 	  pdftoppm -png -singlefile -r 150 paper.pdf $$to/tutorial-table
 
 # Finished runs are kept in results/, so this goes on from where it stopped.
-reproduce: .venv/.has-test .venv/.has-lora tutorial-figures
-	set -ef; for name in $(SCENARIOS); do \
-	  $(BIN)/fedpoison run $$name $$(test $$name != bucketing || echo '$(SOME_CELLS)'); \
-	  cp results/$$name/$$(test $$name = backdoors && echo backdoor || echo figure).png \
-	    docs/figures/$$name.png; \
-	  cp results/$$name/table.md docs/figures/$$name.md; \
-	done
+reproduce: tutorial-figures $(addprefix reproduce-,$(SCENARIOS) $(STUDIES))
+
+reproduce-%: .venv/.has-test
+	$(BIN)/fedpoison run $* $(OPTIONS)
+	cp results/$*/$(FIGURE) docs/figures/$*.png
+	cp results/$*/table.md docs/figures/$*.md
+
+FIGURE := figure.png
+reproduce-backdoors: FIGURE := backdoor.png
+reproduce-pretrained-threshold: .venv/.has-lora
+# The whole of bucketing's table would take four hours.
+reproduce-bucketing: OPTIONS := --set 'partition=shards(each=1)' \
+  --set 'strategy=[mean,bucketing+mean,krum,bucketing+krum,cwmed,bucketing+cwmed]'
+reproduce-leaderboard: OPTIONS := --trials 12 \
+  --search normalize=true --search 'momentum=[0,0.9]' --search 'optimizer.lr={low=0.005,high=1}'
+
+reproduce-leaderboard reproduce-leaderboard-fedavg: reproduce-%: .venv/.has-test
+	$(BIN)/fedpoison compare examples/$*.toml $(OPTIONS)
+	cp results/$*/heat-map.png docs/figures/$*.png
+	cp results/$*/table.md docs/figures/$*.md
+
+reproduce-poisons: reproduce-fixed-poisons
+	cp results/fixed-poisons/poisons.png docs/figures/poisons.png
+
+reproduce-ablation: .venv/.has-test
 	$(BIN)/fedpoison run examples/ablation.toml
 	cp results/ablation/figure.png docs/figures/ablation.png
+
+reproduce-trace: .venv/.has-test
 	$(BIN)/fedpoison compare --strategy multi-krum,cwtm --attack ipm --seeds 1 --set trace=true --out results/trace
 	cp results/trace/trace.png docs/figures/trace.png
-	cp results/fixed-poisons/poisons.png docs/figures/poisons.png
-	$(BIN)/fedpoison compare examples/leaderboard.toml $(TUNED)
-	$(BIN)/fedpoison compare examples/leaderboard-fedavg.toml
+
+reproduce-recommend: .venv/.has-test
 	$(BIN)/fedpoison recommend examples/recommend.toml --trials 80
 	cp results/recommend-recommend/figure.png docs/figures/recommend.png
-	set -e; for name in leaderboard leaderboard-fedavg; do \
-	  cp results/$$name/heat-map.png docs/figures/$$name.png; \
-	  cp results/$$name/table.md docs/figures/$$name.md; \
-	done
 
 benchmark: .venv/.has-benchmark
 	$(BIN)/python -m benchmarks

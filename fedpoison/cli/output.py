@@ -51,7 +51,8 @@ def show(report: "Report", outcome: Outcome[Any]) -> None:
     for name, text in report.listings.items():
         console.print(f"\n{name}", style="bold")
         console.print(text)
-    counts = report.runs["status"].value_counts()
+    # Several panels may show one run.
+    counts = report.runs.drop_duplicates("run")["status"].value_counts()
     console.print("\n" + ", ".join(f"{n} {_SAID.get(s, s)}" for s, n in counts.items()))
     if outcome.attempted is not None:
         trained = len(outcome.attempted - outcome.failures.keys())

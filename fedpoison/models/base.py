@@ -243,6 +243,11 @@ class Model(Component):
                 f"{len(data.fields)}: join them, or use a module of your own"
             )
 
+    def size_setting(self) -> tuple[str, int] | None:
+        """The key that says how large the model is, `width` or `dim`, and its value."""
+        sizes = ((key, getattr(self, key)) for key in ("width", "dim") if key in dict(self))
+        return next(((key, size) for key, size in sizes if isinstance(size, int)), None)
+
     def own_outputs(self, data: Data) -> Any:
         """For a few data, if the model has a size of its own and is not made to fit the labels."""
         return None

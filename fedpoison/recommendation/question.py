@@ -111,6 +111,12 @@ class Question:
         self.for_trials.experiment(self.row, NO_ATTACK, {RULE: rules[-1]} | recipe)
 
 
+def value_in(e: Experiment, key: str) -> Any:
+    """What an experiment has for a dotted key, be it a default."""
+    size = _size(e)
+    return size[1] if size and key == size[0] else value_at(dict(e), key)
+
+
 def _usual(e: Experiment) -> tuple[dict[str, Dimension], Recipe]:
     """What is searched by default, and the user's own value for each of those keys."""
     rate = e.optimizer.lr
@@ -137,7 +143,7 @@ def _size(e: Experiment) -> tuple[str, int, int] | None:
     if isinstance(model, LinearModel) and type(model).features is LinearModel.features:
         size = model.dim or e.data.width
         return None if are_images(e.data.shape) or size < 3 else ("model.dim", size, e.data.width)
-    for name in ("width", "dim"):
-        if name in type(model).model_fields and isinstance(size := getattr(model, name), int):
-            return f"model.{name}", size, 4 * size
+    if setting := model.size_setting():
+        name, size = setting
+        return f"model.{name}", size, 4 * size
     return None

@@ -241,6 +241,11 @@ def _notes(
         f"The search tried {tried:,} recipes{cut}, against {against}. Other attacks may do more "
         "harm, and other recipes may do better."
     )
+    if not any(key.startswith("model") for key in question.space.dimensions):
+        yield (
+            "The model's size was not searched. For that, give your model a keyword `width`, or "
+            "search the key that sets its size."
+        )
     ranges = {key for key, d in question.space.dimensions.items() if isinstance(d, Span)}
     if ends := [key for key in question.space.at_an_end(winner.proposed) if key in ranges]:
         yield f"The choice of {', '.join(ends)} is at an end of its range: search a wider one."

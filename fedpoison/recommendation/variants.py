@@ -9,8 +9,8 @@ from fedpoison.comparison.design import NO_ATTACK
 from fedpoison.comparison.space import PRE_RULE, RADIUS, RULE, Recipe, Span
 from fedpoison.errors import ConfigError
 from fedpoison.experiment import Experiment
-from fedpoison.recommendation.question import Question
-from fedpoison.settings.keys import show, value_at
+from fedpoison.recommendation.question import Question, value_in
+from fedpoison.settings.keys import show
 from fedpoison.sweeps.plan.sweep import Broken, Cell
 
 RECOMMENDED, YOURS, UNDEFENDED = "recommended", "yours", "undefended mean"
@@ -60,7 +60,7 @@ def variants(question: Question, winner: Recipe) -> Variants:
     for key, recipe in _undone(winner).items():
         other = design.attempt(row, NO_ATTACK, recipe)
         if isinstance(other, Experiment) and told_by(key, other) != told_by(key, chosen):
-            before = "none" if key == PRE_RULE else show(value_at(dict(other), key))
+            before = "none" if key == PRE_RULE else show(value_in(other, key))
             if add(name := f"{key} = {before}", recipe):
                 found.undone[name] = f"{key} = {show(winner[key])}"
     if question.size_key:

@@ -96,6 +96,8 @@ class Component(Settings):
         for wrapper in _descendants(cls):
             if "adopt" in vars(wrapper) and (adopted := wrapper.adopt(found, parameters)):
                 return adopted
+        if isinstance(found, type) and issubclass(found, Component):
+            raise ConfigError(f"{found.__name__} is no {cls.kind}, but of the kind {found.kind!r}")
         raise ConfigError(
             f"{cls.kind} must be a name, a table or a subclass of {cls.__name__}, not "
             + (f"the class {found.__name__}" if isinstance(found, type) else brief(found))

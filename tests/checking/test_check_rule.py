@@ -8,6 +8,7 @@ import torch
 
 import fedpoison as fp
 from fedpoison.checking.verdict import judged
+from fedpoison.clients import IPM
 from fedpoison.gradients import Dense
 from fedpoison.strategies import Aggregate, Claims, Rule, TolerantRule
 
@@ -110,3 +111,8 @@ def test_the_command_exits_with_1_for_a_finding_and_2_for_bad_input(cli):
     assert [own.exit_code for own in (good, faulty, unknown)] == [0, 1, 2]
     assert "a lower bound" in good.output
     assert "mine.py, line 4" in faulty.output
+
+
+def test_an_attack_is_told_to_be_one():
+    with pytest.raises(fp.ConfigError, match="IPM is no strategy, but of the kind 'attack'"):
+        fp.check_rule(IPM)

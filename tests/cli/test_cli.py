@@ -220,6 +220,17 @@ def test_a_plug_in_that_changes_folder_does_not_move_the_results(run, old, new):
     assert (outcome.exit_code, len(table)) == (0, 8)
 
 
+def test_a_run_that_two_panels_show_counts_once(cli):
+    Path("twice.py").write_text(
+        "from fedpoison.sweeps import Scenario, Sweep\n"
+        "def scenario(quick):\n"
+        "    settings = {'data': 'linear(size=20, dim=2)', 'model': 'linear', 'rounds': 2}\n"
+        "    panel = {'settings': settings, 'axes': {'model.dim': [1, 2]}}\n"
+        "    return Scenario(panels=[Sweep(title=title, **panel) for title in 'ab'])\n"
+    )
+    assert "\n2 ran all their rounds\nTrained 2 runs" in cli("run", "twice.py", "--jobs", 1).output
+
+
 def test_the_summary_tells_trained_from_stored_and_says_what_its_spread_is(run):
     run("--set", "batch=20")
     outcome, table = run("--set", "batch=20", "--set", "seeds=3")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from torch import nn
 
 import fedpoison as fp
 from fedpoison.comparison.space import Span
@@ -153,6 +154,26 @@ def test_it_searches_the_keys_that_the_task_allows():
     images = keys(data="mnist", model="mlp(width=32)")
     assert images["model.width"] == Span(2, 128, whole=True)
     assert "normalize" in images
+
+
+def hidden_layer(width=8, dim=12):
+    return nn.Sequential(nn.Linear(dim, width), nn.Tanh(), nn.Linear(width, 1))
+
+
+def test_it_searches_the_width_of_a_user_s_model():
+    assert keys(model=hidden_layer)["model.width"] == Span(2, 32, whole=True)
+    assert keys(model={"name": hidden_layer, "width": 64})["model.width"].high == 256
+    search = {"strategy": "cwmed", "momentum": 0.0, "model.width": [2, 4]}
+    found = recommend(search, TASK | {"model": hidden_layer}, trials=2, seeds=1)
+    assert found.experiment.task.dim == 14 * found.recipe["model.width"] + 1
+    assert "model.width = 8" in set(found.table["recipe"])
+    assert "size was not searched" not in str(found)
+
+
+def test_it_says_if_the_model_s_size_was_not_searched():
+    task = TASK | {"model": hidden_layer()}
+    found = recommend({"strategy": "cwmed", "momentum": 0.0}, task, trials=1, seeds=1)
+    assert "size was not searched" in str(found)
 
 
 @pytest.mark.parametrize(

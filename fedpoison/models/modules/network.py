@@ -1,5 +1,6 @@
 """Any torch.nn.Module as a model."""
 
+import inspect
 from abc import abstractmethod
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -253,6 +254,12 @@ class _Adopted(Network):
         if not isinstance(made, nn.Module):
             raise TypeError(f"it gave {type(made).__name__}, not a torch.nn.Module")
         return made
+
+    def size_setting(self) -> tuple[str, int] | None:
+        # In a user's code, `dim` is as often the size of the inputs.
+        keyword = inspect.signature(self.source).parameters.get("width")
+        width = self.options.get("width", keyword and keyword.default)
+        return ("width", width) if isinstance(width, int) else None
 
     def own_outputs(self, data: Data) -> Any:
         return self._outline(data).outputs
