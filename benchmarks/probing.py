@@ -1,4 +1,9 @@
-"""Attacks that probe the rule, beside plain passes and beside ByzFL's."""
+"""Attacks that probe the rule, beside plain passes and beside ByzFL's.
+
+Two ways to share more work gain little. Sorting the honest rows once makes a probe of CwTM four
+times as fast, which is 7% of a round. Stacking 16 runs into one pass saves a sixth of its time,
+since one run's products already fill a core.
+"""
 
 import statistics
 import time

@@ -1,4 +1,8 @@
-"""Steps towards the geometric median: on vectors, or on the rows' weights alone."""
+"""Steps towards the geometric median: on vectors, or on the rows' weights alone.
+
+Weiszfeld's step crawls near a row, which is where attackers put the median. So each step here
+keeps the distance to the nearest row exact, and lands on that row if it is the median.
+"""
 
 import math
 from typing import NamedTuple

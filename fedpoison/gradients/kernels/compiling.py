@@ -1,7 +1,11 @@
 """How kernels are compiled and spread over threads, with the least wait before the first round.
 
 Numba's `prange` and its array constructors take several times as long to compile as the loops
-themselves. So NumPy allocates, and a few lines of LLVM hand the tasks to Numba's pool of threads.
+themselves. So NumPy allocates, and a few lines of LLVM hand the tasks to Numba's pool of threads,
+by `numba_parallel_for`, which is no public interface.
+
+Numba's cache notices a change only to a kernel's own file. After editing a helper such as
+`simd.py`, delete the `*.nbi` and `*.nbc` files.
 """
 
 import multiprocessing
