@@ -71,8 +71,6 @@ def draw(
         for name, look in _MARKS.items()
         if name in used
     ]
-    if not shared:
-        figure.set_figheight(1.2 * figure.get_figheight())
     legends.add(figure, all_axes, marks, shared=shared)
     return figure
 

@@ -16,6 +16,7 @@ def add(figure: Figure, all_axes: Sequence[Axes], marks: Sequence[Line2D], *, sh
     """One under the figure. Unless they are `shared`, a panel's lines are named under it."""
     width = figure.get_figwidth()
     named: dict[str, Line2D] = {}
+    rows_under: dict[float, int] = {}  # by the height at which a row of panels stands
     for axes in all_axes:
         entries = {
             name: line
@@ -27,9 +28,10 @@ def add(figure: Figure, all_axes: Sequence[Axes], marks: Sequence[Line2D], *, sh
         elif entries:
             room = 0.8 * width / axes.get_gridspec().ncols  # type: ignore[union-attr]
             place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.25)}
-            axes.legend(
-                entries.values(), entries, ncols=_columns([*entries], room), **place, **_SPACING
-            )  # type: ignore[call-overload]
+            columns, level = _columns([*entries], room), axes.get_position().y0
+            axes.legend(entries.values(), entries, ncols=columns, **place, **_SPACING)  # type: ignore[call-overload]
+            rows_under[level] = max(rows_under.get(level, 0), -(-len(entries) // columns))
+    figure.set_figheight(figure.get_figheight() + _ROW * sum(rows_under.values()))
     below(figure, named | {str(mark.get_label()): mark for mark in marks})
 
 

@@ -33,9 +33,11 @@ MARKERS = "osDvP*h<pd>H"  # with the dashes, so that lines differ in grey too
 GREY = "#555555"
 SMALL = 7  # points, the least of any text
 LETTERS_PER_INCH = 14  # of a title
+_LABEL_LETTERS_PER_INCH = 16
 _DASHES = ["-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (2.5, 1))]
 _DPI = 240
-_TICK_ROOM = {"x": 0.3, "y": 0.17}  # inches
+_TICK_HEIGHT, _TICK_WIDTH, _DIGIT_WIDTH = 0.17, 0.3, 0.065  # inches
+_BESIDE_AXES = 0.4  # inches of a row of panels, for its titles and its x axis
 _TICK_STEPS: list[tuple[float, ...]] = [
     (1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 7, 8, 9),
     *((1, 1.5, 2, 3, 4, 5, 7), (1, 2, 5), (1, 3)),
@@ -131,12 +133,14 @@ def styled() -> Iterator[None]:
 class Styled(Figure):
     """Its fonts are embedded, whoever saves it."""
 
+    panel_height: float | None = None  # inches
+
     def savefig(self, *given: Any, **keywords: Any) -> None:  # type: ignore[override]
         with styled():
             super().savefig(*given, **keywords)
 
 
-def figure(width: float, height: float, title: str = "") -> Figure:
+def figure(width: float, height: float, title: str = "") -> Styled:
     """In inches."""
     made = Styled(figsize=(width, height), layout="constrained")
     made.suptitle(title)
@@ -155,6 +159,7 @@ def panels(count: int, title: str = "", columns: int | None = None) -> tuple[Fig
     lengths = [count // rows + (row < count % rows) for row in range(rows)]
     height = 2.3 if lengths[0] < 3 and rows == 1 else 1.9 if lengths[0] < 4 else 1.6
     made = figure(COLUMN if count == 1 else PAGE, height * rows, title)
+    made.panel_height = height - _BESIDE_AXES
     if not count % rows:
         return made, [made.add_subplot(rows, lengths[0], place + 1) for place in range(count)]
     bands = made.add_gridspec(rows, 1)
@@ -195,8 +200,12 @@ def plain_ticks(axis: Axis) -> None:
         return
     low, high = sorted(axis.get_view_interval())
     box = axis.axes.get_position().transformed(axis.axes.figure.transSubfigure)
-    inches = (box.width if axis.axis_name == "x" else box.height) / axis.axes.figure.dpi  # type: ignore[attr-defined]
-    a_decade = inches / max(math.log10(high / low), 1e-9) / _TICK_ROOM[axis.axis_name]  # type: ignore[attr-defined]
+    if axis is axis.axes.xaxis:
+        letters = max(len(number(float(f"{end:.0e}"))) for end in (low, high))
+        dots, room = box.width, max(_TICK_WIDTH, _DIGIT_WIDTH * letters)
+    else:
+        dots, room = box.height, _TICK_HEIGHT
+    a_decade = dots / axis.axes.figure.dpi / max(math.log10(high / low), 1e-9) / room
     fitting = (s for s in _TICK_STEPS if a_decade * np.diff(np.log10([*s, 10])).min() >= 1)
     axis.set_major_locator(LogLocator(subs=next(fitting, (1,))))
     axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
@@ -210,10 +219,18 @@ def qualify(figure: Figure, remark: str) -> None:
 
 
 def wrapped(title: str, width: int) -> str:
-    """Each line broken to this many letters."""
-    return "\n".join(
-        textwrap.fill(line, width, break_on_hyphens=False) for line in title.split("\n")
-    )
+    """Each line broken to at most this many letters, into parts of about one length."""
+    return "\n".join(_evenly(line, width) for line in title.split("\n"))
+
+
+def _evenly(line: str, width: int) -> str:
+    parts = textwrap.wrap(line, width, break_on_hyphens=False)
+    for narrower in range(width - 1, 0, -1):
+        tried = textwrap.wrap(line, narrower, break_on_hyphens=False, break_long_words=False)
+        if len(tried) != len(parts):
+            break
+        parts = tried
+    return "\n".join(parts)
 
 
 def number(value: float | str) -> str:
@@ -224,7 +241,7 @@ def number(value: float | str) -> str:
 
 
 def finish(figure: Figure) -> Figure:
-    """With its titles broken to its width, and plain ticks."""
+    """With its titles and labels broken to fit, and plain ticks."""
     width = figure.get_figwidth()
     if title := wrapped(figure.get_suptitle(), int(LETTERS_PER_INCH * width)):
         figure.suptitle(title)
@@ -233,6 +250,9 @@ def finish(figure: Figure) -> Figure:
         if grid := axes.get_gridspec():
             room = LETTERS_PER_INCH * (width / grid.ncols - 0.2)
             axes.title.set_text(wrapped(axes.get_title(), max(12, int(room))))
+        if height := getattr(figure, "panel_height", None):
+            label = wrapped(axes.get_ylabel(), int(_LABEL_LETTERS_PER_INCH * height))
+            axes.yaxis.label.set_text(label)
         plain_ticks(axes.xaxis)
         plain_ticks(axes.yaxis)
     return figure

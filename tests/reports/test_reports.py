@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pandas as pd
 import pytest
 
@@ -41,3 +43,22 @@ def test_users_names_stay_text(tmp_path):
         figure = curves.draw(layout.lay_out(names, ["attack", "model.dim"]), "", None)
         style.save(figure, tmp_path)
     assert [text.get_text() for text in figure.legends[0].texts][:2] == ["=1+1", r"_$\bad$"]
+
+
+def test_labels_fit_their_panels_and_ticks_stand_apart():
+    with style.styled():
+        figure, panels = style.panels(6)
+        for axes, end in zip(panels, [300, 4e4, 1e6] * 2, strict=True):
+            axes.loglog([end / 300, end], [1, 2])
+            axes.set(title="a title", xlabel="x", ylabel="excess risk, untrained = 1")
+        style.finish(figure).draw_without_rendering()
+    for axes in panels:
+        assert axes.get_ylabel() == "excess risk,\nuntrained = 1"
+        assert axes.yaxis.label.get_window_extent().height < axes.get_window_extent().height
+        low, high = axes.get_xlim()
+        ticks = [t for t in axes.get_xticklabels() if low <= t.get_position()[0] <= high]
+        assert len(ticks) >= 2
+        assert all(
+            left.get_window_extent().x1 + 2 < right.get_window_extent().x0
+            for left, right in pairwise(ticks)
+        )
