@@ -52,9 +52,9 @@ def scenario(quick: bool) -> Scenario:
         )
         for model, (bounded, rate, gaussian, gaussian_rate) in MODELS.items()
         for title, data, restraint, lr in [
-            ("‖x‖ ≤ 1 and ‖w‖ ≤ 3", bounded, BALL, rate),
-            ("‖x‖ ≤ 1, ridge 0.1/√n", bounded, RIDGE, rate),
-            ("x ~ N(0, I) and ‖w‖ ≤ 3", gaussian, BALL, gaussian_rate),
+            ("‖x‖ ≤ 1, ‖w‖ ≤ 3", bounded, BALL, rate),
+            ("‖x‖ ≤ 1, a ridge", bounded, RIDGE, rate),
+            ("normal x, ‖w‖ ≤ 3", gaussian, BALL, gaussian_rate),
         ]
     ]
     title = f"{honest:,} honest data, and 5% as many antimodel attackers against CwTM"

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import offset_copy
+from pandas.api.types import is_numeric_dtype
 
 from fedpoison.reports import estimates, legends, style
 from fedpoison.reports.labels import short
@@ -25,7 +26,7 @@ _ABREAST = 0.7  # of the room of a category, in which its points stand side by s
 _LETTERS = 44  # that fit side by side under a panel
 _GUIDES = [":", "-.", (0, (6, 3))]
 _LEAST_SHIFT = 1e-3  # of the largest: one of zero comes out as rounding, far down a log scale
-_BAND = "95% interval"
+_BAND, _ZERO = "95% interval", "exactly 0"
 _MARKS: dict[str, dict[str, Any]] = {
     "untrained": _UNTRAINED,
     _BAND: {
@@ -37,6 +38,7 @@ _MARKS: dict[str, dict[str, Any]] = {
     "not converged": {"marker": "o", "markerfacecolor": "white", "linestyle": ""},
     "at least: a run ended first": {"marker": 6, "markersize": 7, "linestyle": ""},
     "above the scale": {"marker": "^", "markersize": 5, "linestyle": ""},
+    _ZERO: {"marker": "v", "markersize": 5, "linestyle": ""},
     "diverged": {"marker": "X", "markersize": 6, "linestyle": ""},
 }
 
@@ -51,7 +53,7 @@ def draw(
     """`lines` may give the order of all the panels' lines."""
     figure, all_axes = style.panels(len(panels), title, columns)
     mark_unconverged = any((panel.runs["status"] == "converged").any() for panel in panels)
-    names = list(lines or {name: None for panel in panels for name, _ in panel.lines()})
+    names = list(lines or _line_names(panels))
     shared = bool(lines) or (len(names) <= len(style.MARKERS) and not any(p.slopes for p in panels))
     used: set[str] = set()
     scales: dict[tuple[str, str], list[Axes]] = {}
@@ -71,8 +73,17 @@ def draw(
         for name, look in _MARKS.items()
         if name in used
     ]
-    legends.add(figure, all_axes, marks, shared=shared)
+    legends.add(figure, all_axes, marks, shared=shared, order=[*map(short, names)])
     return figure
+
+
+def _line_names(panels: Sequence[Panel]) -> list[str]:
+    """In the order of their values where those are numbers of one key, and else as they come."""
+    named = {name: runs for panel in panels for name, runs in panel.lines()}
+    key, *others = {panel.line for panel in panels}
+    if key and not others and all(is_numeric_dtype(runs[key]) for runs in named.values()):
+        return sorted(named, key=lambda name: named[name][key].iloc[0])
+    return list(named)
 
 
 def _same_scale(all_axes: Sequence[Axes]) -> None:
@@ -107,7 +118,7 @@ def _by_round(panel: Panel, history: History) -> Panel:
 def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bool) -> set[str]:
     """A line's place in `order` gives its colour. Returns the names of the marks that it used."""
     assert panel.x is not None
-    metric, numeric = panel.metric, pd.api.types.is_numeric_dtype(panel.runs[panel.x])
+    metric, numeric = panel.metric, is_numeric_dtype(panel.runs[panel.x])
     categories = [] if numeric else [*panel.runs[panel.x].unique()]
     if categories:
         panel = replace(
@@ -156,10 +167,12 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
         if (cut := bounds.any()).any():
             used.add(mark := "at least: a run ended first")
             axes.plot(values["mean"][cut], color=colour, clip_on=False, **_MARKS[mark])
-        for mark, where in (("diverged", diverged), ("above the scale", above)):
+        zero = (values["mean"] == 0) & _is_logarithmic(panel) & (panel.x != "round")
+        for mark, where in (("diverged", diverged), ("above the scale", above), (_ZERO, zero)):
+            edge = 0 if mark == _ZERO else 1
             for x in where.index[where]:
-                _mark_frame(axes, x, marked[x], color=colour, **_MARKS[mark])
-                marked[x] += 1
+                _mark_frame(axes, x, edge, marked[x, edge], color=colour, **_MARKS[mark])
+                marked[x, edge] += 1
                 used.add(mark)
 
     for guide, dashes in zip(panel.guides, cycle(_GUIDES)):
@@ -187,12 +200,12 @@ def _name_ticks(axes: Axes, names: Sequence[str]) -> None:
     axes.set_xlim(-0.5, len(names) - 0.5)
 
 
-def _mark_frame(axes: Axes, x: Any, earlier: int, **look: Any) -> None:
-    """At the top, where it cannot be read as a value, and to the left of `earlier` marks."""
-    top = axes.get_xaxis_transform()
-    place = offset_copy(top, axes.get_figure(root=True), -5 * earlier, units="points")
-    axes.plot([x], [1], transform=top)  # unseen: it makes the axis reach x
-    axes.plot([x], [1], transform=place, clip_on=False, in_layout=False, **look)
+def _mark_frame(axes: Axes, x: Any, edge: int, earlier: int, **look: Any) -> None:
+    """On the bottom (0) or the top (1), where it is no value, and left of `earlier` marks."""
+    frame = axes.get_xaxis_transform()
+    place = offset_copy(frame, axes.get_figure(root=True), -5 * earlier, units="points")
+    axes.plot([x], [edge], transform=frame)  # unseen: it makes the axis reach x
+    axes.plot([x], [edge], transform=place, clip_on=False, in_layout=False, **look)
 
 
 def _draw_untrained(axes: Axes, panel: Panel) -> float:
@@ -208,6 +221,16 @@ def _draw_untrained(axes: Axes, panel: Panel) -> float:
     return np.inf if style.is_share(panel.metric) else _CEILING * untrained.max()
 
 
+def _drawn_values(panel: Panel) -> pd.Series:
+    drawn = [panel.metric, f"untrained_{panel.metric}", *panel.guides]
+    return pd.Series(panel.runs.filter(drawn).to_numpy(float).ravel())
+
+
+def _is_logarithmic(panel: Panel) -> bool:
+    is_positive = _drawn_values(panel).between(0, np.inf, "neither")
+    return bool(is_positive.any()) and not style.is_share(panel.metric)
+
+
 def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
     assert panel.x is not None
     xs = panel.runs[panel.x]
@@ -217,9 +240,8 @@ def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
         axes.set_xscale("log")
     elif panel.x == "round":
         axes.locator_params("x", integer=True, nbins=4)
-    drawn = [panel.metric, f"untrained_{panel.metric}", *panel.guides]
-    values = pd.Series(panel.runs.filter(drawn).to_numpy(float).ravel())
-    if not style.is_share(panel.metric) and values.between(0, np.inf, "neither").any():
+    if _is_logarithmic(panel):
+        values = _drawn_values(panel)
         axes.set_yscale("log")
         diverged = (panel.runs["status"] == "diverged").any()
         high = ceiling if diverged and ceiling < np.inf else values[values < np.inf].max()

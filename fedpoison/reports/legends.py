@@ -12,8 +12,15 @@ _LETTERS_PER_INCH, _HANDLE = 18, 8  # in letters
 _ROW = 0.15  # inches
 
 
-def add(figure: Figure, all_axes: Sequence[Axes], marks: Sequence[Line2D], *, shared: bool) -> None:
-    """One under the figure. Unless they are `shared`, a panel's lines are named under it."""
+def add(
+    figure: Figure,
+    all_axes: Sequence[Axes],
+    marks: Sequence[Line2D],
+    *,
+    shared: bool,
+    order: Sequence[str] = (),
+) -> None:
+    """One under the figure, in `order`. Unless they are `shared`, a panel's lines go under it."""
     width = figure.get_figwidth()
     named: dict[str, Line2D] = {}
     rows_under: dict[float, int] = {}  # by the height at which a row of panels stands
@@ -32,7 +39,8 @@ def add(figure: Figure, all_axes: Sequence[Axes], marks: Sequence[Line2D], *, sh
             axes.legend(entries.values(), entries, ncols=columns, **place, **_SPACING)  # type: ignore[call-overload]
             rows_under[level] = max(rows_under.get(level, 0), -(-len(entries) // columns))
     figure.set_figheight(figure.get_figheight() + _ROW * sum(rows_under.values()))
-    below(figure, named | {str(mark.get_label()): mark for mark in marks})
+    ordered = {name: named[name] for name in order if name in named}
+    below(figure, ordered | named | {str(mark.get_label()): mark for mark in marks})
 
 
 def below(figure: Figure, named: Mapping[str, Artist]) -> None:

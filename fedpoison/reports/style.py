@@ -201,8 +201,9 @@ def plain_ticks(axis: Axis) -> None:
     low, high = sorted(axis.get_view_interval())
     box = axis.axes.get_position().transformed(axis.axes.figure.transSubfigure)
     if axis is axis.axes.xaxis:
-        letters = max(len(number(float(f"{end:.0e}"))) for end in (low, high))
-        dots, room = box.width, max(_TICK_WIDTH, _DIGIT_WIDTH * letters)
+        ends = [number(float(f"{end:.0e}")) for end in (low, high)]
+        digits = max(len(end) - end.count(",") / 2 for end in ends)
+        dots, room = box.width, max(_TICK_WIDTH, _DIGIT_WIDTH * digits)
     else:
         dots, room = box.height, _TICK_HEIGHT
     a_decade = dots / axis.axes.figure.dpi / max(math.log10(high / low), 1e-9) / room

@@ -62,3 +62,16 @@ def test_labels_fit_their_panels_and_ticks_stand_apart():
             left.get_window_extent().x1 + 2 < right.get_window_extent().x0
             for left, right in pairwise(ticks)
         )
+
+
+def test_a_mean_of_zero_is_marked_under_a_log_scale():
+    exact = TABLE.assign(error=TABLE["error"].where(TABLE["model.dim"] != 10, 0))
+    (axes,) = curves.draw(layout.lay_out(exact, ["poisons", "model.dim"]), "", None).axes
+    marks = [line.get_xydata().tolist() for line in axes.lines if line.get_marker() == "v"]
+    assert marks == [[[10, 0]]] * 2
+    assert "exactly 0" in [text.get_text() for text in axes.figure.legends[0].texts]
+
+
+def test_lines_that_are_numbers_are_named_in_their_order():
+    figure = curves.draw(layout.lay_out(TABLE[::-1], ["poisons", "model.dim"]), "", None)
+    assert [text.get_text() for text in figure.legends[0].texts[:2]] == ["P = 0", "P = 5"]
