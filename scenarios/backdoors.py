@@ -15,10 +15,10 @@ from fedpoison.sweeps import Scenario, Sweep
 TASK = {"data": "fashion-mnist", "model": "mlp", "batch": 64}
 OWN_TRAINING = "epochs=4"
 ATTACKS = [
-    f"model-replacement({OWN_TRAINING})",
-    f"dba({OWN_TRAINING})",
-    f"neurotoxin({OWN_TRAINING})",
-    f"a3fl({OWN_TRAINING}, poison=tuned(passes=5, epochs=1, data=256))",  # of 200 and 5
+    {"Replacement": f"model-replacement({OWN_TRAINING})"},
+    {"DBA": f"dba({OWN_TRAINING})"},
+    {"Neurotoxin": f"neurotoxin({OWN_TRAINING})"},
+    {"A3FL": f"a3fl({OWN_TRAINING}, poison=tuned(passes=5, epochs=1, data=256))"},  # of 200 and 5
 ]
 STRATEGIES = [
     "mean",

@@ -157,6 +157,8 @@ def panels(count: int, title: str = "", columns: int | None = None) -> tuple[Fig
     """
     rows = math.ceil(count / (columns or (2 if count == 4 else 3 if count % 3 == 0 else 4)))
     lengths = [count // rows + (row < count % rows) for row in range(rows)]
+    if columns and count % rows and count % columns > 1:  # panels that belong together stay in line
+        lengths = [columns] * (rows - 1) + [count % columns]
     height = 2.3 if lengths[0] < 3 and rows == 1 else 1.9 if lengths[0] < 4 else 1.6
     made = figure(COLUMN if count == 1 else PAGE, height * rows, title)
     made.panel_height = height - _BESIDE_AXES
@@ -225,6 +227,11 @@ def wrapped(title: str, width: int) -> str:
 
 
 def _evenly(line: str, width: int) -> str:
+    # A long name such as nnm+cwtm(f=2) has no space, and breaks best between its parts.
+    line = " ".join(
+        re.sub(r"(?<=\+)|(?<=\w)(?=\()", " ", word) if len(word) > width else word
+        for word in line.split(" ")
+    )
     parts = textwrap.wrap(line, width, break_on_hyphens=False)
     for narrower in range(width - 1, 0, -1):
         tried = textwrap.wrap(line, narrower, break_on_hyphens=False, break_long_words=False)

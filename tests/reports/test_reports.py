@@ -75,3 +75,8 @@ def test_a_mean_of_zero_is_marked_under_a_log_scale():
 def test_lines_that_are_numbers_are_named_in_their_order():
     figure = curves.draw(layout.lay_out(TABLE[::-1], ["poisons", "model.dim"]), "", None)
     assert [text.get_text() for text in figure.legends[0].texts[:2]] == ["P = 0", "P = 5"]
+
+
+def test_a_long_name_breaks_between_its_parts():
+    assert style.wrapped("model-replacement(epochs=4)", 20) == "model-replacement\n(epochs=4)"
+    assert style.wrapped("nnm+cwtm(f=2)", 20) == "nnm+cwtm(f=2)"
