@@ -55,9 +55,9 @@ reproduce-%: .venv/.has-test
 FIGURE := figure.png
 reproduce-backdoors: FIGURE := backdoor.png
 reproduce-pretrained-threshold: .venv/.has-lora
-# The whole of bucketing's table would take four hours.
+# The whole of bucketing's table would take twelve hours of one core.
 reproduce-bucketing: OPTIONS := --set 'partition=shards(each=1)' \
-  --set 'strategy=[mean,bucketing+mean,krum,bucketing+krum,cwmed,bucketing+cwmed]'
+  --set 'strategy=[mean,krum,bucketing+krum,cwmed,bucketing+cwmed]'
 reproduce-leaderboard: OPTIONS := --trials 12 \
   --search normalize=true --search 'momentum=[0,0.9]' --search 'optimizer.lr={low=0.005,high=1}'
 

@@ -54,7 +54,9 @@ def draw(
     figure, all_axes = style.panels(len(panels), title, columns)
     mark_unconverged = any((panel.runs["status"] == "converged").any() for panel in panels)
     names = list(lines or _line_names(panels))
-    shared = bool(lines) or (len(names) <= len(style.MARKERS) and not any(p.slopes for p in panels))
+    # Past the palette, lines of different keys would share a colour in one legend.
+    most = len(style.MARKERS if len({p.line for p in panels}) == 1 else style.COLOURS)
+    shared = bool(lines) or (len(names) <= most and not any(p.slopes for p in panels))
     used: set[str] = set()
     scales: dict[tuple[str, str], list[Axes]] = {}
     for panel, axes in zip(panels, all_axes, strict=True):
@@ -240,6 +242,8 @@ def _frame(axes: Axes, panel: Panel, ceiling: float) -> None:
         axes.set_xscale("log")
     elif panel.x == "round":
         axes.locator_params("x", integer=True, nbins=4)
+    elif xs.nunique() == 1:
+        axes.set_xticks([xs.min()])
     if _is_logarithmic(panel):
         values = _drawn_values(panel)
         axes.set_yscale("log")

@@ -69,6 +69,7 @@ _LABELS = {
     "partition.alpha": "Dirichlet α",
     "optimizer.lr": "learning rate",
     "local.optimizer.lr": "local learning rate",
+    "algorithm.strength": "strength λ",
     "sampled": "sources in a round",
     "batch": "batch size",
     "send.sigma": "noise σ",
@@ -203,14 +204,18 @@ def plain_ticks(axis: Axis) -> None:
     low, high = sorted(axis.get_view_interval())
     box = axis.axes.get_position().transformed(axis.axes.figure.transSubfigure)
     if axis is axis.axes.xaxis:
-        ends = [number(float(f"{end:.0e}")) for end in (low, high)]
-        digits = max(len(end) - end.count(",") / 2 for end in ends)
+        outermost = math.ceil(math.log10(low)), math.floor(math.log10(high))
+        ends = [number(10.0**power) for power in outermost]
+        digits = max(len(end) - (end.count(",") + end.count(".")) / 2 for end in ends)
         dots, room = box.width, max(_TICK_WIDTH, _DIGIT_WIDTH * digits)
     else:
         dots, room = box.height, _TICK_HEIGHT
     a_decade = dots / axis.axes.figure.dpi / max(math.log10(high / low), 1e-9) / room
     fitting = (s for s in _TICK_STEPS if a_decade * np.diff(np.log10([*s, 10])).min() >= 1)
-    axis.set_major_locator(LogLocator(subs=next(fitting, (1,))))
+    if a_decade < 1 and axis is axis.axes.xaxis:  # Matplotlib spaces them for short labels
+        axis.set_major_locator(LogLocator(base=10 ** math.ceil(1 / a_decade)))
+    else:
+        axis.set_major_locator(LogLocator(subs=next(fitting, (1,))))
     axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
     axis.set_minor_formatter(NullFormatter())
 

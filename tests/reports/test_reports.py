@@ -48,8 +48,8 @@ def test_users_names_stay_text(tmp_path):
 def test_labels_fit_their_panels_and_ticks_stand_apart():
     with style.styled():
         figure, panels = style.panels(6)
-        for axes, end in zip(panels, [300, 4e4, 1e6] * 2, strict=True):
-            axes.loglog([end / 300, end], [1, 2])
+        for axes, end in zip(panels, [300, 3e3, 4e4, 2e5, 1e6, 4e7], strict=True):
+            axes.loglog([min(100, end / 300), end], [1, 2])
             axes.set(title="a title", xlabel="x", ylabel="excess risk, untrained = 1")
         style.finish(figure).draw_without_rendering()
     for axes in panels:
