@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 from flwr.common import GetParametersIns, Parameters, ndarrays_to_parameters
@@ -21,7 +21,8 @@ def median_of_clients(manager: ClientManager) -> Parameters:
     clients = manager.sample(min(_MOST_ASKED, manager.num_available()))
     by_form = defaultdict(list)
     with ThreadPoolExecutor() as pool:
-        for model in filter(None, pool.map(_model_of, clients)):
+        # Read on this thread alone: on Python 3.11, two that parse NumPy's headers can clash.
+        for model in filter(None, map(_model_in, [pool.submit(_ask, c) for c in clients])):
             by_form[tuple((array.shape, array.dtype) for array in model)].append(model)
     models = max(by_form.values(), key=len, default=[])
     if 2 * len(models) <= len(clients):
@@ -33,10 +34,13 @@ def median_of_clients(manager: ClientManager) -> Parameters:
     return ndarrays_to_parameters([np.sort(layer, axis=0)[len(models) // 2] for layer in layers])
 
 
-def _model_of(client: ClientProxy) -> Sequence[np.ndarray]:
+def _ask(client: ClientProxy) -> Parameters:
+    return client.get_parameters(GetParametersIns({}), timeout=_SECONDS, group_id=0).parameters
+
+
+def _model_in(reply: Future[Parameters]) -> Sequence[np.ndarray]:
     try:
-        reply = client.get_parameters(GetParametersIns({}), timeout=_SECONDS, group_id=0)
-        arrays = map(described, reply.parameters.tensors)
+        arrays = map(described, reply.result().tensors)
         return [numbers("", array, is_numeric, lambda _: True) for array in arrays]
     except Exception:  # whatever a client does
         return []

@@ -52,6 +52,7 @@ class Adding(NumPyClient):
 
 def served(strategy, clients):
     server = Server(client_manager=(manager := SimpleClientManager()), strategy=strategy)
+    server.set_max_workers(1)  # on Python 3.11, NumPy's headers cannot be parsed on two threads
     for cid, client in enumerate(clients):
         manager.register(Proxy(str(cid) if cid % 2 else f"client {cid}", client))
     history, _ = server.fit(num_rounds=1, timeout=None)
