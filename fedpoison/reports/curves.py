@@ -130,6 +130,7 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
     ceiling = _draw_untrained(axes, panel)
     used = {"untrained"} if axes.lines else set()
     marked: Counter[Any] = Counter()
+    hides_zero = panel.x != "round" and _is_logarithmic(panel)
     for name, runs in panel.lines():
         row = order.index(name)
         colour, marker, dashes = style.look(name, row).values()
@@ -169,7 +170,7 @@ def _draw_panel(axes: Axes, panel: Panel, order: list[str], mark_unconverged: bo
         if (cut := bounds.any()).any():
             used.add(mark := "at least: a run ended first")
             axes.plot(values["mean"][cut], color=colour, clip_on=False, **_MARKS[mark])
-        zero = (values["mean"] == 0) & _is_logarithmic(panel) & (panel.x != "round")
+        zero = (values["mean"] == 0) & hides_zero
         for mark, where in (("diverged", diverged), ("above the scale", above), (_ZERO, zero)):
             edge = 0 if mark == _ZERO else 1
             for x in where.index[where]:

@@ -240,7 +240,7 @@ def _evenly(line: str, width: int) -> str:
     parts = textwrap.wrap(line, width, break_on_hyphens=False)
     for narrower in range(width - 1, 0, -1):
         tried = textwrap.wrap(line, narrower, break_on_hyphens=False, break_long_words=False)
-        if len(tried) != len(parts):
+        if len(tried) != len(parts) or any(len(part) > width for part in tried):
             break
         parts = tried
     return "\n".join(parts)
