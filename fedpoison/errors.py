@@ -75,6 +75,11 @@ def brief(value: object) -> str:
     return text if len(text) <= 80 else f"{text[:60]}…"
 
 
+def counted(count: int, noun: str) -> str:
+    """As in "1 run" and "1,200 runs"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def unknown(what: str, given: object, known: Iterable[str]) -> ConfigError:
     """The error for a wrong name, with the nearest right one and all the choices."""
     choices = sorted(known)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fedpoison.data import Samples
 from fedpoison.data.pictures import are_images, pictures
 from fedpoison.data.source_names import source_numbers
-from fedpoison.errors import ConfigError
+from fedpoison.errors import ConfigError, counted
 from fedpoison.models.recipe import Recipe
 from fedpoison.support.files import atomic
 
@@ -64,7 +64,7 @@ class Result:
         )
         status = "ran all its rounds" if self.status == "unconverged" else self.status
         table = values.to_html(na_rep="", float_format="{:.4g}".format)
-        return f"<p>A run of {self.rounds:,} rounds: {status}.</p>{table}"
+        return f"<p>A run of {counted(self.rounds, 'round')}: {status}.</p>{table}"
 
     def module(self, model: Any = None, *, source: int | str | None = None) -> nn.Module:
         """The trained model, as a new module on the CPU in eval mode.

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from fedpoison import scenarios
 from fedpoison.comparison import report as comparison
 from fedpoison.comparison.design import Keys
-from fedpoison.errors import ConfigError, brief
+from fedpoison.errors import ConfigError, brief, counted
 from fedpoison.recommendation import report as recommendation
 from fedpoison.reports import sweep
 from fedpoison.reports.report import Report, completed, template
@@ -32,7 +32,7 @@ class StoredResults:
             warnings.warn(sentence, stacklevel=3)
 
     def __repr__(self) -> str:
-        return f"<{len(self._outcome.runs):,} runs in {self._outcome.store.folder}>"
+        return f"<{counted(len(self._outcome.runs), 'run')} in {self._outcome.store.folder}>"
 
     @cached_property
     def table(self) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from fedpoison.audit.certificate import certify, read_target
 from fedpoison.audit.fit import fit
 from fedpoison.audit.table import Table
 from fedpoison.cli.output import console, show
+from fedpoison.errors import counted
 from fedpoison.reports import layout, sweep, tables
 from fedpoison.strategies import Rule
 from fedpoison.strategies.forcing.certificate import Certificate, certifiable
@@ -131,8 +132,8 @@ def _conclude(finished: pd.DataFrame) -> None:
         else:
             verdict = "no size does better than the untrained model: the least loss is"
         console.print(
-            f"With {count:,} poisons, {verdict} {losses.min():.3g}, against {untrained:.3g} "
-            "untrained."
+            f"With {counted(count, 'poison')}, {verdict} {losses.min():.3g}, against "
+            f"{untrained:.3g} untrained."
         )
     if len(best) == 2 and best[1] < best[0] * (1 - _LEAST_GAIN):
         console.print(

@@ -11,6 +11,7 @@ import torch
 from rich.console import Console
 
 from fedpoison.engines.memory import tightest
+from fedpoison.errors import counted
 from fedpoison.support.files import as_typed
 from fedpoison.sweeps.execute.estimate import estimate
 from fedpoison.sweeps.execute.runner import preflight
@@ -58,7 +59,7 @@ def show(report: "Report", outcome: Outcome[Any]) -> None:
         trained = len(outcome.attempted - outcome.failures.keys())
         stored = {key for _, key in outcome.runs} - outcome.attempted - outcome.failures.keys()
         stored -= outcome.study.cannot_run.keys()
-        console.print(f"Trained {trained:,} runs, and found {len(stored):,} stored.")
+        console.print(f"Trained {counted(trained, 'run')}, and found {len(stored):,} stored.")
     console.print(f"Wrote to {as_typed(outcome.store.folder)}:", *files)
     _errors(outcome.failures[key] for _, key in outcome.runs if key in outcome.failures)
 
@@ -74,7 +75,7 @@ def dry_run(
     cells = {key: entry for key, entry in keyed if isinstance(entry, Cell)}
     missing = [cell for key, cell in cells.items() if not store.holds(key)]
     console.print(
-        f"{len(missing):,} runs to do, {len(cells) - len(missing):,} stored, "
+        f"{counted(len(missing), 'run')} to do, {len(cells) - len(missing):,} stored, "
         f"{len(broken):,} that cannot be done."
     )
     for reason in dict.fromkeys(str(entry.error) for entry in broken if entry.is_marked):

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from fedpoison import metrics
 from fedpoison.comparison import boards, endings, scores
 from fedpoison.comparison.design import NO_ATTACK
+from fedpoison.errors import counted
 from fedpoison.recommendation.variants import RECOMMENDED, UNDEFENDED, YOURS
 from fedpoison.reports import layout, legends, notes, style
 from fedpoison.reports.estimates import Estimate
@@ -125,7 +126,7 @@ def _findings(verdicts: Verdicts) -> Iterator[str]:
     (_, assumed), *more = study.attackers.items()
     if more:
         cases = (f"With {count:,}, at worst: {verdicts.texts(name)[1]}." for name, count in more)
-        yield " ".join([f"It was chosen for {assumed:,} attackers.", *cases])
+        yield " ".join([f"It was chosen for {counted(assumed, 'attacker')}.", *cases])
 
 
 def _tables(verdicts: Verdicts) -> Iterator[Table]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from fedpoison.errors import counted
 from fedpoison.reports import layout
 from fedpoison.rounds import delivery
 from fedpoison.support.records import CAUTIONS
@@ -37,7 +38,7 @@ def cautions(outcome: Outcome[Any], runs: pd.DataFrame) -> Iterator[str]:
         for attack, count in Counter(
             at.get("attack") for at, key in outcome.runs if key in keys
         ).items():
-            where = f"Under {attack}" if attack else f"In {count:,} runs"
+            where = f"Under {attack}" if attack else f"In {counted(count, 'run')}"
             yield f"{where}, {meaning} in some rounds or all."
 
 

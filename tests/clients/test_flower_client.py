@@ -205,7 +205,7 @@ def test_two_files_apps_share_a_comparison_and_their_runs_are_kept(cli):
     again = [sys.executable, "-m", "fedpoison", *map(str, command), "--dry-run"]
     assert "0 runs to do" in subprocess.check_output(again, text=True)
     Path("pyproject.toml").write_text(Path("pyproject.toml").read_text().replace("5.0", "6.0"))
-    assert "1 runs to do" in cli(*command, "--dry-run").output
+    assert "1 run to do" in cli(*command, "--dry-run").output
 
 
 @pytest.mark.long

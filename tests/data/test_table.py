@@ -149,7 +149,7 @@ def test_a_scenario_finds_its_table_trains_by_group_and_notices_an_edit(cli):
     )
     for labels in (FRAME["risk"], np.where(FRAME["smokes"] == "no", "low", "high")):
         FRAME.assign(risk=["odd", *labels[1:]]).to_csv("study/t.csv")
-        assert "Trained 1 runs" in cli("run", "study/s.toml", "--out", "out", "--jobs", 1).output
+        assert "Trained 1 run," in cli("run", "study/s.toml", "--out", "out", "--jobs", 1).output
     assert fp.load("out").table["accuracy"].item() > 0.8
     assert Table(path="study/t.csv", label="risk", groups="city").grouping().names[0] == "lyon"
 

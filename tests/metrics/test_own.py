@@ -82,7 +82,7 @@ def test_a_sweep_logs_its_new_and_its_stored_runs(cli):
     Path("a.toml").write_text('data = "linear(size=30, dim=3)"\nmodel = "linear"\nrounds = 3')
     assert cli("run", "a.toml", "--jobs", 1).exit_code == 0
     options = ["--set", "strategy=[mean,cwmed]", "--tensorboard", "--jobs", 1]
-    assert "Trained 1 runs" in cli("run", "a.toml", *options).output
+    assert "Trained 1 run," in cli("run", "a.toml", *options).output
     history = fp.load("results/a").history
     for rule in ("mean", "cwmed"):
         (folder,) = Path("results/a/tensorboard").glob(f"strategy={rule},seed=0,*")

@@ -83,7 +83,7 @@ def test_a_released_checkpoint_is_found_by_its_command(cli, monkeypatch):
     rounds, play = [], Training.play
     monkeypatch.setattr(Training, "play", lambda *given: rounds.append(0) or play(*given))
     command = ["run", FORMAT_1 / "scenario.toml", "--out", "out", "--jobs", 1, "--device", "cpu"]
-    assert "Trained 1 runs, and found 3 stored" in cli(*command).output
+    assert "Trained 1 run, and found 3 stored" in cli(*command).output
     assert len(rounds) == 3
     now, then = (fp.load(folder).result(-1) for folder in ("out", FORMAT_1 / "sweep"))
     torch.testing.assert_close(now.parameters, then.parameters)

@@ -204,6 +204,6 @@ def test_a_damaged_file_is_set_aside_and_its_run_is_done_again(cli, kind):
     assert "1 missing" in cli("report", "out").output
     outcome = cli(*command)
     assert f"warning: {path.with_suffix('.' + kind)} is damaged" in outcome.output
-    assert "Trained 1 runs" in outcome.output
+    assert "Trained 1 run," in outcome.output
     assert path.with_suffix(f".{kind}.damaged").read_bytes() == damaged
     assert Path("out/results.csv").read_bytes() == table
