@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
+from scipy import stats
 from torch import Tensor, nn
 
 from fedpoison.data import Data
@@ -30,6 +31,7 @@ PUBLISHED = {  # accuracy in %, and its deviation over 3 seeds
     CLIPPING: {IID: (93.16, 0.22), BY_LABEL: (91.53, 0.06)},
     f"bucketing+{CLIPPING}": {IID: (93.17, 0.23), BY_LABEL: (92.56, 0.21)},
 }
+INTERVAL_PER_DEVIATION = stats.t.ppf(0.975, df=2) / np.sqrt(3)  # Student's, for their 3 seeds
 
 
 class Normalise(nn.Module):
@@ -64,14 +66,16 @@ def draw(runs: pd.DataFrame) -> Figure:
     """Each rule's accuracy beside the published one, with a panel for each partition."""
     figure, panels = style.panels(runs["partition"].nunique(), "Five of 25 sources mimic one other")
     for axes, (partition, cells) in zip(panels, runs.groupby("partition", sort=False), strict=True):
-        ours = 100 * cells.groupby("strategy", sort=False)["accuracy"].agg(["mean", "std"])
+        ours = 100 * style.by_group(cells.groupby("strategy", sort=False)["accuracy"], "accuracy")
         theirs = np.array([PUBLISHED.get(r, {}).get(partition, [np.nan] * 2) for r in ours.index])
         rows = np.arange(len(ours))
-        axes.errorbar(ours["mean"], rows - 0.13, xerr=ours["std"], fmt="o", label="this run")
-        published = "published, for the CNN after 600 rounds"
-        axes.errorbar(theirs[:, 0], rows + 0.13, xerr=theirs[:, 1], fmt="s", label=published)
+        bars = [ours["mean"] - ours["low"], ours["high"] - ours["mean"]]
+        axes.errorbar(ours["mean"], rows - 0.13, xerr=bars, fmt="o", label="this run")
+        half = INTERVAL_PER_DEVIATION * theirs[:, 1]
+        bars = [half, np.minimum(half, 100 - theirs[:, 0])]
+        axes.errorbar(theirs[:, 0], rows + 0.13, xerr=bars, fmt="s", label="published CNN")
         axes.set_yticks(rows, [rule.replace(CLIPPING, "centered-clipping") for rule in ours.index])
-        axes.set(title=f"partition: {partition}", xlabel="test accuracy in %,\n± one deviation")
+        axes.set(title=f"partition: {partition}", xlabel="test accuracy in %,\nwith 95% interval")
         axes.invert_yaxis()
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
