@@ -161,8 +161,10 @@ class Component(Settings):
         return type(self)
 
     def describe(self) -> dict[str, Any]:
-        code = {} if plugins.is_built_in(self.code) else {"code": digests.fingerprint(self.code)}
-        return {"name": self.title, **super().describe(), **code}
+        described = {"name": self.title, **super().describe()}
+        if not plugins.is_known_by_name(self.code):
+            described["code"] = digests.fingerprint(self.code)
+        return described
 
 
 def chain_of(component: Component) -> list[Any]:

@@ -172,6 +172,34 @@ def test_a_script_imports_public_names_only(name):
                 assert named or f"{home}.{alias.name}" in public, f"{home}.{alias.name}"
 
 
+SCRIPT_WITH_DATA = """
+from fedpoison.data import Dataset, LinearData, Samples
+from fedpoison.sweeps import Scenario, Sweep
+
+class Scaled(LinearData):
+    def load(self, seed):
+        plain = super().load(seed).train
+        return Dataset(Samples(plain.inputs, FACTOR * plain.labels))
+
+def scenario(quick):
+    settings = {"data": Scaled(size=20, dim=3), "model": "linear", "rounds": 2}
+    return Scenario(panels=[Sweep(settings=settings, axes={"strategy": ["mean"]})])
+"""
+
+
+def test_an_edit_to_a_class_in_a_built_in_script_is_followed(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(scenarios, "__path__", [*scenarios.__path__, str(tmp_path)])
+    models = []
+    for factor, trained in (("1", "1 run"), ("1", "0 runs"), ("10", "1 run")):
+        (tmp_path / "scaled.py").write_text(SCRIPT_WITH_DATA.replace("FACTOR", factor))
+        output = cli("run", "scaled", "--jobs", 1).output
+        del sys.modules["fedpoison.scenarios.scaled"]
+        assert f"Trained {trained}," in output
+        models.append(fp.load("results/scaled").result(0).parameters.numpy())
+    assert models[0].all()
+    np.testing.assert_allclose(models[2], 10 * models[0], rtol=1e-5)
+
+
 def test_a_script_s_help_loads_no_heavy_library():
     script = scenarios.load("grid").__file__
     asked = [sys.executable, "-X", "importtime", script, "--help"]

@@ -32,6 +32,11 @@ def is_built_in(code: Any) -> bool:
     return str(getattr(code, "__module__", "")).startswith("fedpoison.")
 
 
+def is_known_by_name(code: Any) -> bool:
+    """Whether its name is enough for a run's key. Not so in a scenario script, which users edit."""
+    return is_built_in(code) and not code.__module__.startswith("fedpoison.scenarios.")
+
+
 def is_reference(name: object) -> bool:
     """Whether it is text like `file.py:Name`."""
     return isinstance(name, str) and name.rpartition(":")[0].endswith(".py")
