@@ -11,6 +11,7 @@ import time
 import warnings
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ import torch
 from fedpoison.clients import Attack
 from fedpoison.rounds.round import Rounds
 from fedpoison.support.files import atomic
+from fedpoison.sweeps.execute import worker
 from fedpoison.sweeps.execute.runner import run_cells
 from fedpoison.sweeps.plan.sweep import Cell
 from fedpoison.sweeps.store import description
@@ -106,6 +108,20 @@ def test_a_run_goes_on_from_its_checkpoint(small, tmp_path, monkeypatch):
     assert run_cells(cells, Store(tmp_path), Runtime(), 1).failures
     assert not run_cells(cells, Store(tmp_path), Runtime(), 1).failures
     assert played == [*range(1, 13), *range(12, 21)]
+
+
+@pytest.mark.parametrize(("seconds", "kept"), [(61, True), (59, False)])
+def test_a_first_round_of_over_a_minute_is_kept(small, tmp_path, monkeypatch, seconds, kept):
+    def slow(rounds, round, real=Rounds.play):
+        assert round == 1
+        clock.append(seconds)
+        return real(rounds, round)
+
+    clock = [0]
+    monkeypatch.setattr(Rounds, "play", slow)
+    monkeypatch.setattr(worker, "time", SimpleNamespace(monotonic=lambda: clock[-1]))
+    assert run_cells([Cell({"seed": 0}, small())], Store(tmp_path), Runtime(), 1).failures
+    assert any(tmp_path.glob("runs/*.checkpoint")) == kept
 
 
 def test_a_full_disk_is_one_message_and_loses_no_finished_run(cli, monkeypatch):

@@ -67,6 +67,7 @@ def work(
     def resume(run: int) -> Any:
         state, reads = store.load_checkpoint(trained[run], device) or (None, {})
         files.add(reads)
+        checkpoints.start_clock()
         return state and by_participant(state, runs[trained[run]].experiment.population)
 
     listener = Listener(
@@ -140,17 +141,18 @@ class _Checkpoints:
     """Saves a run at intervals."""
 
     def __init__(self, store: Store, files: FilesRead) -> None:
-        self._files = files
-        self._store, self._key, self._due = store, "", 0.0
+        self._store, self._files = store, files
         self._seconds = checkpoint_seconds()
+        self.start_clock()
+
+    def start_clock(self) -> None:
+        self._due = time.monotonic() + self._seconds
 
     def offer(self, key: str, checkpoint: Callable[[], Any]) -> None:
-        if key != self._key:
-            self._key, self._due = key, time.monotonic() + self._seconds
         if time.monotonic() >= self._due:
             try:
                 self._store.save_checkpoint(key, checkpoint(), self._files.of(key))
-                self._due = time.monotonic() + self._seconds
+                self.start_clock()
             except (TypeError, ClientError, OSError) as error:
                 cause = str(error).strip().splitlines()[-1]
                 warnings.warn(f"a run goes on without checkpoints: {cause}", stacklevel=2)
