@@ -9,6 +9,7 @@ from fedpoison.data.pictures import are_images
 from fedpoison.errors import ConfigError, unknown
 from fedpoison.result import POISON_FILES
 from fedpoison.settings import parsing, plugins, spelling
+from fedpoison.settings.keys import canonical
 from fedpoison.support.files import as_typed
 from fedpoison.sweeps import Scenario
 from fedpoison.sweeps.execute.runner import run_cells
@@ -48,10 +49,20 @@ def overridden(scenario: Scenario, overrides: Sequence[str]) -> Scenario:
     return scenario
 
 
+def worth_saying(scenario: Scenario, overrides: Sequence[str]) -> list[str]:
+    """Without new lists for the keys that it sweeps, whose values a report shows anyway."""
+
+    def is_shown(key: str, value: object) -> bool:
+        swept = all(canonical(key) in map(canonical, panel.axes) for panel in scenario.panels)
+        return swept and isinstance(value, list) and len(value) > 1
+
+    return [override for override in overrides if not is_shown(*parsing.override(override))]
+
+
 def run(
     scenario: Scenario,
     name: str,
-    overrides: Sequence[str],
+    changed: Sequence[str],
     store: Store,
     runtime: Runtime,
     jobs: int | None,
@@ -60,7 +71,7 @@ def run(
     from fedpoison.reports import sweep  # Matplotlib is slow to import, and --dry-run needs none
 
     scenario.check_plot(plan := scenario.plan())
-    outcome = run_cells(plan, store, runtime, jobs, sweep.study_of(scenario, name, overrides))
+    outcome = run_cells(plan, store, runtime, jobs, sweep.study_of(scenario, name, changed))
     if scenario.tabulate:
         outcome = sweep.tabulated(outcome, scenario.tabulate)
     show(sweep.report(outcome, Plot(), scenario.draw), outcome)

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ LETTERS_PER_INCH = 14  # of a title
 _LABEL_LETTERS_PER_INCH = 16
 _DASHES = ["-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (2.5, 1))]
 _DPI = 240
+_MAY_BREAK = "\v"  # a space to textwrap, and taken out afterwards
 _TICK_HEIGHT, _TICK_WIDTH, _DIGIT_WIDTH = 0.17, 0.3, 0.065  # inches
 _BESIDE_AXES = 0.4  # inches of a row of panels, for its titles and its x axis
 _TICK_STEPS: list[tuple[float, ...]] = [
@@ -234,16 +236,19 @@ def wrapped(title: str, width: int) -> str:
 def _evenly(line: str, width: int) -> str:
     # A long name such as nnm+cwtm(f=2) has no space, and breaks best between its parts.
     line = " ".join(
-        re.sub(r"(?<=\+)|(?<=\w)(?=\()", " ", word) if len(word) > width else word
+        re.sub(r"(?<=\+)|(?<=,)(?!\d{3}\b)|(?<=\w)(?=\()", _MAY_BREAK, word)
+        if len(word) > width
+        else word
         for word in line.split(" ")
     )
-    parts = textwrap.wrap(line, width, break_on_hyphens=False)
+    wrap = partial(textwrap.wrap, line, break_on_hyphens=False, replace_whitespace=False)
+    parts = wrap(width)
     for narrower in range(width - 1, 0, -1):
-        tried = textwrap.wrap(line, narrower, break_on_hyphens=False, break_long_words=False)
+        tried = wrap(narrower, break_long_words=False)
         if len(tried) != len(parts) or any(len(part) > width for part in tried):
             break
         parts = tried
-    return "\n".join(parts)
+    return "\n".join(parts).replace(_MAY_BREAK, "")
 
 
 def number(value: float | str) -> str:

@@ -70,6 +70,11 @@ def test_a_changed_setting_is_named_in_the_reports(run, cli):
     assert "strategy=cwmed" in Path("out/report.html").read_text()
 
 
+def test_a_new_list_for_a_swept_key_speaks_for_itself(run):
+    outcome, _ = run("--set", "model.dim=[2,4]", "--set", "poisons=3", "--set", "rounds=[1,2]")
+    assert "Changed from the scenario: poisons=3, rounds=[1,2]\n" in outcome.output
+
+
 @pytest.mark.long
 def test_jobs_do_not_change_a_result_even_of_a_plug_in(run):
     Path("drift.py").write_text(DRIFT)

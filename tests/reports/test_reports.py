@@ -79,5 +79,6 @@ def test_lines_that_are_numbers_are_named_in_their_order():
 
 def test_a_long_name_breaks_between_its_parts():
     assert style.wrapped("model-replacement(epochs=4)", 20) == "model-replacement\n(epochs=4)"
+    assert style.wrapped("[mean,nnm+krum,nnm+cwmed]", 20) == "[mean,nnm+krum,\nnnm+cwmed]"
     assert style.wrapped("nnm+cwtm(f=2)", 20) == "nnm+cwtm(f=2)"
     assert style.wrapped("x" * 25 + " ab", 20) == "x" * 20 + "\nxxxxx ab"
