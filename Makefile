@@ -55,7 +55,7 @@ reproduce-%: .venv/.has-test
 FIGURE := figure.png
 reproduce-backdoors: FIGURE := backdoor.png
 reproduce-pretrained-threshold: .venv/.has-lora
-# The whole of bucketing's table would take twelve hours of one core.
+# The whole of bucketing's table would take ten hours of one core.
 reproduce-bucketing: OPTIONS := --set 'partition=shards(each=1)' \
   --set 'strategy=[mean,krum,bucketing+krum,cwmed,bucketing+cwmed]'
 reproduce-leaderboard: OPTIONS := --trials 12 \
