@@ -148,13 +148,13 @@ def run(
 
             design = comparing.design(loaded, [], [], overrides or [], None)
             raise typer.Exit(comparing.run(design, store, runtime, jobs, dry=dry_run))
-        changed = running.worth_saying(loaded, overrides or [])
-        loaded = running.overridden(loaded, overrides or [])
+        as_written, loaded = loaded, running.overridden(loaded, overrides or [])
         if export_poisons:
             running.check_export(loaded, export_poisons)
         if dry_run:
             loaded.check_plot(plan := loaded.plan())
             raise typer.Exit(0 if output.dry_run(plan, store, runtime, jobs) else 2)
+        changed = running.worth_saying(overrides or [], as_written, loaded)
         outcome = running.run(loaded, name, changed, store, runtime, jobs)
         if export_poisons:
             running.export_poisons(outcome, export_poisons)

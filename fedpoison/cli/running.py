@@ -49,14 +49,18 @@ def overridden(scenario: Scenario, overrides: Sequence[str]) -> Scenario:
     return scenario
 
 
-def worth_saying(scenario: Scenario, overrides: Sequence[str]) -> list[str]:
-    """Without new lists for the keys that it sweeps, whose values a report shows anyway."""
+def worth_saying(overrides: Sequence[str], before: Scenario, after: Scenario) -> list[str]:
+    """Without those of keys that were swept and still are, whose values a report shows anyway."""
+    swept = [
+        {canonical(key) for key, values in panel.axes.items() if len(values) > 1}
+        for panel in [*before.panels, *after.panels]
+    ]
 
-    def is_shown(key: str, value: object) -> bool:
-        swept = all(canonical(key) in map(canonical, panel.axes) for panel in scenario.panels)
-        return swept and isinstance(value, list) and len(value) > 1
+    def is_shown(override: str) -> bool:
+        key, _ = parsing.override(override)
+        return all(canonical(key) in keys for keys in swept)
 
-    return [override for override in overrides if not is_shown(*parsing.override(override))]
+    return [override for override in overrides if not is_shown(override)]
 
 
 def run(

@@ -75,6 +75,12 @@ def test_a_new_list_for_a_swept_key_speaks_for_itself(run):
     assert "Changed from the scenario: poisons=3, rounds=[1,2]\n" in outcome.output
 
 
+def test_a_list_that_is_one_value_of_a_swept_key_is_named(run):
+    text = SCENARIO.replace("poisons = [0, 3]", "poisons = [3]\nattack_rounds = [[1], [2]]")
+    outcome, _ = run("--set", "attack_rounds=[3,4]", text=text)
+    assert "Changed from the scenario: attack_rounds=[3,4]\n" in outcome.output
+
+
 @pytest.mark.long
 def test_jobs_do_not_change_a_result_even_of_a_plug_in(run):
     Path("drift.py").write_text(DRIFT)
